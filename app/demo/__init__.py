@@ -1,0 +1,1 @@
+"""The demo, and the scripted model and sandbox that it shares with the tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""The adapter that Pi loads, in TypeScript. This file lets Python find the folder."""

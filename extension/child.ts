@@ -1,0 +1,87 @@
+/** The child's side: its three tools, its launch record and its settle reports. */
+
+import type { ExtensionAPI, ExtensionContext, ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { type Work, Settling } from "./settling.ts";
+
+const ASK_TITLE = "pi-subagents-tui:ask";
+const ORPHAN_EXIT_MS = 15_000;
+const GUIDANCE = [
+	"You are a subagent: another agent gave you this task, and sees only your report. Make it complete and self-contained.",
+	"Processes that you leave in the background are stopped when you finish.",
+];
+
+const said = (text: string) => ({ content: [{ type: "text" as const, text }], details: {} });
+const object = (properties: object, required: string[] = []) => ({ type: "object", properties, required }) as any;
+
+export default async function child(pi: ExtensionAPI): Promise<void> {
+	const settling = new Settling(pi);
+	// The key of the parent's `--api-key`. Commands that we run have no need of it.
+	const apiKey = process.env.PI_SUBAGENT_API_KEY;
+	delete process.env.PI_SUBAGENT_API_KEY;
+	const delegate = process.env.PI_SUBAGENT_DELEGATES ? (await import("./parent.ts")).default(pi) : undefined;
+	let expectsInput = false;
+
+	pi.on("session_start", async (_, ctx) => {
+		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.
+		const { runtime } = ctx.modelRegistry as unknown as { runtime: ModelRuntime };
+		if (apiKey) await runtime.setRuntimeApiKey(...(JSON.parse(apiKey) as [string, string]));
+	});
+
+	pi.registerCommand("subagent-control", {
+		description: "Used by the subagent supervisor",
+		async handler(text, ctx) {
+			const { launch, pending, closing }: { launch?: object; pending?: Work; closing?: true } = JSON.parse(text);
+			if (launch) {
+				pi.appendEntry("subagent_launch", launch);
+				delegate?.();
+			}
+			if (pending) settling.expect(pending, ctx);
+			expectsInput = !closing;
+		},
+	});
+
+	process.stdin.once("end", () => {
+		if (!expectsInput || settling.finished) return;
+		setTimeout(() => process.exit(1), ORPHAN_EXIT_MS).unref(); // Another extension may hang.
+		pi.appendEntry("subagent_orphaned", { reason: "The supervisor is gone." });
+	});
+
+	async function finish(ctx: ExtensionContext) {
+		await settling.finish(ctx);
+		return { ...said("Reported. You are finished."), terminate: true };
+	}
+
+	pi.registerTool({
+		name: "subagent_done",
+		label: "Done",
+		description: "Ends your work and gives your report to the agent that started you.",
+		promptGuidelines: GUIDANCE,
+		parameters: object({ report: { type: "string", description: "Without it, your last message is the report." } }),
+		execute: (_id, _args, _signal, _update, ctx) => finish(ctx),
+	});
+
+	pi.registerTool({
+		name: "caller_ping",
+		label: "Ping",
+		description: "Sends a message to the agent that started you and ends your work. It can resume you later.",
+		parameters: object({ message: { type: "string" } }, ["message"]),
+		execute: (_id, _args, _signal, _update, ctx) => finish(ctx),
+	});
+
+	pi.registerTool({
+		name: "caller_ask",
+		label: "Ask",
+		description: "Asks the user or the agent that started you one question, and returns the answer.",
+		parameters: object(
+			{
+				question: { type: "string" },
+				options: { type: "array", items: { type: "string" }, description: "Suggested answers" },
+				wait: { type: "boolean", description: "false: keep working; the answer arrives as a message" },
+			},
+			["question"],
+		),
+		// Without the signal, an abort would hang on the open dialog.
+		execute: async (_id, args, signal, _update, ctx) =>
+			said((await ctx.ui.input(ASK_TITLE, JSON.stringify(args), { signal })) ?? "No answer arrived."),
+	});
+}

@@ -1,0 +1,177 @@
+/** The parent's side: registers the tool, forwards to the supervisor and places its mail. */
+
+import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
+import { clipped, messageCard, printable } from "./cards.ts";
+import { Hooks } from "./hooks.ts";
+import { type Json, Link, ownFile } from "./link.ts";
+import { Mailbox } from "./mailbox.ts";
+import { showMenu } from "./menu.ts";
+import { CONCURRENCY_FLAG, commandLine, profileOf } from "./profile.ts";
+import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
+
+const ROSTER_MS = 2_000;
+const LEAVE_MS = 15_000;
+const SKILL = "skill/SKILL.md";
+const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui is off. Remove one of them: see `pi list`.";
+
+/** `python` starts the supervisor. A child has none, and calls the result once it has its task. */
+export default function parent(pi: ExtensionAPI, python?: string): () => void {
+	let session: Session | undefined;
+	let hooks: Hooks | undefined;
+	let streamed = "";
+	const warned = new Set<string>();
+
+	function warn(ctx: ExtensionContext, problem: string): void {
+		if (warned.has(problem)) return;
+		warned.add(problem);
+		if (ctx.hasUI) ctx.ui.notify(printable(problem), "warning");
+		else console.error(printable(problem));
+	}
+
+	function onEvent(event: Json): void {
+		const { ctx, mailbox } = session!;
+		if (event.event === "mail") {
+			mailbox.receive(event.items, event.held);
+			for (const { lifecycle } of event.items) if (lifecycle) hooks?.announce(lifecycle);
+		} else if (event.event === "widget") {
+			const draw = (line: string) => ` ${ctx.ui.theme.fg(line.startsWith("?") ? "warning" : "muted", line)}`;
+			const widget = event.lines.length ? () => clipped(event.lines.map(draw)) : undefined;
+			ctx.ui.setWidget("subagents", widget, { placement: "belowEditor" });
+		} else if (event.event === "prepare") hooks?.prepare(event.launch);
+		else if (event.event === "lifecycle") hooks?.announce(event.data);
+		else if (event.event === "problem") warn(ctx, event.text);
+	}
+
+	const ownTool = () => pi.getAllTools().find((tool) => tool.name === "subagent");
+	const isHeadless = (ctx: ExtensionContext) => ctx.mode === "print" || ctx.mode === "json";
+
+	function offer(name: "subagent" | "subagent_enable"): void {
+		const active = pi.getActiveTools();
+		const wanted = [...active.filter((each) => each !== "subagent" && each !== "subagent_enable"), name];
+		if (active.length !== wanted.length || !active.includes(name)) pi.setActiveTools(wanted);
+	}
+
+	// Only when it is given: another package has this flag too, and two stop Pi from starting.
+	if (commandLine.unknownFlags.has(CONCURRENCY_FLAG)) pi.registerFlag(CONCURRENCY_FLAG, { type: "string" });
+	for (const type of ["subagent_result", "subagent_ping", "subagent_note"]) pi.registerMessageRenderer(type, messageCard);
+	pi.on("resources_discover", () => ({ skillPaths: [ownFile(SKILL)] }));
+
+	// The tool is registered here, not at load, where a rival's would stop Pi from starting.
+	pi.on("session_start", (event, ctx) => {
+		if (!pi.appendUsage) return warn(ctx, `Pi ${VERSION} is too old for subagents. Run \`pi update\`.`);
+		if (ownTool()) return warn(ctx, RIVAL);
+		const link = new Link(python, () => profileOf(pi, ctx), onEvent);
+		const current = (session = { ctx, link, mailbox: new Mailbox(pi, ctx, link) });
+		const prompted = event.reason === "startup" && commandLine.messages.length + commandLine.fileArgs.length > 0;
+		current.mailbox.quiet = prompted || isHeadless(ctx) || !python;
+		hooks = new Hooks(pi, current);
+		pi.registerTool(subagentTool(current));
+		pi.registerTool({
+			name: "subagent_enable",
+			label: "Enable subagents",
+			description: "Turns on the subagent tool, which delegates work to helper agents.",
+			parameters: { type: "object", properties: {} },
+			defaultActive: false,
+			async execute() {
+				const { roster } = await link.request("briefing");
+				offer("subagent");
+				const text = `The subagent tool is on. For advice on using it well, read ${ownFile(SKILL)}\n${roster}`;
+				return { content: [{ type: "text", text }], details: { roster } };
+			},
+		});
+		if (!python) return;
+		pi.registerCommand("agents", { description: "Answer, stop or resume subagents", handler: () => showMenu(pi, current, python) });
+		link.open();
+	});
+
+	pi.on("before_agent_start", async (_, ctx) => {
+		if (!session) return undefined;
+		const tool = ownTool();
+		if (tool && tool.description !== DESCRIPTION) return warn(ctx, RIVAL);
+		session.link.describe();
+		const briefing: Json | undefined = await within(ROSTER_MS, session.link.request("briefing"));
+		if (!briefing || !tool) return undefined;
+		for (const problem of briefing.problems) warn(ctx, problem);
+		const entries: Json[] = ctx.sessionManager.getBranch();
+		const used = entries.some(({ message }) => ["subagent", "subagent_enable"].includes(message?.toolName));
+		const canEnable = pi.getAllTools().some(({ name }) => name === "subagent_enable");
+		const active = pi.getActiveTools();
+		if (!active.includes("subagent") && !active.includes("subagent_enable")) return undefined;
+		const hidden = briefing.onDemand && canEnable && !used;
+		offer(hidden ? "subagent_enable" : "subagent");
+		// A compaction or another branch may have taken the last roster out of the context.
+		const context: Json[] = ctx.sessionManager.buildContextEntries();
+		const rosters = context.map((entry) => (entry.customType === "subagent_roster" ? entry.content : entry.message?.details?.roster));
+		if (hidden || rosters.findLast(Boolean) === briefing.roster) return undefined;
+		return { message: { customType: "subagent_roster", content: briefing.roster, display: false } };
+	});
+
+	// Early boot: each time a streaming call begins another task, the supervisor sees the call so far.
+	pi.on("message_update", ({ assistantMessageEvent: event }) => {
+		const call = event.type === "toolcall_delta" ? event.partial.content[event.contentIndex] : undefined;
+		if (!session || call?.type !== "toolCall" || call.name !== "subagent") return;
+		const entries = [call.arguments, call.arguments?.children].flat() as (Json | undefined)[];
+		const tasks = entries.filter((entry) => entry?.task !== undefined).length;
+		if (!tasks || streamed === `${call.id} ${tasks}`) return;
+		streamed = `${call.id} ${tasks}`;
+		session.link.describe();
+		session.link.tell("standby", { arguments: call.arguments });
+	});
+
+	pi.on("agent_start", () => {
+		if (session) session.mailbox.quiet = false;
+	});
+	pi.on("turn_start", () => session?.mailbox.acknowledge());
+	pi.on("model_select", () => session?.link.describe());
+	pi.on("thinking_level_select", () => session?.link.describe());
+
+	pi.on("turn_end", (event) => {
+		if (streamed) session?.link.tell("standby", { arguments: null });
+		streamed = "";
+		return session?.mailbox.atBoundary(event, false);
+	});
+
+	pi.on("agent_before_settle", async (event, ctx) => {
+		if (session?.link.connected && isHeadless(ctx)) {
+			session.mailbox.acknowledge();
+			await waiting(session.link, "holdexit", { wakeable: event.outcome === "completed" }, ctx.signal);
+		}
+		return session?.mailbox.atBoundary(event, true);
+	});
+
+	pi.on("agent_settled", (event, ctx) => {
+		if (!session) return;
+		const { mailbox } = session;
+		mailbox.quiet = event.aborted || isHeadless(ctx);
+		// From inside this handler, Pi would put off a wake until other runs had come and gone.
+		setImmediate(() => {
+			if (session?.mailbox !== mailbox) return;
+			mailbox.placeIfIdle();
+			mailbox.quiet = isHeadless(ctx);
+		});
+	});
+
+	pi.on("session_shutdown", async (event) => {
+		if (!session) return;
+		const { link, mailbox } = session;
+		mailbox.quiet = true;
+		if (event.reason !== "reload") {
+			if (link.connected) await within(LEAVE_MS, link.request("leave"));
+			mailbox.placeIfIdle();
+		}
+		mailbox.close();
+		link.close();
+		hooks?.close();
+		session = undefined;
+	});
+
+	return () => session?.link.open();
+}
+
+/** A broken supervisor must never hold up Pi. */
+function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
+	return new Promise((resolve) => {
+		const timer = setTimeout(resolve, ms);
+		work.then(resolve, () => resolve(undefined)).finally(() => clearTimeout(timer));
+	});
+}

@@ -1,0 +1,85 @@
+/** What this Pi says of itself, so that its children can run as it does. */
+
+import { existsSync } from "node:fs";
+import { basename, resolve } from "node:path";
+import { getSupportedThinkingLevels } from "@earendil-works/pi-ai";
+import {
+	type ExtensionAPI,
+	type ExtensionContext,
+	getAgentDir,
+	hasTrustRequiringProjectResources,
+	ProjectTrustStore,
+	parseArgs,
+	VERSION,
+} from "@earendil-works/pi-coding-agent";
+import { ownFile } from "./link.ts";
+
+export const CONCURRENCY_FLAG = "subagent-concurrency";
+export const commandLine = parseArgs(process.argv.slice(2));
+
+/** Kept across reloads: what appears in a project later was never put to the user. */
+const trustByFolder: Map<string, string> = ((globalThis as any)[Symbol.for("pi-subagents-tui.trust")] ??= new Map());
+
+/** Pi also says "trusted" when there was nothing to ask about. */
+function trustOf(ctx: ExtensionContext): string {
+	if (!ctx.isProjectTrusted()) return "declined";
+	if (!trustByFolder.has(ctx.cwd)) {
+		const asked =
+			commandLine.projectTrustOverride ||
+			hasTrustRequiringProjectResources(ctx.cwd) ||
+			new ProjectTrustStore(getAgentDir()).get(ctx.cwd);
+		trustByFolder.set(ctx.cwd, asked ? "granted" : "unasked");
+	}
+	return trustByFolder.get(ctx.cwd)!;
+}
+
+/** The runtime and its script, or a compiled Pi alone; empty leaves it to PATH. */
+function ownCommand(): string[] {
+	if (!/^(node|bun)/.test(basename(process.execPath))) return [process.execPath];
+	const script = process.argv[1] ?? "";
+	return existsSync(script) && /^(pi|cli\.[jt]s)$/.test(basename(script)) ? [process.execPath, script] : [];
+}
+
+const startFolder = process.cwd();
+const absolute = (source: string) => (existsSync(resolve(startFolder, source)) ? resolve(startFolder, source) : source);
+
+export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext) {
+	const { tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, apiKey } = commandLine;
+	const { [CONCURRENCY_FLAG]: concurrency, ...extensionFlags } = Object.fromEntries(commandLine.unknownFlags);
+	const models = ctx.modelRegistry.getAvailable();
+	const providers = [...new Set(models.map((model) => model.provider))];
+	const keyed = apiKey && providers.find((name) => ctx.modelRegistry.getProviderAuthStatus(name).source === "runtime");
+	const reference = (model: { provider: string; id: string }) => `${model.provider}/${model.id}`;
+	const isOurs = (source: string) => source === ownFile("child.ts") || basename(source) === "pi-subagents-tui.ts";
+	const skills = pi.getCommands().filter((command) => command.source === "skill");
+	return {
+		version: VERSION,
+		cwd: ctx.cwd,
+		env: { ...process.env },
+		command: ownCommand(),
+		mode: ctx.mode,
+		pid: process.pid,
+		sessionId: ctx.sessionManager.getSessionId(),
+		sessionFile: ctx.sessionManager.getSessionFile(),
+		sessionName: pi.getSessionName(),
+		trust: trustOf(ctx),
+		model: ctx.model && reference(ctx.model),
+		thinking: pi.getThinkingLevel(),
+		models: models.map((model) => ({
+			provider: model.provider,
+			id: model.id,
+			levels: getSupportedThinkingLevels(model),
+			priced: model.cost?.input > 0 || model.cost?.output > 0,
+			contextWindow: model.contextWindow,
+		})),
+		scopedModels: ctx.scopedModels.map((scoped) => reference(scoped.model)),
+		tools: Object.fromEntries(pi.getAllTools().map((tool) => [tool.name, tool.sourceInfo.path])),
+		skills: Object.fromEntries(skills.map((skill) => [skill.name.replace(/^skill:/, ""), skill.sourceInfo.path])),
+		flags: {
+			...{ tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, extensionFlags },
+			extensions: commandLine.extensions?.map(absolute).filter((source) => !isOurs(source)),
+		},
+		apiKey: keyed ? [keyed, apiKey] : undefined,
+		concurrency: concurrency === undefined ? undefined : String(concurrency),
+	};
+}

@@ -1,0 +1,130 @@
+/** Decides, after each run, whether the child is done or other work will wake it. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+	DefaultPackageManager,
+	type ExtensionAPI,
+	type ExtensionContext,
+	getAgentDir,
+	parseArgs,
+	SettingsManager,
+} from "@earendil-works/pi-coding-agent";
+
+const QUIET_MS = 1_000;
+const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;
+
+export interface Work {
+	tasks: { id: string; name: string }[];
+	subagents: number;
+}
+
+export class Settling {
+	finished = false;
+	private verdict = false;
+	/** Counts runs and checks, so that a check that was overtaken can tell. */
+	private generation = 0;
+	private settled = false;
+	private answered = false;
+	private alone = false;
+	private known: Work = { tasks: [], subagents: 0 };
+
+	constructor(private pi: ExtensionAPI) {
+		pi.on("session_start", (_, ctx) => {
+			loadsOnlyUs(ctx).then((alone) => (this.alone = alone), () => {});
+		});
+		pi.on("agent_start", () => {
+			this.generation++;
+			this.settled = this.finished = false;
+		});
+		// Pi ignores `terminate` beside another call, or when a steer is queued.
+		pi.on("turn_start", (_, ctx) => {
+			if (this.verdict) ctx.abort();
+		});
+		pi.on("turn_end", ({ message }) => {
+			this.answered = message.role === "assistant" && message.stopReason === "stop";
+		});
+		pi.on("agent_settled", (_, ctx) => {
+			this.settled = true;
+			// Only another extension could start a run in the quiet second.
+			this.check(ctx, this.alone && this.answered ? 0 : QUIET_MS);
+		});
+		pi.on("session_shutdown", () => {
+			this.generation++;
+			this.settled = false;
+		});
+	}
+
+	/** Work that the supervisor knows of: an open question, or this child's own children. */
+	expect(work: Work, ctx: ExtensionContext): void {
+		this.known = work;
+		if (this.settled) this.check(ctx, QUIET_MS);
+	}
+
+	async finish(ctx: ExtensionContext): Promise<void> {
+		this.verdict = true;
+		const { work, cleanups } = this.survey(ctx);
+		await Promise.allSettled(cleanups.map(async (cleanup) => cleanup()));
+		this.report("done", work);
+	}
+
+	private async check(ctx: ExtensionContext, quietMs: number): Promise<void> {
+		const generation = ++this.generation;
+		const overtaken = () => generation !== this.generation || this.verdict;
+		// Even with no wait, this lets Pi announce the settle before our report.
+		await (quietMs ? sleep(quietMs) : new Promise(setImmediate));
+		let cleaned = false;
+		while (!overtaken()) {
+			const { work, unknown, cleanups } = this.survey(ctx);
+			if (!ctx.isIdle() || ctx.hasPendingMessages()) await sleep(QUIET_MS);
+			else if (unknown || work.tasks.length || work.subagents) return this.report("waiting", work);
+			else if (cleaned) return this.report("done", work);
+			else {
+				await Promise.allSettled(cleanups.map(async (cleanup) => cleanup()));
+				cleaned = true;
+			}
+		}
+	}
+
+	/** Asks the other extensions. Whatever cannot be understood means waiting, never done. */
+	private survey(ctx: ExtensionContext) {
+		const work: Work = { ...this.known, tasks: [...this.known.tasks] };
+		const cleanups: (() => unknown)[] = [];
+		let unknown = false;
+		const isTask = (task: any) => typeof task?.id === "string" && typeof (task.name ?? "") === "string";
+		this.pi.events.emit("pi-subagents:pending-work:v1", {
+			pending(list: () => Work["tasks"]) {
+				try {
+					const tasks = list();
+					if (Array.isArray(tasks) && tasks.every(isTask)) work.tasks.push(...tasks.map(({ id, name }) => ({ id, name: name ?? id })));
+					else unknown = true;
+				} catch {
+					unknown = true;
+				}
+			},
+			cleanup(run: () => unknown) {
+				if (typeof run === "function") cleanups.push(run);
+				else unknown = true;
+			},
+			// For work that ends without waking the child.
+			recheck: () => this.expect(this.known, ctx),
+		});
+		return { work, unknown, cleanups };
+	}
+
+	private report(state: "waiting" | "done", waitingOn: Work): void {
+		this.finished = state === "done";
+		this.pi.appendEntry("subagent_settle", { state, waitingOn });
+	}
+}
+
+async function loadsOnlyUs(ctx: ExtensionContext): Promise<boolean> {
+	const { extensions = [], noExtensions } = parseArgs(process.argv.slice(2));
+	const sources = extensions.slice(1); // The first is child.ts.
+	if (!noExtensions) {
+		const [cwd, agentDir] = [ctx.cwd, getAgentDir()];
+		const settingsManager = SettingsManager.create(cwd, agentDir, { projectTrusted: ctx.isProjectTrusted() });
+		const found = await new DefaultPackageManager({ cwd, agentDir, settingsManager }).resolve(async () => "error");
+		sources.push(...found.extensions.filter((each) => each.enabled).map((each) => each.path));
+	}
+	return sources.every((source) => OURS.test(source));
+}

@@ -1,0 +1,1 @@
+"""What a child may be: definitions, tools and models."""

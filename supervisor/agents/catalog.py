@@ -1,0 +1,156 @@
+"""All the definitions that one folder can use. Files are looked at anew on each call."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from pi_subagents.supervisor.agents import definition as definitions
+from pi_subagents.supervisor.agents.definition import Definition, Scope
+from pi_subagents.supervisor.agents.frontmatter import Unreadable
+from pi_subagents.supervisor.data import Agent
+from pi_subagents.supervisor.errors import Refusal, listing, suggestion
+from pi_subagents.supervisor.locations import repository_root
+from pi_subagents.supervisor.pi.profile import Trust
+from pi_subagents.supervisor.text import one_line
+
+MAX_ENTRIES = 10_000
+MAX_FOLDER_DEPTH = 8
+ROSTER_CHARACTERS = 4_000
+_BUILT_IN = Path(__file__).with_name("builtin")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    definitions: dict[str, Definition]
+    """By name in lower case."""
+    problems: tuple[str, ...]
+    folders: tuple[Path, ...]
+
+    def find(self, name: str) -> Definition:
+        found = self.definitions.get(name.lower())
+        if found is None:
+            names = [each.name for each in self.definitions.values()]
+            causes = [f" {p}" for p in self.problems if f"/{name}.md:".lower() in p.lower()]
+            raise Refusal(
+                f'No agent "{one_line(name, 80)}".{"".join(causes) or suggestion(name, names)}'
+                f" Agents: {listing(names)}."
+            )
+        if found.faults:
+            raise Refusal(f'The agent "{found.name}" cannot start. {" ".join(found.faults)}')
+        return found
+
+    def roster_message(self) -> str:
+        """What the parent's model reads. Descriptions shrink as the roster grows."""
+        usable = [each for each in self.definitions.values() if not each.faults]
+        room = ROSTER_CHARACTERS - sum(len(each.name) + 4 for each in usable)
+        share = min(200, room // max(1, len(usable)))
+        if share >= 30:
+            lines = "\n".join(
+                f"{each.name}: {one_line(each.description, share)}" for each in usable
+            )
+        else:
+            lines = listing((each.name for each in usable), most=200)
+        return f"<subagent-roster>\nHelper types for start's agent:\n{lines}\n</subagent-roster>"
+
+    def agents(self, known_tools: Collection[str]) -> tuple[Agent, ...]:
+        return tuple(_shown(each, known_tools) for each in self.definitions.values())
+
+
+def load(user_folder: Path, cwd: str, trust: Trust) -> Catalog:
+    project_folder = _project_folder(Path(cwd))
+    scopes: list[tuple[Scope, Path]] = [("built-in", _BUILT_IN), ("user", user_folder)]
+    problems: list[str] = []
+    if trust != "declined" and project_folder != user_folder:
+        scopes.append(("project", project_folder))
+    elif project_folder.is_dir() and project_folder != user_folder:
+        problems.append(f"{project_folder} is not read, because Pi does not trust this project.")
+    found: dict[str, Definition] = {}
+    for scope, folder in scopes:
+        for name, each in _scan(folder, scope, problems).items():
+            found[name] = replace(each, shadows=found.get(name))
+    return Catalog(dict(sorted(found.items())), tuple(problems), (user_folder, project_folder))
+
+
+def _project_folder(cwd: Path) -> Path:
+    """The nearest `.pi/agents` up to the repository's root, or where a new one would go."""
+    top = repository_root(cwd) or cwd
+    candidates = [f / ".pi" / "agents" for f in (cwd, *cwd.parents) if f.is_relative_to(top)]
+    return next((folder for folder in candidates if os.path.isdir(folder)), candidates[-1])
+
+
+def _scan(folder: Path, scope: Scope, problems: list[str]) -> dict[str, Definition]:
+    found: dict[str, Definition] = {}
+    for path in _markdown_files(folder, problems):
+        try:
+            status = path.stat()
+            each = _read(path, scope, (status.st_ino, status.st_ctime_ns, status.st_size))
+        except OSError as error:
+            each = Unreadable(1, error.strerror or "the file cannot be read")
+        if isinstance(each, Unreadable):
+            problems.append(problem := f"{path}:{each.line}: {each}.")
+            if (_BUILT_IN / path.name.lower()).exists() or scope == "project":
+                # It may have been meant to restrict the definition that it would shadow.
+                broken = Definition(path.stem, path, scope, "", faults=(problem,))
+                found.setdefault(path.stem.lower(), broken)
+        elif each and (twin := found.get(each.name.lower())) and twin.description:
+            fault = f'{twin.path} and {path} are both named "{each.name}". Rename one.'
+            found[each.name.lower()] = replace(twin, faults=(*twin.faults, fault))
+        elif each:
+            found[each.name.lower()] = each
+    return found
+
+
+@lru_cache(maxsize=MAX_ENTRIES)
+def _read(path: Path, scope: Scope, _stamp: object) -> Definition | Unreadable | None:
+    try:
+        return definitions.read(path, scope)
+    except Unreadable as error:
+        return error.with_traceback(None)
+
+
+def _markdown_files(top: Path, problems: list[str]) -> Iterator[Path]:
+    """Links are followed, and each real folder or file is visited once."""
+    visited: set[str] = set()
+    entries = 0
+    for folder, subfolders, names in os.walk(top, followlinks=True):
+        entries += 1 + len(names)
+        if entries > MAX_ENTRIES:
+            problems.append(f"{top} holds over {MAX_ENTRIES:,} files; the rest are not read.")
+            return
+        real = os.path.realpath(folder)
+        too_deep = len(Path(folder).relative_to(top).parts) > MAX_FOLDER_DEPTH
+        if too_deep:
+            problems.append(f"{folder} is over {MAX_FOLDER_DEPTH} folders deep and is not read.")
+        if too_deep or real in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "node_modules")
+        for name in sorted(n for n in names if n[0] != "." and n.lower().endswith(".md")):
+            path = Path(folder, name)
+            target = os.path.realpath(path) if path.is_symlink() else os.path.join(real, name)
+            # Reading a pipe or a device would never end; a dangling link is worth a message.
+            if target not in visited and (path.is_file() or not path.exists()):
+                visited.add(target)
+                yield path
+
+
+def _shown(each: Definition, known_tools: Collection[str]) -> Agent:
+    tools, unknown = each.tools.resolved(known_tools)
+    return Agent(
+        name=each.name,
+        description=each.description,
+        scope=each.scope,
+        path=str(each.path),
+        tools=tools.without(unknown).describe(),
+        display_name=each.display_name,
+        color=each.color,
+        model=each.model,
+        thinking=each.thinking,
+        isolation="worktree" if each.isolated else "",
+        ignored=each.ignored,
+        problems=each.faults + ((f"Unknown tools: {', '.join(unknown)}.",) if unknown else ()),
+        usable=not each.faults,
+    )

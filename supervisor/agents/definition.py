@@ -1,0 +1,135 @@
+"""One agent definition: a Markdown file with frontmatter."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pi_subagents.supervisor.agents import frontmatter, tools
+from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
+from pi_subagents.supervisor.agents.models import THINKING_LEVELS
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.text import one_line
+
+MAX_BYTES = 1 << 20
+
+Scope = Literal["built-in", "user", "project"]
+
+_TEXT_KEYS = {
+    "name": "name",
+    "description": "description",
+    "displayname": "display_name",
+    "color": "color",
+    "model": "model",
+}
+_DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
+_KEYS = {*_TEXT_KEYS, *_DENY_KEYS, "thinking", "isolation", "skills", "extensions", "tools"}
+_PACKAGE_SOURCE = re.compile(r"(npm|git|https|ssh|builtin):")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    path: Path
+    scope: Scope
+    body: str
+    description: str = ""
+    display_name: str = ""
+    color: str = ""
+    model: str = ""
+    thinking: str = ""
+    isolated: bool = False
+    skills: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
+    ignored: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    """Each of these refuses a launch."""
+    shadows: "Definition | None" = None
+
+
+def read(path: Path, scope: Scope) -> Definition | None:
+    """None for a file that is not meant as a definition. Raises Unreadable."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise Unreadable(1, "the file is larger than 1 MB")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise Unreadable(line, "the file is not UTF-8; save it as UTF-8") from error
+    except OSError as error:
+        raise Unreadable(1, error.strerror or "the file cannot be read") from error
+    if "\0" in text:
+        raise Unreadable(1, "the file holds NUL bytes, as UTF-16 does; save it as UTF-8")
+    parts = frontmatter.split(text, _KEYS)
+    if parts is None:
+        return None
+    fields, body = parts
+    definition = Definition(path.stem, path, scope, body)
+    seen: dict[str, object] = {}
+    for field in fields:
+        key = frontmatter.normal(field.key)
+        try:
+            if key in _KEYS - {*_DENY_KEYS} and seen.setdefault(key, field.value) != field.value:
+                raise ValueError("it is given twice, with different values")
+            definition = _with(definition, key, field)
+        except ValueError as error:
+            fault = f"{path}:{field.line}: `{field.key}` cannot be used: {error}."
+            definition = replace(definition, faults=(*definition.faults, fault))
+    if not definition.description:
+        raise Unreadable(1, "it has no `description`, so it is not in the roster")
+    return replace(definition, name=one_line(definition.name, 80) or path.stem)
+
+
+def _with(definition: Definition, key: str, field: Field) -> Definition:
+    value = field.value
+    if key in _TEXT_KEYS:
+        return replace(definition, **{_TEXT_KEYS[key]: _text(value)})  # type: ignore[arg-type]
+    if key in _DENY_KEYS:
+        return replace(definition, tools=definition.tools & Tools(deny=tools.names_in(value)))
+    match key:
+        case "tools":
+            return replace(definition, tools=definition.tools & tools.allowed_by(value))
+        case "thinking":
+            level = _choice(value, (*THINKING_LEVELS, "inherit", "false"))
+            return replace(definition, thinking={"inherit": "", "false": "off"}.get(level, level))
+        case "isolation":
+            return replace(definition, isolated=_choice(value, ("worktree", "none")) == "worktree")
+        case "skills":
+            return replace(definition, skills=_items(value))
+        case "extensions":
+            return replace(definition, extensions=_extensions(value, definition.scope))
+    return replace(definition, ignored=(*definition.ignored, field.key))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)  # `description: [draft]` is a list to YAML.
+    if not isinstance(value, str):
+        raise ValueError("expected text")
+    return value.strip()
+
+
+def _choice(value: object, choices: tuple[str, ...]) -> str:
+    word = _text(value).lower()
+    if word and word not in choices:
+        raise ValueError(f'"{one_line(word, 40)}" is not one of {", ".join(choices)}')
+    return word
+
+
+def _items(value: object) -> tuple[str, ...]:
+    items = [_text(item) for item in value] if isinstance(value, list) else _text(value).split(",")
+    return tuple(
+        item.strip() for item in items if item.strip().lower() not in ("", "none", "false")
+    )
+
+
+def _extensions(value: object, scope: Scope) -> tuple[str, ...]:
+    sources = tuple(os.path.expanduser(source) for source in _items(value))
+    if sources and scope == "project":
+        raise ValueError("a project's definition cannot load code; move it to your agent folder")
+    for source in sources:
+        if not os.path.isabs(source) and not _PACKAGE_SOURCE.match(source):
+            raise ValueError(f'"{one_line(source)}" is no absolute path or package source')
+    return sources

@@ -1,0 +1,109 @@
+"""Turns a model's name, family or class into one exact model that the parent can use.
+
+Pi's own `--model` matches fuzzily and may pick a provider with no credentials, so it is only ever
+given an exact `provider/id`.
+"""
+
+import re
+from collections.abc import Sequence
+
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.pi.profile import Model, Profile
+from pi_subagents.supervisor.settings import Settings
+from pi_subagents.supervisor.text import one_line
+
+THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> tuple[Model, str]:
+    """The model and thinking level for a launch; an empty wish leaves the choice to us."""
+    classes = {name.lower(): models for name, models in settings.model_classes.items()}
+    if wanted.lower() in classes:
+        return _first_usable(
+            f'class "{wanted}"', classes[wanted.lower()], thinking, profile, settings
+        )
+    if not wanted and settings.model_pool:
+        return _first_usable("modelPool", settings.model_pool, thinking, profile, settings)
+    model, suffix = _find(wanted or "inherit", profile)
+    if model is None:
+        missing = f'No model "{one_line(wanted, 80)}"' if wanted else "No model"
+        raise Refusal(f"{missing} that Pi has credentials for. {_choices(profile, settings)}")
+    if not _affordable(model, settings):
+        raise Refusal(
+            f"{model.reference} has no price, so maxCostUsd could not limit it."
+            " If it is free, add it to freeModels."
+        )
+    return model, thinking or suffix or profile.thinking
+
+
+def is_priced(model: Model, settings: Settings) -> bool:
+    """Pi shows a missing price as zero, so only the user can say that a model is free."""
+    free = {name.lower() for name in settings.free_models}
+    return model.priced or not free.isdisjoint({model.reference.lower(), model.id.lower()})
+
+
+def _affordable(model: Model, settings: Settings) -> bool:
+    return settings.max_cost_usd is None or is_priced(model, settings)
+
+
+def _first_usable(
+    source: str, entries: Sequence[str], thinking: str, profile: Profile, settings: Settings
+) -> tuple[Model, str]:
+    for entry in entries:
+        model, suffix = _find(entry, profile)
+        level = thinking or suffix
+        if model and _affordable(model, settings) and (not level or level in model.levels):
+            return model, level or profile.thinking
+    needs = f" with thinking {thinking}" if thinking else ""
+    raise Refusal(
+        f"No model of {source} ({listing(entries)}) is usable{needs}. {_choices(profile, settings)}"
+    )
+
+
+def _choices(profile: Profile, settings: Settings) -> str:
+    if not profile.models:
+        return "Pi has none: log in with /login."
+    ranked = sorted(profile.models, key=lambda model: _preference(model, profile), reverse=True)
+    return f"Choices: {listing([*settings.model_classes, *(m.reference for m in ranked)])}."
+
+
+def _find(wanted: str, profile: Profile) -> tuple[Model | None, str]:
+    """The best match, and the thinking level of a `:high` suffix."""
+    name, _, suffix = wanted.lower().rpartition(":")
+    if not name or suffix not in THINKING_LEVELS:
+        name, suffix = wanted.lower(), ""
+    if name == "inherit":
+        name = (profile.model or "").lower()
+    provider, _, family = name.rpartition("/")
+    matches = (
+        [model for model in profile.models if model.reference.lower() == name]
+        or [model for model in profile.models if model.id.lower() == name]
+        or [
+            model
+            for model in profile.models
+            if provider in ("", model.provider.lower()) and _in_family(model, family)
+        ]
+    )
+    best = max(matches, key=lambda m: (_preference(m, profile), _plainest_newest(m)), default=None)
+    return best, suffix
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", name.lower())
+
+
+def _in_family(model: Model, family: str) -> bool:
+    """Whole words only: `sonnet` finds `claude-sonnet-4-5`, and `son` finds nothing."""
+    words = _words(family)
+    return bool(words) and f" {' '.join(words)} " in f" {' '.join(_words(model.id))} "
+
+
+def _preference(model: Model, profile: Profile) -> tuple[bool, bool]:
+    same_provider = (profile.model or "").startswith(f"{model.provider}/")
+    return model.reference in profile.scoped_models, same_provider
+
+
+def _plainest_newest(model: Model) -> tuple[int, list[int], int]:
+    words = _words(model.id)
+    version = [int(word) for word in words if word.isdigit() and len(word) < 3]  # Not its date.
+    return -sum(word.isalpha() for word in words), version, -len(words)

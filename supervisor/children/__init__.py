@@ -1,0 +1,1 @@
+"""One launch, from its process to its result."""

@@ -1,0 +1,238 @@
+"""The plain data that the supervisor shows its clients. On the wire, field names are camelCase."""
+
+import json
+from enum import StrEnum
+from typing import Any, Literal
+
+import msgspec
+
+from pi_subagents.supervisor import text
+
+Json = dict[str, Any]
+
+
+class Data(msgspec.Struct, frozen=True, rename="camel"):
+    """Immutable and typed; `msgspec.convert` makes one from parsed JSON."""
+
+
+def dumps(value: object) -> str:
+    # The standard encoder, since msgspec's rejects the lone surrogates that models produce.
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    COMPACTING = "compacting"
+    WAITING = "waiting"
+    ASKING = "asking"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed-out"
+    IDLE = "idle"
+
+
+ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED, State.TIMED_OUT, State.IDLE})
+
+AskKind = Literal["question", "select", "confirm", "input", "editor"]
+
+
+class Ask(Data, frozen=True):
+    """A child's question, or another extension's dialog in it. Times are Unix seconds."""
+
+    id: str
+    kind: AskKind
+    question: str
+    options: tuple[str, ...] = ()
+    prefill: str = ""
+    blocking: bool = True
+    expires_at: float = 0
+    parent_at: float | None = None
+    """When the human's head start ends; None once it has, or if only a human may answer."""
+    with_parent: bool = False
+
+
+class Worktree(Data, frozen=True):
+    path: str
+    branch: str
+    base: str
+    """The commit that the branch started from."""
+    checkout: str
+    """The top of the parent's checkout, where a merge lands."""
+    subfolder: str = ""
+    commits: int = 0
+    dirty: bool = False
+    pruned: bool = False
+    merged: bool = False
+
+
+class Row(Data, frozen=True):
+    """One launch, live or finished. A resume keeps `session_file` and replaces the row."""
+
+    id: str
+    name: str
+    title: str
+    agent: str
+    model: str
+    thinking: str
+    state: State
+    session_file: str
+    parent: str
+    """The parent's session file, so a nested child names the row above it."""
+    project: str
+    cwd: str
+    started_at: float
+    last_event_at: float = 0
+    ended_at: float | None = None
+    color: str = ""
+    private: bool = False
+    pid: int | None = None
+    tool: str = ""
+    tool_argument: str = ""
+    latest: str = ""
+    """The start of its latest text, or of the error that ended it."""
+    context_tokens: int | None = None
+    context_window: int | None = None
+    output_tokens: int = 0
+    cost: float | None = None
+    earlier: tuple[int, float] = (0, 0)
+    """The output tokens and cost of the launches that this one replaces."""
+    asks: tuple[Ask, ...] = ()
+    waiting_on: tuple[str, ...] = ()
+    queued_messages: tuple[str, ...] = ()
+    statuses: tuple[str, ...] = ()
+    overlap: str = ""
+    """Names a file that another live child edits too."""
+    worktree: Worktree | None = None
+    metadata: dict[str, str] = {}
+
+    @property
+    def live(self) -> bool:
+        return self.state not in ENDED
+
+    @property
+    def label(self) -> str:
+        effort = f" ({self.thinking})" if self.thinking else ""
+        return f"{self.name} {self.model}{effort}"
+
+    @property
+    def context(self) -> str:
+        return f"{text.tokens(self.context_tokens)}/{text.tokens(self.context_window)}"
+
+    @property
+    def kept_worktree(self) -> Worktree | None:
+        return self.worktree if self.worktree and not self.worktree.pruned else None
+
+    @property
+    def activity(self) -> str:
+        """What the child is doing, as one printable line."""
+        if self.asks:
+            return text.one_line(self.asks[0].question)
+        if self.waiting_on:
+            return text.one_line("waits on " + ", ".join(self.waiting_on))
+        return text.one_line(f"{self.tool} {self.tool_argument}" if self.tool else self.latest)
+
+    def elapsed(self, now: float) -> float:
+        return (self.ended_at or now) - self.started_at
+
+
+class Result(Data, frozen=True, omit_defaults=True):
+    """How one launch ended: the `details` of its `subagent_result`."""
+
+    id: str
+    name: str
+    task: str
+    agent: str
+    status: State
+    exit_code: int
+    elapsed: int
+    """Milliseconds from its start, not counting time queued."""
+    active: int
+    """Milliseconds of `elapsed` in which it waited neither for an answer nor for other work."""
+    output_tokens: int
+    session_file: str
+    report: str
+    mode: Literal["background"]
+    delivery_state: Literal["detached", "awaited"]
+    is_async: bool = msgspec.field(name="async")
+    notes: tuple[str, ...] = ()
+    cost: float | None = None
+    context_tokens: int | None = None
+    context_window: int | None = None
+    error: str | None = None
+    error_message: str | None = None
+    timed_out: bool = False
+    worktree: Worktree | None = None
+
+
+class RunningTool(Data, frozen=True):
+    id: str
+    output: str
+
+
+class Live(Data, frozen=True):
+    """What a child's session file does not hold yet: one message and its running tools."""
+
+    id: str
+    timestamp: float = 0
+    """That of the message, by which its saved form replaces it."""
+    thinking: str = ""
+    text: str = ""
+    tools: tuple[RunningTool, ...] = ()
+
+
+class Agent(Data, frozen=True):
+    """A definition as the roster shows it."""
+
+    name: str
+    description: str
+    scope: str
+    path: str
+    tools: str
+    display_name: str = ""
+    color: str = ""
+    model: str = ""
+    thinking: str = ""
+    isolation: str = ""
+    ignored: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    usable: bool = True
+
+
+class Roster(Data, frozen=True):
+    agents: tuple[Agent, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Files that gave no definition, and bad settings."""
+    folders: tuple[str, ...] = ()
+    """Where definitions are looked for, the user's own first."""
+
+
+class OpenPi(Data, frozen=True):
+    """A Pi session that is connected now."""
+
+    parent: str
+    project: str
+    label: str
+
+
+class FileChange(Data, frozen=True):
+    path: str
+    added: int | None
+    """None for a binary file."""
+    removed: int | None
+    patch: str
+
+
+class Update(Data, frozen=True):
+    """What has changed for a watcher."""
+
+    rows: tuple[Row, ...] = ()
+    complete: bool = False
+    """`rows` holds every live child, so any other has ended."""
+    live: Live | None = None
+    pis: tuple[OpenPi, ...] | None = None
+    problems: tuple[str, ...] = ()

@@ -1,0 +1,29 @@
+"""The errors that a caller is meant to read."""
+
+from collections.abc import Iterable
+
+
+class Refusal(Exception):
+    """A request was not carried out. The text names the thing, the cause and the next step."""
+
+
+class Unreachable(Refusal):
+    """No supervisor answers, or the one that did has gone."""
+
+
+class NeedsConfirmation(Refusal):
+    """A human must agree first. The text is the question: repeat the request with it confirmed."""
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """` Did you mean "x"?` for the nearest choice, or nothing."""
+    import difflib  # Only a failing command pays for the import.
+
+    nearest = difflib.get_close_matches(wrong[:200], list(choices), n=1)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def listing(choices: Iterable[str], most: int = 40) -> str:
+    names = list(choices)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more

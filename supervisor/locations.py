@@ -1,0 +1,69 @@
+"""Where our files are."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pi_subagents.extension
+from pi_subagents.supervisor.errors import Refusal
+
+NAME = "pi-subagents-tui"
+EXTENSION = Path(pi_subagents.extension.__file__).parent
+VERSION = (EXTENSION / "VERSION").read_text().strip()
+
+
+class Home:
+    """One Pi agent folder. It has at most one supervisor."""
+
+    def __init__(self, agent_dir: str | os.PathLike[str] | None = None) -> None:
+        chosen = agent_dir or os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
+        self.agent_dir = Path(chosen).expanduser().resolve()
+        self.definitions = self.agent_dir / "agents"
+        self.loader = self.agent_dir / "extensions" / f"{NAME}.ts"
+        self.state = self.agent_dir / NAME
+        self.socket = self.state / "socket"
+        self.lock = self.state / "lock"
+        self.database = self.state / "launches.sqlite"
+        self.log = self.state / "supervisor.log"
+        self.sessions = self.state / "sessions"
+        self.preferences = self.state / "console.json"
+
+    def settings(self, env: Mapping[str, str]) -> Path:
+        return Path(env.get("PI_SUBAGENT_CONFIG") or self.agent_dir / f"{NAME}.json").expanduser()
+
+    def make_state(self) -> None:
+        """Make the state folder, for its owner alone."""
+        try:
+            self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            require_own(self.state)
+            if self.state.stat().st_mode & 0o077:
+                self.state.chmod(0o700)
+        except OSError as error:
+            raise Refusal(f"Cannot use {self.state}: {error.strerror}.") from error
+
+
+def require_own(path: Path) -> None:
+    if path.stat().st_uid != os.getuid():
+        raise Refusal(f"{path} belongs to another user. Remove it, or use another agent folder.")
+
+
+def repository_root(folder: Path) -> Path | None:
+    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
+
+
+def project_of(folder: str | os.PathLike[str]) -> str:
+    """A folder's project: its checkout, or outside one the folder itself."""
+    real = Path(folder).resolve()
+    return str(repository_root(real) or real)
+
+
+def write_atomically(path: Path, content: str) -> None:
+    """Replace a file whole. If it is a link, as in a dotfiles checkout, its target is replaced."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        draft.write_text(content, encoding="utf-8")
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""One parent: its calls, its queue and its mail."""

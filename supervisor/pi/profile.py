@@ -1,0 +1,78 @@
+"""What a Pi says of itself: all that its children inherit. It is never logged, stored or shown."""
+
+import re
+from typing import Literal
+
+from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.errors import Refusal
+
+OLDEST_PI = "1.8.0"
+
+Trust = Literal["granted", "declined", "unasked"]
+
+
+class Model(Data, frozen=True):
+    provider: str
+    id: str
+    levels: tuple[str, ...] = ("off",)
+    priced: bool = True
+    context_window: int | None = None
+
+    @property
+    def reference(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+
+class Flags(Data, frozen=True):
+    """The part of Pi's command line that binds its children."""
+
+    tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
+    no_tools: bool = False
+    no_builtin_tools: bool = False
+    extensions: tuple[str, ...] = ()
+    no_extensions: bool = False
+    no_mcp: bool = False
+    extension_flags: dict[str, str | bool] = {}
+
+
+class Profile(Data, frozen=True):
+    version: str
+    cwd: str = ""
+    env: dict[str, str] = {}
+    command: tuple[str, ...] = ()
+    mode: str = "rpc"
+    pid: int = 0
+    session_id: str = ""
+    session_file: str | None = None
+    session_name: str | None = None
+    trust: Trust = "unasked"
+    model: str | None = None
+    thinking: str = "off"
+    models: tuple[Model, ...] = ()
+    """Those that it has credentials for."""
+    scoped_models: tuple[str, ...] = ()
+    tools: dict[str, str] = {}
+    """Each tool's name, with the path of the extension that it comes from."""
+    skills: dict[str, str] = {}
+    flags: Flags = Flags()
+    api_key: tuple[str, str] | None = None
+    """The provider and key of `--api-key`."""
+    concurrency: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Profile(Pi {self.version} in {self.cwd})"
+
+    @property
+    def headless(self) -> bool:
+        """Whether Pi exits once it has answered."""
+        return self.mode in ("print", "json")
+
+
+def version_key(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,9}", version)[:3])
+
+
+def require_supported(version: str) -> None:
+    if version_key(version) < version_key(OLDEST_PI):
+        raise Refusal(f"Pi {version} is too old: subagents need {OLDEST_PI}. Run `pi update`.")

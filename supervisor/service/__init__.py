@@ -1,0 +1,1 @@
+"""The socket, its protocol and who hosts it."""

@@ -1,0 +1,1 @@
+"""A git worktree for each isolated child."""

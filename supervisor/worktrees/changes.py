@@ -1,0 +1,32 @@
+"""All that a child has changed in its worktree: committed, uncommitted and untracked."""
+
+import re
+from collections.abc import Mapping
+from itertools import groupby
+
+from pi_subagents.supervisor.data import FileChange, Worktree
+from pi_subagents.supervisor.worktrees.worktree import checked
+
+MAX_PATCH_CHARACTERS = 32 << 20
+_PLAIN = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
+
+
+async def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
+    async with checked(worktree, env).scratch_index() as git:
+        # Only the intent, so that looking adds no objects to the repository.
+        await git.attempt("add", "--all", "--intent-to-add", "--ignore-errors")
+        output = await git("diff", *_PLAIN, "--numstat", "--patch", "-z", worktree.base, "--")
+    counts, _, patch = output.partition("\0\0")
+    sections = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
+    # A file that became a link has two sections under one heading.
+    patches = ("".join(same) for _, same in groupby(sections, lambda s: s.partition("\n")[0]))
+    files, room = [], MAX_PATCH_CHARACTERS
+    for count, text in zip(filter(None, counts.split("\0")), patches, strict=False):
+        added, removed, path = count.split("\t", 2)
+        hunks = text[text.find("\n@@") + 1 :] if "\n@@" in text else text.partition("\n")[2]
+        if len(hunks) > room:
+            hunks = "The diff is past 32 MB here. Read this file in the worktree."
+        room -= len(hunks)
+        lines = [None if count == "-" else int(count) for count in (added, removed)]
+        files.append(FileChange(path, lines[0], lines[1], hunks))
+    return files

@@ -1,0 +1,73 @@
+"""Runs the `git` program: never through a shell, and never blocking the loop."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from pi_subagents.supervisor.errors import Refusal
+
+TIMEOUT_SECONDS = 600
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+def without_repository(env: Mapping[str, str]) -> dict[str, str]:
+    """Inside a git hook, these would aim every command at the parent's checkout."""
+    return {name: value for name, value in env.items() if name not in _REPOSITORY_VARIABLES}
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: str
+    env: Mapping[str, str]
+    index: str | None = None
+
+    async def attempt(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        # No optional locks: a status of ours must not make the child's own git command fail.
+        env = without_repository(self.env) | {"GIT_OPTIONAL_LOCKS": "0"}
+        if self.index:
+            env["GIT_INDEX_FILE"] = self.index
+        try:
+            return await asyncio.to_thread(
+                subprocess.run,
+                ["git", "-C", self.folder, *arguments],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                start_new_session=True,
+                timeout=TIMEOUT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Refusal(f"Cannot run git: {error}") from error
+
+    async def __call__(self, *arguments: str) -> str:
+        done = await self.attempt(*arguments)
+        if done.returncode != 0:
+            raise failure(done)
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    async def commit_of(self, name: str) -> str | None:
+        done = await self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return done.stdout.decode().strip() if done.returncode == 0 else None
+
+    async def path_of(self, name: str) -> str:
+        return await self("rev-parse", "--path-format=absolute", "--git-path", name)
+
+    @asynccontextmanager
+    async def scratch_index(self) -> AsyncIterator["Git"]:
+        """The same checkout with a copy of its index, so that what is staged stays as it is."""
+        with tempfile.TemporaryDirectory() as folder:
+            copy = os.path.join(folder, "index")
+            if os.path.exists(index := await self.path_of("index")):
+                # With its time, by which git tells which entries it must read again.
+                await asyncio.to_thread(shutil.copy2, index, copy)
+            yield Git(self.folder, self.env, copy)
+
+
+def failure(done: subprocess.CompletedProcess[bytes]) -> Refusal:
+    words = done.stderr.decode(errors="replace").strip()[-1000:]
+    return Refusal(f"git {done.args[3]} failed: {words or f'status {done.returncode}'}")

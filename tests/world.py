@@ -1,0 +1,283 @@
+"""A sandbox with the extension installed, and ways to drive real Pi in it."""
+
+import asyncio
+import inspect
+import itertools
+import json
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from pi_subagents.app import installing
+from pi_subagents.app.demo.model import Reply, call
+from pi_subagents.app.demo.sandbox import RpcPi, Sandbox
+from pi_subagents.supervisor.children.timings import Timings
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.service.host import Host
+
+COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
+_cues = itertools.count()
+
+
+async def until(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    while True:
+        value = condition()
+        if value := (await value if inspect.isawaitable(value) else value):
+            return value
+        if asyncio.get_running_loop().time() > deadline:
+            raise AssertionError(f"Never came true: {inspect.getsource(condition).strip()}")
+        await asyncio.sleep(0.02)
+
+
+def entry(name="test-worker", task="Work", agent="worker", **more):
+    return {"agent": agent, "name": name, "title": f"Title of {name}", **more, "task": task}
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def entries(path):
+    lines = Path(path).read_bytes().split(b"\n")[:-1] if Path(path).exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def custom(path, kind):
+    return [each for each in entries(path) if each.get("customType") == kind]
+
+
+def is_alive(pid):
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Gate(threading.Event):
+    """Holds a scripted reply until the test opens it."""
+
+    def before(self, step):
+        return lambda _: self.wait() and step
+
+    def within(self, text):
+        """The text streams, and the reply then hangs."""
+        return Reply(text, gate=self.wait)
+
+
+class Parent(RpcPi):
+    world: "World"
+    file: str
+
+    def of_type(self, kind):
+        return [event for event in self.events if event["type"] == kind]
+
+    def mail(self, kind="subagent_result"):
+        return custom(self.file, kind)
+
+    def notices(self):
+        return [
+            e["message"] for e in self.of_type("extension_ui_request") if e["method"] == "notify"
+        ]
+
+    async def begin(self, *steps):
+        """Prompt it to take these steps. Returns the cue."""
+        cue = f"Request {next(_cues)}."
+        self.world.model.on(cue, *steps)
+        response = await self.prompt(cue)
+        assert response["success"], response
+        return cue
+
+    async def idle(self):
+        async def is_idle():
+            state = (await self.command("get_state"))["data"]
+            return not state["isStreaming"] and not state["isCompacting"]
+
+        await until(is_idle)
+
+    async def run(self, *steps):
+        await self.idle()
+        cue = await self.begin(*steps)
+        await until(lambda: self.world.model.asked(cue))
+        await self.idle()
+        return self.world.model.asked(cue)
+
+    async def tool(self, action, **arguments):
+        """Have its model call `subagent`. Returns the details, with `text` and `isError`."""
+        before = len(self.of_type("tool_execution_end"))
+        await self.run(call("subagent", action=action, **arguments))
+        end = self.of_type("tool_execution_end")[before]
+        text = end["result"]["content"][0]["text"]
+        return {**(end["result"].get("details") or {}), "text": text, "isError": end["isError"]}
+
+    async def start(self, *steps, name="test-worker", **more):
+        """Launch a child that takes these steps. Returns the started record, with its `cue`."""
+        cue = f"Task {next(_cues)}."
+        self.world.model.on(cue, *steps)
+        fields = {**more, "task": cue} if "sessionFile" in more else entry(name, cue, **more)
+        started = await self.tool("start", **fields)
+        assert not started["isError"], started["text"]
+        return started | {"cue": cue}
+
+    async def result(self, started):
+        def placed():
+            return [m for m in self.mail() if m["details"]["id"] == started["id"]]
+
+        (mail,) = await until(placed)
+        return mail["details"] | {"text": mail["content"]}
+
+    async def delegate(self, *steps, **more):
+        started = await self.start(*steps, **more)
+        return await self.result(started) | {"requests": self.world.model.asked(started["cue"])}
+
+    async def refusal(self, action="start", **arguments):
+        reply = await self.tool(action, **arguments)
+        assert reply["isError"], reply
+        return reply["text"]
+
+
+class World(Sandbox):
+    def __init__(self, root, path):
+        super().__init__(root, path)
+        installing.install(self.home)
+        self.pi_settings()
+        self.api = self.client()
+        self._parents, self._gates, self._host = [], [], None
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        for gate in self._gates:
+            gate.set()
+        await asyncio.gather(*(parent.close() for parent in self._parents))
+        await self.api.link.close()
+        await self.end_supervisor()
+        self.model.close()
+        with suppress(AssertionError):
+            await until(lambda: not self.processes(), 10)
+        left = self.processes()
+        described = [process.cmdline() for process in left]
+        for process in left:
+            process.kill()
+        assert not described
+        log = self.home.log.read_text() if self.home.log.exists() else ""
+        assert "Traceback" not in log, log
+
+    def gate(self):
+        self._gates.append(Gate())
+        return self._gates[-1]
+
+    def hang(self, text="Partial finding."):
+        return self.gate().within(text)
+
+    def settings(self, **values):
+        self.write("agent/pi-subagents-tui.json", values)
+
+    def pi_settings(self, **values):
+        defaults = {"defaultProvider": "scripted", "defaultModel": "large"}
+        self.write("agent/settings.json", defaults | {"retry": {"baseDelayMs": 20}} | values)
+
+    def define(self, name, frontmatter="", body="", folder="agent/agents"):
+        text = f"---\ndescription: The {name}.\n{frontmatter}\n---\n{body}"
+        return self.write(f"{folder}/{name}.md", text)
+
+    def extension(self, code, name="agent/extensions/other.ts"):
+        imports = 'import * as fs from "node:fs";\nimport * as cp from "node:child_process";\n'
+        constants = f"const root = {json.dumps(str(self.root))};\n"
+        constants += "const inChild = !!process.env.PI_SUBAGENT_NAME;\n"
+        return str(
+            self.write(name, f"{imports}{constants}export default (pi) => {{\n{code}\n}};\n")
+        )
+
+    async def host(self, **timings):
+        """Run the supervisor in this process, with these waits shortened."""
+        self._host = Host(self.home, Timings(**timings))
+        self._host.start()
+        await until(self.home.socket.exists)
+
+    async def pi(self, *arguments, cwd=None, **env):
+        parent = await Parent.open(cwd or self.project, self.env | env, *map(str, arguments))
+        self._parents.append(parent)
+        parent.world = self
+        parent.file = (await parent.command("get_state"))["data"].get("sessionFile")
+        return parent
+
+    async def run(self, *command, stdin=None, cwd=None, **env):
+        return await asyncio.to_thread(
+            subprocess.run,
+            list(map(str, command)),
+            cwd=cwd or self.project,
+            env=self.env | env,
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    async def cli(self, *arguments, **options):
+        return await self.run(*COMMAND, *arguments, **options)
+
+    async def launch(self, *steps, agent="worker", **more):
+        """Start a child with no Pi parent."""
+        cue = f"Task {next(_cues)}."
+        self.model.on(cue, *steps)
+        return await self.api.start(agent, cue, **more)
+
+    async def row(self, started, condition=lambda row: True):
+        launch_id = started["id"] if isinstance(started, dict) else started.id
+
+        async def matching():
+            row = await self.api.find(launch_id)
+            return condition(row) and row
+
+        return await until(matching)
+
+    async def supervisor_pid(self):
+        with suppress(Refusal):
+            async with Client(self.project, env=self.env, start_supervisor=False) as client:
+                return client.link.welcome.pid
+        return None
+
+    async def end_supervisor(self):
+        if self._host:
+            self._host.leave(stop_children=True)
+            await asyncio.to_thread(self._host.join, 30)
+            self._host = None
+        while pid := await self.supervisor_pid():
+            psutil.Process(pid).send_signal(signal.SIGTERM)
+            await until(lambda pid=pid: not is_alive(pid))
+
+    def processes(self):
+        """Whatever runs for a child of this world."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                env = process.environ()
+                if env.get("HOME") == str(self.root) and "PI_SUBAGENT_LAUNCH" in env:
+                    found.append(process)
+        return found
+
+    async def pid_in(self, name):
+        path = self.project / name
+        return int(await until(lambda: path.exists() and path.read_text().strip()))
+
+    def git(self, *arguments, cwd=None):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+        command = ["git", *identity, *map(str, arguments)]
+        done = subprocess.run(command, cwd=cwd or self.project, env=self.env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode().rstrip()
+
+    def repository(self, **files):
+        self.git("init", "-q", "-b", "main")
+        for name, content in (files or {"base.txt": "one\ntwo\nthree\n"}).items():
+            self.write(f"project/{name}", content)
+        self.git("add", "-A")
+        self.git("commit", "-qm", "Start")

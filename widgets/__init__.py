@@ -1,0 +1,1 @@
+"""Widgets take snapshots and post messages; they hold no client."""
