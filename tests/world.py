@@ -20,6 +20,7 @@ from pi_subagents.supervisor.children.timings import Timings
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
+from tests.terminal import Terminal
 
 COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
 _cues = itertools.count()
@@ -148,7 +149,7 @@ class World(Sandbox):
         installing.install(self.home)
         self.pi_settings()
         self.api = self.client()
-        self._parents, self._gates, self._host = [], [], None
+        self._parents, self._gates, self._terminals, self._host = [], [], [], None
 
     async def __aenter__(self):
         return self
@@ -156,6 +157,8 @@ class World(Sandbox):
     async def __aexit__(self, *_):
         for gate in self._gates:
             gate.set()
+        for terminal in self._terminals:
+            await terminal.close()
         await asyncio.gather(*(parent.close() for parent in self._parents))
         await self.api.link.close()
         await self.end_supervisor()
@@ -220,6 +223,10 @@ class World(Sandbox):
             text=True,
             timeout=120,
         )
+
+    def terminal(self, *command, **env):
+        self._terminals.append(Terminal(command, self.project, self.env | env))
+        return self._terminals[-1]
 
     async def cli(self, *arguments, **options):
         return await self.run(*COMMAND, *arguments, **options)

@@ -91,7 +91,7 @@ def find(
     launch_id: str, seen: Collection[Identity], keep: Collection[str], except_under: int = -1
 ) -> Leftovers:
     census = _Census()
-    marked = {pid for pid, process in census.processes.items() if _marker(process) == launch_id}
+    marked = {pid for pid, process in census.processes.items() if marker_of(process) == launch_id}
     own = set(census.family(marked | census.among(seen)))
     shared = {pid for pid in own if _is_shared(census.processes[pid], keep)}
     doomed = own - set(census.family([*shared, except_under]))
@@ -137,7 +137,7 @@ def _alive(process: psutil.Process) -> bool:
     return False
 
 
-def _marker(process: psutil.Process) -> str | None:
+def marker_of(process: psutil.Process) -> str | None:
     with suppress(psutil.Error, OSError):
         return process.environ().get(MARKER)
     return None

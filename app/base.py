@@ -1,0 +1,108 @@
+"""What the console and the file viewer share: theme, help, the command palette and the terminal."""
+
+import asyncio
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from rich.text import Text
+from textual.app import App, SystemCommand
+from textual.binding import Binding
+from textual.screen import Screen
+
+import pi_subagents.styles
+from pi_subagents.app.memory import Memory
+from pi_subagents.supervisor.locations import NAME, Home
+from pi_subagents.supervisor.text import one_line, printable
+
+STYLES = Path(pi_subagents.styles.__file__).parent
+SAVE_SECONDS = 0.5
+
+
+class BaseApp(App[None]):
+    TITLE = NAME
+    BINDINGS = [
+        Binding("question_mark", "help", "Help", tooltip="Show every key"),
+        Binding("q", "quit", "Quit", tooltip="Quit; children keep running"),
+    ]
+
+    def __init__(self, home: Home, *sheets: str) -> None:
+        super().__init__(css_path=[STYLES / f"{name}.tcss" for name in ("base", *sheets)])
+        self.animation_level = "none"
+        self.memory = Memory(home.preferences)
+        if self.memory.theme in self.available_themes:
+            self.theme = self.memory.theme
+        self._hung_up = self._save_due = False
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._window_title = ""
+
+    def on_mount(self) -> None:
+        self._own_loop = asyncio.get_running_loop()
+        self.theme_changed_signal.subscribe(self, lambda theme: self._remember(theme.name))
+        self.tell_terminal("\x1b[22;2t")  # Save the window's title.
+        if self._hung_up:
+            self.exit()
+
+    def on_unmount(self) -> None:
+        self.memory.save()
+        self.tell_terminal("\x1b[23;2t")
+
+    def hang_up(self) -> None:
+        """End the app from a signal handler or another thread."""
+        self._hung_up = True
+        if self._own_loop:
+            with suppress(RuntimeError):  # It has already ended.
+                self._own_loop.call_soon_threadsafe(self.exit)
+
+    def keep_draft(self, key: str, text: str) -> None:
+        self.memory.keep(key, text)
+        if not self._save_due:
+            self._save_due = True
+            self.set_timer(SAVE_SECONDS, self._save)
+
+    def _remember(self, theme: str) -> None:
+        self.memory.theme = theme
+        self._save()
+
+    def _save(self) -> None:
+        self._save_due = False
+        self.memory.save()
+
+    def tell_terminal(self, sequence: str) -> None:
+        if self._driver:
+            self._driver.write(sequence)
+
+    def set_window_title(self, title: str) -> None:
+        if title != self._window_title:
+            self._window_title = title
+            self.tell_terminal(f"\x1b]2;{one_line(title)}\x07")
+
+    def alert(self, words: str) -> None:
+        """A bell, and a desktop notification in terminals that have them."""
+        self.bell()
+        self.tell_terminal(f"\x1b]9;{NAME}: {one_line(words)}\x07")
+
+    def action_help(self) -> None:
+        from pi_subagents.app.screens.help import HelpDialog
+
+        if not isinstance(self.screen, HelpDialog):
+            self.push_screen(HelpDialog(self.screen))
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        yield SystemCommand("Theme", "Choose a theme, light or dark", self.action_change_theme)
+        found = {
+            (node, each.action): each for node, each, on, _ in screen.active_bindings.values() if on
+        }
+        for (node, action), binding in found.items():
+            if binding.tooltip and action != "command_palette":
+                run = partial(self.run_action, action, node)
+                yield SystemCommand(
+                    binding.tooltip, f"Key: {self.get_key_display(binding)}".replace("[", ""), run
+                )
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints local variables, and those can hold keys."""
+        self._exit_renderables.append(Text(printable(traceback.format_exc())))
+        self._close_messages_no_wait()

@@ -1,0 +1,112 @@
+"""The console's picture of all children: which rows there are, in what order, and their totals."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from pi_subagents.supervisor import text
+from pi_subagents.supervisor.data import Ask, Row
+from pi_subagents.widgets.child_list import Item
+
+_Rank = tuple[int, float]
+
+
+class Board:
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        """By session file, so that a resume replaces its old row."""
+        self._live: dict[str, Row] = {}
+        self._filter = ""
+        self._items: list[Item] | None = None
+        self._past: tuple[int, float, bool] | None = None
+
+    @property
+    def live(self) -> list[Row]:
+        return list(self._live.values())
+
+    @property
+    def asks(self) -> list[tuple[Row, Ask]]:
+        """The one that expires first comes first."""
+        found = [(row, ask) for row in self._live.values() for ask in row.asks]
+        return sorted(found, key=lambda pair: pair[1].expires_at)
+
+    def take(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            key, old = row.session_file, self.rows.get(row.session_file)
+            # History is fetched while updates arrive, so it may be the older news.
+            if old and old.id != row.id and not row.live and old.started_at > row.started_at:
+                continue
+            self.rows[key] = row
+            if row.live:
+                self._live[key] = row
+            else:
+                self._live.pop(key, None)
+            if old is None or _rank(old) != _rank(row) or (self._filter and old.state != row.state):
+                self._items = None
+            if not row.live or (old and not old.live):
+                self._past = None
+
+    def keep_only(self, project: str | None) -> None:
+        """Forget what is live, which the next update brings, and what is out of scope."""
+        kept = [r for r in self.rows.values() if not r.live and project in (None, r.project)]
+        self.rows, self._live, self._items, self._past = {}, {}, None, None
+        self.take(kept)
+
+    def set_filter(self, words: str) -> None:
+        self._filter, self._items = words.lower(), None
+
+    @property
+    def items(self) -> list[Item]:
+        """The same list for as long as the order stands."""
+        if self._items is None:
+            self._items = self._order()
+        return self._items
+
+    def _order(self) -> list[Item]:
+        shown = {key: row for key, row in self.rows.items() if self._passes(row)}
+        ranks = {key: _rank(row) for key, row in shown.items()}
+        under: dict[str | None, list[str]] = defaultdict(list)
+        for key, row in shown.items():
+            line = list(_ancestors(row, shown))
+            under[line[0] if line and key not in line else None].append(key)
+            for above in line:  # A family is as urgent as its most urgent member.
+                ranks[above] = min(ranks[above], (ranks[key][0], ranks[above][1]))
+
+        def family(parent: str | None, depth: int) -> Iterator[Item]:
+            for key in sorted(under.get(parent, ()), key=ranks.__getitem__):
+                yield Item(key, depth)
+                if key in under:
+                    yield from family(key, depth + 1)
+
+        return list(family(None, 0))
+
+    def _passes(self, row: Row) -> bool:
+        about = self._filter and f"{row.label} {row.title} {row.agent} {row.state} {row.id}".lower()
+        return all(word in about for word in self._filter.split())
+
+    def totals(self) -> str:
+        if self._past is None:
+            self._past = _sums([row for row in self.rows.values() if not row.live])
+        tokens, cost, unpriced = (a + b for a, b in zip(self._past, _sums(self.live), strict=True))
+        counts = f"{len(self._live)} live · {len(self.rows) - len(self._live):,} ended"
+        return f"{counts} · {text.tokens(tokens)} out · {text.dollars(cost)}{'+?' * bool(unpriced)}"
+
+
+def _rank(row: Row) -> _Rank:
+    if row.live:
+        return 0 if row.asks else 1, row.started_at
+    return 2 if row.kept_worktree else 3, -(row.ended_at or 0)
+
+
+def _ancestors(row: Row, rows: dict[str, Row]) -> Iterator[str]:
+    """Resumes can make a ring, so each is given once."""
+    seen: set[str] = set()
+    while row.parent in rows and row.parent not in seen:
+        seen.add(row.parent)
+        yield row.parent
+        row = rows[row.parent]
+
+
+def _sums(rows: list[Row]) -> tuple[int, float, bool]:
+    tokens = sum(row.output_tokens + row.earlier[0] for row in rows)
+    cost = sum((row.cost or 0) + row.earlier[1] for row in rows)
+    return tokens, cost, any(row.cost is None and row.output_tokens for row in rows)

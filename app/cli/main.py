@@ -1,0 +1,91 @@
+"""The entry point, and the commands that open a screen."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from pi_subagents.app.cli import delegating, reviewing, setup
+from pi_subagents.app.cli.output import Exit, warn
+from pi_subagents.supervisor.errors import Refusal, Unreachable
+from pi_subagents.supervisor.locations import NAME, VERSION, Home
+
+_EXAMPLES = """\b
+Examples:
+  pi-subagents-tui install
+  pi-subagents-tui
+  pi-subagents-tui start explore "Where is the config read?" --wait
+  pi-subagents-tui status --json
+"""
+
+
+@click.group(
+    invoke_without_command=True,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.option(
+    "--agent-dir", type=click.Path(file_okay=False), help="Pi's agent folder, if not the usual one."
+)
+@click.version_option(VERSION, prog_name=NAME)
+@click.pass_context
+def cli(context: click.Context, agent_dir: str | None) -> None:
+    """Subagents for the Pi coding agent. With no command, opens the console."""
+    context.obj = Home(agent_dir)
+    if context.invoked_subcommand is None:
+        _require_terminal()
+        from pi_subagents.app.hosting import run_console
+
+        run_console(context.obj)
+
+
+@cli.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.pass_obj
+def view(home: Home, file: Path) -> None:
+    """Read any Pi session file, and follow it as it grows."""
+    from pi_subagents.supervisor.pi import session_file
+
+    session_file.header(file)
+    _require_terminal()
+    from pi_subagents.app.hosting import guard_terminal
+    from pi_subagents.app.viewer import ViewerApp
+
+    app = ViewerApp(home, file.resolve())
+    guard_terminal(app.hang_up)
+    app.run()
+    sys.exit(app.return_code)
+
+
+@cli.command()
+@click.option("--pace", type=click.FloatRange(0.1, 100), default=1.0, help="Higher is faster.")
+def demo(pace: float) -> None:
+    """Watch real Pi delegate, with a scripted model: no account, no key."""
+    _require_terminal()
+    import asyncio
+
+    from pi_subagents.app.demo.run import run
+
+    sys.exit(asyncio.run(run(pace)))
+
+
+for module in (delegating, reviewing, setup):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            cli.add_command(command)
+
+
+def _require_terminal() -> None:
+    if not (os.isatty(0) and os.isatty(2)):
+        raise Refusal(f"This needs a terminal. For scripts, see `{NAME} --help`.")
+
+
+def main() -> None:
+    if os.name == "nt":
+        sys.exit(f"{NAME} needs Linux or macOS. On Windows, run it and Pi in WSL.")
+    try:
+        cli(prog_name=NAME)
+    except Refusal as refusal:
+        warn(str(refusal))
+        sys.exit(Exit.UNREACHABLE if isinstance(refusal, Unreachable) else Exit.REFUSED)

@@ -1,0 +1,18 @@
+"""The console: wiring, and nothing else."""
+
+from pi_subagents.app.base import BaseApp
+from pi_subagents.app.screens.main import MainScreen
+from pi_subagents.supervisor.client import Client
+
+
+class ConsoleApp(BaseApp):
+    def __init__(self, client: Client, caption: str = "") -> None:
+        super().__init__(client.home, "main", "dialogs")
+        self.client = client
+        self.main = MainScreen(client, caption)
+
+    def get_default_screen(self) -> MainScreen:
+        return self.main
+
+    async def on_unmount(self) -> None:  # type: ignore[override]
+        await self.client.link.close()

@@ -1,0 +1,107 @@
+"""Runs the console with the supervisor inside it, so that the supervisor outlives the terminal.
+
+The shell waits for a small launcher. Its fork does the work: the console on the main thread, the
+supervisor on another. When the console ends, for whatever reason, the launcher exits and the fork
+leaves the terminal and serves on until its children have ended.
+"""
+
+import io
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from pi_subagents.supervisor.locations import Home
+
+_ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+
+
+def run_console(home: Home) -> NoReturn:
+    """Call this before any thread or event loop exists."""
+    home.make_state()
+    launcher, worker = socket.socketpair()
+    if os.fork():
+        worker.close()
+        for number in _ENDINGS:
+            signal.signal(number, lambda *_: launcher.shutdown(socket.SHUT_WR))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The fork gets the terminal's own.
+        os._exit((launcher.recv(1) or b"\1")[0])
+    launcher.close()
+    _work(home, worker)
+
+
+def _work(home: Home, launcher: socket.socket) -> NoReturn:
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: os._exit(1))  # Nothing is hosted yet.
+    from pi_subagents.app.console import ConsoleApp
+    from pi_subagents.supervisor.client import Client
+    from pi_subagents.supervisor.service.host import Host
+
+    app, host = ConsoleApp(Client(agent_dir=home.agent_dir, hosts=True)), Host(home)
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: app.hang_up())
+    guard_terminal(app.hang_up)
+
+    def follow_launcher() -> None:
+        with suppress(OSError):
+            launcher.recv(1)
+        app.hang_up()
+
+    threading.Thread(target=follow_launcher, daemon=True).start()
+    host.start()
+    code = 1
+    try:
+        app.run()
+        code = app.return_code or 0
+    except BaseException:  # Whatever happened to the console, the children go on.
+        with suppress(OSError):
+            traceback.print_exc()
+    for number in (signal.SIGCONT, signal.SIGTSTP, signal.SIGWINCH):
+        signal.signal(number, signal.SIG_DFL)  # Textual's handlers would take the terminal back.
+    signal.signal(signal.SIGTERM, lambda *_: host.leave(stop_children=True))
+    os.setsid()
+    os.chdir("/")
+    _drop_terminal()
+    with suppress(OSError):
+        launcher.send(bytes([code]))
+    if host.leave():
+        host.join()
+    os._exit(0)
+
+
+def guard_terminal(gone: Callable[[], None]) -> None:
+    """Textual draws on stderr, and deadlocks if a write to it fails."""
+    sys.__stderr__ = _Terminal(gone)  # type: ignore[misc]
+
+
+def _drop_terminal() -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for fd in (0, 1, 2):
+        os.dup2(nowhere, fd)
+    os.close(nowhere)
+
+
+class _Terminal(io.TextIOWrapper):
+    def __init__(self, gone: Callable[[], None]) -> None:
+        buffer = io.BufferedWriter(io.FileIO(2, "w", closefd=False), 1 << 16)
+        super().__init__(buffer, encoding="utf-8", errors="replace")
+        self._gone = gone
+
+    def write(self, text: str) -> int:
+        self._guarded(lambda: io.TextIOWrapper.write(self, text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._guarded(super().flush)
+
+    def _guarded(self, act: Callable[[], object]) -> None:
+        try:
+            act()
+        except OSError:
+            _drop_terminal()
+            self._gone()

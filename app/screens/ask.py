@@ -1,0 +1,172 @@
+"""The dialog in which the human answers one question, or another extension's dialog."""
+
+import time
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import OptionList, Static
+
+from pi_subagents.app.screens.dialogs import Dialog, app_of
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.data import Ask, Row
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.text import duration, one_line
+from pi_subagents.widgets.draft import Draft
+from pi_subagents.widgets.plain import MUTED, plain, say
+from pi_subagents.widgets.roster_list import Choices
+
+HOLD_SECONDS = 0.25
+SHOWN_CHARACTERS = 20_000
+
+
+class AskDialog(Dialog[None]):
+    AUTO_FOCUS = "Draft, Choices"
+    BINDINGS = [
+        Binding("escape", "close", "Later"),
+        Binding("ctrl+g", "pass_on", "To parent"),
+        Binding("ctrl+r", "decline", "Decline"),
+        Binding("down", "suggestions", "Go to the suggestions", show=False, priority=True),
+        Binding("pagedown", "page(1)", "Scroll the question", show=False, priority=True),
+        Binding("pageup", "page(-1)", "Scroll the question", show=False, priority=True),
+    ]
+
+    def __init__(self, client: Client, row: Row, ask: Ask) -> None:
+        super().__init__(
+            f"{row.name} asks" if ask.kind == "question" else f"An extension in {row.name} asks"
+        )
+        self._client, self._row, self.ask = client, row, ask
+        # An answer that is not sent stays as the draft of a message to that child.
+        self._key = row.session_file if ask.kind == "question" else ask.id
+        self._status = Static(id="status")
+        self._more = 0
+        self._ending = ""
+        self._held_at = 0.0
+        self._sending = False
+
+    def contents(self) -> ComposeResult:
+        ask, row = self.ask, self._row
+        with VerticalScroll(can_focus=False):
+            yield Static(plain(one_line(f"{row.title} · {row.latest}".rstrip(" ·"), 320), MUTED))
+            question = ask.question[:SHOWN_CHARACTERS]
+            rest = "\n[The rest is in its transcript.]" * (question != ask.question)
+            yield Static(plain(question + rest), id="question")
+        if ask.kind not in ("select", "confirm"):
+            hint = "Your answer" + ", or ↓ for a suggestion" * bool(ask.options)
+            yield Draft(app_of(self).memory.draft(self._key) or ask.prefill, hint)
+        if ask.options:
+            yield Choices(*(plain(f"› {one_line(option, 500)}") for option in ask.options))
+        yield self._status
+
+    def on_mount(self) -> None:
+        for choices in self.query(Choices):
+            choices.highlighted = None  # A stray Enter must not allow anything.
+        self._tell_time()
+        self.set_interval(0.5, self._tell_time)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "pass_on":
+            return self.ask.parent_at is not None and not self._ending
+        if action == "suggestions":
+            typing = self.focused
+            return (
+                isinstance(typing, Draft)
+                and typing.cursor_at_end_of_text
+                and bool(self.ask.options)
+            )
+        return action != "decline" or self.ask.kind != "question"
+
+    def update(self, ask: Ask | None, more: int) -> None:
+        """None when it has closed."""
+        self._more = more
+        if ask:
+            changed, self.ask = ask.with_parent != self.ask.with_parent, ask
+            if changed:
+                self.refresh_bindings()
+        elif not self._ending and not self._sending:
+            self._ending = "That question has closed."
+            self.run_worker(self._explain_closing())
+
+    async def _explain_closing(self) -> None:
+        try:
+            await self._client.hold(self.ask.id)
+        except Refusal as refusal:
+            self._ending = str(refusal)
+        # While there is a draft the dialog stays, or the next keys would become commands.
+        if not app_of(self).memory.draft(self._key) and self.is_active:
+            say(self, self._ending)
+            self.dismiss(None)
+        self._tell_time()
+
+    def _tell_time(self) -> None:
+        ask, now = self.ask, time.time()
+        if self._ending:
+            self._status.update(plain(f"{self._ending} Your draft is kept.", "$text-error"))
+            return
+        facts = [f"{duration(ask.expires_at - now)} left"]
+        facts += ["it keeps working"] * (not ask.blocking)
+        facts += ["the parent is asked too"] * ask.with_parent
+        facts += [f"{self._more} more waiting"] * bool(self._more)
+        lead = f"goes to the parent in {duration(ask.parent_at - now)} · " if ask.parent_at else ""
+        self._status.update(
+            Content.assemble(plain(lead, "$text-warning"), plain(" · ".join(facts), MUTED))
+        )
+
+    def on_text_area_changed(self, event: Draft.Changed) -> None:
+        app, text = app_of(self), event.text_area.text
+        if text != (app.memory.draft(self._key) or self.ask.prefill) and not self._sending:
+            app.keep_draft(self._key, text)
+            self._hold()
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_list.highlighted is not None:
+            self._hold()
+
+    def _hold(self) -> None:
+        if not self._ending and time.monotonic() - self._held_at > HOLD_SECONDS:
+            self._held_at = time.monotonic()
+            self.run_worker(self._client.hold(self.ask.id), exit_on_error=False)
+
+    async def on_draft_sent(self, event: Draft.Sent) -> None:
+        if event.text.strip() or self.ask.kind != "question":
+            await self._answer(event.text, typed=True)
+
+    async def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        await self._answer(self.ask.options[event.option_index])
+
+    async def action_decline(self) -> None:
+        await self._answer(None)
+
+    async def _answer(self, text: str | None, typed: bool = False) -> None:
+        if self._sending:
+            return
+        self._sending = True
+        try:
+            await self._client.answer(self.ask.id, text)
+        except Refusal as refusal:
+            self._sending, self._ending = False, str(refusal)
+            self._tell_time()
+        else:
+            if typed:
+                app_of(self).keep_draft(self._key, "")
+            self.dismiss(None)
+
+    def action_close(self) -> None:
+        app = app_of(self)
+        if self._ending and self._key == self.ask.id and (left := app.memory.draft(self._key)):
+            key = self._row.session_file
+            app.keep_draft(key, f"{app.memory.draft(key)}\n{left}".strip())
+            app.keep_draft(self._key, "")
+        self.dismiss(None)
+
+    def action_pass_on(self) -> None:
+        self.app.run_worker(self._client.pass_on(self.ask.id), exit_on_error=False)
+        self.dismiss(None)
+
+    def action_suggestions(self) -> None:
+        self.query_one(Choices).focus().highlighted = 0
+
+    def action_page(self, pages: int) -> None:
+        text = self.query_one(VerticalScroll)
+        text.scroll_relative(y=pages * max(1, text.size.height - 1), animate=False)

@@ -1,0 +1,135 @@
+"""What a child has changed, live, and the human's choices: ask for a fix, merge or discard."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from pi_subagents.app.screens.dialogs import Confirm, Prompt, app_of, resume, showing_refusal
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.data import FileChange, Row
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.pi.blocks import Block
+from pi_subagents.supervisor.pi.transcript import Transcript
+from pi_subagents.supervisor.text import counted
+from pi_subagents.widgets.pager import Listed
+from pi_subagents.widgets.plain import MUTED, Line, plain, say
+from pi_subagents.widgets.reader import Reader
+
+REFRESH_SECONDS = 1
+FOLDED_ABOVE_FILES = 8
+
+
+class ChangesScreen(Screen[None]):
+    AUTO_FOCUS = "BlockView"
+    BINDINGS = [
+        Binding("f", "fix", "Fix", tooltip="Ask the child for a fix"),
+        Binding("m", "merge", "Merge", tooltip="Merge into your checkout, uncommitted"),
+        Binding("d", "discard", "Discard", tooltip="Delete the worktree and its branch"),
+        Binding("escape,q", "app.pop_screen", "Back"),
+    ]
+
+    def __init__(self, client: Client, row: Callable[[], Row]) -> None:
+        super().__init__()
+        self._client, self._row = client, row
+        self._bar, self.reader = Line(classes="bar"), Reader(step=1)
+
+    def compose(self) -> ComposeResult:
+        yield self._bar
+        yield self.reader
+        yield Footer(compact=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("merge", "discard") or self._row().kept_worktree is not None
+
+    def on_mount(self) -> None:
+        self.reader.view.show(Listed(), at_end=False)
+        self._keep_fresh()
+
+    @work
+    async def _keep_fresh(self) -> None:
+        shown: list[Block] | None = None
+        read_for: Row | None = None
+        while True:
+            if (row := self._row()).live or row != read_for:
+                blocks, read_for = await self._read(row), row
+                if blocks != shown:
+                    self.reader.view.swap(Listed(shown := blocks))
+                self.refresh_bindings()
+            await asyncio.sleep(REFRESH_SECONDS)
+
+    async def _read(self, row: Row) -> list[Block]:
+        try:
+            if worktree := row.kept_worktree:
+                files = await self._client.changes(row.id)
+                added, removed = (
+                    sum(getattr(f, n) or 0 for f in files) for n in ("added", "removed")
+                )
+                facts = [counted(len(files), "file"), f"+{added:,} −{removed:,}"]
+                facts += ["merged"] * worktree.merged + [worktree.branch]
+                blocks = [_block(file, len(files) > FOLDED_ABOVE_FILES) for file in files]
+            elif row.worktree:
+                facts, blocks = ["its worktree has been removed"], []
+            else:
+                blocks = await asyncio.to_thread(_edits, Path(row.session_file))
+                facts = [counted(len(blocks), "edit"), "no worktree: already in your checkout"]
+        except (Refusal, OSError) as error:
+            facts, blocks = [], [Block("error", "cannot be shown", body=str(error))]
+        about = plain("  " + " · ".join([row.state, *facts]), MUTED)
+        self._bar.set(Content.assemble(plain(row.name, "bold"), about))
+        return blocks or [Block("notice", "no changes")]
+
+    @work(group="act")
+    async def action_fix(self) -> None:
+        key = f"fix:{self._row().session_file}"
+        prompt = Prompt(f"Ask {self._row().name} for a fix", key, "What should change?")
+        if given := await self.app.push_screen_wait(prompt):
+            with showing_refusal(self):
+                if (row := self._row()).live:
+                    await self._client.send(row.id, given[0])
+                elif not await resume(self, self._client, row, given[0], private=False):
+                    return
+                app_of(self).keep_draft(key, "")
+
+    def action_merge(self) -> None:
+        self._once_ended(self._client.merge)
+
+    @work(group="act")
+    async def action_discard(self) -> None:
+        question = f"Delete the worktree and branch of {self._row().name}? Unmerged work is lost."
+        if await self.app.push_screen_wait(Confirm(question, "Discard")):
+            self._once_ended(self._client.discard)
+
+    def _once_ended(self, act: Callable[[str], Awaitable[str]]) -> None:
+        """On the app, so that it still happens if the human leaves this screen meanwhile."""
+        app, row = self.app, self._row()
+
+        async def run() -> None:
+            with showing_refusal(app):
+                say(app, await act(row.id))
+
+        if row.live:
+            say(app, f"Waiting for {row.name} to end.")
+        app.run_worker(run(), group="review")
+
+
+def _block(file: FileChange, folded: bool) -> Block:
+    counts = "binary" if file.added is None else f"+{file.added} −{file.removed}"
+    return Block("file", file.path, summary=counts, body=file.patch, syntax="diff", folded=folded)
+
+
+def _edits(path: Path) -> list[Block]:
+    transcript = Transcript(path)
+    transcript.read_all()
+    return [
+        replace(block, kind="file", title=block.argument, argument="", folded=False)
+        for _, block in transcript.scan(transcript.span)
+        if block.syntax == "diff"
+    ]

@@ -1,0 +1,255 @@
+"""The main screen: lays out the panes and passes news and keys to the one that they concern."""
+
+from pathlib import Path
+
+from textual import events, work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Vertical
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer, Input
+
+from pi_subagents.app.board import Board
+from pi_subagents.app.feed import Feed
+from pi_subagents.app.questions import Questions
+from pi_subagents.app.screens.changes import ChangesScreen
+from pi_subagents.app.screens.child_pane import ChildPane
+from pi_subagents.app.screens.dialogs import Confirm, showing_refusal
+from pi_subagents.app.screens.pool import PoolDialog
+from pi_subagents.app.screens.roster_pane import RosterPane
+from pi_subagents.app.screens.search import SearchDialog
+from pi_subagents.app.screens.welcome import Welcome
+from pi_subagents.supervisor import settings
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.data import Row, Update
+from pi_subagents.supervisor.text import one_line
+from pi_subagents.widgets.block_view import BlockView
+from pi_subagents.widgets.child_list import ChildList
+from pi_subagents.widgets.pager import Listed
+from pi_subagents.widgets.plain import MUTED, Line, plain, say
+
+
+class MainScreen(Screen[None]):
+    AUTO_FOCUS = "ChildList"
+    HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (120, "-wide")]
+    BINDINGS = [
+        Binding("a", "answer", "Answer", tooltip="Answer a question"),
+        Binding(
+            "s", "child('message')", "Say", tooltip="Steer or chat with this child"
+        ),
+        Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
+        Binding("c", "changes", "Changes", tooltip="Review this child's changes"),
+        Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the children"),
+        Binding(
+            "y", "child('copy_report')", "Copy", tooltip="Copy this child's report", show=False
+        ),
+        Binding("o", "child('open_in_pi')", "Open", tooltip="Open this child in Pi", show=False),
+        Binding("X", "stop_all", "Stop all", tooltip="Stop all children", show=False),
+        Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
+        Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
+        Binding("m", "pool", "Pool", tooltip="Edit the model pool", show=False),
+        Binding("i", "install", "Install", tooltip="Install the Pi extension"),
+        Binding("escape", "back", "Back to the list", show=False),
+    ]
+
+    def __init__(self, client: Client, caption: str) -> None:
+        super().__init__()
+        self._client, self._caption = client, caption
+        self.board = Board()
+        self.feed = Feed(client, self.board, self._take)
+        self.list, self.child, self.roster = ChildList(), ChildPane(client), RosterPane(client)
+        self._welcome, self._definition = Welcome(client.home), BlockView()
+        self._bar, self._banner = Line(classes="bar"), Line(id="banner")
+        self._filter = Input(placeholder="Filter by name, title, model or state", compact=True)
+        self._questions = Questions(self, client, self.board, self.child.reload_draft)
+        self._offered: object = None
+
+    def compose(self) -> ComposeResult:
+        yield self._bar
+        yield self._banner
+        with Container(id="panes"):
+            with Vertical(id="lists"):
+                with Vertical(id="children", classes="pane") as children:
+                    children.border_title = "Children"
+                    yield from (self._filter, self.list, self._welcome)
+                yield self.roster
+            yield self.child
+            yield Vertical(self._definition, id="definition", classes="pane")
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self._filter.display = False
+        self._clock = self.set_interval(1, self._tick, pause=True)
+        self._connect()
+        self._take(Update())
+
+    def _connect(self) -> None:
+        self.run_worker(self.feed.run(), group="feed", exclusive=True)
+
+    @property
+    def selected(self) -> Row | None:
+        return self.board.rows.get(self.list.selected or "")
+
+    def _take(self, update: Update) -> None:
+        board = self.board
+        self.list.show(board.items, board.rows)
+        self.child.show(self.selected, update.live)
+        if update.complete:
+            self.child.follow()
+        if update.pis is not None:  # A Pi brings its own tools and trust.
+            self.roster.pis = update.pis
+            self.roster.keep_fresh()
+            self._welcome.show(any(pi.project == self._client.project for pi in update.pis))
+        for problem in update.problems:
+            say(self, problem, "warning")
+        self.set_class(not board.rows, "-empty")
+        self._welcome.display = self.feed.loaded and not board.rows
+        (self._clock.resume if board.live else self._clock.pause)()
+        self._describe()
+        self._questions.review()
+
+    def _tick(self) -> None:
+        self.list.redraw()
+        self.child.tick()
+
+    def _describe(self) -> None:
+        scope = "all projects" if self.feed.everywhere else Path(self._client.project).name
+        heading = plain(one_line(self._caption or scope), "bold")
+        self._bar.set(Content.assemble(heading, plain(f"  {self.board.totals()}", MUTED)))
+        asks, trouble = self.board.asks, self.feed.trouble
+        words = trouble or ""
+        if asks and not trouble:
+            more = f" (+{len(asks) - 1})" * (len(asks) > 1)
+            words = f"? Press a: {asks[0][0].name}{more} asks: {asks[0][1].question[:400]}"
+        self._banner.set(plain(one_line(words, 400)))
+        self._banner.display = bool(words)
+        row = self.selected
+        offered = (bool(asks), row and row.live, bool(self.board.live), self._welcome.installed)
+        if offered != self._offered:
+            self._offered = offered
+            self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        row = self.selected
+        about_child = row is not None and not self.has_class("-roster")
+        match action, parameters:
+            case "child", ("stop",):
+                return about_child and bool(row and row.live)
+            case "child", ("copy_report" | "open_in_pi",):
+                return about_child and not (row and row.live)
+        return {
+            "child": about_child,
+            "changes": about_child,
+            "answer": bool(self.board.asks),
+            "stop_all": bool(self.board.live),
+            "filter": bool(self.board.rows),
+            "install": not self._welcome.installed,
+        }.get(action, True)
+
+    def on_child_list_selected(self) -> None:
+        self.child.show(self.selected)
+        self._describe()
+
+    def on_child_list_opened(self) -> None:
+        if (row := self.selected) and row.asks:
+            self.action_answer()
+        elif row:
+            self.child.reader.view.focus()
+
+    def on_roster_pane_changed(self) -> None:
+        self._definition.show(Listed(self.roster.list.details()), at_end=False)
+
+    def on_roster_pane_launched(self, event: RosterPane.Launched) -> None:
+        self._go_to(event.session_file)
+
+    def _go_to(self, session_file: str) -> None:
+        self.action_back()
+        self.list.select(session_file)
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self.set_class(event.widget in (self.roster.list, self._definition), "-roster")
+        self.refresh_bindings()
+        self._questions.review()
+
+    def on_screen_resume(self) -> None:
+        self.call_after_refresh(self._questions.review)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self._banner:
+            self.action_answer()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self.board.set_filter(event.value)
+        self._take(Update())
+
+    def on_input_submitted(self) -> None:
+        self.list.focus()
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self._filter.focus()
+
+    def action_back(self) -> None:
+        if self.focused in (self._filter, self.list, self.roster.list):
+            self._filter.display, self._filter.value = False, ""
+            self.board.set_filter("")
+            self._take(Update())
+        self.list.focus()
+
+    def action_roster(self) -> None:
+        back = self.has_class("-roster")
+        self.set_class(not back, "-roster")
+        self.set_focus(self.list if back else self.roster.list)
+
+    def action_answer(self) -> None:
+        self._questions.open(self.selected)
+
+    async def action_child(self, action: str) -> None:
+        await self.child.run_action(action)
+
+    def action_changes(self) -> None:
+        if row := self.selected:
+            rows = self.board
+            self.app.push_screen(
+                ChangesScreen(self._client, lambda: rows.rows.get(row.session_file, row))
+            )
+
+    def action_install(self) -> None:
+        with showing_refusal(self):
+            self._welcome.install()
+        self._describe()
+
+    def action_projects(self) -> None:
+        self.feed.everywhere = not self.feed.everywhere
+        self._connect()
+
+    @work(group="act")
+    async def action_stop_all(self) -> None:
+        live = self.board.live
+        question = (
+            f"Stop all {len(live)} live children? Each keeps its findings and can be resumed."
+        )
+        if await self.app.push_screen_wait(Confirm(question, "Stop all")):
+            for row in reversed(live):  # The queue first, so that none of it starts.
+                with showing_refusal(self):
+                    await self._client.stop(row.id)
+
+    @work(group="act")
+    async def action_search(self) -> None:
+        rows = sorted(self.board.rows.values(), key=lambda row: -row.started_at)
+        if found := await self.app.push_screen_wait(SearchDialog(rows)):
+            self._go_to(found[0])
+            self.child.show(self.selected, needle=found[1])
+
+    @work(group="act")
+    async def action_pool(self) -> None:
+        path = self._client.home.settings(self._client.env)
+        with showing_refusal(self):
+            dialog = PoolDialog(
+                list(settings.load(path, {}).model_pool), await self._client.models()
+            )
+            if (pool := await self.app.push_screen_wait(dialog)) is not None:
+                settings.save_pool(path, pool)
+                say(self, "Saved the model pool.")

@@ -1,0 +1,64 @@
+"""Searches the transcripts of all children, past and present."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from textual import work
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Input, OptionList, Static
+
+from pi_subagents.app.screens.dialogs import Dialog
+from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.pi.transcript import last_match
+from pi_subagents.widgets.plain import MUTED, plain
+from pi_subagents.widgets.roster_list import Choices
+
+MOST_RESULTS = 200
+
+
+class SearchDialog(Dialog[tuple[str, str]]):
+    """Gives the chosen child's session file, and what was sought."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        super().__init__("Search all children")
+        self._rows = rows
+        self._found: list[tuple[str, str]] = []
+        self._list, self._status = Choices(), Static()
+
+    def contents(self) -> ComposeResult:
+        yield Input(placeholder="Text to find, then Enter", compact=True)
+        yield self._list
+        yield self._status
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.value.strip():
+            self._search(event.value)
+
+    @work(exclusive=True)
+    async def _search(self, needle: str) -> None:
+        self._found.clear()
+        self._list.clear_options()
+        self._status.update(plain("Searching…", MUTED))
+        for row in self._rows:
+            with suppress(OSError, Refusal):  # Its transcript was deleted.
+                if words := await asyncio.to_thread(last_match, Path(row.session_file), needle):
+                    self._found.append((row.session_file, needle))
+                    self._list.add_option(
+                        Content.assemble(plain(f"{row.name}  ", "bold"), plain(words))
+                    )
+                    if len(self._found) == 1:
+                        self._list.highlighted = 0
+                        self._list.focus()
+            if len(self._found) == MOST_RESULTS:
+                break
+        first = "The first " * (len(self._found) == MOST_RESULTS)
+        self._status.update(
+            plain(f"{first}{len(self._found)} of {len(self._rows):,} match.", MUTED)
+        )
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._found[event.option_index])

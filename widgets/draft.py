@@ -1,0 +1,38 @@
+"""A box for words that will be sent: Enter sends, and the text may have several lines."""
+
+from textual import events
+from textual.binding import Binding
+from textual.message import Message
+from textual.widgets import TextArea
+
+from pi_subagents.supervisor.text import printable
+
+
+class Draft(TextArea):
+    BINDINGS = [
+        Binding("enter", "send", "Send", priority=True),
+        Binding("ctrl+j,shift+enter,alt+enter", "new_line", "New line", key_display="^j"),
+    ]
+
+    class Sent(Message):
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
+
+    def __init__(self, text: str = "", placeholder: str = "") -> None:
+        super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
+        self.cursor_blink = False  # An idle console draws nothing.
+        self.put(text)
+
+    def put(self, text: str) -> None:
+        self.load_text(printable(text))
+        self.move_cursor(self.document.end)
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.text = printable(event.text)
+
+    def action_send(self) -> None:
+        self.post_message(self.Sent(self.text))
+
+    def action_new_line(self) -> None:
+        self.insert("\n")
