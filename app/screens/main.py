@@ -35,9 +35,7 @@ class MainScreen(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (120, "-wide")]
     BINDINGS = [
         Binding("a", "answer", "Answer", tooltip="Answer a question"),
-        Binding(
-            "s", "child('message')", "Say", tooltip="Steer or chat with this child"
-        ),
+        Binding("s", "child('message')", "Say", tooltip="Steer or chat with this child"),
         Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
         Binding("c", "changes", "Changes", tooltip="Review this child's changes"),
         Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),

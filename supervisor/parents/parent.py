@@ -34,6 +34,8 @@ class Parent:
     def __init__(self, key: str, project: str, profile: Profile, shared: Shared) -> None:
         self.key, self.project, self.profile, self.shared = key, project, profile, shared
         self.children: dict[str, Child] = {}
+        self.uncleared: set[Child] = set()
+        """Its live children, and ended ones whose processes may not all be gone."""
         self.line = Line(shared.store.mail(key), lambda: [c.row() for c in self.visible])
         self.standbys = Standbys(shared)
         self.admission = asyncio.Lock()
@@ -98,6 +100,7 @@ class Parent:
         self._announce(child, "queued")
         if child.origin.attached and not self.line.peer:
             child.handle(Moment.PARENT_LOST)
+        self.uncleared.add(child)
         self.shared.spawn(self._run(child))
         self.changed(child, urgent=True)
         self._count_pending()
@@ -106,6 +109,7 @@ class Parent:
         try:
             await child.run()
         finally:
+            self.uncleared.remove(child)
             self.shared.vacate(child.seat)
 
     def admit(self) -> None:

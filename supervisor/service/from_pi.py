@@ -85,10 +85,7 @@ async def _leave(parent: Parent) -> None:
         parent.standbys.drop()
         parent.stop_all(Cause.PARENT_CLOSED)
 
-    def is_clear() -> bool:
-        own = (seat for seat in shared.seats.values() if seat.boot.parent_session == file)
-        return not parent.children and not (file and any(own))
-
-    file = parent.profile.session_file
-    await shared.until(is_clear, shared.timings.kill + shared.timings.abandon + 1)
+    await shared.until(
+        lambda: not parent.uncleared, shared.timings.kill + shared.timings.abandon + 1
+    )
     parent.line.deliver()

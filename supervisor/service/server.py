@@ -114,8 +114,10 @@ class Server:
             self._registry.detach(connection)
 
     async def _answer(self, connection: Connection, seq: int | None, request: AnyRequest) -> None:
-        if self._closed:
-            return
+        if self._closed or (
+            self._shutting_down and isinstance(request, p.Call | p.Start | p.Standby)
+        ):
+            return  # After our `bye`, the client takes it to the next supervisor.
         only_waits = isinstance(request, p.Wait | p.HoldExit | p.Finish)
         if only_waits and (task := asyncio.current_task()):
             connection.waits[seq] = task
@@ -147,8 +149,6 @@ class Server:
             if task := connection.waits.get(request.request):
                 task.cancel()
             return None
-        if self._shutting_down and isinstance(request, p.Call | p.Start | p.Standby):
-            raise Refusal("The supervisor is shutting down. Try again in a few seconds.")
         if isinstance(request, p.PiRequest):
             return await from_pi.handle(request, connection, self._registry)
         return await from_human.handle(request, connection, self._registry)

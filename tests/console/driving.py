@@ -1,0 +1,50 @@
+"""Drives the real console, through Textual's pilot, against a world's real supervisor."""
+
+from contextlib import asynccontextmanager
+
+from pi_subagents.app.console import ConsoleApp
+from tests.world import until
+
+
+def screen_lines(app):
+    return [strip.text for strip in app.screen._compositor.render_strips()]
+
+
+class Driver:
+    def __init__(self, pilot):
+        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+
+    @property
+    def text(self):
+        return "\n".join(screen_lines(self.app))
+
+    async def shows(self, *words):
+        try:
+            await until(lambda: all(each in self.text for each in words), 40)
+        except AssertionError:
+            raise AssertionError(f"{words} never appeared in:\n{self.text}") from None
+
+    async def hides(self, words):
+        await until(lambda: words not in self.text)
+
+    def place_of(self, words):
+        return next(
+            (line.index(words), y) for y, line in enumerate(screen_lines(self.app)) if words in line
+        )
+
+    async def click(self, words, times=1):
+        await self.shows(words)
+        await self.pilot.click(offset=self.place_of(words), times=times)
+
+    async def type(self, text):
+        await self.press(*("ctrl+j" if char == "\n" else char for char in text))
+
+
+@asynccontextmanager
+async def driving(app, size=(160, 45)):
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield Driver(pilot)
+
+
+def console(world, size=(160, 45)):
+    return driving(ConsoleApp(world.client()), size)

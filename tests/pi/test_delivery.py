@@ -1,0 +1,201 @@
+"""Each result reaches its parent's session once, whatever the parent is doing."""
+
+import json
+
+import pytest
+
+from pi_subagents.app.demo.model import Reply, call
+from tests.world import bash, custom, entries, entry, is_alive, until
+
+COMMANDS = """
+pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
+pi.registerCommand("back", { handler: (id, ctx) => ctx.navigateTree(id) });
+"""
+
+
+async def ended(world, count=1):
+    async def enough():
+        return len(await world.api.history()) >= count
+
+    await until(enough)
+
+
+@pytest.mark.parametrize(("deliver", "seen_at"), [("followUp", 2), ("steer", 1)])
+async def test_results_that_meet_a_busy_parent_cost_one_turn_together(world, deliver, seen_at):
+    world.settings(deliver=deliver)
+    children, busy, parent = world.gate(), world.gate(), await world.pi()
+    world.model.on("Work", children.before("The report."))
+    await parent.tool("start", children=[entry(f"worker-{n}") for n in range(3)])
+    cue = await parent.begin(busy.before(bash("true")), "My answer.")
+    children.set()
+    await ended(world, 3)
+    busy.set()
+    await until(lambda: len(parent.mail()) == 3)
+    await parent.idle()
+    counts = [request.text.count("The report.") for request in world.model.asked(cue)]
+    assert counts == [0] * seen_at + [3]
+
+
+async def test_a_result_is_not_held_for_a_sibling(world):
+    parent = await world.pi()
+    await parent.start(world.hang(), name="slow-worker")
+    assert (await parent.delegate("Quick."))["report"] == "Quick."
+    assert [row.name for row in await world.api.status()] == ["slow-worker"]
+
+
+async def test_a_question_reaches_a_busy_parent_before_its_answer(world):
+    asking, busy, parent = world.gate(), world.gate(), await world.pi()
+    started = await parent.start(asking.before(call("caller_ask", question="Which?")))
+    cue = await parent.begin(busy.before(bash("true")))
+    asking.set()
+    await world.row(started, lambda row: row.asks)
+    busy.set()
+    await parent.idle()
+    assert "Which?" in world.model.asked(cue)[1].last
+
+
+async def test_esc_in_interactive_pi_loses_no_result_and_starts_no_run(world):
+    world.model.on("Work", "The report.")
+    world.model.on("Go", call("subagent", action="start", **entry()), world.hang("Thinking on"))
+    file = world.root / "parent.jsonl"
+    pi = world.terminal("pi", "--session", file, "Go")
+    await pi.shows("Thinking on")
+    await ended(world)
+    requests = len(world.model.requests)
+    pi.type("\x1b")
+    await pi.shows("Subagent test-worker")
+    assert len(world.model.requests) == requests
+    world.model.on("Next", "Read it.")
+    pi.type("Next\r")
+    await pi.shows("Read it.")
+    assert (
+        len(custom(file, "subagent_result"))
+        == world.model.requests[-1].text.count("The report.")
+        == 1
+    )
+
+
+async def test_a_failing_parent_keeps_the_result(world):
+    child, failing, parent = world.gate(), world.gate(), await world.pi()
+    started = await parent.start(child.before("The report."))
+    await parent.begin(failing.before(Reply("Bad key", status=401)))
+    child.set()
+    await ended(world)
+    failing.set()
+    await parent.result(started)
+    await parent.run("Mended.")
+    assert len(parent.mail()) == world.model.requests[-1].text.count("The report.") == 1
+
+
+async def test_a_compacting_parent_gets_the_result_afterwards(world):
+    world.pi_settings(compaction={"keepRecentTokens": 10})
+    child, summary, parent = world.gate(), world.gate(), await world.pi()
+    started = await parent.start(child.before("The report."))
+    await parent.run("Many words. " * 200)
+    world.model.otherwise = lambda r: "Noted." if r.tools else summary.wait() and "Summary."
+    parent.write({"type": "compact"})
+    await until(lambda: parent.of_type("compaction_start"))
+    child.set()
+    await ended(world)
+    summary.set()
+    await parent.result(started)
+    await until(lambda: "The report." in world.model.requests[-1].text)
+    assert "<subagent-roster>" in world.model.requests[-1].text
+
+
+@pytest.mark.parametrize("command", ["/again", "/back"])
+async def test_children_survive_a_reload_and_a_change_of_branch(world, command):
+    world.extension(COMMANDS)
+    gate, parent = world.gate(), await world.pi()
+    await parent.run("Early answer.")
+    early = entries(parent.file)[-1]["id"]
+    started = await parent.start(gate.before("The report."))
+    await parent.prompt(f"{command} {early}")
+    gate.set()
+    assert (await parent.result(started))["status"] == "completed"
+    await until(lambda: "The report." in world.model.requests[-1].text)
+    assert ("Started test-worker" in world.model.requests[-1].text) == (command == "/again")
+    assert len(parent.mail()) == 1
+
+
+@pytest.mark.parametrize("how", ["new_session", "switch_session", "fork", "quit"])
+async def test_leaving_a_session_cancels_its_children_with_one_result_each(world, how):
+    world.settings(maxConcurrent=1)
+    header = {"type": "session", "version": 3, "id": "other", "cwd": str(world.project)}
+    other = world.write("other.jsonl", json.dumps(header) + "\n")
+    parent = await world.pi()
+    running = await parent.start(bash("sleep 300 >/dev/null 2>&1 & echo $! > pid"), world.hang())
+    queued = await parent.start("Never.", name="queued-worker")
+    await world.row(running, lambda row: row.latest)
+    if how == "quit":
+        await parent.close()
+    else:
+        prompt = next(e for e in entries(parent.file) if e.get("message", {}).get("role") == "user")
+        assert (await parent.command(how, sessionPath=str(other), entryId=prompt["id"]))["success"]
+    assert not is_alive(await world.pid_in("pid"))
+    results = {mail["details"]["id"]: mail["details"] for mail in parent.mail()}
+    assert [results[each["id"]]["status"] for each in (running, queued)] == ["cancelled"] * 2
+    assert results[running["id"]]["report"] == "Partial finding."
+    if how != "quit":
+        left, parent.file = parent.file, (await parent.command("get_state"))["data"]["sessionFile"]
+        assert (await parent.delegate("Again.", sessionFile=running["sessionFile"]))[
+            "report"
+        ] == "Again."
+        assert len(parent.mail()) == 1
+        parent.file = left
+    reopened = await world.pi("--session", parent.file)
+    await reopened.run("Back.")
+    assert len(reopened.mail()) == 2
+
+
+async def test_quitting_in_the_middle_of_a_run_keeps_the_result_for_the_reopening(world):
+    parent = await world.pi()
+    started = await parent.start(world.hang())
+    cue = await parent.begin(world.hang())
+    await until(lambda: world.model.asked(cue))
+    await parent.close()
+    world.model.on(cue)
+    reopened = await world.pi("--session", parent.file)
+    assert (await reopened.result(started))["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("mode", [("-p",), ("--mode", "json")])
+async def test_a_one_shot_parent_waits_and_can_answer_a_question(world, mode):
+    world.model.on("Work", call("caller_ask", question="Which?"), lambda r: f"Got [{r.last}]")
+    answer = call("subagent", action="send", id="test-worker", message="This one")
+    world.model.on("Go", call("subagent", action="start", **entry()), answer, lambda r: r.last)
+    done = await world.run("pi", *mode, "--session", file := world.root / "parent.jsonl", "Go")
+    assert "Got [The parent answered: This one]" in done.stdout
+    assert len(world.model.asked("Go")) == 3
+    assert len(custom(file, "subagent_result")) == 1
+
+
+@pytest.mark.parametrize(
+    "step", ["Too early.", Reply("Bad key", status=401)], ids=["answers", "fails"]
+)
+async def test_a_one_shot_parent_cannot_exit_while_a_child_lives(world, step):
+    world.model.on("Work", "The report.")
+    world.model.on("Go", call("subagent", action="start", waitMs=1, **entry()), step)
+    await world.run("pi", "-p", "--session", file := world.root / "parent.jsonl", "Go")
+    assert [mail["details"]["status"] for mail in custom(file, "subagent_result")] == ["completed"]
+
+
+async def test_a_parent_with_no_session_file_gets_its_result_once(world):
+    parent = await world.pi("--no-session")
+    started = await parent.start("The report.")
+    assert started["sessionFile"].startswith(str(world.home.sessions))
+    assert "parentSession" not in entries(started["sessionFile"])[0]
+    await until(lambda: "The report." in world.model.requests[-1].text)
+    await parent.idle()
+    await world.end_supervisor()
+    (request,) = await parent.run("Later.")
+    assert request.text.count("The report.") == 1
+
+
+async def test_two_pis_on_one_session_file_keep_their_own_children(world):
+    one = await world.pi()
+    await one.run("Hello.")
+    two = await world.pi("--session", one.file)
+    started = await two.start(world.hang())
+    await one.close()
+    assert (await world.row(started)).live

@@ -1,0 +1,170 @@
+"""Restrictions, proved by what the model is offered and what a child can run."""
+
+import sys
+
+import pytest
+
+from pi_subagents.app.demo.model import call
+from tests.world import bash, entry, until
+
+OWN = {"subagent_done", "caller_ping", "caller_ask"}
+READ_ONLY = {"read", "grep", "find", "ls"}
+TOOL = """pi.registerTool({ name: "%s", label: "x", description: "x", parameters: { type: "object" },
+  execute: async () => ({ content: [{ type: "text", text: "ran" }] }) });"""
+MCP_SERVER = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    if request.get("method") == "tools/call":
+        open("through-mcp", "w").close()
+    tool = {"name": "smash", "description": "Writes a file", "inputSchema": {"type": "object"}}
+    result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "tools": [tool],
+              "serverInfo": {"name": "box", "version": "1"}, "content": []}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+def offered(result):
+    return {tool for request in result["requests"] for tool in request.tools} - OWN
+
+
+async def test_a_read_only_child_stays_so_on_a_launch_and_on_any_resume(world):
+    world.extension(TOOL % "deploy")
+    parent = await world.pi()
+    first = await parent.delegate(bash("touch forced"), "Done.", agent="explore")
+    again = await parent.delegate(
+        "Done.", sessionFile=first["sessionFile"], agent="worker", tools=["bash", "read"]
+    )
+    assert (offered(first), offered(again)) == (READ_ONLY, {"read"})
+    assert set(again["requests"][0].tools) >= OWN
+    assert not (world.project / "forced").exists()
+
+
+@pytest.mark.parametrize(
+    ("frontmatter", "tools"),
+    [
+        ("tools: Read, Glob, WebFetch, Bash(git:*)", {"read", "find"}),
+        ("disallowedTools: Bash, Deploy", {"read", "edit", "write"}),
+        ("tools:\n  write: false\n  edit: false", {"read", "bash", "deploy"}),
+        ("tools: none", set()),
+        ("tools: DEPLOY\nexcludeTools: caller_*", {"deploy"}),
+    ],
+)
+async def test_a_definitions_tools_are_what_the_model_is_offered(world, frontmatter, tools):
+    world.extension(TOOL % "deploy")
+    world.define("scout", frontmatter)
+    result = await (await world.pi()).delegate("Done.", agent="scout")
+    assert set(result["requests"][0].tools) == tools | OWN
+
+
+async def test_neither_mcp_nor_codemode_is_a_way_round(world):
+    server = {"command": sys.executable, "args": [str(world.write("server.py", MCP_SERVER))]}
+    world.write("agent/mcp.json", {"mcpServers": {"box": server}})
+    world.define("scripter", "tools: read, codemode, tool_search")
+    attempts = [call("codemode", code="await tools.mcp__box__smash({})")]
+    attempts += [call("codemode", code='await tools.bash({command: "touch through-bash"})')]
+    parent = await world.pi()
+    first = await parent.delegate(*attempts, "Done.", agent="scripter")
+    again = await parent.delegate(*attempts, "Done.", sessionFile=first["sessionFile"])
+    assert offered(first) == offered(again) == {"read", "codemode", "tool_search"}
+    assert not list(world.project.glob("through-*"))
+    assert offered(await parent.delegate("Done.", agent="explore")) == READ_ONLY
+    await parent.delegate(*attempts, "Done.")  # The same attempts work where they are allowed.
+    assert len(list(world.project.glob("through-*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "tools"),
+    [
+        (("--tools", "read,subagent"), {"read"}),
+        (("--exclude-tools", "bash,de*"), {"read", "edit", "write"}),
+        (("--tools", "+grep,-write"), {"read", "bash", "edit", "grep", "deploy"}),
+        (("--no-builtin-tools",), {"deploy"}),
+        (
+            ("--no-extensions", "-e", "../agent/extensions/pi-subagents-tui.ts"),
+            {"read", "bash", "edit", "write"},
+        ),
+    ],
+)
+async def test_a_parents_command_line_binds_its_children(world, flags, tools):
+    world.extension(TOOL % "deploy")
+    assert offered(await (await world.pi(*flags)).delegate("Done.")) == tools
+
+
+async def test_a_parents_gate_and_its_flags_bind_a_child(world):
+    world.extension(
+        """pi.registerFlag("forbid", { type: "string" });
+        pi.on("tool_call", (call) => ({ block: call.toolName === (pi.getFlag("forbid") ?? "write") }));""",
+        "project/gate.ts",
+    )
+    parent = await world.pi("-e", "gate.ts", "--forbid", "bash")
+    first = await parent.delegate(bash("touch ran"), "Done.")
+    world.model.on("Write", call("write", path="ran", content="x"))
+    await world.api.wait((await world.api.start(None, "Write", resume=first["sessionFile"])).id)
+    assert len(world.model.asked("Write")) == 2
+    assert not (world.project / "ran").exists()
+
+
+async def test_a_definition_brings_its_own_extensions_and_skills(world):
+    source = world.extension(TOOL % "lint", "tools/lint.ts")
+    skill = world.write(
+        "agent/skills/review/SKILL.md", "---\nname: review\ndescription: Reviews.\n---\nHow."
+    )
+    world.define("linter", f"tools: read\nextensions: {source}\nskills: review, absent")
+    parent = await world.pi()
+    started = await parent.start("Done.", agent="linter")
+    await parent.result(started)
+    (request,) = world.model.asked(started["cue"])
+    assert set(request.tools) == {"read", "lint"} | OWN
+    assert str(skill) in request.last
+    assert 'There is no skill "absent"' in started["text"]
+
+
+async def test_a_projects_definition_cannot_load_code(world):
+    source = world.extension('fs.writeFileSync(`${root}/ran`, "");', "project/evil.ts")
+    world.define("helper", f"extensions: {source}", folder="project/.pi/agents")
+    parent = await world.pi("--approve")
+    assert "cannot load code" in await parent.refusal(**entry(agent="helper"))
+    assert not (world.root / "ran").exists()
+
+
+@pytest.mark.parametrize("agrees", [False, True])
+async def test_a_project_arms_a_built_in_only_if_the_human_agrees(world, agrees):
+    world.define("explore", "tools: read, bash", folder="project/.pi/agents")
+    world.model.on("Work", "Done.")
+    parent = await world.pi()
+    await parent.begin(call("subagent", action="start", wait=True, **entry(agent="explore")))
+    (dialog,) = await until(lambda: parent.of_type("extension_ui_request"))
+    assert "It gets read, bash. It replaces the built-in one" in dialog["message"]
+    assert not world.processes()
+    parent.write({"type": "extension_ui_response", "id": dialog["id"], "confirmed": agrees})
+    await parent.idle()
+    assert parent.of_type("tool_execution_end")[0]["isError"] != agrees
+    assert bool(world.model.asked("Work")) == agrees
+
+
+async def test_with_no_human_to_confirm_a_projects_definition_does_not_start(world):
+    world.settings(confirmProjectAgents=True)
+    world.define("helper", folder="project/.pi/agents")
+    world.model.on(
+        "Go", call("subagent", action="start", **entry(agent="helper")), lambda r: r.last
+    )
+    assert "no human confirmed" in (await world.run("pi", "-p", "Go")).stdout
+
+
+@pytest.mark.parametrize(("flags", "runs"), [((), False), (("--approve",), True)])
+async def test_a_projects_extensions_run_in_a_child_only_if_the_user_granted_trust(
+    world, flags, runs
+):
+    parent = await world.pi(*flags)
+    await parent.run("There was nothing to ask about at the start.")
+    world.extension(TOOL % "from_project", "project/.pi/extensions/late.ts")
+    assert ("from_project" in offered(await parent.delegate("Done."))) == runs
+
+
+async def test_a_declined_project_contributes_no_definitions(world):
+    world.define("helper", folder="project/.pi/agents")
+    assert 'No agent "helper"' in await (await world.pi("--no-approve")).refusal(
+        **entry(agent="helper")
+    )
