@@ -11,7 +11,7 @@ from ptyprocess import PtyProcess
 
 
 class Terminal:
-    def __init__(self, command, cwd, env, size=(100, 30)):
+    def __init__(self, command, cwd, env, size):
         env = env | {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
         self.process = PtyProcess.spawn(list(map(str, command)), cwd, env, dimensions=size[::-1])
         self.process.delayafterclose = 0

@@ -224,8 +224,8 @@ class World(Sandbox):
             timeout=120,
         )
 
-    def terminal(self, *command, **env):
-        self._terminals.append(Terminal(command, self.project, self.env | env))
+    def terminal(self, *command, size=(100, 30), **env):
+        self._terminals.append(Terminal(command, self.project, self.env | env, size))
         return self._terminals[-1]
 
     async def cli(self, *arguments, **options):

@@ -28,8 +28,11 @@ def path_with_pi() -> str:
     path = os.environ.get("PATH", os.defpath)
     if _has("pi", OLDEST_PI, path):
         return path
-    programs = packages(f"pi-{PINNED_PI}", f"{PI_PACKAGE}@{PINNED_PI}") / ".bin"
-    return os.pathsep.join((str(programs), path_with_node()))
+    return os.pathsep.join((str(pinned_pi() / ".bin"), path_with_node()))
+
+
+def pinned_pi() -> Path:
+    return packages(f"pi-{PINNED_PI}", f"{PI_PACKAGE}@{PINNED_PI}")
 
 
 def path_with_node() -> str:

@@ -1,0 +1,1 @@
+"""Measurements, on real Pi and in real terminals. `scripts/bench` runs them."""

@@ -1,0 +1,24 @@
+"""`scripts/bench [PART…]` prints each part's figures as a Markdown table."""
+
+import asyncio
+import os
+import platform
+
+import click
+
+from benchmarks import chaos, console, delegation, viewer
+
+PARTS = {"delegation": delegation, "viewer": viewer, "console": console, "chaos": chaos}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--runs", default=5, help="Runs for each median, after one that is discarded.")
+def main(parts, runs):
+    print(f"{platform.system()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in parts or PARTS:
+        print(f"\n## {name}\n", flush=True)
+        asyncio.run(PARTS[name].run(runs))
+
+
+main()

@@ -1,0 +1,215 @@
+"""The console in a real terminal: under load, on a huge transcript, with a long history, and idle."""
+
+import asyncio
+import json
+import random
+import re
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pyte
+from msgspec.structs import replace
+
+from benchmarks.measuring import allow_fakes, fresh_world, medians, ms, percentile, table
+from benchmarks.viewer import LAST_WORDS, painted, write_session
+from pi_subagents.app.demo.model import Reply
+from pi_subagents.supervisor.store import Store
+from tests.world import COMMAND, bash, is_alive, until
+
+SIZE = (160, 45)
+CHILDREN = 64
+_REPLAYED = ("message_", "tool_execution_", "turn_")
+
+
+async def record_stream(world):
+    """What real Pi writes while it thinks, speaks and runs a command."""
+    prose = "The **loader** reads `config.toml` twice.\n\n```python\nload(path)\n```\n\n" * 25
+    noisy = ("bash", {"command": "for i in $(seq 20); do seq $i 300; sleep 0.05; done"})
+    pi = await world.pi("--no-extensions")
+    await pi.run(
+        Reply(prose, [noisy], thinking="Let me see. " * 60, rate=1e5), Reply(prose, rate=1e5)
+    )
+    await pi.close()
+    kept = [json.dumps(event) for event in pi.events if event["type"].startswith(_REPLAYED)]
+    return world.write("stream.jsonl", "\n".join(kept))
+
+
+def delays(terminal, probes):
+    """For each (time, words): how long until the top of the screen showed them. Read afterwards,
+    since emulating a terminal is too slow to do while measuring."""
+    screen, waiting, found = pyte.Screen(*SIZE), list(probes), []
+    stream = pyte.ByteStream(screen)
+    for at, data in terminal.chunks:
+        stream.feed(data)
+        top = "".join(screen.buffer[y][x].data for y in range(3) for x in range(SIZE[0]))
+        while waiting and waiting[0][0] < at and waiting[0][1] in top:
+            found.append(at - waiting.pop(0)[0])
+    assert not waiting, f"Never painted: {waiting[0]}"
+    return found
+
+
+async def under_load():
+    async with fresh_world() as world:
+        stream = await record_stream(world)
+        allow_fakes(world)
+        world.settings(maxConcurrent=CHILDREN)
+        terminal, chance = world.terminal(*COMMAND, size=SIZE), random.Random(1)
+        await painted(terminal, "No children yet")
+        for n in range(CHILDREN):
+            await world.api.start("fake", f"replay {stream}", name=f"load-{n:02}")
+        await asyncio.sleep(3)
+        probes, at = [], 0
+        for press in range(300):
+            step = 1 if press // 50 % 2 == 0 else -1
+            at += step
+            probes.append((time.monotonic(), f"─ load-{at:02} "))
+            terminal.type("j" if step > 0 else "k")
+            await asyncio.sleep(chance.uniform(0.15, 0.25))
+        shown, asks = len(terminal.chunks), []
+        for n in range(20):
+            sent = time.monotonic()
+            await world.api.send(f"load-{n:02}", "ask")
+            opened = await painted(terminal, " left", sent)
+            asked = re.search(r"At (\S+)", (await world.api.find(f"load-{n:02}")).asks[0].question)
+            asks.append(
+                (
+                    await painted(terminal, "Press a:", sent) - float(asked[1]),
+                    opened - float(asked[1]),
+                )
+            )
+            terminal.type("x\r")
+            await asyncio.sleep(0.8)
+        await world.api.link.close()
+    del terminal.chunks[shown:]
+    keys = delays(terminal, probes)
+    banner, dialog = ([pair[i] for pair in asks] for i in (0, 1))
+    load = f"{CHILDREN} children at 100 events a second"
+    return [
+        [
+            f"{load}: key to paint, median and 99th percentile",
+            f"{ms(percentile(keys, 0.5))}, {ms(percentile(keys, 0.99))}",
+        ],
+        [
+            "… a question to its banner, median and worst of 20",
+            f"{ms(percentile(banner, 0.5))}, {ms(max(banner))}",
+        ],
+        ["… a question to its dialog", f"{ms(percentile(dialog, 0.5))}, {ms(max(dialog))}"],
+    ]
+
+
+async def reaction(terminal, act, times=20, words=" "):
+    """The worst time from an act to the paint that follows it."""
+    worst = 0
+    for number in range(times):
+        began = time.monotonic()
+        act(number)
+        worst = max(worst, await painted(terminal, words, began) - began)
+        await asyncio.sleep(0.15)
+    return worst
+
+
+async def on_huge_input():
+    async with fresh_world() as world:
+        world.repository()
+        lines = "seq -f 'line %g of a long generated file' 50000 > long.txt"
+        await world.api.wait((await world.launch(bash(lines), worktree=True)).id)
+        result = await world.api.wait((await world.launch("Done.")).id)
+        await world.end_supervisor()
+        write_session(Path(result.session_file), 100, world.project)
+        terminal = world.terminal(*COMMAND, size=SIZE)
+        await painted(terminal, "Side chat")
+        await asyncio.sleep(1)
+
+        def scroll(_):
+            terminal.type("\x1b[5~")
+
+        found = {"switching child": await reaction(terminal, lambda n: terminal.type("jk"[n % 2]))}
+        terminal.type("j\r")
+        await painted(terminal, LAST_WORDS, time.monotonic())
+        found["scrolling while it is read"] = await reaction(terminal, scroll, words="Step")
+        await asyncio.sleep(3)
+        terminal.type("/absent words\r")
+        await asyncio.sleep(0.3)
+        found["scrolling while it is searched"] = await reaction(terminal, scroll, 8, "Step")
+        await painted(terminal, "No match.")
+        await asyncio.sleep(3)
+        resize = terminal.process.setwinsize
+        found["resizing"] = await reaction(terminal, lambda n: resize(45, 130 + n), words="Step")
+        rows = [
+            [f"A 100 MB transcript, worst wait: {name}", ms(took)] for name, took in found.items()
+        ]
+        for key in ("\x1b", "\x1b", "g", "c"):
+            terminal.type(key)
+            await asyncio.sleep(0.5)
+        await painted(terminal, "+50,000")
+        took = await reaction(terminal, lambda _: terminal.type("\x1b[6~"), 40, "generated")
+        return [*rows, ["A 50,000-line diff, worst wait: scrolling", ms(took)]]
+
+
+async def with_history(world, count):
+    result = await world.api.wait((await world.launch("Done.", name="past-child")).id)
+    await world.end_supervisor()
+    store = Store(world.home.database)
+    launch, _ = store.by_id(result.id)
+    for n in range(count - 1):
+        row = replace(
+            launch.row, id=f"{n:08x}", session_file=f"{result.session_file}.{n}", ended_at=n + 1
+        )
+        store.save(replace(launch, row=row), result)
+    store.close()
+
+
+async def starting(world, words):
+    began = time.monotonic()
+    terminal = world.terminal(*COMMAND, size=SIZE)
+    took = await painted(terminal, words) - began
+    host = await world.supervisor_pid()
+    await terminal.close()
+    await until(lambda: not is_alive(host))
+    return {"time": took}
+
+
+async def at_rest(runs):
+    async with fresh_world() as empty, fresh_world() as full:
+        await with_history(full, 5_000)
+        trials = {
+            "none": partial(starting, empty, "No children yet"),
+            "many": partial(starting, full, "past-child"),
+        }
+        start = await medians(2 * runs, trials)
+        terminal = full.terminal(*COMMAND, size=SIZE)
+        await painted(terminal, "5,000 ended")
+        await full.pi()
+        await asyncio.sleep(3)
+        host = psutil.Process(await full.supervisor_pid())
+        host.cpu_percent()
+        await asyncio.sleep(30)
+        idle = host.cpu_percent()
+
+        async def status():
+            began = time.monotonic()
+            await full.run(Path(sys.executable).with_name("pi-subagents-tui"), "status")
+            return {"time": time.monotonic() - began}
+
+        async def api():
+            began = time.monotonic()
+            await full.api.status()
+            return {"time": time.monotonic() - began}
+
+        calls = await medians(4 * runs, {"command": status, "api": api})
+    return [
+        [
+            "Start, with no and with 5,000 finished children",
+            f"{ms(start['none', 'time'])}, {ms(start['many', 'time'])}",
+        ],
+        ["Idle, console and supervisor together", f"{idle:.1f}% of a core"],
+        ["`status` on the command line", ms(calls["command", "time"])],
+        ["`status` from Python, once connected", f"{calls['api', 'time'] * 1000:.1f} ms"],
+    ]
+
+
+async def run(runs):
+    table(["", "Measured"], [*await under_load(), *await on_huge_input(), *await at_rest(runs)])

@@ -1,0 +1,74 @@
+"""How each package is installed, and how its model starts children."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pi_subagents.app import installing
+from pi_subagents.app.demo import toolchain
+from tests.world import entry
+
+_PACKAGES = ("pi-subagents@0.88.1", "@tintinweb/pi-subagents@0.19.0")
+
+
+@dataclass
+class Contender:
+    name: str
+    calls: Callable | None = None
+    pi_settings: dict = field(default_factory=dict)
+    files: dict = field(default_factory=dict)
+
+    def set_up(self, world):
+        world.write(
+            "agent/agents/scout.md", "---\nname: scout\ndescription: Looks around.\n---\nLook."
+        )
+        world.pi_settings(**self.pi_settings)
+        for name, content in self.files.items():
+            world.write(name, content)
+        if self.name != "ours":
+            installing.uninstall(world.home)
+
+
+def _ours(tasks):
+    children = [entry(f"scout-{n}", task, "scout") for n, task in enumerate(tasks)]
+    return [
+        ("subagent", {"action": "start", **({"children": children} if tasks[1:] else children[0])})
+    ]
+
+
+def _batch(wrap):
+    def calls(tasks):
+        each = [{"agent": "scout", "task": task} for task in tasks]
+        return [("subagent", wrap(each) if tasks[1:] else each[0])]
+
+    return calls
+
+
+def _tintinweb(tasks):
+    return [
+        ("Agent", {"subagent_type": "scout", "description": "Look around", "prompt": t})
+        for t in tasks
+    ]
+
+
+OURS, BARE = Contender("ours", _ours), Contender("bare Pi")
+
+
+def competitors():
+    fetched = toolchain.packages("competitors", "--legacy-peer-deps", *_PACKAGES)
+    example = toolchain.pinned_pi() / toolchain.PI_PACKAGE / "examples/extensions/subagent/index.ts"
+    return [
+        Contender(
+            "pi-subagents",
+            _batch(lambda each: {"workflow": "parallel", "args": {"tasks": each}}),
+            {"packages": [str(fetched / "pi-subagents")]},
+        ),
+        Contender(
+            "tintinweb",
+            _tintinweb,
+            {"packages": [str(fetched / "@tintinweb/pi-subagents")]},
+            {"agent/subagents.json": {"defaultJoinMode": "async"}},
+        ),
+        Contender(
+            "Pi's example", _batch(lambda each: {"tasks": each}), {"extensions": [str(example)]}
+        ),
+    ]
