@@ -8,17 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from rich.text import Text
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
 import pi_subagents.styles
+from pi_subagents.app.collector import Collector
 from pi_subagents.app.memory import Memory
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
 
 STYLES = Path(pi_subagents.styles.__file__).parent
 SAVE_SECONDS = 0.5
+COLLECT_SECONDS = 15
 
 
 class BaseApp(App[None]):
@@ -37,17 +40,27 @@ class BaseApp(App[None]):
         self._hung_up = self._save_due = False
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._window_title = ""
+        self._collector = Collector()
 
     def on_mount(self) -> None:
         self._own_loop = asyncio.get_running_loop()
         self.theme_changed_signal.subscribe(self, lambda theme: self._remember(theme.name))
         self.tell_terminal("\x1b[22;2t")  # Save the window's title.
+        if not self.is_headless:
+            self._collector.start()
+            self.set_interval(COLLECT_SECONDS, self._collector.collect_in_a_pause)
         if self._hung_up:
             self.exit()
 
     def on_unmount(self) -> None:
+        self._collector.stop()
         self.memory.save()
         self.tell_terminal("\x1b[23;2t")
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.InputEvent):
+            self._collector.touch()
+        await super().on_event(event)
 
     def hang_up(self) -> None:
         """End the app from a signal handler or another thread."""

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.locations import Home
 
 _ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
@@ -38,11 +39,13 @@ def run_console(home: Home) -> NoReturn:
 def _work(home: Home, launcher: socket.socket) -> NoReturn:
     for number in _ENDINGS:
         signal.signal(number, lambda *_: os._exit(1))  # Nothing is hosted yet.
+    client = Client(agent_dir=home.agent_dir, hosts=True)
+    # Textual paints only what has changed, but at 60 a second a key may wait two frames for it.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
     from pi_subagents.app.console import ConsoleApp
-    from pi_subagents.supervisor.client import Client
     from pi_subagents.supervisor.service.host import Host
 
-    app, host = ConsoleApp(Client(agent_dir=home.agent_dir, hosts=True)), Host(home)
+    app, host = ConsoleApp(client), Host(home)
     for number in _ENDINGS:
         signal.signal(number, lambda *_: app.hang_up())
     guard_terminal(app.hang_up)

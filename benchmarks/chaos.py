@@ -1,6 +1,6 @@
 """Launches children while everything is killed, stopped and reconnected at random, and then counts.
 
-The parents are real Pi. Calls stream, so early boot is on, and some are aborted, invalid or changed.
+The parents are real Pi. Calls stream, so early boot is on; some are aborted, invalid or changed.
 """
 
 import asyncio

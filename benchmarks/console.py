@@ -1,4 +1,4 @@
-"""The console in a real terminal: under load, on a huge transcript, with a long history, and idle."""
+"""The console in a real terminal: under load, on huge input, with a long history, and idle."""
 
 import asyncio
 import json
@@ -37,21 +37,23 @@ async def record_stream(world):
     return world.write("stream.jsonl", "\n".join(kept))
 
 
-def delays(terminal, probes):
-    """For each (time, words): how long until the top of the screen showed them. Read afterwards,
+def delays(terminal, probes, columns, rows):
+    """For each (time, words): how long until a part of the screen showed them. Read afterwards,
     since emulating a terminal is too slow to do while measuring."""
     screen, waiting, found = pyte.Screen(*SIZE), list(probes), []
     stream = pyte.ByteStream(screen)
     for at, data in terminal.chunks:
         stream.feed(data)
-        top = "".join(screen.buffer[y][x].data for y in range(3) for x in range(SIZE[0]))
-        while waiting and waiting[0][0] < at and waiting[0][1] in top:
+        lines = ("".join(screen.buffer[y][x].data for x in columns) for y in rows)
+        shown = "\n".join(lines)
+        # One paint may answer several keys.
+        while any(sent < at and words in shown for sent, words in waiting[:4]):
             found.append(at - waiting.pop(0)[0])
     assert not waiting, f"Never painted: {waiting[0]}"
     return found
 
 
-async def under_load():
+async def under_load(presses=300):
     async with fresh_world() as world:
         stream = await record_stream(world)
         allow_fakes(world)
@@ -62,30 +64,25 @@ async def under_load():
             await world.api.start("fake", f"replay {stream}", name=f"load-{n:02}")
         await asyncio.sleep(3)
         probes, at = [], 0
-        for press in range(300):
+        for press in range(presses):
             step = 1 if press // 50 % 2 == 0 else -1
             at += step
-            probes.append((time.monotonic(), f"─ load-{at:02} "))
+            probes.append((time.monotonic(), f"load-{at:02}"))
             terminal.type("j" if step > 0 else "k")
             await asyncio.sleep(chance.uniform(0.15, 0.25))
         shown, asks = len(terminal.chunks), []
         for n in range(20):
             sent = time.monotonic()
             await world.api.send(f"load-{n:02}", "ask")
-            opened = await painted(terminal, " left", sent)
+            opened = await painted(terminal, "our answer", sent)
             asked = re.search(r"At (\S+)", (await world.api.find(f"load-{n:02}")).asks[0].question)
-            asks.append(
-                (
-                    await painted(terminal, "Press a:", sent) - float(asked[1]),
-                    opened - float(asked[1]),
-                )
-            )
+            asks.append(opened - float(asked[1]))
             terminal.type("x\r")
             await asyncio.sleep(0.8)
         await world.api.link.close()
     del terminal.chunks[shown:]
-    keys = delays(terminal, probes)
-    banner, dialog = ([pair[i] for pair in asks] for i in (0, 1))
+    keys = delays(terminal, [(at, f"▌● {name}") for at, name in probes], range(12), range(SIZE[1]))
+    panes = delays(terminal, probes, range(80, 100), [1])
     load = f"{CHILDREN} children at 100 events a second"
     return [
         [
@@ -93,10 +90,13 @@ async def under_load():
             f"{ms(percentile(keys, 0.5))}, {ms(percentile(keys, 0.99))}",
         ],
         [
-            "… a question to its banner, median and worst of 20",
-            f"{ms(percentile(banner, 0.5))}, {ms(max(banner))}",
+            "… key to the next child's transcript",
+            f"{ms(percentile(panes, 0.5))}, {ms(percentile(panes, 0.99))}",
         ],
-        ["… a question to its dialog", f"{ms(percentile(dialog, 0.5))}, {ms(max(dialog))}"],
+        [
+            "… a question to its dialog, median and worst of 20",
+            f"{ms(percentile(asks, 0.5))}, {ms(max(asks))}",
+        ],
     ]
 
 
@@ -144,7 +144,7 @@ async def on_huge_input():
         for key in ("\x1b", "\x1b", "g", "c"):
             terminal.type(key)
             await asyncio.sleep(0.5)
-        await painted(terminal, "+50,000")
+        await terminal.shows("+50,000", 5)
         took = await reaction(terminal, lambda _: terminal.type("\x1b[6~"), 40, "generated")
         return [*rows, ["A 50,000-line diff, worst wait: scrolling", ms(took)]]
 

@@ -17,7 +17,7 @@ class Contender:
     pi_settings: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
 
-    def set_up(self, world):
+    async def set_up(self, world):
         world.write(
             "agent/agents/scout.md", "---\nname: scout\ndescription: Looks around.\n---\nLook."
         )
@@ -26,6 +26,10 @@ class Contender:
             world.write(name, content)
         if self.name != "ours":
             installing.uninstall(world.home)
+        # Pi compiles an extension once, the first time that it meets it at a path.
+        await world.run("pi", "--no-session", "-p", "Warm up.")
+        await world.end_supervisor()
+        world.model.requests.clear()
 
 
 def _ours(tasks):

@@ -1,4 +1,4 @@
-"""What delegating costs, beside the competitors. Every time is read off the scripted model's clock."""
+"""What delegating costs, beside the competitors. Times are off the scripted model's clock."""
 
 import asyncio
 import re
@@ -19,9 +19,9 @@ _WORDS = "Read the module and its tests, then report what they leave untested. "
 
 async def delegate(contender, count, rate=CALL_RATE, resumes=False, extension=False):
     async with fresh_world() as world:
-        contender.set_up(world)
         if extension:
             world.extension("")
+        await contender.set_up(world)
         parent = await world.pi()
         tasks = [f"JOB-{n}: {_WORDS * 10}"[:TASK_CHARACTERS] for n in range(count)]
         calls = contender.calls(tasks)
@@ -67,7 +67,7 @@ async def delegate(contender, count, rate=CALL_RATE, resumes=False, extension=Fa
 async def start(contender, warm=True, settings=None):
     """From starting Pi to its first request."""
     async with fresh_world() as world:
-        contender.set_up(world)
+        await contender.set_up(world)
         world.settings(**settings or {})
         if warm and contender is OURS:
             await world.api.status()

@@ -40,7 +40,8 @@ def write_session(path, megabytes, cwd):
             "name": "bash",
             "arguments": {"command": f"make step-{number}"},
         }
-        prose = f"## Step {number}\n\nThe **cause** is in `this` part:\n\n```python\n{some(100, 600)}\n```"
+        snippet = f"```python\n{some(100, 600)}\n```"
+        prose = f"## Step {number}\n\nThe **cause** is in `this` part:\n\n{snippet}"
         yield sessions.message("user", f"Go on with step {number}.")
         yield spoken({"type": "thinking", "thinking": some(200, 900)}, call, reason="toolUse")
         output = [{"type": "text", "text": some(500, 12_000)}]
@@ -80,7 +81,10 @@ async def painted(terminal, words, after=0):
             None,
         )
 
-    return await until(arrived, 300)
+    try:
+        return await until(arrived, 30)
+    except AssertionError:
+        raise AssertionError(f"{words!r} was never painted:\n{terminal.text}") from None
 
 
 async def opening(world, *command):

@@ -15,9 +15,9 @@ const object = (properties: object, required: string[] = []) => ({ type: "object
 
 export default async function child(pi: ExtensionAPI): Promise<void> {
 	const settling = new Settling(pi);
-	// The key of the parent's `--api-key`. Commands that we run have no need of it.
-	const apiKey = process.env.PI_SUBAGENT_API_KEY;
-	delete process.env.PI_SUBAGENT_API_KEY;
+	const { PI_SUBAGENT_API_KEY: apiKey, PI_SUBAGENT_BOOT_ONLY: bootOnly = "" } = process.env;
+	// The parent's `--api-key` and our memory settings are not for the commands that we run.
+	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
 	const delegate = process.env.PI_SUBAGENT_DELEGATES ? (await import("./parent.ts")).default(pi) : undefined;
 	let expectsInput = false;
 

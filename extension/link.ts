@@ -4,7 +4,6 @@ import { execFile } from "node:child_process";
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
 
@@ -103,7 +102,7 @@ export class Link {
 			if (this.python && Date.now() >= startAt) {
 				await startSupervisor(this.python);
 				startAt = Date.now() + RESTART_MS;
-			} else await sleep(RETRY_MS);
+			} else await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
 		}
 	}
 

@@ -1,11 +1,11 @@
 /** The parent's side: registers the tool, forwards to the supervisor and places its mail. */
 
+import { readFileSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { clipped, messageCard, printable } from "./cards.ts";
 import { Hooks } from "./hooks.ts";
 import { type Json, Link, ownFile } from "./link.ts";
 import { Mailbox } from "./mailbox.ts";
-import { showMenu } from "./menu.ts";
 import { CONCURRENCY_FLAG, commandLine, profileOf } from "./profile.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 
@@ -54,7 +54,6 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 	// Only when it is given: another package has this flag too, and two stop Pi from starting.
 	if (commandLine.unknownFlags.has(CONCURRENCY_FLAG)) pi.registerFlag(CONCURRENCY_FLAG, { type: "string" });
 	for (const type of ["subagent_result", "subagent_ping", "subagent_note"]) pi.registerMessageRenderer(type, messageCard);
-	pi.on("resources_discover", () => ({ skillPaths: [ownFile(SKILL)] }));
 
 	// The tool is registered here, not at load, where a rival's would stop Pi from starting.
 	pi.on("session_start", (event, ctx) => {
@@ -80,7 +79,15 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 			},
 		});
 		if (!python) return;
-		pi.registerCommand("agents", { description: "Answer, stop or resume subagents", handler: () => showMenu(pi, current, python) });
+		pi.registerCommand("agents", {
+			description: "Answer, stop or resume subagents",
+			handler: async () => (await import("./menu.ts")).showMenu(pi, current, python),
+		});
+		// A command, since discovering it as a skill would slow every start of Pi.
+		pi.registerCommand("skill:subagents", {
+			description: "Give the model advice on coordinating subagents",
+			handler: async (words) => pi.sendUserMessage(`${readFileSync(ownFile(SKILL), "utf8")}\n${words}`, { deliverAs: "followUp" }),
+		});
 		link.open();
 	});
 

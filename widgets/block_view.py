@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-from itertools import islice, takewhile
+from itertools import islice
 
 from rich.cells import cell_len
-from rich.segment import Segment
 from rich.style import Style
-from textual import events, work
+from textual import events, on, work
 from textual.binding import Binding
 from textual.message import Message
 from textual.strip import Strip
@@ -15,11 +14,11 @@ from textual.widget import Widget
 from textual.worker import get_current_worker
 
 from pi_subagents.supervisor.text import printable
-from pi_subagents.widgets.layout import restyled
+from pi_subagents.widgets.layout import Drawn, framed, restyled, text_of
 from pi_subagents.widgets.pager import HEADING, Document, Line, Listed, Pager, Position, seek
-from pi_subagents.widgets.palette import INKS, Palette
+from pi_subagents.widgets.palette import INKS, Palette, refresh_changed
+from pi_subagents.widgets.selection import Point, Selection
 
-_Point = tuple[Position, int]
 _REVERSE = Style(reverse=True)
 
 
@@ -53,10 +52,11 @@ class BlockView(Widget, can_focus=True):
         self._pager: Pager | None = None
         self._top = Position(0)
         self._page: list[Line] | None = None
+        self._strips: list[Strip] = []
         self._marked: int | None = None
         self._hit: Position | None = None
-        self._selection: tuple[_Point, _Point] | None = None
-        self._pressed: _Point | None = None
+        self._selection: Selection | None = None
+        self._pressed: Point | None = None
         self._on_bar = False
 
     def show(self, document: Document, at_end: bool = True) -> None:
@@ -68,19 +68,21 @@ class BlockView(Widget, can_focus=True):
 
     def swap(self, document: Document) -> None:
         """A newer form of the same document: the reader keeps their place."""
-        self._document = self.pager.document = document
+        self._document = document
         self._marked = self._marked if self._marked in document.span else None
         self._hit = self._hit if self._hit and self._hit.block in document.span else None
         self.redraw()
 
     def redraw(self) -> None:
-        self._page = None
-        self.refresh()
+        self._page, before, self._strips = None, self._strips, []
+        if self.is_attached and self.screen.is_current:  # Otherwise, when it is next painted.
+            self._draw()
+        refresh_changed(self, before, self._strips)
 
     @property
     def pager(self) -> Pager:
         self._pager = self._pager or Pager(self._document, Palette.of(self), 0)
-        self._pager.width = max(4, self.size.width - 2)
+        self._pager.document, self._pager.width = self._document, max(4, self.size.width - 3)
         return self._pager
 
     @property
@@ -95,29 +97,35 @@ class BlockView(Widget, can_focus=True):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._page = None
+        self._page, self._strips = None, []
         if self._pager:
             self._pager.palette = Palette.of(self)
 
-    def on_resize(self) -> None:
+    @on(events.Resize)
+    @on(events.Focus)
+    @on(events.Blur)
+    def _look_again(self) -> None:
         self.redraw()
 
     def render_line(self, y: int) -> Strip:
-        page, pager, base = self.page, self.pager, self.rich_style
-        if y >= len(page):
-            return Strip.blank(self.size.width, base)
-        position, strip = page[y]
-        strip = self._highlighted(position, strip).adjust_cell_length(pager.width)
-        if position.block == self._marked and self.has_focus and page[y][1].cell_length:
-            strip = restyled(
-                strip, 0, pager.width if position.piece == HEADING else 1, pager.palette.cursor
-            )
-        bar = Segment(" ┃" if y == self._thumb() else "  ", pager.palette.muted)
-        return Strip([*strip, bar]).apply_style(base)
+        if len(self._strips) != self.size.height:
+            self._draw()
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
+
+    def _draw(self) -> None:
+        pager, base, thumb = self.pager, self.rich_style, self._thumb()
+        marked = self._marked if self.has_focus else None
+        self._strips = [Strip.blank(self.size.width, base)] * self.size.height
+        for y, (position, line) in enumerate(self.page):
+            line = self._highlighted(position, line)
+            if position.block == marked and line:
+                cells = pager.width if position.piece == HEADING else 1
+                line = restyled(line, 0, cells, pager.palette.cursor)
+            self._strips[y] = framed(line, pager.width, y == thumb, base, pager.palette.muted)
 
     def _thumb(self) -> int | None:
         page, pager, height = self.page, self.pager, self.size.height
-        if len(page) < height:
+        if not page or len(page) < height:
             return None
         return (
             height - 1
@@ -125,16 +133,16 @@ class BlockView(Widget, can_focus=True):
             else min(height - 1, int(pager.fraction(self._top) * height))
         )
 
-    def _highlighted(self, position: Position, strip: Strip) -> Strip:
-        text = strip.text
-        for match in re.finditer(re.escape(self.needle), text, re.I) if self.needle else ():
+    def _highlighted(self, position: Position, line: Drawn) -> Drawn:
+        text = text_of(line) if self.needle else ""
+        for match in re.finditer(re.escape(self.needle), text, re.I) if text else ():
             ink = self.pager.palette.match + (_REVERSE if position == self._hit else None)
-            strip = restyled(
-                strip, cell_len(text[: match.start()]), cell_len(text[: match.end()]), ink
+            line = restyled(
+                line, cell_len(text[: match.start()]), cell_len(text[: match.end()]), ink
             )
-        if cells := self._selected_cells(position, strip):
-            strip = restyled(strip, *cells, _REVERSE)
-        return strip
+        if self._selection and (cells := self._selection.cells(position, line)):
+            line = restyled(line, *cells, _REVERSE)
+        return line
 
     def action_move(self, lines: int) -> None:
         if self.page:
@@ -189,12 +197,7 @@ class BlockView(Widget, can_focus=True):
 
     def action_copy(self) -> None:
         if self._selection:
-            start, end = (position for position, _ in sorted(self._selection))
-            lines = takewhile(lambda line: line[0] <= end, self.pager.forward(start))
-            cropped = (
-                strip.crop(*(self._selected_cells(at, strip) or (0, 0))) for at, strip in lines
-            )
-            text = "\n".join(strip.text.rstrip() for strip in cropped)
+            text = self._selection.text(self.pager)
         elif self._marked is not None and self._marked in self._document.span:
             block = self._document.block(self._marked)
             text = printable(block.body or block.argument)
@@ -203,20 +206,11 @@ class BlockView(Widget, can_focus=True):
         self.app.copy_to_clipboard(text)
         self.notify("Copied.", timeout=1.5)
 
-    def _selected_cells(self, position: Position, strip: Strip) -> tuple[int, int] | None:
-        if self._selection is None:
-            return None
-        (first, left), (last, right) = sorted(self._selection)
-        if not first <= position <= last:
-            return None
-        # The first two cells are the margin.
-        return max(
-            2, left if position == first else 0
-        ), right + 1 if position == last else strip.cell_length
-
-    def _point(self, event: events.MouseEvent) -> _Point | None:
+    def _point(self, event: events.MouseEvent) -> Point | None:
         x, y = event.screen_offset - self.content_region.offset
-        return (self.page[max(0, min(y, len(self.page) - 1))][0], max(0, x)) if self.page else None
+        return (
+            (self.page[max(0, min(y, len(self.page) - 1))][0], max(0, x - 1)) if self.page else None
+        )
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         self._pressed, self._selection = self._point(event), None
@@ -235,10 +229,10 @@ class BlockView(Widget, can_focus=True):
             self._go(self.pager.at_fraction(y / max(1, height - 1)))
             self.following = self.following or y >= height - 1
         elif (point := self._point(event)) and (point != self._pressed or self._selection):
-            self._selection, self.following = (self._pressed, point), False
+            self._selection, self.following = Selection(self._pressed, point), False
             if not 0 <= y < height:
                 self.action_move(-1 if y < 0 else 1)
-        self.refresh()
+        self.redraw()
 
     def on_mouse_up(self) -> None:
         self.release_mouse()
@@ -249,7 +243,7 @@ class BlockView(Widget, can_focus=True):
             self._marked = pressed[0].block
             if pressed[0].piece == HEADING:
                 self.action_fold()
-        self.refresh()
+        self.redraw()
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(3)
@@ -259,7 +253,7 @@ class BlockView(Widget, can_focus=True):
 
     def set_needle(self, needle: str) -> None:
         self.needle, self._hit = needle.lower(), None
-        self.refresh()
+        self.redraw()
 
     @work(exclusive=True, group="search")
     async def find(self, step: int) -> None:

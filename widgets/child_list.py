@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.data import Row, State
-from pi_subagents.widgets.palette import BOLD, INKS, Palette, Span, spread
+from pi_subagents.widgets.palette import BOLD, INKS, Palette, Span, refresh_changed, spread
 
 TWO_LINE_WIDTH = 74
 QUIET_SECONDS = 5
@@ -65,7 +65,9 @@ class ChildList(ScrollView, can_focus=True):
         self.selected: str | None = None
         self.items: Sequence[Item] = ()
         self._rows: Mapping[str, Row] = {}
-        self._drawn: dict[int, list[Strip]] = {}
+        self._drawn: dict[str, tuple[object, list[Strip]]] = {}
+        self._page: list[Strip] = []
+        self._page_for: object = None
         self._palette: Palette | None = None
 
     @property
@@ -91,8 +93,10 @@ class ChildList(ScrollView, can_focus=True):
         self.redraw()
 
     def redraw(self) -> None:
-        self._drawn.clear()
-        self.refresh()
+        before, self._page, self._page_for = self._page, [], None
+        if self.screen.is_current:  # Otherwise, when it is next painted.
+            self._draw()
+        refresh_changed(self, before, self._page)
 
     def _index(self) -> int | None:
         return next((i for i, item in enumerate(self.items) if item.key == self.selected), None)
@@ -106,7 +110,7 @@ class ChildList(ScrollView, can_focus=True):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._palette = None
+        self._palette = self._page_for = None
         self._drawn.clear()
 
     def action_move(self, step: int) -> None:
@@ -126,22 +130,33 @@ class ChildList(ScrollView, can_focus=True):
                 self.action_open()
 
     def render_line(self, y: int) -> Strip:
-        index, line = divmod(y + self.scroll_offset.y, self.row_height)
-        width, base = self.scrollable_content_region.width, self.rich_style
-        if index >= len(self.items):
-            return Strip.blank(width, base)
-        if (
-            len(self._drawn.get(index, ())) != self.row_height
-            or self._drawn[index][0].cell_length != width
-        ):
-            self._palette = palette = self._palette or Palette.of(self)
-            key, depth = self.items[index]
-            chosen = key == self.selected
-            lines = _lines(self._rows[key], depth, chosen, self.row_height, width, palette)
-            self._drawn[index] = [
-                s.apply_style(base + palette.cursor if chosen else base) for s in lines
-            ]
-        return self._drawn[index][line]
+        if self._page_for != (self.scroll_offset.y, self.scrollable_content_region.size):
+            self._draw()
+        return self._page[y] if y < len(self._page) else Strip.blank(self.size.width)
+
+    def _draw(self) -> None:
+        """A row is drawn again only if its data, its look or the second has changed."""
+        top, (width, height) = self._page_for = (
+            self.scroll_offset.y,
+            self.scrollable_content_region.size,
+        )
+        self._palette = palette = self._palette or Palette.of(self)
+        base, now, each = self.rich_style, int(time.time()), self.row_height
+        before, self._drawn, page = self._drawn, {}, []
+        for key, depth in self.items[top // each : (top + height) // each + 1]:
+            row, chosen = self._rows[key], key == self.selected
+            looks = (row, depth, chosen, each, width, row.live and now)
+            if key in before and before[key][0] == looks:
+                lines = before[key][1]
+            else:
+                style = base + palette.cursor if chosen else base
+                lines = [
+                    s.apply_style(style) for s in _lines(row, depth, chosen, each, width, palette)
+                ]
+            self._drawn[key] = looks, lines
+            page += lines
+        page = page[top % each :][:height]
+        self._page = page + [Strip.blank(width, base)] * (height - len(page))
 
 
 def _ink(row: Row, palette: Palette) -> Style:

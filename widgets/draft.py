@@ -7,11 +7,13 @@ from textual.widgets import TextArea
 
 from pi_subagents.supervisor.text import printable
 
+_NEW_LINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
+
 
 class Draft(TextArea):
     BINDINGS = [
-        Binding("enter", "send", "Send", priority=True),
-        Binding("ctrl+j,shift+enter,alt+enter", "new_line", "New line", key_display="^j"),
+        Binding("enter", "send", "Send"),
+        Binding(",".join(_NEW_LINE_KEYS), "new_line", "New line", key_display="^j"),
     ]
 
     class Sent(Message):
@@ -27,6 +29,12 @@ class Draft(TextArea):
     def put(self, text: str) -> None:
         self.load_text(printable(text))
         self.move_cursor(self.document.end)
+
+    def on_key(self, event: events.Key) -> None:
+        # Not left to the bindings, which can run before or after the letters typed around them.
+        if event.key == "enter" or event.key in _NEW_LINE_KEYS:
+            event.stop().prevent_default()
+            (self.action_send if event.key == "enter" else self.action_new_line)()
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = printable(event.text)

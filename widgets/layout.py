@@ -16,8 +16,14 @@ from pi_subagents.supervisor.text import one_line, printable
 from pi_subagents.widgets.palette import BOLD, Palette, Span, spread
 
 PIECE_CHARACTERS = 3_000
+PARAGRAPH_CHARACTERS = 600
+"""Markdown is cut sooner where it can be, so a streaming message redraws only its end."""
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)$", re.MULTILINE)
+_PARAGRAPH = re.compile(r"\n\n(?=\S)")
 _MARKS = {"user": "›", "ask": "?", "notice": "·", "error": "✗"}
+
+Drawn = tuple[Segment, ...]
+"""One line. Strips are made only for the screen: thousands of them slow the garbage collector."""
 
 
 class Piece(NamedTuple):
@@ -32,24 +38,26 @@ def pieces(body: str, markdown: bool) -> tuple[Piece, ...]:
     found, start, fence = [], 0, ""
     while start < len(body):
         end = limit = start + PIECE_CHARACTERS
-        if limit < len(body):
-            paragraph = body.rfind("\n\n", start, limit) if markdown else -1
-            end = (
-                paragraph + 2 if paragraph > start else body.rfind("\n", start, limit) + 1 or limit
-            )
+        gap = _PARAGRAPH.search(body, start + PARAGRAPH_CHARACTERS, limit) if markdown else None
+        if gap:
+            end = gap.end()
+        elif limit < len(body):
+            end = body.rfind("\n", start, limit) + 1 or limit
         found.append(Piece(body[start:end], fence))
         for mark in _FENCE.finditer(found[-1].text) if markdown else ():
             if not fence:
                 fence = mark[0].strip()[:40]
-            elif not mark[2].strip() and mark[1].startswith(
-                fence[: len(fence) - len(fence.lstrip("`~"))]
-            ):
+            elif not mark[2].strip() and mark[1].startswith(_FENCE.findall(fence)[0][0]):
                 fence = ""
         start = end
     return tuple(found)
 
 
-def heading(block: Block, folded: bool, width: int, palette: Palette) -> Strip:
+def text_of(line: Drawn) -> str:
+    return "".join(segment.text for segment in line)
+
+
+def heading(block: Block, folded: bool, width: int, palette: Palette) -> Drawn:
     ink = {"user": palette.primary, "ask": palette.attention, "error": palette.bad}.get(block.kind)
     if block.kind in ("thinking", "notice"):
         title = palette.muted
@@ -60,11 +68,11 @@ def heading(block: Block, folded: bool, width: int, palette: Palette) -> Strip:
     left: list[Span] = [(f"{mark} ", ink or palette.muted), (one_line(block.title, 500), title)]
     left.append((f" {one_line(block.argument)}", palette.muted if title is palette.muted else None))
     summary = one_line(block.summary, max(8, width // 2))
-    return spread(left, [(summary, palette.bad if block.failed else palette.muted)], width)
+    return tuple(spread(left, [(summary, palette.bad if block.failed else palette.muted)], width))
 
 
-@lru_cache(maxsize=256)
-def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) -> tuple[Strip, ...]:
+@lru_cache(maxsize=96)
+def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) -> tuple[Drawn, ...]:
     text = printable(piece.text).expandtabs(4).removesuffix("\n")
     margin = Segment("│ " if kind in ("tool", "thinking") else "  ", palette.muted)
     width = max(2, width - 2)
@@ -85,14 +93,24 @@ def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) ->
     elif drawn is None:
         ink = {"thinking": palette.muted, "error": palette.bad}.get(kind, Style())
         drawn = console.render_lines(Text(text, ink), pad=False)
-    return tuple(Strip([margin, *line]) for line in drawn or [[]])
+    return tuple((margin, *line) for line in drawn or [[]])
 
 
 def _diff_style(line: str, palette: Palette) -> Style | None:
     return {"+": palette.good, "-": palette.bad, "@": palette.primary}.get(line[:1])
 
 
-def restyled(strip: Strip, start: int, end: int, style: Style) -> Strip:
+def restyled(line: Drawn, start: int, end: int, style: Style) -> Drawn:
     """The line with the cells from `start` to `end` in another style."""
-    middle = Strip(Segment.apply_style(strip.crop(start, end), post_style=style))
-    return Strip.join([strip.crop(0, start), middle, strip.crop(end)])
+    strip = Strip(line).extend_cell_length(end)
+    middle = Segment.apply_style(strip.crop(start, end), post_style=style)
+    return (*strip.crop(0, start), *middle, *strip.crop(end))
+
+
+@lru_cache(maxsize=128)
+def framed(line: Drawn, width: int, thumb: bool, base: Style, ink: Style) -> Strip:
+    """A line as it is painted: between a margin and the scroll bar."""
+    edge = Segment(
+        " " * (width - Segment.get_line_length(list(line))) + (" ┃" if thumb else "  "), ink
+    )
+    return Strip(Segment.apply_style([Segment(" "), *line, edge], base))

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from textual.strip import Strip
-
 from pi_subagents.supervisor.pi.blocks import Block
 from pi_subagents.widgets import layout
 from pi_subagents.widgets.palette import Palette
@@ -49,7 +47,7 @@ class Position(NamedTuple):
     line: int = 0
 
 
-Line = tuple[Position, Strip]
+Line = tuple[Position, layout.Drawn]
 
 
 @dataclass
@@ -70,7 +68,7 @@ class Pager:
             () if self.is_folded(index) else layout.pieces(block.body, block.syntax == "markdown")
         )
 
-    def _lines(self, index: int, piece: int) -> Sequence[Strip]:
+    def _lines(self, index: int, piece: int) -> Sequence[layout.Drawn]:
         block = self.document.block(index)
         if piece != HEADING:
             found = self.pieces(index)[piece]
@@ -78,7 +76,9 @@ class Pager:
         # A run of one-line blocks stays tight; prose gets air around it.
         airy = ("user", "assistant", "ask", "file")
         before = self.document.block(index - 1) if index - 1 in self.document.span else None
-        gap = [Strip([])] if before and (block.kind in airy or before.kind in airy) else []
+        gap: list[layout.Drawn] = (
+            [()] if before and (block.kind in airy or before.kind in airy) else []
+        )
         if not block.title:
             return gap
         return [*gap, layout.heading(block, self.is_folded(index), self.width, self.palette)]
@@ -89,10 +89,10 @@ class Pager:
             count = len(self.pieces(index))
             first = min(start.piece, count - 1) if index == start.block else HEADING
             for piece in range(first, count):
-                strips = self._lines(index, piece)
+                drawn = self._lines(index, piece)
                 skip = start.line if (index, piece) == start[:2] else 0
-                for line in range(max(0, min(skip, len(strips) - 1)), len(strips)):
-                    yield Position(index, piece, line), strips[line]
+                for line in range(max(0, min(skip, len(drawn) - 1)), len(drawn)):
+                    yield Position(index, piece, line), drawn[line]
 
     def backward(self, before: Position | None = None) -> Iterator[Line]:
         span = self.document.span
@@ -100,9 +100,9 @@ class Pager:
         for index in range(min(before.block, span.stop - 1), span.start - 1, -1):
             for piece in range(len(self.pieces(index)) - 1, HEADING - 1, -1):
                 if (index, piece) <= before[:2]:
-                    for line, strip in reversed(list(enumerate(self._lines(index, piece)))):
+                    for line, each in reversed(list(enumerate(self._lines(index, piece)))):
                         if (position := Position(index, piece, line)) < before:
-                            yield position, strip
+                            yield position, each
 
     def moved(self, start: Position, lines: int) -> Position:
         walk = (
@@ -134,7 +134,9 @@ class Pager:
             if passed or (piece != HEADING and needle not in pieces[piece].text.lower()):
                 continue
             # A match may be wrapped over lines, so it is sought with the spaces taken out.
-            texts = ["".join(s.text[2:].lower().split()) for s in self._lines(index, piece)]
+            texts = [
+                "".join(layout.text_of(s)[2:].lower().split()) for s in self._lines(index, piece)
+            ]
             owners = [line for line, text in enumerate(texts) for _ in text]
             starts = re.finditer(re.escape(squeezed), "".join(texts)) if squeezed else ()
             found = sorted({owners[start.start()] for start in starts}) or [0] * (piece != HEADING)

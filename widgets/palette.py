@@ -1,11 +1,12 @@
 """The few styles that our Line API widgets draw with. The stylesheet gives them their colours."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
+from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -35,6 +36,18 @@ INKS = {f"ink--{name}" for name in _NAMES}
 
 Span = tuple[str, Style | None]
 BOLD = Style(bold=True)
+
+
+def refresh_changed(widget: Widget, old: Sequence[Strip], new: Sequence[Strip]) -> None:
+    """Repaint only the lines that differ, which under load is most of the work saved."""
+    if not new or len(old) != len(new):
+        widget.refresh()
+    elif changed := [
+        y
+        for y, (before, now) in enumerate(zip(old, new, strict=True))
+        if before is not now and before != now
+    ]:
+        widget.refresh(*(Region(0, y, widget.size.width, 1) for y in changed))
 
 
 def spread(left: Iterable[Span], right: Iterable[Span], width: int) -> Strip:

@@ -10,7 +10,7 @@ from pi_subagents.widgets.block_view import BlockView
 
 class Reader(Vertical):
     BINDINGS = [
-        Binding("slash", "search", "Search", tooltip="Search, folded text too"),
+        Binding("slash", "search", "Search", tooltip="Search, folded text too", priority=True),
         Binding("n", "find(-1)", "Next match, going back", show=False),
         Binding("N", "find(1)", "Previous match", show=False),
         Binding("escape", "end_search", "End the search", show=False),
@@ -33,7 +33,7 @@ class Reader(Vertical):
 
     def action_search(self) -> None:
         self._line.display = True
-        self._line.focus()
+        self.screen.set_focus(self._line)
 
     def search_for(self, needle: str) -> None:
         self._line.display, self._line.value = True, needle

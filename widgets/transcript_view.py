@@ -70,11 +70,12 @@ class TranscriptView(Reader):
         """With `watch`, the file is followed by itself; otherwise call `catch_up`."""
         self.path, self.transcript, self._live, self._queued = path, None, None, ()
         self.workers.cancel_group(self, "file")
-        self.view.show(Listed())
-        if path:
-            self._read(path, needle)
-            if watch:
-                self._watch(path)
+        if path is None:
+            self.view.show(Listed())
+            return
+        self._read(path, needle)  # The old one stays up meanwhile, which saves a flash and a paint.
+        if watch:
+            self._watch(path)
 
     def catch_up(self, live: Live | None, queued: tuple[str, ...] = ()) -> None:
         self._live, self._queued = live, queued
@@ -116,7 +117,7 @@ class TranscriptView(Reader):
         self._news.set()
         with suppress(OSError):  # Its folder is gone, or the system has no watches left.
             async for changes in awatch(
-                path.parent, watch_filter=None, debounce=200, step=100, recursive=False
+                path.parent, watch_filter=None, debounce=400, step=200, recursive=False
             ):
                 if any(Path(changed).name == path.name for _, changed in changes):
                     self._news.set()

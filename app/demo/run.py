@@ -24,6 +24,7 @@ async def staged(pace: float = 1) -> AsyncIterator[tuple[ConsoleApp, RpcPi]]:
     path = await asyncio.to_thread(toolchain.path_with_pi)
     with tempfile.TemporaryDirectory(prefix="pi-demo-") as folder:
         sandbox = Sandbox(Path(folder), path)
+        sandbox.env["TMPDIR"] = folder  # Pi's and Node's caches go with the rest.
         story.stage(sandbox, pace)
         installing.install(sandbox.home)
         host, client = Host(sandbox.home), sandbox.client(hosts=True)

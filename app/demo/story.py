@@ -1,10 +1,10 @@
 """What the scripted model says in the demo, and the small project that it works on."""
 
+import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from shlex import quote
 
 from pi_subagents.app.demo.model import Reply, Request, ScriptedModel
 from pi_subagents.app.demo.sandbox import Sandbox
@@ -45,7 +45,7 @@ _NEW = """\
     amount = sum((Decimal(price) * count for price, count in lines), Decimal(0))
     return amount.quantize(CENT, rounding="{}")
 """
-_TEST = f"{quote(sys.executable)} -m unittest -v 2>&1"
+_TEST = "python3 -m unittest -v 2>&1"
 _TASKS = (
     (
         "code-scout",
@@ -76,6 +76,7 @@ def stage(sandbox: Sandbox, pace: float = 1) -> None:
     for name, content in _FILES.items():
         sandbox.write(f"project/{name}", content)
     sandbox.write("agent/pi-subagents-tui.json", {"askHeadStartSeconds": 60})
+    sandbox.env["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     isolated = shutil.which("git") is not None
     identity = ("-c", "user.name=demo", "-c", "user.email=demo@example.invalid")
     for words in (

@@ -1,6 +1,7 @@
 """The dialog in which the human answers one question, or another extension's dialog."""
 
 import time
+from pathlib import Path
 
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -14,8 +15,9 @@ from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.text import duration, one_line
 from pi_subagents.widgets.draft import Draft
-from pi_subagents.widgets.plain import MUTED, plain, say
+from pi_subagents.widgets.plain import MUTED, Line, plain, say
 from pi_subagents.widgets.roster_list import Choices
+from pi_subagents.widgets.transcript_view import TranscriptView
 
 HOLD_SECONDS = 0.25
 SHOWN_CHARACTERS = 20_000
@@ -40,17 +42,22 @@ class AskDialog(Dialog[None]):
         # An answer that is not sent stays as the draft of a message to that child.
         self._key = row.session_file if ask.kind == "question" else ask.id
         self._status = Static(id="status")
+        self._context_view = TranscriptView()
         self._more = 0
         self._ending = ""
         self._held_at = 0.0
         self._sending = False
 
+    def compose(self) -> ComposeResult:
+        yield Line(plain(one_line(f"{self._row.label} · {self._row.title}")), classes="bar")
+        yield self._context_view
+        yield from super().compose()
+
     def contents(self) -> ComposeResult:
-        ask, row = self.ask, self._row
+        ask = self.ask
         with VerticalScroll(can_focus=False):
-            yield Static(plain(one_line(f"{row.title} · {row.latest}".rstrip(" ·"), 320), MUTED))
             question = ask.question[:SHOWN_CHARACTERS]
-            rest = "\n[The rest is in its transcript.]" * (question != ask.question)
+            rest = "\n[The rest is in the transcript above.]" * (question != ask.question)
             yield Static(plain(question + rest), id="question")
         if ask.kind not in ("select", "confirm"):
             hint = "Your answer" + ", or ↓ for a suggestion" * bool(ask.options)
@@ -62,6 +69,7 @@ class AskDialog(Dialog[None]):
     def on_mount(self) -> None:
         for choices in self.query(Choices):
             choices.highlighted = None  # A stray Enter must not allow anything.
+        self.call_after_refresh(self._context_view.open, Path(self._row.session_file), watch=True)
         self._tell_time()
         self.set_interval(0.5, self._tell_time)
 

@@ -142,7 +142,7 @@ class ChildPane(Vertical):
             self.reader.view.action_tail()
 
     def action_message(self) -> None:
-        self.draft.focus()
+        self.screen.set_focus(self.draft)
 
     @work(group="act")
     async def action_stop(self) -> None:

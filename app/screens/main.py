@@ -33,13 +33,16 @@ from pi_subagents.widgets.plain import MUTED, Line, plain, say
 class MainScreen(Screen[None]):
     AUTO_FOCUS = "ChildList"
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (120, "-wide")]
+    # Keys that move the focus into a text box have priority, so that the very next key lands there.
     BINDINGS = [
         Binding("a", "answer", "Answer", tooltip="Answer a question"),
-        Binding("s", "child('message')", "Say", tooltip="Steer or chat with this child"),
+        Binding(
+            "s", "child('message')", "Say", tooltip="Steer or chat with this child", priority=True
+        ),
         Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
         Binding("c", "changes", "Changes", tooltip="Review this child's changes"),
         Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),
-        Binding("slash", "filter", "Filter", tooltip="Filter the children"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the children", priority=True),
         Binding(
             "y", "child('copy_report')", "Copy", tooltip="Copy this child's report", show=False
         ),
@@ -59,14 +62,14 @@ class MainScreen(Screen[None]):
         self.feed = Feed(client, self.board, self._take)
         self.list, self.child, self.roster = ChildList(), ChildPane(client), RosterPane(client)
         self._welcome, self._definition = Welcome(client.home), BlockView()
-        self._bar, self._banner = Line(classes="bar"), Line(id="banner")
+        self._bar = Line(classes="bar")
         self._filter = Input(placeholder="Filter by name, title, model or state", compact=True)
         self._questions = Questions(self, client, self.board, self.child.reload_draft)
         self._offered: object = None
+        self._switching = False
 
     def compose(self) -> ComposeResult:
         yield self._bar
-        yield self._banner
         with Container(id="panes"):
             with Vertical(id="lists"):
                 with Vertical(id="children", classes="pane") as children:
@@ -93,7 +96,8 @@ class MainScreen(Screen[None]):
     def _take(self, update: Update) -> None:
         board = self.board
         self.list.show(board.items, board.rows)
-        self.child.show(self.selected, update.live)
+        if not self._switching:
+            self.child.show(self.selected, update.live)
         if update.complete:
             self.child.follow()
         if update.pis is not None:  # A Pi brings its own tools and trust.
@@ -113,16 +117,15 @@ class MainScreen(Screen[None]):
         self.child.tick()
 
     def _describe(self) -> None:
-        scope = "all projects" if self.feed.everywhere else Path(self._client.project).name
-        heading = plain(one_line(self._caption or scope), "bold")
-        self._bar.set(Content.assemble(heading, plain(f"  {self.board.totals()}", MUTED)))
-        asks, trouble = self.board.asks, self.feed.trouble
-        words = trouble or ""
-        if asks and not trouble:
+        asks, totals = self.board.asks, plain(f"  {self.board.totals()}", MUTED)
+        words = self.feed.trouble
+        if asks and not words:
             more = f" (+{len(asks) - 1})" * (len(asks) > 1)
             words = f"? Press a: {asks[0][0].name}{more} asks: {asks[0][1].question[:400]}"
-        self._banner.set(plain(one_line(words, 400)))
-        self._banner.display = bool(words)
+        scope = "all projects" if self.feed.everywhere else Path(self._client.project).name
+        heading = plain(one_line(words or self._caption or scope, 400), "bold")
+        self._bar.set(heading if words else Content.assemble(heading, totals))
+        self._bar.set_class(bool(words), "-urgent")
         row = self.selected
         offered = (bool(asks), row and row.live, bool(self.board.live), self._welcome.installed)
         if offered != self._offered:
@@ -142,11 +145,16 @@ class MainScreen(Screen[None]):
             "changes": about_child,
             "answer": bool(self.board.asks),
             "stop_all": bool(self.board.live),
-            "filter": bool(self.board.rows),
+            "filter": bool(self.board.rows) and not self.child.has_focus_within,
             "install": not self._welcome.installed,
         }.get(action, True)
 
     def on_child_list_selected(self) -> None:
+        self._switching = True  # The cursor is painted first; the pane costs far more.
+        self.call_after_refresh(self._show_selected)
+
+    def _show_selected(self) -> None:
+        self._switching = False
         self.child.show(self.selected)
         self._describe()
 
@@ -175,7 +183,7 @@ class MainScreen(Screen[None]):
         self.call_after_refresh(self._questions.review)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self._banner:
+        if event.widget is self._bar:
             self.action_answer()
 
     def on_input_changed(self, event: Input.Changed) -> None:
@@ -187,7 +195,7 @@ class MainScreen(Screen[None]):
 
     def action_filter(self) -> None:
         self._filter.display = True
-        self._filter.focus()
+        self.set_focus(self._filter)
 
     def action_back(self) -> None:
         if self.focused in (self._filter, self.list, self.roster.list):
@@ -205,6 +213,7 @@ class MainScreen(Screen[None]):
         self._questions.open(self.selected)
 
     async def action_child(self, action: str) -> None:
+        self._show_selected()
         await self.child.run_action(action)
 
     def action_changes(self) -> None:

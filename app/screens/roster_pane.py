@@ -167,6 +167,6 @@ async def _change_in(folders: list[Path], settings: Path) -> None:
     for top in folders[:2]:
         watched.update(Path(sub) for sub, _, _ in islice(os.walk(top), MAX_WATCHED_FOLDERS))
     async with aclosing(
-        awatch(*watched, watch_filter=matters, step=200, recursive=False)
+        awatch(*watched, watch_filter=matters, step=250, recursive=False)
     ) as changes:
         await anext(changes)

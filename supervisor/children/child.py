@@ -38,6 +38,8 @@ from pi_subagents.supervisor.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_GROWTH = (pi.MessageGrew, pi.ToolGrew)
+
 
 class Owner(Protocol):
     key: str
@@ -168,6 +170,12 @@ class Child:
         self._apply([])
 
     def handle(self, event: Input) -> None:
+        if isinstance(event, _GROWTH) and not self._outcome.done():
+            # Nearly every event is one of these, and they move neither machine.
+            self._last_event_at = time.time()
+            self.progress.update(event)
+            self.owner.changed(self)
+            return
         now, effects = self._loop.time(), list[Effect | AskEffect]()
         match event:
             case Moment.TICK:

@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 STDERR_TAIL_BYTES = 2_000
 # A descendant may hold the pipes open for ever, so after the exit we read only this long.
 DRAIN_SECONDS = 0.2
+CROWD = 16
+REST_SECONDS = 0.02
+
+_running: set["PiProcess"] = set()
 
 
 class PiState(Data, frozen=True):
@@ -84,7 +88,9 @@ class PiProcess(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        self._stdout = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(1))
         self.pid = self._transport.get_pid()
+        _running.add(self)
         self.write({"id": "state", "type": "get_state"})
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -96,6 +102,13 @@ class PiProcess(asyncio.SubprocessProtocol):
                 self._hear(event)
             except Exception:  # One odd event must not cost the ones behind it.
                 log.exception("Could not handle a %s", type(event).__name__)
+        self._rest_if_crowded()
+
+    def _rest_if_crowded(self) -> None:
+        """With many children, reading each token as it comes would take a core from the console."""
+        if len(_running) > CROWD and self._stdout.is_reading() and not self._lines.unfinished:
+            self._stdout.pause_reading()
+            asyncio.get_running_loop().call_later(REST_SECONDS, self._stdout.resume_reading)
 
     def _hear(self, event: pi.Event) -> None:
         match event:
@@ -133,5 +146,6 @@ class PiProcess(asyncio.SubprocessProtocol):
     def _finish(self) -> None:
         if not self.exited.is_set():
             self.exited.set()
+            _running.discard(self)
             self._transport.close()
             self._listener(Exited(self._transport.get_returncode() or 0, self.last_words))

@@ -8,6 +8,9 @@ from pi_subagents.supervisor.children.child import Child
 from pi_subagents.supervisor.data import Json, OpenPi, Row, Update
 
 INTERVAL_SECONDS = 0.1
+"""For the child that a watcher follows."""
+ROWS_SECONDS = 0.35
+"""For the others, unless the change is urgent."""
 
 
 class Peer(Protocol):
@@ -23,6 +26,8 @@ class _Watcher:
     """A human is there to answer questions."""
     following: str | None = None
     changed: dict[str, Child | Row] = field(default_factory=dict)
+    urgent: list[str] = field(default_factory=list)
+    rows_due: float = 0
 
     def sees(self, project: str) -> bool:
         return self.project in (None, project)
@@ -53,6 +58,8 @@ class Audience:
         for watcher in self._watchers.values():
             if watcher.sees(project):
                 watcher.changed[subject.id] = subject
+                if urgent:
+                    watcher.urgent.append(subject.id)
                 self._flush_in(0 if urgent else INTERVAL_SECONDS)
 
     def tell(self, pis: tuple[OpenPi, ...] | None = None, problem: str | None = None) -> None:
@@ -67,16 +74,20 @@ class Audience:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._flush)
 
     def _flush(self) -> None:
-        self._timer = None
+        self._timer, now = None, asyncio.get_running_loop().time()
         for peer, watcher in list(self._watchers.items()):
-            if watcher.changed and peer.congested:
-                self._flush_in(INTERVAL_SECONDS)
-            elif watcher.changed:
-                changed, watcher.changed = watcher.changed, {}
-                rows = tuple(c.row() if isinstance(c, Child) else c for c in changed.values())
-                followed = changed.get(watcher.following or "")
+            followed = watcher.changed.get(watcher.following or "")
+            if not peer.congested:
+                due = list(watcher.changed) if now >= watcher.rows_due else []
+                watcher.rows_due = now + ROWS_SECONDS if due else watcher.rows_due
+                ids = dict.fromkeys([*due, *watcher.urgent, *([followed.id] if followed else [])])
+                changed, watcher.urgent = [watcher.changed.pop(each) for each in ids], []
+                rows = tuple(c.row() if isinstance(c, Child) else c for c in changed)
                 live = followed.progress.live(followed.id) if isinstance(followed, Child) else None
-                _send(peer, Update(rows, live=live))
+                if rows:
+                    _send(peer, Update(rows, live=live))
+            if watcher.changed:
+                self._flush_in(INTERVAL_SECONDS)
 
 
 def _send(peer: Peer, update: Update) -> None:

@@ -143,11 +143,17 @@ def parse(line: bytes) -> Event | None:
             return None
         if kind := _TYPES.get(opening[1]):
             try:
-                record = json.loads(line[opening.start() :].decode(errors="replace"))
-                return msgspec.convert(record, kind)
+                return _decode(line[opening.start() :], kind)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 log.warning("Skipped a %s record: %s", opening[1].decode(), type(error).__name__)
     return None
+
+
+def _decode(record: bytes, kind: type[Event]) -> Event:
+    try:
+        return msgspec.json.decode(record, type=kind)
+    except (ValueError, msgspec.DecodeError):  # Ten times faster, but it rejects lone surrogates.
+        return msgspec.convert(json.loads(record.decode(errors="replace")), kind)
 
 
 class Lines:
@@ -157,6 +163,10 @@ class Lines:
         self._limit = limit
         self._pieces: list[bytes] = []
         self._size = 0
+
+    @property
+    def unfinished(self) -> bool:
+        return self._size > 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")

@@ -92,8 +92,11 @@ async def test_two_pis_and_two_consoles_that_start_together_share_one_supervisor
 
 async def test_a_question_rings_notifies_and_sets_the_title_and_no_color_is_respected(world):
     terminal = await hosting_console(world, NO_COLOR="1", COLORTERM="truecolor")
-    await world.launch(call("caller_ask", question="Which \x07one?"), name="test-asker")
+    question = call("caller_ask", question="Which \x07one?")
+    started = await world.launch(question, lambda r: r.last, name="test-asker")
     await terminal.shows("Your answer")
+    terminal.type("typed\nin one burst\r")
+    assert (await world.api.wait(started.id)).report.endswith(": typed\nin one burst")
     assert (
         b"\x07\x1b]9;pi-subagents-tui: test-asker asks: Which \xe2\x90\x87one?\x07"
         in terminal.output

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.style import Style
+from textual.strip import Strip
 
 from pi_subagents.app.viewer import ViewerApp
 from pi_subagents.supervisor.locations import Home
 from pi_subagents.supervisor.pi.blocks import Block
 from pi_subagents.supervisor.text import printable
+from pi_subagents.widgets.layout import text_of
 from pi_subagents.widgets.pager import Listed, Pager, Position
 from pi_subagents.widgets.palette import Palette
 from tests.console.driving import driving
@@ -18,37 +20,10 @@ from tests.sessions import append, chained, lines, message, tool, write
 from tests.world import until
 
 PALETTE = Palette(*[Style()] * 7, dark=True)
-FRAGMENTS = st.sampled_from(
-    [
-        "```",
-        "```py\n",
-        "\n",
-        "\n\n",
-        "# ",
-        "- ",
-        "1. ",
-        "7) ",
-        "> ",
-        "|a|b|\n|-|-|\n|c|d|e|\n",
-        "**",
-        "`",
-        "    ",
-    ]
-    + [
-        "<result>",
-        "Vec<T>",
-        "&#x202e;",
-        "[a](b)",
-        "[r]: x\n",
-        "[/x]",
-        "\x1b[2J",
-        "\x1b[31m",
-        "長",
-        "\ud800",
-        "\t",
-        "\r",
-    ]
-)
+MARKDOWN = ["```", "```py\n", "\n", "\n\n", "# ", "- ", "1. ", "7) ", "> ", "**", "`", "    "]
+TRAPS = ["<result>", "Vec<T>", "&#x202e;", "[a](b)", "[r]: x\n", "[/x]", "|a|b|\n|-|-|\n|c|d|e|\n"]
+CONTROLS = ["\x1b[2J", "\x1b[31m", "長", "\ud800", "\t", "\r"]
+FRAGMENTS = st.sampled_from(MARKDOWN + TRAPS + CONTROLS)
 TEXTS = st.lists(FRAGMENTS | st.text(max_size=8), max_size=12).map("".join)
 
 
@@ -67,9 +42,9 @@ def test_any_text_renders_within_the_width_and_loses_no_letter(text, syntax, kin
     )
     drawn = list(pager.forward(Position(0)))
     assert drawn == list(pager.backward())[::-1]
-    shown = "".join(strip.text for _, strip in drawn)
+    shown = "".join(text_of(line) for _, line in drawn)
     assert shown == printable(shown)
-    assert all(strip.cell_length <= width for _, strip in drawn)
+    assert all(Strip(line).cell_length <= width for _, line in drawn)
     assert not [char for char in Counter(printable(text)) - Counter(shown) if char.isalnum()]
 
 

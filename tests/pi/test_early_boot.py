@@ -9,7 +9,10 @@ import pytest
 from pi_subagents.app.demo.model import Reply
 from tests.world import entries, entry, until
 
-BOOTED = 'if (inChild) pi.on("session_start", () => { pi.appendEntry("booted"); fs.appendFileSync(`${root}/booted`, process.pid + "\\n"); });'
+BOOTED = """if (inChild) pi.on("session_start", () => {
+  pi.appendEntry("booted");
+  fs.appendFileSync(`${root}/booted`, `${process.pid}`);
+});"""
 
 
 async def stream(world, parent, **arguments):

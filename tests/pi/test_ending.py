@@ -10,6 +10,8 @@ from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from tests.world import bash, custom, entries, is_alive, until
 
+FOR_EVER = "() => new Promise(() => setInterval(() => {}, 99))"
+STUCK_CLEANUP = f'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup({FOR_EVER}));'
 BACKGROUND_TASK = """
 let running = false;
 pi.registerTool({ name: "background", label: "x", description: "x", parameters: { type: "object" },
@@ -174,18 +176,14 @@ async def test_a_run_that_starts_in_the_quiet_second_gives_the_result(world):
 
 async def test_a_child_that_never_reports_ends_as_it_stood(world):
     await world.host(silence=1.5)
-    world.extension(
-        'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup(() => new Promise(() => {})));'
-    )
+    world.extension(STUCK_CLEANUP)
     result = await (await world.pi()).delegate("Answer.")
     assert (result["status"], result["report"], settles(result)) == ("completed", "Answer.", [])
     assert "[subagents] test-worker settled and never reported" in world.home.log.read_text()
 
 
 async def test_a_verdict_outranks_a_stop_that_races_it(world):
-    world.extension(
-        'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup(() => new Promise(() => {})));'
-    )
+    world.extension(STUCK_CLEANUP)
     parent = await world.pi()
     started = await parent.start(call("subagent_done", report="Final."))
     await world.row(started, lambda row: row.tool == "subagent_done")
@@ -196,9 +194,7 @@ async def test_a_verdict_outranks_a_stop_that_races_it(world):
 
 async def test_a_report_does_not_wait_for_a_child_that_will_not_exit(world):
     await world.host(close=3, term=0.3, kill=0.8)
-    world.extension(
-        'if (inChild) pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 99)));'
-    )
+    world.extension(f'if (inChild) pi.on("session_shutdown", {FOR_EVER});')
     parent = await world.pi()
     first = await parent.delegate("Answer.")
     assert world.processes()
@@ -222,7 +218,7 @@ async def test_a_frozen_child_is_killed_after_a_stop(world):
     [
         ('throw new Error("broken on purpose");', "status 1, before it took the task"),
         (
-            'pi.on("session_start", () => new Promise(() => setInterval(() => {}, 99)));',
+            f'pi.on("session_start", {FOR_EVER});',
             "did not start within",
         ),
         (
@@ -268,13 +264,14 @@ async def test_a_spawn_that_fails_is_in_the_launchs_own_result_and_wakes_nobody(
 
 async def test_junk_on_stdout_and_a_20_mb_event_do_no_harm(world):
     world.extension("""
-        pi.registerTool({ name: "noisy", label: "x", description: "x", parameters: { type: "object" },
+        pi.registerTool({ name: "noisy", description: "x", parameters: { type: "object" },
           async execute() {
-            cp.execSync(`printf 'junk\\\\n{"type":"message_end"}\\\\n\\\\377no newline'`, { stdio: "inherit" });
+            const junk = `junk\\n{"type":"message_end"}\\n\\\\377no newline`;
+            cp.execFileSync("printf", [junk], { stdio: "inherit" });
             return { content: [{ type: "text", text: "ok" }], details: "x".repeat(20 << 20) };
           } });""")
     result = await (await world.pi()).delegate(call("noisy"), "Survived.")
-    assert (result["status"], result["report"]) == ("completed", "Survived.")
+    assert (result["report"], result["requests"][1].last) == ("Survived.", "ok")
 
 
 async def test_leftovers_are_named_and_swept_but_shared_daemons_and_strangers_are_not(world):
@@ -296,7 +293,8 @@ async def test_leftovers_are_named_and_swept_but_shared_daemons_and_strangers_ar
         pid = await world.pid_in(name)
         await until(lambda pid=pid: not is_alive(pid), 20)
     assert is_alive(await world.pid_in("stranger"))
-    assert is_alive(helper := await world.pid_in("helper"))
+    helper = await world.pid_in("helper")
+    assert is_alive(helper)
     os.kill(helper, signal.SIGKILL)
     await world.api.stop(other.id)
 

@@ -8,15 +8,16 @@ from pi_subagents.app import installing
 from pi_subagents.app.demo.model import call
 from tests.world import bash, entries, entry, until
 
-RIVAL = 'pi.registerTool({ name: "subagent", label: "x", description: "Theirs", parameters: { type: "object" }, async execute() {} });'
+RIVAL = """pi.registerTool({
+  name: "subagent", description: "Theirs", parameters: { type: "object" }, async execute() {} });"""
 LISTENER = """
 if (inChild) return;
 const log = (data) => fs.appendFileSync(`${root}/heard`, JSON.stringify(data) + "\\n");
 pi.events.on("pi:agent:lifecycle", log);
-pi.registerCommand("replay", { handler: (_, ctx) =>
-  pi.events.emit("pi:agent:status-request", { version: 2, parentSessionId: ctx.sessionManager.getSessionId() }) });
-pi.registerCommand("launch", { handler: (text) =>
-  pi.events.emit("pi-subagents:start:v1", { entry: JSON.parse(text), metadata: { todo: "7" }, respond: log }) });
+pi.registerCommand("replay", { handler: (_, { sessionManager }) => pi.events.emit(
+  "pi:agent:status-request", { version: 2, parentSessionId: sessionManager.getSessionId() }) });
+pi.registerCommand("launch", { handler: (text) => pi.events.emit(
+  "pi-subagents:start:v1", { entry: JSON.parse(text), metadata: { todo: "7" }, respond: log }) });
 """
 
 

@@ -39,7 +39,8 @@ async def test_a_started_child_is_never_switched_to_the_next_model(world):
 
 async def test_an_extensions_own_default_model_does_not_displace_the_chosen_one(world):
     world.extension(
-        'pi.on("session_start", (_, ctx) => inChild && pi.setModel(ctx.modelRegistry.find("scripted", "small")));'
+        """pi.on("session_start", (_, ctx) =>
+          inChild && pi.setModel(ctx.modelRegistry.find("scripted", "small")));"""
     )
     assert used(await (await world.pi()).delegate("Done.", thinking="high")) == ("large", "high")
 

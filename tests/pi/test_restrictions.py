@@ -9,7 +9,7 @@ from tests.world import bash, entry, until
 
 OWN = {"subagent_done", "caller_ping", "caller_ask"}
 READ_ONLY = {"read", "grep", "find", "ls"}
-TOOL = """pi.registerTool({ name: "%s", label: "x", description: "x", parameters: { type: "object" },
+TOOL = """pi.registerTool({ name: "%s", description: "x", parameters: { type: "object" },
   execute: async () => ({ content: [{ type: "text", text: "ran" }] }) });"""
 MCP_SERVER = """
 import json, sys
@@ -95,7 +95,8 @@ async def test_a_parents_command_line_binds_its_children(world, flags, tools):
 async def test_a_parents_gate_and_its_flags_bind_a_child(world):
     world.extension(
         """pi.registerFlag("forbid", { type: "string" });
-        pi.on("tool_call", (call) => ({ block: call.toolName === (pi.getFlag("forbid") ?? "write") }));""",
+        const forbidden = () => pi.getFlag("forbid") ?? "write";
+        pi.on("tool_call", (call) => ({ block: call.toolName === forbidden() }));""",
         "project/gate.ts",
     )
     parent = await world.pi("-e", "gate.ts", "--forbid", "bash")

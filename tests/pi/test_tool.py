@@ -43,7 +43,9 @@ async def test_a_launch_returns_at_once_and_its_report_wakes_the_parent_once(wor
 
 async def test_a_childs_session_names_its_parent_and_records_the_launch(world):
     parent = await world.pi()
-    result = await parent.delegate(bash("env | grep ^PI_SUBAGENT_"), "Done.", thinking="high")
+    result = await parent.delegate(
+        bash("env | grep -E '^(PI_SUBAGENT|NODE_OPTIONS|MALLOC)'"), "Done.", thinking="high"
+    )
     path = Path(result["sessionFile"])
     assert path == Path(parent.file).parent / "subagents" / f"test-worker-{result['id']}.jsonl"
     assert entries(path)[0].items() >= {"version": 3, "parentSession": parent.file}.items()

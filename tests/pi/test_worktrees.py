@@ -124,7 +124,8 @@ async def test_a_merge_brings_every_kind_of_change_with_no_identity_and_a_reject
     world, repo
 ):
     committed = f"printf '\\0\\1\\377' > pic.bin; echo a > 'with space.txt'; {COMMIT}"
-    loose = "echo b > ./-dash; echo c > 'grüße 長.txt'; sed -i.bak s/five/FIVE/ base.txt; rm base.txt.bak"
+    loose = "echo b > ./-dash; echo c > 'grüße 長.txt'"
+    loose += "; sed -i.bak s/five/FIVE/ base.txt; rm base.txt.bak"
     result = await work(
         world, f"{committed}; {loose}; echo x > out.log; chmod +x ./-dash; ln -s base.txt link"
     )
