@@ -1,0 +1,196 @@
+"""The main screens as pictures. The data is fixed and the clock stands still."""
+
+import asyncio
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from pi_subagents.app.console import ConsoleApp
+from pi_subagents.app.viewer import ViewerApp
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.data import (
+    Agent,
+    Ask,
+    FileChange,
+    OpenPi,
+    Roster,
+    Row,
+    State,
+    Update,
+    Worktree,
+)
+from pi_subagents.supervisor.locations import Home
+from tests.sessions import message, tool, write
+from tests.world import until
+
+NOW = 1_800_000_000
+DIFF = "@@ -1,2 +1,2 @@\n def total(lines):\n-    return sum(lines)\n+    return exact(lines)\n"
+SESSION = [
+    message("user", "Make the totals exact."),
+    message("assistant", [{"type": "thinking", "thinking": "A cent off smells of floats."}]),
+    *tool("read", "a\nb\nc", "1", {"path": "invoice.py"}, durationMs=20),
+    *tool("bash", "FAILED", "2", {"command": "pytest -q"}, durationMs=2_300, isError=True),
+    message("assistant", [], stopReason="error", errorMessage="429 Too many requests"),
+    *tool("caller_ask", "The user answered: Half up", "3", {"question": "How should it round?"}),
+    *tool(
+        "edit",
+        "ok",
+        "4",
+        {"path": "invoice.py"},
+        details={"diff": DIFF.partition("\n")[2].rstrip()},
+    ),
+    {"type": "compaction", "summary": "Totals now use decimals."},
+    message(
+        "assistant",
+        "## Done\n\nIt uses `Decimal` for **all** <lines>:\n\n```python\nreturn exact(lines)\n```",
+    ),
+]
+ROSTER = Roster(
+    (
+        Agent("explore", "Reads and searches.", "built-in", "explore.md", "read, grep, find, ls"),
+        Agent(
+            "reviewer",
+            "Reviews a change.",
+            "user",
+            "agents/reviewer.md",
+            "read",
+            model="sonnet",
+            ignored=("mode",),
+            problems=("Unknown tools: WebFetch.",),
+        ),
+    )
+)
+QUESTION = Ask(
+    "q",
+    "question",
+    "Should half a cent round up?",
+    ("Up", "To even"),
+    "",
+    True,
+    NOW + 590,
+    NOW + 15,
+)
+
+
+class FixedClient(Client):
+    def __init__(self, rows):
+        super().__init__("/invoices")
+        self._rows = rows
+
+    async def updates(self, **_):
+        yield Update(
+            tuple(self._rows),
+            complete=True,
+            pis=(OpenPi("p", "/invoices", "Pi 42"),) * bool(self._rows),
+        )
+        await asyncio.Event().wait()
+
+    async def history(self, *_, **__):
+        return []
+
+    async def agents(self):
+        return ROSTER
+
+    async def follow(self, _):
+        pass
+
+    async def changes(self, _):
+        return [FileChange("invoice.py", 1, 1, DIFF), FileChange("logo.png", None, None, "")]
+
+
+@pytest.fixture
+def rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: NOW)
+
+    def row(name, state, **more):
+        path = write(tmp_path / f"{name}.jsonl", SESSION)
+        base = Row(
+            name,
+            name,
+            f"Work on the {name.split('-')[0]}",
+            "worker",
+            "acme/large",
+            "high",
+            state,
+            str(path),
+            "p",
+            "/invoices",
+            "/invoices",
+            NOW - 95,
+        )
+        figures = {"context_tokens": 41_300, "context_window": 200_000, "output_tokens": 900}
+        return replace(base, **figures | {"cost": 0.21, "last_event_at": NOW - 2} | more)
+
+    tree = Worktree("/invoices/.worktrees/a", "pi-subagent/a", "0", "/invoices", dirty=True)
+    return [
+        row(
+            "totals-fixer",
+            State.RUNNING,
+            tool="bash",
+            tool_argument="pytest -q",
+            last_event_at=NOW - 40,
+            worktree=tree,
+        ),
+        row("docs-lead", State.WAITING, waiting_on=("1 of its own subagents",)),
+        row(
+            "links-checker",
+            State.RETRYING,
+            parent=str(tmp_path / "docs-lead.jsonl"),
+            latest="attempt 2 of 3: 429",
+        ),
+        row("schema-reader", State.COMPACTING, context_tokens=None),
+        row("tests-writer", State.QUEUED, cost=None, output_tokens=0),
+        row("api-builder", State.COMPLETED, ended_at=NOW, latest="All tests pass.", worktree=tree),
+        row("deps-scout", State.FAILED, ended_at=NOW, latest="401 Bad key"),
+    ]
+
+
+def settled(*keys, theme="textual-dark"):
+    async def run(pilot):
+        app = pilot.app
+        app.theme = theme
+        await until(lambda: app.main.roster.list.roster.agents and app.main.feed.loaded)
+        await pilot.press(*keys)
+        views = app.screen.query("TranscriptView")
+        await until(lambda: not app.main.board.rows or all(view.transcript for view in views))
+        await until(
+            lambda: all(view.page for view in app.screen.query("BlockView") if view.size.height)
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("size", "keys", "theme"),
+    [
+        ((160, 45), "", "textual-dark"),
+        ((80, 24), "", "textual-light"),
+        ((50, 40), "", "textual-dark"),
+        ((80, 24), "rj", "textual-dark"),
+        ((80, 24), "c", "textual-dark"),
+        ((80, 24), "?", "textual-dark"),
+    ],
+    ids=["wide", "light", "narrow", "roster", "changes", "help"],
+)
+def test_console(snap_compare, rows, size, keys, theme):
+    assert snap_compare(
+        ConsoleApp(FixedClient(rows)), terminal_size=size, run_before=settled(*keys, theme=theme)
+    )
+
+
+@pytest.mark.parametrize("keys", [(), ("escape",)], ids=["dialog", "put-off"])
+def test_question(snap_compare, rows, keys):
+    rows[3] = replace(rows[3], state=State.ASKING, asks=(QUESTION,))
+    assert snap_compare(ConsoleApp(FixedClient(rows)), run_before=settled(*keys))
+
+
+def test_empty(snap_compare):
+    assert snap_compare(ConsoleApp(FixedClient([])), run_before=settled())
+
+
+def test_viewer(snap_compare, tmp_path):
+    app = ViewerApp(Home(tmp_path), write(tmp_path / "session.jsonl", SESSION))
+    assert snap_compare(
+        app, terminal_size=(80, 32), run_before=lambda _: until(lambda: app.reader.view.page)
+    )
