@@ -35,6 +35,8 @@ class Board:
             # History is fetched while updates arrive, so it may be the older news.
             if old and old.id != row.id and not row.live and old.started_at > row.started_at:
                 continue
+            if old and old.id != row.id:
+                del self.rows[key]  # A resume arrives anew.
             self.rows[key] = row
             if row.live:
                 self._live[key] = row
@@ -93,7 +95,7 @@ class Board:
 
 def _rank(row: Row) -> _Rank:
     if row.live:
-        return 0 if row.asks else 1, row.started_at
+        return 0 if row.asks else 1, 0  # In order of arrival, which nothing later changes.
     return 2 if row.kept_worktree else 3, -(row.ended_at or 0)
 
 

@@ -38,7 +38,7 @@ class Tally:
 class Chaos:
     def __init__(self, world, seed, real_share):
         self.world, self.chance, self.real_share = world, random.Random(seed), real_share
-        self.tally, self.parents, self.named = Tally(), [], 0
+        self.tally, self.parents, self.named, self.called = Tally(), [], 0, 0
         allow_fakes(world)
         world.extension('pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });')
         world.model.on("answer", "Done.")
@@ -52,7 +52,7 @@ class Chaos:
         for parent in self.parents:
             await parent.run("Ready.")
         for stage in range(1, 5):
-            while len(await self.launched()) < launches * stage / 4:
+            while self.called < launches * stage / 4:
                 await self.call(self.chance.choice(self.parents))
                 for _ in range(3):
                     await self.disturb(kills_supervisor=stage == 1)
@@ -92,6 +92,7 @@ class Chaos:
             await parent.command("abort")
         gate.set()
         self.tally.faults[fate] += fate != "call"
+        self.called += len(children) * (fate in ("call", "changed call"))
         await asyncio.sleep(chance.uniform(0, 0.2))
 
     async def disturb(self, kills_supervisor):
@@ -175,7 +176,7 @@ class Chaos:
 
 async def run(_runs):
     async with fresh_world() as world:
-        tally = await Chaos(world, seed=1, real_share=0.13).run(1_000)
+        tally = await Chaos(world, seed=1, real_share=0.13).run(1_050)
     faults = ", ".join(f"{name} {count}" for name, count in tally.faults.most_common() if count)
     table(
         ["", "Counted"],

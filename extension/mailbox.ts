@@ -16,6 +16,8 @@ export class Mailbox {
 	quiet = false;
 	/** The model has waited, so all mail joins this turn. */
 	awaited = false;
+	/** Pi still calls itself idle while it checks a prompt, and a wake then makes it reject that. */
+	promptDue = 0;
 	private held = new Map<string, Json>();
 	private woken = new Set<string>();
 	private inSession = new Set<string>();
@@ -53,7 +55,7 @@ export class Mailbox {
 		if (!due.length) return;
 		// Compaction ends with no settle, so we look again until everything is placed.
 		this.timer = setTimeout(() => this.placeIfIdle(), LOOK_AGAIN_MS).unref();
-		if (!this.ctx.isIdle()) return;
+		if (!this.ctx.isIdle() || performance.now() < this.promptDue) return;
 		// A wake that failed is not tried again; its mail is then placed without one.
 		const wakes = !this.quiet && due.some((mail) => mail.wake && !this.woken.has(mail.id));
 		for (const mail of due) this.pi.sendMessage(messageOf(mail), { triggerTurn: wakes && mail === due.at(-1) });

@@ -10,6 +10,7 @@ import { CONCURRENCY_FLAG, commandLine, profileOf } from "./profile.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 
 const ROSTER_MS = 2_000;
+const PROMPT_CHECK_MS = 10_000;
 const LEAVE_MS = 15_000;
 const SKILL = "skill/SKILL.md";
 const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui is off. Remove one of them: see `pi list`.";
@@ -125,8 +126,11 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		session.link.tell("standby", { arguments: call.arguments });
 	});
 
+	pi.on("input", (_, ctx) => {
+		if (session && ctx.isIdle()) session.mailbox.promptDue = performance.now() + PROMPT_CHECK_MS;
+	});
 	pi.on("agent_start", () => {
-		if (session) session.mailbox.quiet = false;
+		if (session) Object.assign(session.mailbox, { quiet: false, promptDue: 0 });
 	});
 	pi.on("turn_start", () => session?.mailbox.acknowledge());
 	pi.on("model_select", () => session?.link.describe());
@@ -161,7 +165,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 	pi.on("session_shutdown", async (event) => {
 		if (!session) return;
 		const { link, mailbox } = session;
-		mailbox.quiet = true;
+		Object.assign(mailbox, { quiet: true, promptDue: 0 });
 		if (event.reason !== "reload") {
 			if (link.connected) await within(LEAVE_MS, link.request("leave"));
 			mailbox.placeIfIdle();

@@ -4,7 +4,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 venv=${VENV:-$root/.venv}
 
 if [ ! -x "$venv/bin/python" ]; then
-    for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11} ""; do
+    for python in ${PYTHON:-python3 python3.15 python3.14 python3.13 python3.12 python3.11} ""; do
         [ -n "$python" ] || { echo "pi-subagents-tui needs Python 3.11 or later." >&2; exit 1; }
         "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
     done

@@ -172,11 +172,11 @@ class Client:
 
     async def merge(self, child: str) -> str:
         """Once it has ended, apply its worktree to the checkout as uncommitted changes."""
-        return await self._ask(self._review(child, "merge"), str)
+        return await self._ask(self._review((await self.wait(child)).id, "merge"), str)
 
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""
-        return await self._ask(self._review(child, "discard"), str)
+        return await self._ask(self._review((await self.wait(child)).id, "discard"), str)
 
     async def reopening(self, child: str) -> tuple[str, list[str]]:
         """Its session file, and the options with which an interactive Pi should open it."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -112,6 +112,10 @@ def _parse(path: Path, content: bytes) -> Settings:
 
 def _with(settings: Settings, key: str, value: object, source: str) -> Settings:
     field = _FIELDS[key]
+    if isinstance(value, str):
+        value = next(
+            (c for c in get_args(field.type) if str(c).lower() == value.strip().lower()), value
+        )
     try:
         return replace(settings, **{field.name: msgspec.convert(value, field.type, strict=False)})
     except (msgspec.ValidationError, UnicodeError) as error:

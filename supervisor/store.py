@@ -7,7 +7,7 @@ fails (a full disk, say) stays in a backlog and is tried again: running work nev
 import json
 import logging
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -98,6 +98,7 @@ class Store:
             self._db.execute("PRAGMA locking_mode = EXCLUSIVE")  # So WAL works on NFS too.
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("PRAGMA cache_size = 32")  # Pages; the system caches the file anyway.
             (found,) = self._db.execute("PRAGMA user_version").fetchone()
             if found == 0:
                 self._db.executescript(_SCHEMA)
@@ -170,6 +171,15 @@ class Store:
             "SELECT mail FROM mail WHERE parent = ? ORDER BY rowid", (_key(parent),)
         )
         return [_load(text, Mail) for (text,) in found]
+
+    def claim_mail(self, parent: str, but: Container[str]) -> list[Mail]:
+        """Mail that was meant for a second Pi on this session, keyed `parent#pid`, now gone."""
+        keys = (
+            key.decode(errors="surrogatepass")
+            for (key,) in self._db.execute("SELECT DISTINCT parent FROM mail")
+        )
+        gone = [key for key in keys if key.startswith(f"{parent}#") and key not in but]
+        return [mail for key in gone for mail in self.mail(key)]
 
     def spent(self, payer: str) -> float:
         query = "SELECT total(cost) FROM launches WHERE payer = ?"

@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from rich.style import Style
 from textual import events, on, work
 from textual.binding import Binding
+from textual.geometry import Size
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -52,6 +53,7 @@ class BlockView(Widget, can_focus=True):
         self._pager: Pager | None = None
         self._top = Position(0)
         self._page: list[Line] | None = None
+        self._page_size = Size()
         self._strips: list[Strip] = []
         self._marked: int | None = None
         self._hit: Position | None = None
@@ -87,8 +89,8 @@ class BlockView(Widget, can_focus=True):
 
     @property
     def page(self) -> list[Line]:
-        if self._page is None:
-            height = self.size.height
+        if self._page is None or self._page_size != self.size:
+            _, height = self._page_size = self.size
             page = [] if self.following else list(islice(self.pager.forward(self._top), height))
             if len(page) < height:
                 page = list(islice(self.pager.backward(), height))[::-1]
@@ -108,7 +110,7 @@ class BlockView(Widget, can_focus=True):
         self.redraw()
 
     def render_line(self, y: int) -> Strip:
-        if len(self._strips) != self.size.height:
+        if not self._strips or self._page_size != self.size:
             self._draw()
         return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
 

@@ -66,7 +66,10 @@ def heading(block: Block, folded: bool, width: int, palette: Palette) -> Drawn:
     foldable = block.folded or block.kind in ("tool", "file")
     mark = ("▸" if folded else "▾") if foldable or folded else _MARKS.get(block.kind, " ")
     left: list[Span] = [(f"{mark} ", ink or palette.muted), (one_line(block.title, 500), title)]
-    left.append((f" {one_line(block.argument)}", palette.muted if title is palette.muted else None))
+    colon = ": " if title is palette.muted and block.argument else " "
+    left.append(
+        (colon + one_line(block.argument), palette.muted if title is palette.muted else None)
+    )
     summary = one_line(block.summary, max(8, width // 2))
     return tuple(spread(left, [(summary, palette.bad if block.failed else palette.muted)], width))
 

@@ -1,5 +1,6 @@
 """The entry point, and the commands that open a screen."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -84,6 +85,8 @@ def _require_terminal() -> None:
 def main() -> None:
     if os.name == "nt":
         sys.exit(f"{NAME} needs Linux or macOS. On Windows, run it and Pi in WSL.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name=NAME)
     except Refusal as refusal:

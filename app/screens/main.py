@@ -183,7 +183,7 @@ class MainScreen(Screen[None]):
         self.call_after_refresh(self._questions.review)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self._bar:
+        if self._bar.region.contains_point(event.screen_offset):
             self.action_answer()
 
     def on_input_changed(self, event: Input.Changed) -> None:

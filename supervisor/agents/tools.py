@@ -74,15 +74,18 @@ class Tools(Data, frozen=True):
         spelling = _CLAUDE_CODE | {name.lower(): name for name in (*_ALWAYS_KNOWN, *known)}
 
         def spelled(names: Iterable[str]) -> tuple[str, ...]:
-            return _unique(spelling.get(name.lower(), name) for name in names)
+            return _unique(spelling.get(name.lower()) or _mcp_form(name) for name in names)
 
         # We cannot hold a tool to `Bash(git:*)`. Allowed, that is no name; denied, it is all bash.
         deny = []
         for name in spelled(name.partition("(")[0] for name in self.deny):
             # A pattern that would take our own tools is spelled out without them.
             wide = any(fnmatchcase(own, name) for own in CHILD_TOOLS)
-            matches = [n for n in (*spelling.values(), *_MCP) if fnmatchcase(n, name)]
-            deny += [n for n in matches if n not in CHILD_TOOLS] if wide else [name]
+            matches = [
+                n for n in (*spelling.values(), *_MCP) if fnmatchcase(n.lower(), name.lower())
+            ]
+            missed = [n for n in matches if wide or not fnmatchcase(n, name)]
+            deny += [name] * (not wide) + [n for n in missed if n not in CHILD_TOOLS]
         allow = None if self.allow is None else spelled(self.allow)
         unknown = [
             name
@@ -142,6 +145,14 @@ def of_parent(flags: Flags) -> Tools:
     if flags.no_builtin_tools:
         removed += tuple(name for name in BUILT_IN if name not in added)
     return Tools(added if flags.no_tools else None, flags.exclude_tools + removed, added)
+
+
+def _mcp_form(name: str) -> str:
+    """Claude Code's `mcp__server` stands for all of that server's tools."""
+    if not name.lower().startswith("mcp__"):
+        return name
+    rest = name[len("mcp__") :].replace("-", "_")
+    return f"mcp__{rest}" if "__" in rest or "*" in rest else f"mcp__{rest}__*"
 
 
 def _among(name: str, patterns: Iterable[str]) -> bool:

@@ -68,7 +68,6 @@ class Lifecycle:
         self._unsent = deque([task])
         self._in_flight: str | None = None
         self._queued_in_pi: tuple[str, ...] = ()
-        self._verdict_call = ""
 
     @property
     def deadline(self) -> float | None:
@@ -139,12 +138,11 @@ class Lifecycle:
                 self.facts.hear(message)
                 self._did_work()
             case pi.ToolStarted(call, tool, arguments):
-                if self.facts.hear_verdict(tool, arguments):
-                    self._verdict_call = call
+                self.facts.hear_call(call, tool, arguments)
                 self._did_work()
             case pi.ToolEnded(call, _, is_error):
-                if is_error and call == self._verdict_call and self.phase in WORKING:
-                    self.facts.verdict = None  # Blocked or invalid, so the model goes on.
+                if is_error and self.phase in WORKING:  # A stop's abort fails calls too.
+                    self.facts.hear_failed_call(call)
                 self._did_work()
             case pi.QueueChanged(steering) if self.listening:
                 self._queued_in_pi = steering

@@ -47,7 +47,6 @@ class Facts:
     """The last assistant text that was not empty."""
     stop_reason: str | None = None
     provider_error: str = ""
-    verdict: Verdict | None = None
     cause: Cause | None = None
     failure: tuple[str, str] | None = None
     """An error code and message, when Pi itself failed."""
@@ -55,6 +54,7 @@ class Facts:
     waiting_on: tuple[str, ...] = ()
     unread: list[str] = field(default_factory=list)
     silent: bool = False
+    _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
     def hear(self, message: Message) -> None:
         if message.role == "assistant" and self.verdict is None:
@@ -62,16 +62,25 @@ class Facts:
             self.stop_reason = message.stop_reason
             self.provider_error = message.error_message or ""
 
-    def hear_verdict(self, tool: str, arguments: object) -> bool:
-        """Whether this call is the verdict. The report is frozen here: the model may go on."""
-        if self.verdict or tool not in ("subagent_done", "caller_ping"):
-            return False
+    def hear_call(self, call_id: str, tool: str, arguments: object) -> None:
+        """A verdict freezes the report, since the model may go on."""
         given = arguments if isinstance(arguments, dict) else {}
-        if tool == "caller_ping":
-            self.verdict = Verdict(self.text, str(given.get("message") or ""))
-        else:
-            self.verdict = Verdict(str(given.get("report") or "").strip() or self.text)
-        return True
+        if tool == "subagent_done":
+            self._verdicts[call_id] = Verdict(str(given.get("report") or "").strip())
+        elif tool == "caller_ping":
+            self._verdicts[call_id] = Verdict("", str(given.get("message") or ""))
+
+    def hear_failed_call(self, call_id: str) -> None:
+        """A verdict that was blocked or invalid is none."""
+        self._verdicts.pop(call_id, None)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """One message may hold both a ping and a report."""
+        given = self._verdicts.values()
+        report = "\n\n".join(each.report for each in given if each.report) or self.text
+        pings = [each.ping for each in given if each.ping is not None]
+        return Verdict(report, "\n\n".join(pings) if pings else None) if given else None
 
 
 def judge(facts: Facts) -> Outcome:

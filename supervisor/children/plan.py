@@ -24,6 +24,8 @@ class Bounds(Data, frozen=True):
     extensions: tuple[str, ...] = ()
     no_extensions: bool = False
     no_mcp: bool = False
+    flags: dict[str, str | bool] = {}
+    """Those of extensions, such as a gate's mode."""
 
     def __and__(self, other: "Bounds") -> "Bounds":
         return Bounds(
@@ -31,12 +33,14 @@ class Bounds(Data, frozen=True):
             tuple(dict.fromkeys(self.extensions + other.extensions)),
             self.no_extensions or other.no_extensions,
             self.no_mcp or other.no_mcp,
+            other.flags | self.flags,
         )
 
     def arguments(self, always: tuple[str, ...] = CHILD_TOOLS) -> list[str]:
         words = self.tools.arguments(always)
         words += ["--no-extensions"] * self.no_extensions + ["--no-mcp"] * self.no_mcp
-        return words + [word for source in self.extensions for word in ("-e", source)]
+        words += [word for source in self.extensions for word in ("-e", source)]
+        return words + [f"--{k}" if v is True else f"--{k}={v}" for k, v in self.flags.items()]
 
 
 class Additions(Data, frozen=True):
@@ -77,9 +81,10 @@ class Boot:
     trust: Trust
     delegates: bool
     skills: tuple[str, ...]
-    extension_flags: tuple[str, ...] = field(repr=False)
+    secret_flags: dict[str, str | bool] = field(repr=False)
     env: dict[str, str] = field(repr=False)
     api_key: tuple[str, str] | None = field(repr=False)
+    project_extensions: tuple[str, ...] = ()
 
     @property
     def ask_timeout_ms(self) -> int:
@@ -87,7 +92,9 @@ class Boot:
         return (int(given[:12]) if given.isdecimal() else 0) or DEFAULT_ASK_TIMEOUT_MS
 
     def argv(self, session_file: Path, additions: Additions) -> list[str]:
-        bounds = self.bounds & Bounds(extensions=additions.extensions)
+        bounds = self.bounds & Bounds(
+            extensions=additions.extensions + self.project_extensions, flags=self.secret_flags
+        )
         if not self.delegates:
             bounds &= Bounds(Tools(deny=("subagent",)))  # Another package's, that is.
         return [
@@ -97,7 +104,6 @@ class Boot:
             "--approve" if self.trust == "granted" else "--no-approve",
             *bounds.arguments(),
             *(word for skill in self.skills for word in ("--skill", skill)),
-            *self.extension_flags,
         ]
 
     def environment(

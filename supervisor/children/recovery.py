@@ -67,8 +67,10 @@ def _replay(launch: Launch) -> tuple[Facts, Progress, list[str]]:
                 facts.cause = Cause.CRASH
                 if message.text.startswith(("The user answered", "The parent answered")):
                     questions.pop(message.tool_call_id, None)
+                if message.is_error:
+                    facts.hear_failed_call(message.tool_call_id)
                 for part in parts_of(message.content):
-                    facts.hear_verdict(part.name, part.arguments)
+                    facts.hear_call(part.id, part.name, part.arguments)
                     if part.name == "caller_ask" and isinstance(part.arguments, dict):
                         questions[part.id] = str(part.arguments.get("question"))
             elif (

@@ -125,6 +125,8 @@ async def _seat(
             else:
                 worktree = await worktrees.create(boot.cwd, launch_id, boot.env)
             undo.push_async_callback(worktrees.settle, worktree, boot.env)
+            if boot.trust == "granted" and not boot.bounds.no_extensions:
+                boot = replace(boot, project_extensions=worktrees.missing_extensions(worktree))
             if not plan.worktree and await worktrees.checkout_is_dirty(worktree, boot.env):
                 unseen = "It starts from HEAD and does not see your uncommitted changes."
                 plan = replace(plan, notes=(*plan.notes, unseen))

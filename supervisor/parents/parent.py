@@ -79,6 +79,8 @@ class Parent:
 
     def connect(self, peer: Peer | None) -> None:
         self.line.connect(peer)
+        if self.profile.mode == "tui":
+            self.line.redraw()
         for child in self.children.values():
             if child.origin.attached:
                 child.handle(Moment.PARENT_BACK if peer else Moment.PARENT_LOST)

@@ -14,6 +14,7 @@ from pi_subagents.supervisor.parents.parent import Parent
 from pi_subagents.supervisor.parents.resuming import Past
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile, Trust, require_supported
+from pi_subagents.supervisor.pi.secrets import is_secret
 from pi_subagents.supervisor.text import one_line
 
 
@@ -56,10 +57,7 @@ class Planner:
             trust=self._trust(past),
             delegates=len(list(parent.ancestry())) + 2 <= settings.max_depth,
             skills=tuple(filter(None, skills.values())),
-            extension_flags=tuple(
-                f"--{name}" if value is True else f"--{name}={value}"
-                for name, value in profile.flags.extension_flags.items()
-            ),
+            secret_flags={k: v for k, v in profile.flags.extension_flags.items() if is_secret(k)},
             env=profile.env,
             api_key=profile.api_key,
         )
@@ -116,7 +114,8 @@ class Planner:
         if limits.describe() == "no tools":
             notes.append("It has no tools.")
         extensions = flags.extensions + definition.extensions
-        return Bounds(limits, extensions, flags.no_extensions, flags.no_mcp), notes
+        storable = {k: v for k, v in flags.extension_flags.items() if not is_secret(k)}
+        return Bounds(limits, extensions, flags.no_extensions, flags.no_mcp, storable), notes
 
     def _session_dir(self) -> Path:
         """Not beside the parent's file, or `pi -c` would reopen a child."""

@@ -30,7 +30,9 @@ class Registry:
         file = profile.session_file
         key = os.path.realpath(file) if file else f"session:{profile.session_id}"
         known = self.parents.get(key)
-        if known and known.line.peer not in (None, peer) and known.profile.pid != profile.pid:
+        if own := self.of_peer(peer):
+            key = own.key
+        elif known and known.line.peer and known.profile.pid != profile.pid:
             key = f"{key}#{profile.pid}"  # A second Pi on one session keeps its own children.
         itself = self.shared.children.get(profile.env.get(MARKER, ""))
         above = None
@@ -42,8 +44,12 @@ class Registry:
         if parent.line.peer is not peer:
             parent.above = above
             parent.connect(peer)
+            parent.line.post(self.shared.store.claim_mail(key, but=self.parents))
         self.shared.audience.tell(pis=self.open_pis())
         return parent
+
+    def of_peer(self, peer: Peer) -> Parent | None:
+        return next((each for each in self.parents.values() if each.line.peer is peer), None)
 
     def parent(self, key: str, project: str, profile: Profile) -> Parent:
         if key not in self.parents:

@@ -8,8 +8,12 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _SECRET_SHAPE = re.compile(r"\bsk-[\w-]{16,}")
 
 
+def is_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 def redact(text: str, env: Mapping[str, str]) -> str:
     for name, value in env.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
+        if len(value) >= 8 and is_secret(name):
             text = text.replace(value, "[hidden]")
     return _SECRET_SHAPE.sub("[hidden]", text)

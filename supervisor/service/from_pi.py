@@ -19,7 +19,7 @@ MENU_HISTORY = 200
 async def handle(request: p.PiRequest, peer: Peer, registry: Registry) -> object:
     if isinstance(request, p.Describe):
         return registry.attach(peer, request.profile).settings().problems
-    parent = next((each for each in registry.parents.values() if each.line.peer is peer), None)
+    parent = registry.of_peer(peer)
     if parent is None:
         raise Refusal("This connection has not described a Pi.")
     match request:

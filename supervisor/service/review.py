@@ -23,8 +23,8 @@ async def act(row: Row, action: str, env: Mapping[str, str], registry: Registry)
     if action not in ("merge", "discard"):
         raise Refusal("A review's action is changes, merge or discard.")
     shared, path = registry.shared, Path(row.session_file)
-    await shared.until(lambda: path not in shared.seats)
-    launch = shared.store.by_file(row.session_file)  # It may have been resumed meanwhile.
+    await _until_vacant(row, registry)
+    launch = shared.store.by_file(row.session_file)
     worktree = launch.row.kept_worktree if launch else None
     if launch is None or worktree is None:
         raise Refusal(f"{row.name} left nothing in its worktree.")
@@ -48,11 +48,21 @@ async def act(row: Row, action: str, env: Mapping[str, str], registry: Registry)
 async def reopening(row: Row, registry: Registry) -> tuple[str, list[str]]:
     """A finished child's session file, and the options that keep its model and restrictions."""
     shared, path = registry.shared, Path(row.session_file)
-    if any(child.seat.path == path for child in shared.children.values()):
-        raise Refusal(f"{row.name} is still running. Stop it first, or send it a message.")
-    await shared.until(lambda: path not in shared.seats)
+    await _until_vacant(row, registry)
     past = resuming.recall(path, shared.store)
     if past.worktree and past.worktree.pruned:
         raise Refusal(f"{row.name}'s worktree was removed. Resume it to get a new one.")
     model = ["--model", row.model, "--thinking", row.thinking]
     return row.session_file, ["--session", row.session_file, *model, *past.bounds.arguments(())]
+
+
+async def _until_vacant(row: Row, registry: Registry) -> None:
+    """Waits only for a cleanup. A long wait is the client's, where it can be called off."""
+    shared, path = registry.shared, Path(row.session_file)
+
+    def is_live() -> bool:
+        return any(child.seat.path == path for child in shared.children.values())
+
+    await shared.until(lambda: is_live() or path not in shared.seats)
+    if is_live():
+        raise Refusal(f"{row.name} is still running. Stop it first, or wait for it to end.")

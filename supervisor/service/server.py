@@ -134,7 +134,8 @@ class Server:
         finally:
             self._acting -= 1
             connection.waits.pop(seq, None)
-        if not (isinstance(request, p.Hello) and self._retiring and not self.busy):
+        # A newer client need not hear that we are too old, if we are leaving at once.
+        if connection.greeted or not self._retiring or self.busy:
             connection.send({"seq": seq, **reply})
 
     async def _carry_out(self, connection: Connection, request: AnyRequest) -> object:

@@ -32,15 +32,7 @@ class Git:
         if self.index:
             env["GIT_INDEX_FILE"] = self.index
         try:
-            return await asyncio.to_thread(
-                subprocess.run,
-                ["git", "-C", self.folder, *arguments],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                start_new_session=True,
-                timeout=TIMEOUT_SECONDS,
-            )
+            return await asyncio.to_thread(_run, ["git", "-C", self.folder, *arguments], env)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"Cannot run git: {error}") from error
 
@@ -66,6 +58,23 @@ class Git:
                 # With its time, by which git tells which entries it must read again.
                 await asyncio.to_thread(shutil.copy2, index, copy)
             yield Git(self.folder, self.env, copy)
+
+
+def _run(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
+    # Files, not pipes: a hook's background job would hold a pipe open long after git has ended.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(command, done.returncode, out.read(), err.read())
 
 
 def failure(done: subprocess.CompletedProcess[bytes]) -> Refusal:

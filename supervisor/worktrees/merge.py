@@ -32,11 +32,11 @@ async def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
         Git(worktree.checkout, env).scratch_index() as user,
     ):
         theirs, ours = await _snapshot(child), await _snapshot(user)
-        base, start = worktree.base, ours
+        base, start, reworked = worktree.base, ours, list[str]()
         if earlier := await user.commit_of(merged_ref(worktree)):
             # After a fix: put back what the user undid of the earlier merge, then add the rest.
-            tree, conflicts = await _three_way(user, base, ours, earlier)
-            base, start = earlier, ours if conflicts else tree
+            start, reworked = await _three_way(user, base, ours, earlier)
+            base, start = earlier, await _keeping(user, start, ours, reworked)
         merged, conflicts = await _three_way(user, base, start, theirs)
         changed = await _changed(user, ours, merged)
         conflicts = conflicts or _in_the_way(worktree.checkout, changed)
@@ -51,10 +51,26 @@ async def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
         await user("update-ref", merged_ref(worktree), await _commit(user, theirs, worktree.base))
         ignored = await child("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
     done = f"Merged {counted(len(changed), 'file')} into {worktree.checkout}, uncommitted"
-    stays = (
-        f" Ignored files stay in the worktree: {listing(_fields(ignored), 5)}." if ignored else ""
-    )
-    return f"{done}: {listing(changed, 20)}.{stays}"
+    done += f": {listing(changed, 20)}."
+    if reworked:
+        done += (
+            f" You changed {listing(reworked)} after the last merge: only newer work went there."
+        )
+    if ignored:
+        done += f" Ignored files stay in the worktree: {listing(_fields(ignored), 5)}."
+    return done
+
+
+async def _keeping(git: Git, tree: str, source: str, paths: list[str]) -> str:
+    """The tree, with these paths as they are in `source`."""
+    if not paths:
+        return tree
+    async with git.scratch_index() as scratch:
+        await scratch("read-tree", tree)
+        await scratch(
+            "--literal-pathspecs", "restore", "--staged", "--source", source, "--", *paths
+        )
+        return await scratch("write-tree")
 
 
 async def _snapshot(git: Git) -> str:

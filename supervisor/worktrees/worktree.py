@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from pi_subagents.supervisor.text import counted
 from pi_subagents.supervisor.worktrees.git import Git
 
 _EXCLUDE = b"/.worktrees/"
+_ENTRY_POINTS = ("index.ts", "index.js", "package.json")
 _locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
 
@@ -90,6 +92,28 @@ async def _exclude(git: Git) -> None:
                 file.write(b"\n" + _EXCLUDE + b"\n")
     except OSError as error:
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def missing_extensions(worktree: Worktree) -> tuple[str, ...]:
+    """The checkout's Pi extensions that git did not bring along. One may be a permission gate."""
+    ours, theirs = (
+        Path(worktree.checkout, worktree.subfolder, ".pi"),
+        Path(folder_of(worktree), ".pi"),
+    )
+    settings = ours / "settings.json"
+    left_behind = settings.exists() and not (theirs / settings.name).exists()
+    if left_behind and re.search(
+        rb'"(extensions|packages)"\s*:\s*\[\s*[^\s\]]', settings.read_bytes()
+    ):
+        raise Refusal(f"{settings} loads extensions that a worktree would lack. Commit it first.")
+    return tuple(
+        str(path)
+        for path in sorted(ours.glob("extensions/*"))
+        if not (theirs / "extensions" / path.name).exists()
+        and (
+            path.suffix in (".ts", ".js") or any((path / entry).exists() for entry in _ENTRY_POINTS)
+        )
+    )
 
 
 async def checkout_is_dirty(worktree: Worktree, env: Mapping[str, str]) -> bool:

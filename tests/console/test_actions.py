@@ -134,7 +134,10 @@ async def test_another_extensions_dialogs_are_answered_here(world):
     world.extension(DIALOGS)
     async with console(world) as ui:
         started = await world.launch(call("dialogs"), echo)
-        await ui.shows("An extension in", "gate on")
+        await ui.shows("An extension in")
+        await ui.press("escape")
+        await ui.shows("gate on")
+        await ui.click("Press a")
         await ui.click("› b")
         await ui.shows("› Yes")
         await ui.press("enter")  # Nothing is chosen yet, so this allows nothing.

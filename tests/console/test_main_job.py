@@ -60,8 +60,9 @@ async def test_three_children_are_watched_one_is_answered_and_each_reports_once(
 async def test_the_demo_runs_to_a_merge_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     async with demo.staged(pace=30) as (app, parent), driving(app) as ui:
+        await ui.shows("scripted model")
         await parent.prompt(story.REQUEST)
-        await ui.shows("scripted model", "rounding-fixer asks")
+        await ui.shows("rounding-fixer asks")
         await ui.click("Half even")
         await ui.shows("0 live · 3 ended")
         await ui.click("rounding-fixer")

@@ -1,5 +1,6 @@
 """Each result reaches its parent's session once, whatever the parent is doing."""
 
+import asyncio
 import json
 
 import pytest
@@ -199,3 +200,28 @@ async def test_two_pis_on_one_session_file_keep_their_own_children(world):
     started = await two.start(world.hang())
     await one.close()
     assert (await world.row(started)).live
+    await two.command("set_model", provider="scripted", modelId="small")
+    assert (await two.start(world.hang(), name="next-worker"))["model"] == "scripted/small"
+    two.process.kill()
+    await two.process.wait()
+    await world.end_supervisor()
+    assert (await (await world.pi("--session", one.file)).result(started))["status"] == "cancelled"
+
+
+async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
+    slow = """if (!inChild) pi.on("input", async ({ text }) => {
+      if (text === "Mine") fs.writeFileSync(`${root}/checking`, "");
+      while (text === "Mine" && !fs.existsSync(`${root}/go`))
+        await new Promise((resolve) => setTimeout(resolve, 20));
+    });"""
+    world.extension(slow, "agent/extensions/slow.ts")
+    gate, parent = world.gate(), await world.pi()
+    started = await parent.start(gate.before("The report."))
+    world.model.otherwise = lambda _: (world.root / "go").touch() or Reply("Noted.", delay=1)
+    prompting = asyncio.create_task(parent.command("prompt", message="Mine"))
+    await until((world.root / "checking").exists)
+    gate.set()
+    await ended(world)
+    (world.root / "go").touch()
+    assert (await prompting)["success"]
+    await parent.result(started)

@@ -308,3 +308,10 @@ async def test_a_process_that_outlives_sigkill_is_reported_as_unconfirmed(world,
     os.kill(await world.pid_in("pid"), signal.SIGKILL)
     assert "Cleanup of test-worker is unconfirmed: sleep" in notice
     assert len(parent.mail()) == 1
+
+
+async def test_a_ping_and_a_report_in_one_message_both_arrive(world):
+    parent = await world.pi()
+    both = [("caller_ping", {"message": "FYI"}), ("subagent_done", {"report": "The report."})]
+    assert (await parent.delegate(Reply(calls=both)))["report"] == "The report."
+    assert parent.mail("subagent_ping")[0]["details"]["message"] == "FYI"

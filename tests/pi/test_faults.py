@@ -38,7 +38,7 @@ async def assert_whole(world, parent, started, status):
 
 async def messy(world):
     parent = await world.pi()
-    started = await parent.start(LEAVE_A_MESS)
+    started = await parent.start(call("caller_ping"), LEAVE_A_MESS)  # Invalid, so no verdict.
     await world.pid_in("pid")
     return parent, started
 

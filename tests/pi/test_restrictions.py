@@ -70,6 +70,9 @@ async def test_neither_mcp_nor_codemode_is_a_way_round(world):
     assert offered(first) == offered(again) == {"read", "codemode", "tool_search"}
     assert not list(world.project.glob("through-*"))
     assert offered(await parent.delegate("Done.", agent="explore")) == READ_ONLY
+    world.define("trusty", "disallowedTools: MCP__box, bash")
+    await parent.delegate(*attempts, "Done.", agent="trusty")
+    assert not list(world.project.glob("through-*"))
     await parent.delegate(*attempts, "Done.")  # The same attempts work where they are allowed.
     assert len(list(world.project.glob("through-*"))) == 2
 
@@ -95,13 +98,12 @@ async def test_a_parents_command_line_binds_its_children(world, flags, tools):
 async def test_a_parents_gate_and_its_flags_bind_a_child(world):
     world.extension(
         """pi.registerFlag("forbid", { type: "string" });
-        const forbidden = () => pi.getFlag("forbid") ?? "write";
-        pi.on("tool_call", (call) => ({ block: call.toolName === forbidden() }));""",
+        pi.on("tool_call", (call) => ({ block: call.toolName === pi.getFlag("forbid") }));""",
         "project/gate.ts",
     )
     parent = await world.pi("-e", "gate.ts", "--forbid", "bash")
     first = await parent.delegate(bash("touch ran"), "Done.")
-    world.model.on("Write", call("write", path="ran", content="x"))
+    world.model.on("Write", bash("touch ran"))
     await world.api.wait((await world.api.start(None, "Write", resume=first["sessionFile"])).id)
     assert len(world.model.asked("Write")) == 2
     assert not (world.project / "ran").exists()

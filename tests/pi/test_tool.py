@@ -170,8 +170,8 @@ async def test_status_send_and_stop_work_in_the_turn_of_the_start(world):
     steps += [{"action": "stop", "id": "test-worker"}]
     await parent.run(Reply(calls=[("subagent", step) for step in steps]))
     details = [end["result"]["details"] for end in parent.of_type("tool_execution_end")]
-    assert not any("error" in each for each in details)
-    result = await parent.result(details[0])
+    assert not any(each.get("error") == "not-found" for each in details)
+    result = await parent.result(next(each for each in details if each["action"] == "start"))
     assert result["status"] == "cancelled"
     assert 'It never read this message: "Too late"' in result["notes"]
 

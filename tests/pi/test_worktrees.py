@@ -231,3 +231,41 @@ async def test_a_merge_waits_for_the_child_to_end(world, repo):
     merging = asyncio.create_task(world.api.merge(started.id))
     gate.set()
     assert "Merged 2 files" in await merging
+
+
+async def test_a_second_merge_restores_undone_files_and_names_reworked_ones(world, repo):
+    first = await work(world, "echo theirs > base.txt; echo b > b.txt")
+    await world.api.merge(first.id)
+    (repo / "b.txt").unlink()
+    (repo / "base.txt").write_text("mine\n")
+    second = await work(world, "echo c > c.txt", resume=first.session_file)
+    assert "You changed base.txt after the last merge" in await world.api.merge(second.id)
+    assert contents(repo) == contents(second.worktree.path) | {"base.txt": b"mine\n"}
+
+
+async def test_a_discard_that_is_called_off_deletes_nothing(world, repo):
+    gate = world.gate()
+    started = await world.launch(gate.before(bash("echo x > new.txt")), worktree=True)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(world.api.discard(started.id), 0.2)
+    gate.set()
+    await world.api.wait(started.id)
+    await world.end_supervisor()
+    assert (await world.api.history())[0].kept_worktree
+
+
+async def test_a_hooks_background_job_does_not_hold_up_the_launch(world, repo):
+    hook = f"#!/bin/sh\nsleep 300 & echo $! > {repo}/job"
+    world.write("project/.git/hooks/post-checkout", hook).chmod(0o755)
+    assert (await work(world, "true")).report == "Done."
+    os.kill(await world.pid_in("job"), signal.SIGKILL)
+
+
+async def test_a_projects_uncommitted_gate_binds_an_isolated_child(world, repo):
+    gate = 'pi.on("tool_call", (call) => ({ block: call.toolName === "bash" }));'
+    world.extension(gate, "project/.pi/extensions/gate.ts")
+    parent = await world.pi("--approve")
+    result = await parent.delegate(bash("touch ran"), "Done.", isolation="worktree")
+    assert (result["report"], result["worktree"]["pruned"]) == ("Done.", True)
+    world.write("project/.pi/settings.json", {"extensions": ["../elsewhere.ts"]})
+    assert "Commit it first" in await parent.refusal(**entry(isolation="worktree"))

@@ -15,9 +15,11 @@ def path(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_bad_value_is_named_and_the_rest_apply(path, encoding):
     values = {"MaxDepth": "3", "maxConcurrent": 0, "maxCostUSD": 2.5, "idleMinute": 1}
+    values["deliver"] = " STEER "
     path.write_text(json.dumps(values, indent=1).replace("\n", "\r\n"), encoding)
     found = settings.load(path, {})
     assert (found.max_depth, found.max_concurrent, found.max_cost_usd) == (3, 8, 2.5)
+    assert found.deliver == "steer"
     assert "maxConcurrent cannot be 0" in found.problems[0]
     assert 'Did you mean "idleMinutes"?' in found.problems[1]
 
