@@ -97,6 +97,9 @@ class BaseApp(App[None]):
         self.bell()
         self.tell_terminal(f"\x1b]9;{NAME}: {one_line(words)}\x07")
 
+    def action_help_quit(self) -> None:
+        self.notify("Press q to quit, or Ctrl+Q while typing. Children keep running.")
+
     def action_help(self) -> None:
         from pi_subagents.app.screens.help import HelpDialog
 

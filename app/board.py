@@ -109,6 +109,5 @@ def _ancestors(row: Row, rows: dict[str, Row]) -> Iterator[str]:
 
 
 def _sums(rows: list[Row]) -> tuple[int, float, bool]:
-    tokens = sum(row.output_tokens + row.earlier[0] for row in rows)
-    cost = sum((row.cost or 0) + row.earlier[1] for row in rows)
+    tokens, cost = sum(row.spent[0] for row in rows), sum(row.spent[1] for row in rows)
     return tokens, cost, any(row.cost is None and row.output_tokens for row in rows)

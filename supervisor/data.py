@@ -90,6 +90,8 @@ class Row(Data, frozen=True):
     ended_at: float | None = None
     color: str = ""
     private: bool = False
+    reported_by: str = ""
+    """For a side chat: the launch whose result, and so whose outcome, still stands."""
     pid: int | None = None
     tool: str = ""
     tool_argument: str = ""
@@ -134,7 +136,14 @@ class Row(Data, frozen=True):
             return text.one_line(self.asks[0].question)
         if self.waiting_on:
             return text.one_line("waits on " + ", ".join(self.waiting_on))
-        return text.one_line(f"{self.tool} {self.tool_argument}" if self.tool else self.latest)
+        return text.one_line(
+            f"{self.tool} {self.tool_argument}" if self.tool else self.latest.lstrip("# ")
+        )
+
+    @property
+    def spent(self) -> tuple[int, float]:
+        """Output tokens and cost, with those of the launches that it replaces."""
+        return self.earlier[0] + self.output_tokens, self.earlier[1] + (self.cost or 0)
 
     def elapsed(self, now: float) -> float:
         return (self.ended_at or now) - self.started_at

@@ -187,7 +187,7 @@ def _lines(
     elapsed, cost = text.duration(row.elapsed(now)), text.dollars(row.cost)
     figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
     title: Span = (
-        "side chat: " * row.private + text.one_line(row.title),
+        "side chat: " * (row.private and row.live) + text.one_line(row.title),
         None if row.live else muted,
     )
     doing: Span = (row.activity, ink if row.asks else muted)
@@ -210,7 +210,10 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
     if row.queued_messages:
-        return f"{text.counted(len(row.queued_messages), 'message')} queued", palette.primary
+        return (
+            f"{text.counted(len(row.queued_messages), 'message')} {'queued' if row.live else 'unread'}",
+            palette.primary,
+        )
     if (worktree := row.kept_worktree) and not row.live:
         return (
             ("merged", palette.muted)

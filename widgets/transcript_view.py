@@ -30,7 +30,7 @@ class _WithLive:
         if live and live.timestamp != transcript.last_spoken:
             self._tail += [blocks.thinking(live.thinking)] * bool(live.thinking.strip())
             self._tail += [blocks.speech(live.text)] * bool(live.text.strip())
-        self._tail += [Block("notice", "queued", text) for text in queued]
+        self._tail += [Block("notice", "not read yet", text) for text in queued]
 
     @property
     def span(self) -> range:

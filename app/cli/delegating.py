@@ -1,6 +1,7 @@
 """`start`, `status`, `send`, `stop`, `wait` and `agents`."""
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -30,12 +31,18 @@ from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
 def _given_or_stdin(words: str | None, what: str) -> str:
     if words not in (None, "-"):
         return words or ""
-    if words is None and sys.stdin.isatty():
-        raise click.UsageError(f"Give the {what} as an argument, or on stdin.")
     try:
-        return sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1).decode("utf-8-sig")
+        piped = (
+            b""
+            if words is None and sys.stdin.isatty()
+            else sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
+        )
+        words = piped.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise Refusal(f"The {what} on stdin is not UTF-8 (byte {error.start}).") from error
+    if not words.strip():
+        raise click.UsageError(f"Give the {what} as an argument, or on stdin.")
+    return words
 
 
 @click.command(
@@ -56,7 +63,9 @@ Examples:
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Stop it after this many seconds."
 )
-@click.option("--resume", metavar="FILE", help="Resume this session file; AGENT may be left out.")
+@click.option(
+    "--resume", metavar="FILE", help="Resume this session file, name or id; AGENT may be left out."
+)
 @click.option("--wait", "waits", is_flag=True, help="Wait, and print its report.")
 @click.option("--yes", is_flag=True, help="Agree to start a project's definition.")
 @json_option
@@ -76,6 +85,8 @@ async def start(
         agent, task = None, agent
     elif agent is None:
         raise click.UsageError(f"Name an agent; `{NAME} agents` lists them.")
+    if options["resume"] and not os.path.exists(options["resume"]) and "/" not in options["resume"]:
+        options["resume"] = (await client.find(options["resume"])).session_file
     task, confirmed = _given_or_stdin(task, "task"), list[str]()
     while True:
         try:

@@ -110,7 +110,7 @@ class AskDialog(Dialog[None]):
     def _tell_time(self) -> None:
         ask, now = self.ask, time.time()
         if self._ending:
-            self._status.update(plain(f"{self._ending} Your draft is kept.", "$text-error"))
+            self._status.update(plain(f"{self._ending}\nYour draft is kept.", "$text-error"))
             return
         facts = [f"{duration(ask.expires_at - now)} left"]
         facts += ["it keeps working"] * (not ask.blocking)

@@ -79,7 +79,10 @@ class ChangesScreen(Screen[None]):
                 facts, blocks = ["its worktree has been removed"], []
             else:
                 blocks = await asyncio.to_thread(_edits, Path(row.session_file))
-                facts = [counted(len(blocks), "edit"), "no worktree: already in your checkout"]
+                facts = [
+                    counted(len(blocks), "edit"),
+                    "no worktree" + ", so in your checkout" * bool(blocks),
+                ]
         except (Refusal, OSError) as error:
             facts, blocks = [], [Block("error", "cannot be shown", body=str(error))]
         about = plain("  " + " · ".join([row.state, *facts]), MUTED)

@@ -64,7 +64,7 @@ class ChildPane(Vertical):
             self.draft.placeholder = (
                 "Steer it (s); the parent is told"
                 if row.live
-                else f"Side chat (s), or {CONTINUE} to report to the parent"
+                else f"Side chat (s); {CONTINUE} tells the parent"
             )
         if live and live.id == row.id:
             self._live = live
@@ -153,6 +153,7 @@ class ChildPane(Vertical):
             self._stop_asked = row.id, time.monotonic()
             say(self, f"Press Ctrl+X again to stop {row.name}.")
             return
+        self.app.clear_notifications()
         with showing_refusal(self):
             await self._client.stop(row.id)
 
@@ -161,7 +162,9 @@ class ChildPane(Vertical):
         with showing_refusal(self):
             if self.row:
                 self.app.copy_to_clipboard(
-                    text.printable((await self._client.wait(self.row.id)).report)
+                    text.printable(
+                        (await self._client.wait(self.row.reported_by or self.row.id)).report
+                    )
                 )
                 say(self, "Copied the report.")
 

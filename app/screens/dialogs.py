@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
 from textual.dom import DOMNode
 from textual.screen import ModalScreen
 from textual.widgets import Button, Footer, RadioButton, RadioSet, Static
@@ -102,6 +103,14 @@ class Confirm(Dialog[bool]):
         self.dismiss(True)
 
 
+class _Choice(RadioButton):
+    """Textual tells the chosen one by colour alone."""
+
+    def render(self) -> Content:
+        self.BUTTON_INNER = "●" if self.value else "○"
+        return super().render()
+
+
 class Prompt(Dialog[tuple[str, int]]):
     """Words and a choice. The words stay under `key` until the caller clears them."""
 
@@ -111,7 +120,7 @@ class Prompt(Dialog[tuple[str, int]]):
         super().__init__(title)
         self._key, self._hint = key, hint
         self._choices = RadioSet(
-            *(RadioButton(plain(each), i == 0, compact=True) for i, each in enumerate(choices)),
+            *(_Choice(plain(each), i == 0, compact=True) for i, each in enumerate(choices)),
             compact=True,
         )
 

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Footer, Input
+from textual.widgets import Footer, Input, Static
 
 from pi_subagents.app.board import Board
 from pi_subagents.app.feed import Feed
@@ -52,7 +52,7 @@ class MainScreen(Screen[None]):
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
         Binding("m", "pool", "Pool", tooltip="Edit the model pool", show=False),
         Binding("i", "install", "Install", tooltip="Install the Pi extension"),
-        Binding("escape", "back", "Back to the list", show=False),
+        Binding("escape", "back", "Back", tooltip="Go back to the list"),
     ]
 
     def __init__(self, client: Client, caption: str) -> None:
@@ -74,7 +74,8 @@ class MainScreen(Screen[None]):
             with Vertical(id="lists"):
                 with Vertical(id="children", classes="pane") as children:
                     children.border_title = "Children"
-                    yield from (self._filter, self.list, self._welcome)
+                    yield from (self._filter, Static("No child matches.", id="unmatched"))
+                    yield from (self.list, self._welcome)
                 yield self.roster
             yield self.child
             yield Vertical(self._definition, id="definition", classes="pane")
@@ -107,6 +108,7 @@ class MainScreen(Screen[None]):
         for problem in update.problems:
             say(self, problem, "warning")
         self.set_class(not board.rows, "-empty")
+        self.set_class(bool(board.rows) and not board.items, "-unmatched")
         self._welcome.display = self.feed.loaded and not board.rows
         (self._clock.resume if board.live else self._clock.pause)()
         self._describe()
@@ -146,6 +148,7 @@ class MainScreen(Screen[None]):
             "answer": bool(self.board.asks),
             "stop_all": bool(self.board.live),
             "filter": bool(self.board.rows) and not self.child.has_focus_within,
+            "back": self.focused is not self.list or self._filter.display,
             "install": not self._welcome.installed,
         }.get(action, True)
 

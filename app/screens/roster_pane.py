@@ -126,10 +126,12 @@ class RosterPane(Vertical):
         }
         with showing_refusal(self):
             try:
-                if not path.exists():
+                if new := not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_text(if_new, "utf-8")
                 self._run_in_terminal([*shlex.split(editor), str(path)])
+                if new and path.read_bytes() == if_new.encode():
+                    path.unlink()  # The editor was abandoned.
             except (OSError, ValueError) as error:
                 raise Refusal(f"Cannot edit {path} with {editor}: {error}") from error
             finally:

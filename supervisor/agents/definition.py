@@ -1,5 +1,6 @@
 """One agent definition: a Markdown file with frontmatter."""
 
+import difflib
 import os
 import re
 from dataclasses import dataclass, replace
@@ -100,6 +101,8 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
             return replace(definition, skills=_items(value))
         case "extensions":
             return replace(definition, extensions=_extensions(value, definition.scope))
+    if difflib.get_close_matches(key, ("tools", *_DENY_KEYS), cutoff=0.85):
+        raise ValueError("it looks like a restriction; write `tools` or `disallowedTools`")
     return replace(definition, ignored=(*definition.ignored, field.key))
 
 

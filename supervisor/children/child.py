@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from pi_subagents.supervisor.children import results, sweep
+from pi_subagents.supervisor.children import results, rows, sweep
 from pi_subagents.supervisor.children.asks import Answerer, AskEffect, Asks, Closed, ToParent
 from pi_subagents.supervisor.children.lifecycle import WORKING, Lifecycle, Phase
 from pi_subagents.supervisor.children.outcome import Cause, Outcome
@@ -29,11 +29,10 @@ from pi_subagents.supervisor.children.vocabulary import (
     Work,
     Write,
 )
-from pi_subagents.supervisor.data import Ask, Result, Row, State, Worktree
+from pi_subagents.supervisor.data import Ask, Result, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Usage
-from pi_subagents.supervisor.pi.secrets import redact
 from pi_subagents.supervisor.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -83,68 +82,15 @@ class Child:
         self._outcome: asyncio.Future[Outcome] = self._loop.create_future()
         self._gone = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._started_at = self._last_event_at = time.time()
+        self.started_at = self.last_event_at = time.time()
         self._clock = results.Stopwatch()
         self._ended = 0.0
         self._subagents = 0
         self._pending = Work()
         self._unanswered: list[str] = []
 
-    @property
-    def state(self) -> State:
-        phase = self.lifecycle.phase
-        if phase is Phase.QUEUED:
-            return State.STARTING if self.admitted.is_set() else State.QUEUED
-        if phase not in WORKING:
-            return State.STOPPING
-        if self.asks.blocking or (phase is Phase.WAITING and self.asks.question):
-            return State.ASKING
-        if self.lifecycle.compacting:
-            return State.COMPACTING
-        if self.progress.retry:
-            return State.RETRYING
-        return {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}.get(
-            phase, State.RUNNING
-        )
-
     def row(self) -> Row:
-        plan, progress, process = self.plan, self.progress, self.seat.process
-        model = (process and process.state.model) or plan.boot.model
-        tool, argument = next(reversed(progress.tools.values()), ("", ""))
-        waiting = self.lifecycle.phase is Phase.WAITING
-        return Row(
-            id=self.id,
-            name=self.name,
-            title=plan.title,
-            agent=plan.boot.agent,
-            model=model.reference,
-            thinking=process.state.thinking_level if process else plan.boot.thinking,
-            state=self.state,
-            session_file=str(self.seat.path),
-            parent=self.owner.key,
-            project=self.owner.project,
-            cwd=self.seat.cwd,
-            started_at=self._started_at,
-            last_event_at=self._last_event_at,
-            color=plan.color,
-            private=self.origin.private,
-            pid=process.pid if process else None,
-            tool=tool,
-            tool_argument=argument,
-            latest=self._redact(progress.latest) if progress.retry else progress.latest,
-            context_tokens=progress.context_tokens,
-            context_window=model.context_window,
-            output_tokens=int(progress.usage.output),
-            cost=progress.usage.cost.total if plan.priced else None,
-            earlier=plan.earlier,
-            asks=self.asks.shown(time.time() - self._loop.time()),
-            waiting_on=(self.lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
-            queued_messages=tuple(text[:500] for text in self.lifecycle.unread),
-            statuses=tuple(progress.statuses.values()),
-            overlap=self.overlap,
-            worktree=self.worktree,
-            metadata=self.origin.metadata,
-        )
+        return rows.describe(self)
 
     def send(self, text: str) -> str:
         """Returns the delivery: `steer` into a run, or `prompt` to start one."""
@@ -172,7 +118,7 @@ class Child:
     def handle(self, event: Input) -> None:
         if isinstance(event, _GROWTH) and not self._outcome.done():
             # Nearly every event is one of these, and they move neither machine.
-            self._last_event_at = time.time()
+            self.last_event_at = time.time()
             self.progress.update(event)
             self.owner.changed(self)
             return
@@ -185,7 +131,7 @@ class Child:
             case Moment() | Send() | Pending() | Cause() | Failed():
                 pass
             case _:
-                self._last_event_at = time.time()
+                self.last_event_at = time.time()
                 if usage := self.progress.update(event):
                     self._loop.call_soon(self.owner.spent, self, usage)
                 if isinstance(event, pi.UiRequest):
@@ -289,7 +235,7 @@ class Child:
             tools=boot.bounds.tools,
         )
         process.control(launch=record)
-        self._started_at = self._last_event_at = time.time()
+        self.started_at = self.last_event_at = time.time()
         self.handle(Moment.SPAWNED)
         process.listen(self.handle)
         self.launched.set()
@@ -331,7 +277,9 @@ class Child:
             message = f"{message} {self.seat.process.last_words}".strip()
         notes = results.closing_notes(self._unanswered, leftovers)
         outcome = replace(
-            outcome, error_message=message and self._redact(message), notes=outcome.notes + notes
+            outcome,
+            error_message=message and self.plan.boot.redact(message),
+            notes=outcome.notes + notes,
         )
         self._clock.note(self._ended, running=False, waiting=False)
         row, result = await results.conclude(
@@ -343,7 +291,3 @@ class Child:
             self.plan.boot.env,
         )
         self.owner.finished(self, row, result, outcome.ping)
-
-    def _redact(self, text: str) -> str:
-        boot = self.plan.boot
-        return redact(text, boot.env | ({"API_KEY": boot.api_key[1]} if boot.api_key else {}))

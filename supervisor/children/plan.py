@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pi_subagents.supervisor.agents.tools import CHILD_TOOLS, Tools
 from pi_subagents.supervisor.children.sweep import MARKER
-from pi_subagents.supervisor.data import Data, Worktree, dumps
+from pi_subagents.supervisor.data import Data, Row, Worktree, dumps
 from pi_subagents.supervisor.locations import EXTENSION
 from pi_subagents.supervisor.pi.profile import Model, Trust
+from pi_subagents.supervisor.pi.secrets import redact
 from pi_subagents.supervisor.worktrees.git import without_repository
 
 DEFAULT_ASK_TIMEOUT_MS = 600_000
@@ -91,6 +92,9 @@ class Boot:
         given = self.env.get("PI_SUBAGENT_ASK_TIMEOUT_MS", "")
         return (int(given[:12]) if given.isdecimal() else 0) or DEFAULT_ASK_TIMEOUT_MS
 
+    def redact(self, text: str) -> str:
+        return redact(text, self.env | ({"API_KEY": self.api_key[1]} if self.api_key else {}))
+
     def argv(self, session_file: Path, additions: Additions) -> list[str]:
         bounds = self.bounds & Bounds(
             extensions=additions.extensions + self.project_extensions, flags=self.secret_flags
@@ -138,12 +142,15 @@ class Plan:
     idle_seconds: float
     limit_seconds: float | None
     isolated: bool
-    worktree: Worktree | None
-    """The one that an earlier launch of this session used."""
-    earlier: tuple[int, float]
+    replaces: Row | None
     notes: tuple[str, ...]
     confirmation: str | None
     """What the human must agree to first."""
+
+    @property
+    def worktree(self) -> Worktree | None:
+        """The one that an earlier launch of this session used."""
+        return self.replaces.worktree if self.replaces else None
 
 
 @dataclass(frozen=True)

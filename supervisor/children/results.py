@@ -83,7 +83,6 @@ async def conclude(
         tool_argument="",
         asks=(),
         waiting_on=(),
-        queued_messages=(),
         overlap="",
     )
     return row, Result(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from pi_subagents.supervisor.children.child import Child
@@ -31,23 +31,28 @@ async def start(
     batch: bool = False,
 ) -> list[Child]:
     """Returns once each child runs, is queued, or has failed to spawn."""
+
+    def refusing(index: int | None = None) -> AbstractContextManager[None]:
+        where = calls.position(index or 0, batch and index is not None)
+        return _refusing_as("" if origin.by_human else f"{where}: ")
+
     async with parent.admission, AsyncExitStack() as undo:
         plans: list[Plan] = []
         for index, entry in enumerate(entries):
-            with _refusing_as(calls.position(index, batch)):
+            with refusing(index):
                 plans.append(await Planner(parent, profile).plan(entry))
                 _require_unique(plans, parent)
-        with _refusing_as("subagent start"):
+        with refusing():
             _require_room(parent, len(plans))
         for plan in plans:
             if plan.confirmation and plan.confirmation not in confirmed:
                 raise NeedsConfirmation(plan.confirmation)
         seated = []
         for index, plan in enumerate(plans):
-            with _refusing_as(calls.position(index, batch)):
+            with refusing(index):
                 plan, seat, worktree = await _seat(plan, parent, undo)
                 seated.append((plan, seat, worktree, session_file.header(seat.path).id or seat.id))
-        with _refusing_as("subagent start"):
+        with refusing():
             _require_room(parent, len(plans))  # Seating wrote to the store.
         undo.pop_all()
         children = []
@@ -80,9 +85,9 @@ def _refusing_as(where: str) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
-        raise Refusal(f"{where}: {error}") from error
+        raise Refusal(f"{where}{error}") from error
     except OSError as error:
-        raise Refusal(f"{where}: {error.filename}: {error.strerror}.") from error
+        raise Refusal(f"{where}{error.filename}: {error.strerror}.") from error
 
 
 def _require_unique(plans: list[Plan], parent: Parent) -> None:

@@ -196,6 +196,8 @@ class Parent:
         self.line.post(mail)
 
     def finished(self, child: Child, row: Row, result: Result, ping: str | None) -> None:
+        if row.reported_by and (before := child.plan.replaces):
+            row = msgspec.structs.replace(row, state=before.state, latest=before.latest)
         shared, launch = self.shared, msgspec.structs.replace(self._launches.pop(child.id), row=row)
         del self.children[child.id], shared.children[child.id]
         self.shown.pop(child.id, None)

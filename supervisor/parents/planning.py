@@ -72,8 +72,7 @@ class Planner:
             idle_seconds=settings.idle_minutes * 60,
             limit_seconds=min(limits, default=None),
             isolated=isolated or bool(past and past.worktree),
-            worktree=past.worktree if past else None,
-            earlier=past.spent if past else (0, 0),
+            replaces=past.row if past else None,
             notes=tuple(notes),
             confirmation=self._confirmation(definition, settings.confirm_project_agents),
         )

@@ -85,7 +85,11 @@ class Registry:
 
     def open_pis(self) -> tuple[OpenPi, ...]:
         return tuple(
-            OpenPi(key, p.project, one_line(p.profile.session_name or f"Pi {p.profile.pid}", 60))
+            OpenPi(
+                key,
+                p.project,
+                one_line(p.profile.session_name or f"the Pi with pid {p.profile.pid}", 60),
+            )
             for key, p in self.parents.items()
             if p.line.peer and not p.above
         )

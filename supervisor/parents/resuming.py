@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pi_subagents.supervisor.children.plan import Bounds, LaunchRecord
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.data import Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.parents.calls import is_name
 from pi_subagents.supervisor.parents.parent import Parent
@@ -23,10 +23,13 @@ class Past:
     record: LaunchRecord
     cwd: str
     bounds: Bounds
-    worktree: Worktree | None
-    spent: tuple[int, float]
+    row: Row | None
     briefed: bool
     """It has had its definition's body."""
+
+    @property
+    def worktree(self) -> Worktree | None:
+        return self.row.worktree if self.row else None
 
     @property
     def name(self) -> str:
@@ -50,25 +53,24 @@ def require_free(path: Path, parent: Parent) -> None:
         if child.seat.path == path:
             raise Refusal(f"{path} is in use by {child.name}, which is not your child.")
     if str(path) in shared.open_sessions():
-        raise Refusal(f"{path} is open in a Pi. Close that one first.")
+        raise Refusal(f"{path.name} is open in a Pi. Close that one first.")
 
 
 def recall(path: Path, store: Store) -> Past:
     """Anyone may have written the file, so extensions and the worktree come from the store."""
     cwd = session_file.header(path).cwd
     known, data = store.by_file(str(path)), session_file.last_custom(path, "subagent_launch")
-    record, bounds, worktree, spent = LaunchRecord(), Bounds(), None, (0, 0.0)
+    record, bounds, row = LaunchRecord(), Bounds(), None
     if known:  # It may have been stopped before it wrote its own record.
         row = known.row
         record = LaunchRecord(row.name, row.agent, row.model, row.thinking, title=row.title)
-        bounds, worktree = msgspec.convert(known.bounds, Bounds), row.worktree
-        spent = row.earlier[0] + row.output_tokens, row.earlier[1] + (row.cost or 0)
+        bounds = msgspec.convert(known.bounds, Bounds)
     if data is not None:
         try:
             record = msgspec.convert(data, LaunchRecord)
         except msgspec.ValidationError as error:
             raise Refusal(f"The launch record in {path} cannot be read: {error}.") from error
-    if not worktree and not os.path.isdir(cwd):
+    if not (row and row.worktree) and not os.path.isdir(cwd):
         raise Refusal(f"{path} cannot be resumed: its folder, {cwd}, is gone.")
     briefed = False
     with suppress(OSError):
@@ -76,4 +78,4 @@ def recall(path: Path, store: Store) -> Past:
             entry.message and entry.message.role == "user"
             for entry in session_file.entries_from(path, 0)
         )
-    return Past(path, record, cwd, bounds & Bounds(record.tools), worktree, spent, briefed)
+    return Past(path, record, cwd, bounds & Bounds(record.tools), row, briefed)

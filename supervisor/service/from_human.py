@@ -44,7 +44,8 @@ async def handle(request: p.HumanRequest, peer: Peer, registry: Registry) -> obj
             (child := registry.find_live(name, project)).handle(Cause.HUMAN)
             return child.row()
         case p.Finish(name, project):
-            return await _finish(registry.find(name, project).id, registry)
+            row = _row_of(registry.find(name, project))
+            return await _finish(row.id if name == row.id else row.reported_by or row.id, registry)
         case p.Reopen(name, project):
             return await review.reopening(_row_of(registry.find(name, project)), registry)
         case p.Review(name, project, action, env):
@@ -77,7 +78,7 @@ def _row_of(found: Child | Row) -> Row:
 async def _start(request: p.Start, registry: Registry) -> tuple[Row, tuple[str, ...]]:
     """The new row, and what the caller should know about the launch."""
     shared, caller = registry.shared, request.caller
-    entry = calls.parse_entry(_with_defaults(request.entry), "start")
+    entry = calls.parse_entry(_with_defaults(request.entry), "The launch")
     parent = registry.parents.get(request.parent or "")
     attached = bool(parent and parent.line.peer)
     if parent and attached:

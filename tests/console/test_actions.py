@@ -31,9 +31,9 @@ async def test_a_steer_shows_as_queued_then_delivered_and_the_parent_is_told(wor
         await ui.shows("bash echo early output", "│ early output", " MB")
         await ui.type("s[/x] go on")
         await ui.press("enter")
-        await ui.shows("1 message queued", "· queued [From the user] [/x] go on")
+        await ui.shows("1 message queued", "· not read yet: [From the user] [/x] go on")
         (world.project / "go").touch()
-        await ui.hides("queued")
+        await ui.hides("not read yet")
         await ui.shows("  [From the user] [/x] go on")
     assert "[/x] go on" in (await until(lambda: parent.mail("subagent_note")))[0]["content"]
     assert world.model.asked(started["cue"])[1].last == "[From the user] [/x] go on"
@@ -74,7 +74,8 @@ async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
         await ui.shows("Your answer")
         assert "goes to the parent" not in ui.text
         await ui.press("y", "enter")
-        await ui.shows("  Private words.", "0 live · 1 ended")
+        await ui.shows("  Private words.", "0 live · 1 ended", "· The **report**.")
+        assert (await world.api.wait("test-worker")).report == "The **report**."
         await ui.type("s/continue Go on")
         await ui.press("enter")
         await until(lambda: len(parent.mail()) == 2)

@@ -129,3 +129,5 @@ async def test_a_five_megabyte_line_is_all_there(viewer):
         await ui.shows("END", "1 torn line")
         await ui.press("g")
         await ui.shows("START")
+        await ui.press("slash")  # The view shrinks under a full page.
+        await ui.shows("START", "Search:")

@@ -21,7 +21,10 @@ async def test_start_wait_prints_the_report_alone_on_stdout(world):
     assert all(words in done.stderr for words in ("scripted/small", "bash sleep 0.5", "completed"))
     file = done.stderr.split("Session: ")[1].strip()
     world.model.on("Again", Reply("No!", status=401))
-    again = await world.cli("start", "--resume", file, "Again", "--wait", "--json")
+    assert os.path.exists(file)
+    again = await world.cli(
+        "start", "--resume", done.stderr.split()[0], "Again", "--wait", "--json"
+    )
     assert (again.returncode, json.loads(again.stdout)["error"]) == (1, "provider-error")
 
 
@@ -59,7 +62,7 @@ async def test_a_name_that_two_parents_use_needs_an_id(world):
     ("arguments", "code", "words"),
     [
         (("start",), 2, "Name an agent"),
-        (("start", "worker"), 3, "start needs task."),
+        (("start", "worker"), 2, "Give the task"),
         (("start", "explor", "x"), 3, 'Did you mean "explore"?'),
         (("status", "nobody"), 3, 'No child "nobody"'),
         (("view", "../agent/settings.json"), 3, "is not a Pi session file"),

@@ -71,6 +71,8 @@ def test_restrictions_read_the_same_in_valid_and_in_loose_yaml(load, lines, tool
         "tools:\n  bash: ask",
         "tools:\n  - name: read",
         "tools: --approve",
+        "tols: read",
+        "allowedTools: read",
         "tools: read\ntools: bash",
         "disallowedTools:\n  bash: true",
         "isolation: container",

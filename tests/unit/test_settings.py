@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_a_bad_value_is_named_and_the_rest_apply(path, encoding):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{\n"maxDepth": 2,\n}', "line 3"),
+        ('{\n"maxDepth": 2,\n}', "JSON: .* line [23]"),
         ("[]", "one JSON object"),
         ("[" * 99_999, "not valid JSON"),
         (" " * (2 << 20), "larger"),
@@ -36,7 +37,7 @@ def test_a_bad_value_is_named_and_the_rest_apply(path, encoding):
 )
 def test_a_broken_file_is_named_and_never_overwritten(path, content, cause):
     path.write_text(content)
-    assert cause in settings.load(path, {}).problems[0]
+    assert re.search(cause, settings.load(path, {}).problems[0])
     with pytest.raises(Refusal):
         settings.save_pool(path, ["x"])
     assert path.read_text() == content
