@@ -185,6 +185,7 @@ class World(Sandbox):
 
     def pi_settings(self, **values):
         defaults = {"defaultProvider": "scripted", "defaultModel": "large"}
+        defaults["radiusIntroShown"] = True  # Some releases open with a one-time splash screen.
         self.write("agent/settings.json", defaults | {"retry": {"baseDelayMs": 20}} | values)
 
     def define(self, name, frontmatter="", body="", folder="agent/agents"):

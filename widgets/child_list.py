@@ -210,10 +210,8 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
     if row.queued_messages:
-        return (
-            f"{text.counted(len(row.queued_messages), 'message')} {'queued' if row.live else 'unread'}",
-            palette.primary,
-        )
+        fate = "queued" if row.live else "unread"
+        return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
     if (worktree := row.kept_worktree) and not row.live:
         return (
             ("merged", palette.muted)
