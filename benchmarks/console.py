@@ -1,6 +1,7 @@
 """The console in a real terminal: under load, on huge input, with a long history, and idle."""
 
 import asyncio
+import gc
 import json
 import random
 import re
@@ -63,6 +64,7 @@ async def under_load(presses=300):
         for n in range(CHILDREN):
             await world.api.start("fake", f"replay {stream}", name=f"load-{n:02}")
         await asyncio.sleep(3)
+        gc.disable()  # A pause of ours would be taken for the console's.
         probes, at = [], 0
         for press in range(presses):
             step = 1 if press // 50 % 2 == 0 else -1
@@ -70,16 +72,17 @@ async def under_load(presses=300):
             probes.append((time.monotonic(), f"load-{at:02}"))
             terminal.type("j" if step > 0 else "k")
             await asyncio.sleep(chance.uniform(0.15, 0.25))
-        shown, asks = len(terminal.chunks), []
+        shown, asks, bars = len(terminal.chunks), [], []
         for n in range(20):
             sent = time.monotonic()
             await world.api.send(f"load-{n:02}", "ask")
             opened = await painted(terminal, "our answer", sent)
             asked = re.search(r"At (\S+)", (await world.api.find(f"load-{n:02}")).asks[0].question)
             asks.append(opened - float(asked[1]))
+            bars.append(await painted(terminal, "Press a:", sent) - float(asked[1]))
             terminal.type("x\r")
             await asyncio.sleep(0.8)
-        await world.api.link.close()
+        gc.enable()
     del terminal.chunks[shown:]
     keys = delays(terminal, [(at, f"▌● {name}") for at, name in probes], range(12), range(SIZE[1]))
     panes = delays(terminal, probes, range(80, 100), [1])
@@ -94,7 +97,11 @@ async def under_load(presses=300):
             f"{ms(percentile(panes, 0.5))}, {ms(percentile(panes, 0.99))}",
         ],
         [
-            "… a question to its dialog, median and worst of 20",
+            "… a question to the top bar, median and worst of 20",
+            f"{ms(percentile(bars, 0.5))}, {ms(max(bars))}",
+        ],
+        [
+            "… a question to its dialog",
             f"{ms(percentile(asks, 0.5))}, {ms(max(asks))}",
         ],
     ]

@@ -13,8 +13,8 @@ if [ ! -x "$venv/bin/python" ]; then
 fi
 
 if ! cmp -s "$root/pyproject.toml" "$venv/installed-$extra"; then
-    echo "Installing Python packages" >&2
-    (cd "$root" && "$venv/bin/python" -m pip install --disable-pip-version-check -e ".[$extra]") >&2
+    echo "Installing Python packages; this takes a minute" >&2
+    (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e ".[$extra]") >&2
     cp "$root/pyproject.toml" "$venv/installed-$extra"
 fi
 

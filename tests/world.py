@@ -258,9 +258,19 @@ class World(Sandbox):
             self._host.leave(stop_children=True)
             await asyncio.to_thread(self._host.join, 30)
             self._host = None
-        while pid := await self.supervisor_pid():
+
+        async def listening_or_absent():  # One that a Pi has just started may not listen yet.
+            starting = any(map(self._is_our_supervisor, psutil.process_iter()))
+            return [pid] if (pid := await self.supervisor_pid()) or not starting else None
+
+        if pid := (await until(listening_or_absent))[0]:
             psutil.Process(pid).send_signal(signal.SIGTERM)
-            await until(lambda pid=pid: not is_alive(pid))
+            await until(lambda: not is_alive(pid))
+
+    def _is_our_supervisor(self, process):
+        with suppress(psutil.Error):
+            return {"pi_subagents.supervisor", str(self.home.agent_dir)} <= set(process.cmdline())
+        return False
 
     def processes(self):
         """Whatever runs for a child of this world."""

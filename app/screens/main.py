@@ -79,7 +79,7 @@ class MainScreen(Screen[None]):
                 yield self.roster
             yield self.child
             yield Vertical(self._definition, id="definition", classes="pane")
-        yield Footer(compact=True, show_command_palette=False)
+        yield Footer(compact=True)
 
     def on_mount(self) -> None:
         self._filter.display = False
@@ -112,7 +112,11 @@ class MainScreen(Screen[None]):
         self._welcome.display = self.feed.loaded and not board.rows
         (self._clock.resume if board.live else self._clock.pause)()
         self._describe()
-        self._questions.review()
+        # The bar and the row are painted before the dialog is built.
+        if board.asks and self.is_active:
+            self.call_after_refresh(self._questions.review)
+        else:
+            self._questions.review()
 
     def _tick(self) -> None:
         self.list.redraw()

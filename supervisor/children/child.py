@@ -207,10 +207,13 @@ class Child:
             self.handle(Failed(str(error)))
         outcome = await self._outcome
         try:
-            if self.worktree:  # Its report is true only once nothing writes to it.
-                await self._publish(outcome, await self._clear())
-            else:
-                await self._publish(outcome, await self._leftovers())
+            # A worktree's report is true only once nothing writes to it.
+            leftovers = sweep.Leftovers()
+            try:
+                leftovers = await (self._clear() if self.worktree else self._leftovers())
+            finally:
+                await self._publish(outcome, leftovers)
+            if not self.worktree:
                 await self._clear()
         finally:
             self.launched.set()

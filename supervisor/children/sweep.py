@@ -55,6 +55,7 @@ class _Census:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 with process.oneshot():
+                    process.create_time()  # psutil keeps it, so it can be read after the exit too.
                     # A child's shell may have started this very supervisor.
                     if process.status() != psutil.STATUS_ZOMBIE and pid != os.getpid():
                         self._children[process.ppid()].append(pid)

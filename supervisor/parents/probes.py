@@ -23,7 +23,11 @@ class Probes:
     async def of_caller(self, cwd: str, env: Mapping[str, str]) -> Profile:
         """Pi as it would start for this caller: its default model and its saved trust."""
         env = {**env, "PI_CODING_AGENT_DIR": str(self._home.agent_dir)}
-        return replace(await self._ask(program.command_for(env), cwd, env, ()), session_id="")
+        profile = await self._ask(program.command_for(env), cwd, env, ())
+        # With nobody to ask, Pi distrusts a project; that is not the user's refusal.
+        unasked = program.saved_trust(self._home.agent_dir, cwd) == "unasked"
+        trust = "unasked" if unasked and profile.trust == "declined" else profile.trust
+        return replace(profile, session_id="", trust=trust)
 
     async def tools_of(self, extensions: Sequence[str], parent: Profile) -> tuple[str, ...]:
         flags = ["--no-extensions", "--no-approve", *(w for e in extensions for w in ("-e", e))]

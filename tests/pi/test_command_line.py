@@ -84,8 +84,10 @@ async def test_a_missing_or_too_old_pi_is_one_clear_failure(world):
 
 async def test_a_projects_wider_definition_needs_yes_and_saved_trust_applies(world):
     world.define("explore", folder="project/.pi/agents")
+    world.extension('fs.writeFileSync(`${root}/ran`, "");', "project/.pi/extensions/own.ts")
     assert "Agree with --yes" in (await world.cli("start", "explore", "x")).stderr
     assert (await world.cli("start", "explore", "x", "--yes", "--wait")).returncode == 0
+    assert not (world.root / "ran").exists()
     world.write("agent/trust.json", {str(world.root): False})
     listed = await world.cli("agents", "--json")
     assert {agent["scope"] for agent in json.loads(listed.stdout)["agents"]} == {"built-in"}
