@@ -191,7 +191,10 @@ class MainScreen(Screen[None]):
 
     def on_click(self, event: events.Click) -> None:
         if self._bar.region.contains_point(event.screen_offset):
-            self.action_answer()
+            (self.action_answer if self.board.asks else self.app.action_command_palette)()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width < 80, "-narrow")
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self.board.set_filter(event.value)

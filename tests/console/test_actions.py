@@ -279,7 +279,8 @@ async def test_help_the_palette_and_a_remembered_theme(world):
         await ui.hides("dracula")
         await ui.press("enter")
         await until(lambda: ui.app.theme == "nord")
-        await ui.press("ctrl+p", *"every project")
+        await ui.click("0 live")
+        await ui.type("every project")
         await ui.click("Show every project")
         await ui.shows("all projects")
     async with console(world) as ui:
