@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -13,7 +14,8 @@ from ptyprocess import PtyProcess
 class Terminal:
     def __init__(self, command, cwd, env, size):
         env = env | {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
-        self.process = PtyProcess.spawn(list(map(str, command)), cwd, env, dimensions=size[::-1])
+        argv = [shutil.which(command[0], path=env["PATH"]), *map(str, command[1:])]
+        self.process = PtyProcess.spawn(argv, cwd, env, dimensions=size[::-1])
         self.process.delayafterclose = 0
         self.chunks = []
         """What it wrote, and when."""

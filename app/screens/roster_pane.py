@@ -1,5 +1,6 @@
 """The roster, kept in step with the files, and what can be done from it: launch, edit, create."""
 
+import asyncio
 import os
 import re
 import shlex
@@ -66,13 +67,17 @@ class RosterPane(Vertical):
                 before, roster = self.list.roster, await self._client.agents()
                 self.list.show(roster)
                 self.post_message(self.Changed())
-                for problem in [each for each in roster.problems if each not in before.problems][
-                    :3
-                ]:
+                new = [each for each in roster.problems if each not in before.problems]
+                for problem in new[:3]:
                     say(self, problem, "warning")
                 folders = [*map(Path, roster.folders), settings.parent]
                 folders += [Path(agent.path).resolve().parent for agent in roster.agents]
-                await _change_in(folders, settings)
+                change = asyncio.create_task(_change_in(folders, settings))
+                try:  # A file may have been saved before the watch began.
+                    if await self._client.agents() == roster:
+                        await change
+                finally:
+                    change.cancel()
 
     def on_option_list_option_highlighted(self) -> None:
         self.post_message(self.Changed())

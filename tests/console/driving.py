@@ -34,6 +34,7 @@ class Driver:
 
     async def click(self, words, times=1):
         await self.shows(words)
+        await self.pilot.pause()  # What has just appeared may still be moving into place.
         await self.pilot.click(offset=self.place_of(words), times=times)
 
     async def type(self, text):

@@ -183,6 +183,7 @@ async def test_the_roster_follows_the_files_and_launches_with_or_without_a_pi(wo
             folder="project/.pi/agents/deep",
         )
         world.settings(maxDepth="deep")
+        await ui.shows("a-scout", "1 problem")
         await ui.click("a-scout")
         await ui.shows(
             "tools: read", "model: small", "ignored keys: mood", "Unknown tools: Nope", "1 problem"
