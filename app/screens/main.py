@@ -95,6 +95,8 @@ class MainScreen(Screen[None]):
         return self.board.rows.get(self.list.selected or "")
 
     def _take(self, update: Update) -> None:
+        if not self.app.is_running:
+            return  # The widgets are being removed.
         board = self.board
         self.list.show(board.items, board.rows)
         if not self._switching:

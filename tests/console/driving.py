@@ -44,7 +44,10 @@ class Driver:
 @asynccontextmanager
 async def driving(app, size=(160, 45)):
     async with app.run_test(size=size, notifications=True) as pilot:
-        yield Driver(pilot)
+        try:
+            yield Driver(pilot)
+        finally:
+            app.workers.cancel_all()  # As a real exit does before it removes the widgets.
 
 
 def console(world, size=(160, 45)):
