@@ -9,7 +9,14 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from pi_subagents.supervisor.children import results, rows, sweep
-from pi_subagents.supervisor.children.asks import Answerer, AskEffect, Asks, Closed, ToParent
+from pi_subagents.supervisor.children.asks import (
+    ASK_TITLE,
+    Answerer,
+    AskEffect,
+    Asks,
+    Closed,
+    ToParent,
+)
 from pi_subagents.supervisor.children.lifecycle import WORKING, Lifecycle, Phase
 from pi_subagents.supervisor.children.outcome import Cause, Outcome
 from pi_subagents.supervisor.children.plan import Additions, LaunchRecord, Origin, Plan
@@ -135,7 +142,8 @@ class Child:
                 if usage := self.progress.update(event):
                     self._loop.call_soon(self.owner.spent, self, usage)
                 if isinstance(event, pi.UiRequest):
-                    effects += self.asks.open(event, now, self.owner.head_start(self))
+                    head_start = self.owner.head_start(self) if event.title == ASK_TITLE else None
+                    effects += self.asks.open(event, now, head_start)
         urgent = bool(effects) or isinstance(event, pi.UiRequest | Cause)
         self._apply([*effects, *self.lifecycle.handle(event, now)], urgent)
 

@@ -16,6 +16,7 @@ from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile, Trust, require_supported
 from pi_subagents.supervisor.pi.secrets import is_secret
 from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.worktree import source_of
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Planner:
         if past is None:
             return self.profile.trust
         tree = past.worktree
-        folder = Path(tree.checkout, tree.subfolder) if tree else Path(past.cwd)
+        folder = source_of(tree) if tree else Path(past.cwd)
         if folder.resolve() == Path(self.profile.cwd).resolve():
             return self.profile.trust
         return program.saved_trust(self.parent.shared.home.agent_dir, str(folder))

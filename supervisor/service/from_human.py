@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-from pathlib import Path
 
 from pi_subagents.supervisor import protocol as p
 from pi_subagents.supervisor import settings
@@ -23,6 +22,7 @@ from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.service import review
 from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.worktree import source_of
 
 MAX_HISTORY_PAGE = 5_000
 
@@ -117,7 +117,7 @@ def _folder_for(entry: calls.Entry, caller: p.Caller, registry: Registry) -> str
     if known is None:
         return caller.cwd
     tree = known.row.worktree
-    folder = str(Path(tree.checkout, tree.subfolder)) if tree else known.row.cwd
+    folder = str(source_of(tree)) if tree else known.row.cwd
     return folder if os.path.isdir(folder) else caller.cwd
 
 

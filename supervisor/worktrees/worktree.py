@@ -29,6 +29,11 @@ def folder_of(worktree: Worktree) -> str:
     return str(Path(worktree.path, worktree.subfolder))
 
 
+def source_of(worktree: Worktree) -> Path:
+    """The parent's folder, which `folder_of` mirrors."""
+    return Path(worktree.checkout, worktree.subfolder)
+
+
 def merged_ref(worktree: Worktree) -> str:
     """Names the child's work as it was last merged."""
     return f"refs/pi-subagent-merged/{Path(worktree.path).name}"
@@ -97,7 +102,7 @@ async def _exclude(git: Git) -> None:
 def missing_extensions(worktree: Worktree) -> tuple[str, ...]:
     """The checkout's Pi extensions that git did not bring along. One may be a permission gate."""
     ours, theirs = (
-        Path(worktree.checkout, worktree.subfolder, ".pi"),
+        source_of(worktree) / ".pi",
         Path(folder_of(worktree), ".pi"),
     )
     settings = ours / "settings.json"
