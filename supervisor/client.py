@@ -172,15 +172,19 @@ class Client:
 
     async def merge(self, child: str) -> str:
         """Once it has ended, apply its worktree to the checkout as uncommitted changes."""
-        return await self._ask(self._review((await self.wait(child)).id, "merge"), str)
+        return await self._ask(self._review(await self._ended(child), "merge"), str)
 
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""
-        return await self._ask(self._review((await self.wait(child)).id, "discard"), str)
+        return await self._ask(self._review(await self._ended(child), "discard"), str)
 
     async def reopening(self, child: str) -> tuple[str, list[str]]:
         """Its session file, and the options with which an interactive Pi should open it."""
         return await self._ask(p.Reopen(child, self.project), tuple[str, list[str]])
+
+    async def _ended(self, child: str) -> str:
+        """Its latest launch's id, once that has ended. `wait` on a name passes over side chats."""
+        return (await self.wait((await self.find(child)).id)).id
 
     def _review(self, child: str, action: Literal["changes", "merge", "discard"]) -> p.Review:
         return p.Review(child, self.project, action, self.env)

@@ -269,3 +269,9 @@ async def test_a_projects_uncommitted_gate_binds_an_isolated_child(world, repo):
     assert (result["report"], result["worktree"]["pruned"]) == ("Done.", True)
     world.write("project/.pi/settings.json", {"extensions": ["../elsewhere.ts"]})
     assert "Commit it first" in await parent.refusal(**entry(isolation="worktree"))
+
+
+async def test_a_merge_by_name_takes_in_the_work_of_a_side_chat(world, repo):
+    first = await work(world, "true")
+    await world.launch(bash("echo x > new.txt"), resume=first.session_file, private=True)
+    assert "Merged 1 file" in await world.api.merge(first.name)
