@@ -18,7 +18,7 @@ from benchmarks.measuring import allow_fakes, fresh_world, medians, ms, percenti
 from benchmarks.viewer import LAST_WORDS, painted, write_session
 from pi_subagents.app.demo.model import Reply
 from pi_subagents.supervisor.store import Store
-from tests.world import COMMAND, bash, is_alive, until
+from tests.support.world import COMMAND, bash, is_alive, until
 
 SIZE = (160, 45)
 CHILDREN = 64

@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.contenders import BARE, OURS, competitors
 from benchmarks.measuring import all_processes, fresh_world, medians, megabytes, ms, table
 from pi_subagents.app.demo.model import Reply
-from tests.world import until
+from tests.support.world import until
 
 CALL_RATE = 300
 TASK_CHARACTERS = 600

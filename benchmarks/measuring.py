@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from pi_subagents.app.demo import toolchain
-from tests.world import World
+from tests.support.world import World
 
 FAKE_PI = Path(__file__).with_name("fake_pi.py")
 pi_path = cache(toolchain.path_with_pi)

@@ -11,8 +11,8 @@ import psutil
 
 from benchmarks.measuring import fresh_world, medians, ms, table
 from pi_subagents.app import installing
-from tests import sessions
-from tests.world import COMMAND, until
+from tests.support import sessions
+from tests.support.world import COMMAND, until
 
 LAST_WORDS = "THELASTMESSAGE"
 _SOURCES = ("asyncio.base_events", "argparse", "logging", "tarfile")

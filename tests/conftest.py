@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pi_subagents.app.demo.toolchain import path_with_pi
-from tests.world import World
+from tests.support.world import World
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

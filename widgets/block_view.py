@@ -16,7 +16,7 @@ from textual.worker import get_current_worker
 
 from pi_subagents.supervisor.text import printable
 from pi_subagents.widgets.layout import Drawn, framed, restyled, text_of
-from pi_subagents.widgets.pager import HEADING, Document, Line, Listed, Pager, Position, seek
+from pi_subagents.widgets.pager import HEADING, Document, Listed, PageLine, Pager, Position, seek
 from pi_subagents.widgets.palette import INKS, Palette, refresh_changed
 from pi_subagents.widgets.selection import Point, Selection
 
@@ -41,7 +41,7 @@ class BlockView(Widget, can_focus=True):
     ]
 
     class Searched(Message):
-        def __init__(self, found: bool) -> None:
+        def __init__(self, *, found: bool) -> None:
             super().__init__()
             self.found = found
 
@@ -52,7 +52,7 @@ class BlockView(Widget, can_focus=True):
         self._document: Document = Listed()
         self._pager: Pager | None = None
         self._top = Position(0)
-        self._page: list[Line] | None = None
+        self._page: list[PageLine] | None = None
         self._page_size = Size()
         self._strips: list[Strip] = []
         self._marked: int | None = None
@@ -61,7 +61,7 @@ class BlockView(Widget, can_focus=True):
         self._pressed: Point | None = None
         self._on_bar = False
 
-    def show(self, document: Document, at_end: bool = True) -> None:
+    def show(self, document: Document, *, at_end: bool = True) -> None:
         self.workers.cancel_group(self, "search")
         self._document, self._pager, self.following = document, None, at_end
         self._top = Position(document.span.start)
@@ -88,7 +88,7 @@ class BlockView(Widget, can_focus=True):
         return self._pager
 
     @property
-    def page(self) -> list[Line]:
+    def page(self) -> list[PageLine]:
         if self._page is None or self._page_size != self.size:
             _, height = self._page_size = self.size
             page = [] if self.following else list(islice(self.pager.forward(self._top), height))
@@ -123,7 +123,7 @@ class BlockView(Widget, can_focus=True):
             if position.block == marked and line:
                 cells = pager.width if position.piece == HEADING else 1
                 line = restyled(line, 0, cells, pager.palette.cursor)
-            self._strips[y] = framed(line, pager.width, y == thumb, base, pager.palette.muted)
+            self._strips[y] = framed(line, pager.width, base, pager.palette.muted, thumb=y == thumb)
 
     def _thumb(self) -> int | None:
         page, pager, height = self.page, self.pager, self.size.height
@@ -276,4 +276,4 @@ class BlockView(Widget, can_focus=True):
         self._hit = found
         if found:
             self._reveal(found)
-        self.post_message(self.Searched(found is not None))
+        self.post_message(self.Searched(found=found is not None))

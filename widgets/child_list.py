@@ -151,7 +151,8 @@ class ChildList(ScrollView, can_focus=True):
             else:
                 style = base + palette.cursor if chosen else base
                 lines = [
-                    s.apply_style(style) for s in _lines(row, depth, chosen, each, width, palette)
+                    s.apply_style(style)
+                    for s in _lines(row, depth, each, width, palette, chosen=chosen)
                 ]
             self._drawn[key] = looks, lines
             page += lines
@@ -170,7 +171,7 @@ def _ink(row: Row, palette: Palette) -> Style:
 
 
 def _lines(
-    row: Row, depth: int, chosen: bool, height: int, width: int, palette: Palette
+    row: Row, depth: int, height: int, width: int, palette: Palette, *, chosen: bool
 ) -> list[Strip]:
     now, ink, muted = time.time(), _ink(row, palette), palette.muted
     edge: Span = ("▌" if chosen else " ", palette.primary)
@@ -178,7 +179,7 @@ def _lines(
     name, _, model = text.one_line(row.label).partition(" ")
     label: list[Span] = [
         edge,
-        ("  " * (depth - 1) + "└ " * bool(depth), muted),
+        ("  " * (depth - 1) + "└ " if depth else "", muted),
         (f"{'?' if row.asks else _MARKS[row.state]} ", ink),
         (name, palette.attention + BOLD if row.asks else BOLD if row.live else None),
         (f" {model}", muted),
@@ -187,12 +188,12 @@ def _lines(
     elapsed, cost = text.duration(row.elapsed(now)), text.dollars(row.cost)
     figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
     title: Span = (
-        "side chat: " * (row.private and row.live) + text.one_line(row.title),
+        ("side chat: " if row.private and row.live else "") + text.one_line(row.title),
         None if row.live else muted,
     )
     doing: Span = (row.activity, ink if row.asks else muted)
     remark = [_remark(row, now, palette), (" ", None)]
-    dot: Span = (" · " * bool(row.activity), muted)
+    dot: Span = (" · " if row.activity else "", muted)
     if height == 2:
         return [
             spread(label, [state, figures], width),

@@ -11,8 +11,8 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from pi_subagents.supervisor.pi.blocks import Block
 from pi_subagents.supervisor.text import one_line, printable
+from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.widgets.palette import BOLD, Palette, Span, spread
 
 PIECE_CHARACTERS = 3_000
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def pieces(body: str, markdown: bool) -> tuple[Piece, ...]:
+def pieces(body: str, *, markdown: bool) -> tuple[Piece, ...]:
     """Cut between paragraphs if possible, else between lines, else anywhere."""
     found, start, fence = [], 0, ""
     while start < len(body):
@@ -57,7 +57,7 @@ def text_of(line: Drawn) -> str:
     return "".join(segment.text for segment in line)
 
 
-def heading(block: Block, folded: bool, width: int, palette: Palette) -> Drawn:
+def heading(block: Block, width: int, palette: Palette, *, folded: bool) -> Drawn:
     ink = {"user": palette.primary, "ask": palette.attention, "error": palette.bad}.get(block.kind)
     if block.kind in ("thinking", "notice"):
         title = palette.muted
@@ -111,7 +111,7 @@ def restyled(line: Drawn, start: int, end: int, style: Style) -> Drawn:
 
 
 @lru_cache(maxsize=128)
-def framed(line: Drawn, width: int, thumb: bool, base: Style, ink: Style) -> Strip:
+def framed(line: Drawn, width: int, base: Style, ink: Style, *, thumb: bool) -> Strip:
     """A line as it is painted: between a margin and the scroll bar."""
     edge = Segment(
         " " * (width - Segment.get_line_length(list(line))) + (" ┃" if thumb else "  "), ink

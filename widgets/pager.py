@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from pi_subagents.supervisor.pi.blocks import Block
+from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.widgets import layout
 from pi_subagents.widgets.palette import Palette
 
@@ -47,7 +47,7 @@ class Position(NamedTuple):
     line: int = 0
 
 
-Line = tuple[Position, layout.Drawn]
+PageLine = tuple[Position, layout.Drawn]
 
 
 @dataclass
@@ -64,9 +64,9 @@ class Pager:
 
     def pieces(self, index: int) -> Sequence[layout.Piece]:
         block = self.document.block(index)
-        return (
-            () if self.is_folded(index) else layout.pieces(block.body, block.syntax == "markdown")
-        )
+        if self.is_folded(index):
+            return ()
+        return layout.pieces(block.body, markdown=block.syntax == "markdown")
 
     def _lines(self, index: int, piece: int) -> Sequence[layout.Drawn]:
         block = self.document.block(index)
@@ -81,9 +81,9 @@ class Pager:
         )
         if not block.title:
             return gap
-        return [*gap, layout.heading(block, self.is_folded(index), self.width, self.palette)]
+        return [*gap, layout.heading(block, self.width, self.palette, folded=self.is_folded(index))]
 
-    def forward(self, start: Position) -> Iterator[Line]:
+    def forward(self, start: Position) -> Iterator[PageLine]:
         span = self.document.span
         for index in range(max(start.block, span.start), span.stop):
             count = len(self.pieces(index))
@@ -94,7 +94,7 @@ class Pager:
                 for line in range(max(0, min(skip, len(drawn) - 1)), len(drawn)):
                     yield Position(index, piece, line), drawn[line]
 
-    def backward(self, before: Position | None = None) -> Iterator[Line]:
+    def backward(self, before: Position | None = None) -> Iterator[PageLine]:
         span = self.document.span
         before = before or Position(span.stop)
         for index in range(min(before.block, span.stop - 1), span.start - 1, -1):
@@ -139,7 +139,9 @@ class Pager:
             ]
             owners = [line for line, text in enumerate(texts) for _ in text]
             starts = re.finditer(re.escape(squeezed), "".join(texts)) if squeezed else ()
-            found = sorted({owners[start.start()] for start in starts}) or [0] * (piece != HEADING)
+            found = sorted({owners[start.start()] for start in starts})
+            if not found and piece != HEADING:
+                found = [0]
             for position in [Position(index, piece, line) for line in found][::step]:
                 if after is None or (position > after if step > 0 else position < after):
                     yield position

@@ -23,7 +23,7 @@ def say(node: DOMNode, text: str, severity: SeverityLevel = "information") -> No
     )
 
 
-class Line(Static):
+class Caption(Static):
     """One line that is redrawn only when it changes, and never causes a layout."""
 
     _shown: Content | None = None

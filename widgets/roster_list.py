@@ -8,8 +8,8 @@ from textual.content import Content
 from textual.widgets import OptionList
 
 from pi_subagents.supervisor.data import Agent, Roster
-from pi_subagents.supervisor.pi.blocks import Block
 from pi_subagents.supervisor.text import counted, one_line
+from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.widgets.plain import MUTED, plain
 
 

@@ -11,9 +11,9 @@ from textual.message import Message
 
 from pi_subagents.supervisor.data import Live
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.pi import blocks
-from pi_subagents.supervisor.pi.blocks import Block
-from pi_subagents.supervisor.pi.transcript import Transcript
+from pi_subagents.supervisor.transcripts import blocks
+from pi_subagents.supervisor.transcripts.blocks import Block
+from pi_subagents.supervisor.transcripts.transcript import Transcript
 from pi_subagents.widgets.pager import Listed
 from pi_subagents.widgets.reader import Reader
 
@@ -28,8 +28,10 @@ class _WithLive:
         self._outputs = {tool.id: tool.output for tool in live.tools} if live else {}
         self._tail: list[Block] = []
         if live and live.timestamp != transcript.last_spoken:
-            self._tail += [blocks.thinking(live.thinking)] * bool(live.thinking.strip())
-            self._tail += [blocks.speech(live.text)] * bool(live.text.strip())
+            if live.thinking.strip():
+                self._tail.append(blocks.thinking(live.thinking))
+            if live.text.strip():
+                self._tail.append(blocks.speech(live.text))
         self._tail += [Block("notice", "not read yet", text) for text in queued]
 
     @property
@@ -66,7 +68,7 @@ class TranscriptView(Reader):
         self._queued: tuple[str, ...] = ()
         self._news = asyncio.Event()
 
-    def open(self, path: Path | None, watch: bool = False, needle: str = "") -> None:
+    def open(self, path: Path | None, *, watch: bool = False, needle: str = "") -> None:
         """With `watch`, the file is followed by itself; otherwise call `catch_up`."""
         self.path, self.transcript, self._live, self._queued = path, None, None, ()
         self.workers.cancel_group(self, "file")

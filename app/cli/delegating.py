@@ -73,6 +73,7 @@ Examples:
 async def start(
     client: Client,
     /,
+    *,
     agent: str | None,
     task: str | None,
     waits: bool,
@@ -99,8 +100,8 @@ async def start(
     row = started.row
     warn(" ".join((f"{row.label}: {row.state}.", *started.notes)))
     if waits:
-        return _print_results(await _gather(client, [row]), as_json, single=True)
-    report(as_json, row, row.id)
+        return _print_results(await _gather(client, [row]), as_json=as_json, single=True)
+    report(row, row.id, as_json=as_json)
     return None if row.live else Exit.FAILED
 
 
@@ -120,7 +121,14 @@ async def start(
 @json_option
 @with_client
 async def status(
-    client: Client, child: str | None, history: int, line: bool, everywhere: bool, as_json: bool
+    client: Client,
+    /,
+    *,
+    child: str | None,
+    history: int,
+    line: bool,
+    everywhere: bool,
+    as_json: bool,
 ) -> None:
     """List this project's live children, or show one by name or id."""
     if line:
@@ -150,7 +158,11 @@ async def status(
         words += "".join(f"\n\n{_question(row, index)}" for index in range(len(row.asks)))
     if child:
         words += f"\n\nSession: {rows[0].session_file}"
-    report(as_json, rows, words if rows else "No child is live. --history 10 lists finished ones.")
+    report(
+        rows,
+        words if rows else "No child is live. --history 10 lists finished ones.",
+        as_json=as_json,
+    )
 
 
 def _one_line(rows: Sequence[Row]) -> str:
@@ -177,7 +189,7 @@ def _question(row: Row, index: int) -> str:
 @json_option
 @with_client
 async def send(
-    client: Client, child: str, message: str | None, ask: str | None, as_json: bool
+    client: Client, /, *, child: str, message: str | None, ask: str | None, as_json: bool
 ) -> None:
     """Answer a child's question, or steer it. MESSAGE may come from stdin."""
     message, delivery = _given_or_stdin(message, "message"), "ask"
@@ -186,9 +198,9 @@ async def send(
     else:
         delivery = await client.send(child, message)
     report(
-        as_json,
         {"delivery": delivery},
         "Answered." if delivery == "ask" else f"Sent as a {delivery}.",
+        as_json=as_json,
     )
 
 
@@ -197,14 +209,20 @@ async def send(
 @click.option("--all", "all_live", is_flag=True, help="Every live child of this project.")
 @json_option
 @with_client
-async def stop(client: Client, children: Sequence[str], all_live: bool, as_json: bool) -> None:
+async def stop(
+    client: Client, /, *, children: Sequence[str], all_live: bool, as_json: bool
+) -> None:
     """Stop children. Each keeps its findings and can be resumed."""
     if bool(children) == all_live:
         raise click.UsageError("Name the children to stop, or give --all.")
     named = [await client.find(child) for child in children]
     # The queue first, so that none of it starts.
     rows = [await client.stop(row.id) for row in named or reversed(await client.status())]
-    report(as_json, rows, "\n".join(f"Stopping {row.name}." for row in rows) or "No child is live.")
+    report(
+        rows,
+        "\n".join(f"Stopping {row.name}." for row in rows) or "No child is live.",
+        as_json=as_json,
+    )
 
 
 @click.command(epilog="Example: pi-subagents-tui wait auth-reviewer > review.md")
@@ -217,7 +235,7 @@ async def stop(client: Client, children: Sequence[str], all_live: bool, as_json:
 @json_option
 @with_client
 async def wait(
-    client: Client, children: Sequence[str], timeout: float | None, as_json: bool
+    client: Client, /, *, children: Sequence[str], timeout: float | None, as_json: bool
 ) -> Exit:
     """Wait for children, by default all live ones, and print their reports."""
     rows = [await client.find(child) for child in children] or await client.status()
@@ -228,7 +246,7 @@ async def wait(
     except TimeoutError:
         warn("The time is up. The children keep running.")
         return Exit.STILL_RUNNING
-    return _print_results(results, as_json, single=False)
+    return _print_results(results, as_json=as_json, single=False)
 
 
 async def _gather(client: Client, rows: Sequence[Row]) -> list[Result]:
@@ -253,7 +271,7 @@ async def _tell_progress(client: Client, ids: set[str]) -> None:
                 told[row.id] = doing
 
 
-def _print_results(results: Sequence[Result], as_json: bool, single: bool) -> Exit:
+def _print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> Exit:
     for result in results:
         worktree = result.worktree
         kept = f"Its worktree: {worktree.path}" if worktree and not worktree.pruned else None
@@ -262,18 +280,20 @@ def _print_results(results: Sequence[Result], as_json: bool, single: bool) -> Ex
         warn("\n  ".join([f"{result.name}: {result.status} ({figures}).", *filter(None, remarks)]))
     reports = [f"# {r.name}\n\n{r.report}" if len(results) > 1 else r.report for r in results]
     if as_json or any(reports):
-        report(as_json, results[0] if single else results, "\n\n".join(reports))
+        report(results[0] if single else results, "\n\n".join(reports), as_json=as_json)
     return Exit.OK if all(result.status is State.COMPLETED for result in results) else Exit.FAILED
 
 
 @click.command()
 @json_option
 @with_client
-async def agents(client: Client, as_json: bool) -> None:
+async def agents(client: Client, /, *, as_json: bool) -> None:
     """List the definitions that this folder can use, and any problems with them."""
     roster = await client.agents()
     cells = [(a.name, a.scope, a.model or "-", a.tools, a.description) for a in roster.agents]
-    report(as_json, roster, table(("NAME", "SCOPE", "MODEL", "TOOLS", "DESCRIPTION"), cells))
+    report(
+        roster, table(("NAME", "SCOPE", "MODEL", "TOOLS", "DESCRIPTION"), cells), as_json=as_json
+    )
     for problem in (
         *roster.problems,
         *(f"{a.name}: {p}" for a in roster.agents for p in a.problems),

@@ -36,7 +36,7 @@ def cli(context: click.Context, agent_dir: str | None) -> None:
     context.obj = Home(agent_dir)
     if context.invoked_subcommand is None:
         _require_terminal()
-        from pi_subagents.app.hosting import run_console
+        from pi_subagents.app.console.hosting import run_console
 
         run_console(context.obj)
 
@@ -50,8 +50,8 @@ def view(home: Home, file: Path) -> None:
 
     session_file.header(file)
     _require_terminal()
-    from pi_subagents.app.hosting import guard_terminal
-    from pi_subagents.app.viewer import ViewerApp
+    from pi_subagents.app.console.hosting import guard_terminal
+    from pi_subagents.app.console.viewer import ViewerApp
 
     app = ViewerApp(home, file.resolve())
     guard_terminal(app.hang_up)

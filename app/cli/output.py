@@ -42,7 +42,7 @@ def warn(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def report(as_json: bool, value: object, words: str) -> None:
+def report(value: object, words: str, *, as_json: bool) -> None:
     show(dumps(value) if as_json else words)
 
 

@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -27,24 +26,24 @@ _PAGE = 1_000
 @click.argument("child")
 @json_option
 @with_client
-async def changes(client: Client, child: str, as_json: bool) -> None:
+async def changes(client: Client, /, *, child: str, as_json: bool) -> None:
     """Print what a child has changed in its worktree."""
     files = await client.changes(child)
     sections = [
         f"=== {f.path} ({'binary' if f.added is None else f'+{f.added} -{f.removed}'})\n{f.patch}"
         for f in files
     ]
-    report(as_json, files, "\n".join(sections) or "No changes.")
+    report(files, "\n".join(sections) or "No changes.", as_json=as_json)
 
 
 @click.command()
 @click.argument("child")
 @json_option
 @with_client
-async def merge(client: Client, child: str, as_json: bool) -> None:
+async def merge(client: Client, /, *, child: str, as_json: bool) -> None:
     """Apply a child's worktree to your checkout, as uncommitted changes."""
     done = await client.merge(child)
-    report(as_json, {"message": done}, done)
+    report({"message": done}, done, as_json=as_json)
 
 
 @click.command()
@@ -52,17 +51,17 @@ async def merge(client: Client, child: str, as_json: bool) -> None:
 @click.confirmation_option(prompt="Unmerged work in it is lost. Delete it?")
 @json_option
 @with_client
-async def discard(client: Client, child: str, as_json: bool) -> None:
+async def discard(client: Client, /, *, child: str, as_json: bool) -> None:
     """Delete a child's worktree and branch."""
     done = await client.discard(child)
-    report(as_json, {"message": done}, done)
+    report({"message": done}, done, as_json=as_json)
 
 
 @click.command("open")
 @click.argument("child")
 @click.option("--pause", is_flag=True, hidden=True)  # A tmux pane would vanish with its error.
 @with_client
-async def open_in_pi(client: Client, child: str, pause: bool) -> Exit:
+async def open_in_pi(client: Client, /, *, child: str, pause: bool) -> Exit:
     """Open a finished child as an interactive Pi, with its restrictions."""
     from pi_subagents.supervisor.children.seat import lock
     from pi_subagents.supervisor.pi.program import command_for
@@ -83,30 +82,21 @@ async def open_in_pi(client: Client, child: str, pause: bool) -> Exit:
     return code
 
 
-@click.command()
+@click.command("search")
 @click.argument("text")
 @all_option
 @json_option
 @with_client
-async def search(client: Client, text: str, everywhere: bool, as_json: bool) -> Exit:
+async def search_transcripts(
+    client: Client, /, *, text: str, everywhere: bool, as_json: bool
+) -> Exit:
     """Find text in the transcripts of children, past and present."""
-    from pi_subagents.supervisor.pi.transcript import last_match
+    from pi_subagents.supervisor.transcripts.search import search
 
     live, past = await client.status(everywhere=everywhere), list[Row]()
     while page := await client.history(_PAGE, len(past), everywhere=everywhere):
         past += page
-    found = []
-    for row in live + past:
-        with suppress(OSError, Refusal):  # Its transcript was deleted.
-            if match := last_match(Path(row.session_file), text):
-                found.append(
-                    {
-                        "id": row.id,
-                        "name": row.name,
-                        "match": match,
-                        "sessionFile": row.session_file,
-                    }
-                )
-    cells = [(each["id"], each["name"], each["match"]) for each in found]
-    report(as_json, found, table(("ID", "NAME", "MATCH"), cells) if found else "No match.")
+    found = [hit async for hit in search(live + past, text)]
+    cells = [(hit.id, hit.name, hit.match) for hit in found]
+    report(found, table(("ID", "NAME", "MATCH"), cells) if found else "No match.", as_json=as_json)
     return Exit.OK if found else Exit.FAILED

@@ -37,7 +37,7 @@ def uninstall(home: Home) -> None:
 @click.command()
 @json_option
 @with_client
-async def doctor(client: Client, as_json: bool) -> Exit:
+async def doctor(client: Client, /, *, as_json: bool) -> Exit:
     """Check the set-up, and say how to fix what is wrong."""
     from pi_subagents.app.doctor import examine
 
@@ -47,7 +47,7 @@ async def doctor(client: Client, as_json: bool) -> Exit:
         + (f"\n{'':19}Fix: {check.fix}" if check.fix else "")
         for check in checks
     ]
-    report(as_json, checks, "\n".join(lines))
+    report(checks, "\n".join(lines), as_json=as_json)
     return Exit.OK if all(check.ok for check in checks) else Exit.FAILED
 
 

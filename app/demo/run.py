@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from pi_subagents.app import installing
-from pi_subagents.app.console import ConsoleApp
+from pi_subagents.app.console.app import ConsoleApp
+from pi_subagents.app.console.hosting import guard_terminal
 from pi_subagents.app.demo import story, toolchain
 from pi_subagents.app.demo.sandbox import RpcPi, Sandbox
-from pi_subagents.app.hosting import guard_terminal
 from pi_subagents.supervisor.service.host import Host
 from pi_subagents.widgets.plain import say
 

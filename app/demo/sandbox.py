@@ -44,7 +44,7 @@ class Sandbox:
         path.write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
         return path
 
-    def client(self, hosts: bool = False) -> Client:
+    def client(self, *, hosts: bool = False) -> Client:
         return Client(self.project, env=self.env, hosts=hosts)
 
 

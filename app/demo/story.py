@@ -79,16 +79,14 @@ def stage(sandbox: Sandbox, pace: float = 1) -> None:
     sandbox.env["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     isolated = shutil.which("git") is not None
     identity = ("-c", "user.name=demo", "-c", "user.email=demo@example.invalid")
-    for words in (
-        ("init", "-qb", "main"),
-        ("add", "."),
-        ("commit", "-qm", "Add invoices"),
-    ) * isolated:
-        subprocess.run(["git", *identity, *words], cwd=sandbox.project, env=sandbox.env, check=True)
-    _script(sandbox.model, pace, isolated)
+    if isolated:
+        for words in (("init", "-qb", "main"), ("add", "."), ("commit", "-qm", "Add invoices")):
+            git = ["git", *identity, *words]
+            subprocess.run(git, cwd=sandbox.project, env=sandbox.env, check=True)
+    _script(sandbox.model, pace, isolated=isolated)
 
 
-def _script(model: ScriptedModel, pace: float, isolated: bool) -> None:
+def _script(model: ScriptedModel, pace: float, *, isolated: bool) -> None:
     def says(text: str, *calls: tuple[str, Json], thinking: str = "") -> Reply:
         return Reply(text, calls, thinking, delay=0.6 / pace, rate=70 * pace)
 

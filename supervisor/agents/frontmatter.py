@@ -66,7 +66,11 @@ def _as_yaml(source: str, first_line: int) -> list[Field]:
         if not isinstance(root, yaml.MappingNode):
             return []
         return [
-            Field(key.value, loader.construct_object(value, True), first_line + key.start_mark.line)
+            Field(
+                key.value,
+                loader.construct_object(value, deep=True),
+                first_line + key.start_mark.line,
+            )
             for key, value in root.value
             if isinstance(key, yaml.ScalarNode)
         ]

@@ -85,7 +85,9 @@ class Tools(Data, frozen=True):
                 n for n in (*spelling.values(), *_MCP) if fnmatchcase(n.lower(), name.lower())
             ]
             missed = [n for n in matches if wide or not fnmatchcase(n, name)]
-            deny += [name] * (not wide) + [n for n in missed if n not in CHILD_TOOLS]
+            if not wide:
+                deny.append(name)
+            deny += [n for n in missed if n not in CHILD_TOOLS]
         allow = None if self.allow is None else spelled(self.allow)
         unknown = [
             name

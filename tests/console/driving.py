@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
-from pi_subagents.app.console import ConsoleApp
-from tests.world import until
+from pi_subagents.app.console.app import ConsoleApp
+from tests.support.world import until
 
 
 def screen_lines(app):

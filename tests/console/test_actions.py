@@ -11,7 +11,7 @@ from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from tests.console.driving import console
 from tests.pi.test_asks import DIALOGS, ask, echo
-from tests.world import bash, until
+from tests.support.world import bash, until
 
 WAIT = "echo early output; until [ -e go ]; do sleep 0.05; done"
 

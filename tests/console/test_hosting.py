@@ -9,14 +9,14 @@ import sys
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
-from tests.world import COMMAND, is_alive, until
+from tests.support.world import COMMAND, is_alive, until
 
 CRASHING = """
 from pi_subagents.app.cli.main import main
-import pi_subagents.app.hosting as hosting
+import pi_subagents.app.console.hosting as hosting
 work = hosting._work
 def sabotaged(*arguments):
-    from pi_subagents.app.screens.main import MainScreen
+    from pi_subagents.app.console.screens.main import MainScreen
     def crash(self):
         env = self._client.env["SOME_KEY"]
         raise ValueError("on purpose")

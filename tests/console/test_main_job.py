@@ -6,7 +6,7 @@ from pi_subagents.app.demo import run as demo
 from pi_subagents.app.demo import story
 from pi_subagents.app.demo.model import Reply, call
 from tests.console.driving import console, driving
-from tests.world import entry, until
+from tests.support.world import entry, until
 
 
 @pytest.mark.parametrize("first", ["pi", "console"])

@@ -6,8 +6,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from pi_subagents.app.console import ConsoleApp
-from pi_subagents.app.viewer import ViewerApp
+from pi_subagents.app.console.app import ConsoleApp
+from pi_subagents.app.console.viewer import ViewerApp
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import (
     Agent,
@@ -21,8 +21,8 @@ from pi_subagents.supervisor.data import (
     Worktree,
 )
 from pi_subagents.supervisor.locations import Home
-from tests.sessions import message, tool, write
-from tests.world import until
+from tests.support.sessions import message, tool, write
+from tests.support.world import until
 
 NOW = 1_800_000_000
 DIFF = "@@ -1,2 +1,2 @@\n def total(lines):\n-    return sum(lines)\n+    return exact(lines)\n"

@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from rich.style import Style
 from textual.strip import Strip
 
-from pi_subagents.app.viewer import ViewerApp
+from pi_subagents.app.console.viewer import ViewerApp
 from pi_subagents.supervisor.locations import Home
-from pi_subagents.supervisor.pi.blocks import Block
 from pi_subagents.supervisor.text import printable
+from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.widgets.layout import text_of
 from pi_subagents.widgets.pager import Listed, Pager, Position
 from pi_subagents.widgets.palette import Palette
 from tests.console.driving import driving
-from tests.sessions import append, chained, lines, message, tool, write
-from tests.world import until
+from tests.support.sessions import append, chained, lines, message, tool, write
+from tests.support.world import until
 
 PALETTE = Palette(*[Style()] * 7, dark=True)
 MARKDOWN = ["```", "```py\n", "\n", "\n\n", "# ", "- ", "1. ", "7) ", "> ", "**", "`", "    "]

@@ -7,7 +7,7 @@ import pytest
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
-from tests.world import until
+from tests.support.world import until
 
 
 def ask(question="Which one?", **more):

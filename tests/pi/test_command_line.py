@@ -11,7 +11,7 @@ import pytest
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.locations import VERSION
-from tests.world import COMMAND, bash, until
+from tests.support.world import COMMAND, bash, until
 
 
 async def test_start_wait_prints_the_report_alone_on_stdout(world):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
-from tests.world import bash, custom, entries, entry, is_alive, until
+from tests.support.world import bash, custom, entries, entry, is_alive, until
 
 COMMANDS = """
 pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.app.demo.model import Reply
-from tests.world import entries, entry, until
+from tests.support.world import entries, entry, until
 
 BOOTED = """if (inChild) pi.on("session_start", () => {
   pi.appendEntry("booted");

@@ -8,7 +8,7 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
-from tests.world import bash, custom, entries, is_alive, until
+from tests.support.world import bash, custom, entries, is_alive, until
 
 FOR_EVER = "() => new Promise(() => setInterval(() => {}, 99))"
 STUCK_CLEANUP = f'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup({FOR_EVER}));'

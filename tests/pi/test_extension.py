@@ -6,7 +6,7 @@ import pytest
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import call
-from tests.world import bash, entries, entry, until
+from tests.support.world import bash, entries, entry, until
 
 RIVAL = """pi.registerTool({
   name: "subagent", description: "Theirs", parameters: { type: "object" }, async execute() {} });"""

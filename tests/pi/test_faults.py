@@ -18,7 +18,7 @@ from pi_subagents.supervisor.children.timings import Timings
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.server import Server
-from tests.world import World, bash, custom, entry, is_alive, until
+from tests.support.world import World, bash, custom, entry, is_alive, until
 
 LEAVE_A_MESS = Reply(
     "Found half of it.",

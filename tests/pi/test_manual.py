@@ -11,7 +11,7 @@ import pytest
 from pi_subagents.app.cli.main import cli
 from pi_subagents.app.demo.model import call
 from pi_subagents.supervisor.settings import Settings
-from tests.world import custom
+from tests.support.world import custom
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]

@@ -6,7 +6,7 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply
 from pi_subagents.supervisor.data import State
-from tests.world import entries, entry, until
+from tests.support.world import entries, entry, until
 
 
 def used(result):

@@ -7,7 +7,7 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
-from tests.world import custom, entries, entry, until
+from tests.support.world import custom, entries, entry, until
 
 DELEGATE = call("subagent", action="start", **entry("grand-child", "Dig"))
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pi_subagents.app.demo.model import call
-from tests.world import bash, entry, until
+from tests.support.world import bash, entry, until
 
 OWN = {"subagent_done", "caller_ping", "caller_ask"}
 READ_ONLY = {"read", "grep", "find", "ls"}

@@ -10,7 +10,7 @@ import pytest
 from pi_subagents.app.demo.model import Reply
 from pi_subagents.supervisor import protocol
 from pi_subagents.supervisor.errors import Refusal
-from tests.world import bash
+from tests.support.world import bash
 
 
 async def test_only_the_owner_can_reach_the_state(world):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from pi_subagents.app.demo.model import Reply, call
-from tests.world import bash, custom, entries, entry, until
+from tests.support.world import bash, custom, entries, entry, until
 
 
 async def test_a_launch_returns_at_once_and_its_report_wakes_the_parent_once(world):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.supervisor.errors import Refusal
-from tests.world import bash, entry, until
+from tests.support.world import bash, entry, until
 
 COMMIT = "git add -A && git -c user.name=c -c user.email=c@example.invalid commit -qm work"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pi_subagents.app.memory import Memory
+from pi_subagents.app.console.preferences import Preferences
 from pi_subagents.supervisor.children.plan import Bounds
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.store import FORMAT, Store
@@ -44,10 +44,10 @@ def test_two_consoles_keep_each_others_drafts(tmp_path):
     (path := tmp_path / "console.json").write_text(
         '{"version":1,"theme":"nord","drafts":{"a":"old"}}'
     )
-    one, two = Memory(path), Memory(path)
+    one, two = Preferences(path), Preferences(path)
     one.keep("b", "from one")
     two.keep("c", "from two \ud83d")
     one.save()
     two.save()
-    again = Memory(path)
+    again = Preferences(path)
     assert (again.theme, *map(again.draft, "abc")) == ("nord", "old", "from one", "from two \ud83d")

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.pi.transcript import Transcript, last_match
-from tests.sessions import HEADER, append, chained, lines, message, tool, write
+from pi_subagents.supervisor.transcripts.search import last_match
+from pi_subagents.supervisor.transcripts.transcript import Transcript
+from tests.support.sessions import HEADER, append, chained, lines, message, tool, write
 
 
 @pytest.fixture

@@ -14,14 +14,14 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 
-from pi_subagents.app.screens.dialogs import app_of, resume, showing_refusal
+from pi_subagents.app.console.screens.dialogs import app_of, resume, showing_refusal
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Live, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees.git import Git
 from pi_subagents.widgets.draft import Draft
-from pi_subagents.widgets.plain import MUTED, Line, plain, say
+from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.transcript_view import TranscriptView
 
 CONFIRM_SECONDS = 3
@@ -35,7 +35,7 @@ class ChildPane(Vertical):
         self.row: Row | None = None
         self.reader, self.draft = TranscriptView(), Draft()
         self._client = client
-        self._header = Line(id="header")
+        self._header = Caption(id="header")
         self._live: Live | None = None
         self._branch, self._branch_read_at, self._memory = "", 0.0, ""
         self._stop_asked: tuple[str, float] = ("", 0)
@@ -78,7 +78,7 @@ class ChildPane(Vertical):
 
     def reload_draft(self) -> None:
         if self.row:
-            self.draft.put(app_of(self).memory.draft(self.row.session_file))
+            self.draft.put(app_of(self).preferences.draft(self.row.session_file))
 
     def tick(self) -> None:
         row, self._memory = self.row, ""
@@ -137,7 +137,7 @@ class ChildPane(Vertical):
         self._sending = False
         if sent:  # Whatever was typed meanwhile stays.
             app, key = app_of(self), row.session_file
-            app.keep_draft(key, app.memory.draft(key).removeprefix(typed))
+            app.keep_draft(key, app.preferences.draft(key).removeprefix(typed))
             self.reload_draft()
             self.reader.view.action_tail()
 

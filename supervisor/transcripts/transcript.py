@@ -5,7 +5,6 @@ from the end as it was at opening, older ones below zero, so a number never shif
 read further while others look at blocks.
 """
 
-import json
 import os
 import threading
 import weakref
@@ -14,10 +13,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pi_subagents.supervisor.pi import blocks, session_file
-from pi_subagents.supervisor.pi.blocks import Block
+from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.pi.messages import Entry, parts_of
-from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.transcripts import blocks
+from pi_subagents.supervisor.transcripts.blocks import Block
 
 _Span = tuple[int, int]
 
@@ -199,20 +198,3 @@ class _Reader:
 
 def _is_spoken(entry: Entry) -> bool:
     return entry.message is not None and entry.message.role == "assistant"
-
-
-def last_match(path: Path, needle: str) -> str | None:
-    """The words around the latest match in a session file, in any letter case."""
-    needle = needle.lower()
-    if needle.isascii():  # Most files hold no match, and their bytes show that quickly.
-        escaped = json.dumps(needle)[1:-1].encode()
-        with path.open("rb") as file:
-            if not any(escaped in line.lower() for line in file):
-                return None
-    transcript = Transcript(path)
-    transcript.read_all()
-    for _, block in transcript.scan(reversed(transcript.span)):
-        if block.holds(needle):
-            text = f"{block.title} {block.argument} {block.body}"
-            return one_line(text[max(0, text.lower().find(needle) - 30) :], 120)
-    return None

@@ -42,7 +42,7 @@ def _work(home: Home, launcher: socket.socket) -> NoReturn:
     client = Client(agent_dir=home.agent_dir, hosts=True)
     # Textual paints only what has changed, but at 60 a second a key may wait two frames for it.
     os.environ.setdefault("TEXTUAL_FPS", "240")
-    from pi_subagents.app.console import ConsoleApp
+    from pi_subagents.app.console.app import ConsoleApp
     from pi_subagents.supervisor.service.host import Host
 
     app, host = ConsoleApp(client), Host(home)

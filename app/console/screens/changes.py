@@ -12,15 +12,21 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from pi_subagents.app.screens.dialogs import Confirm, Prompt, app_of, resume, showing_refusal
+from pi_subagents.app.console.screens.dialogs import (
+    Confirm,
+    Prompt,
+    app_of,
+    resume,
+    showing_refusal,
+)
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import FileChange, Row
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.pi.blocks import Block
-from pi_subagents.supervisor.pi.transcript import Transcript
 from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.transcripts.blocks import Block
+from pi_subagents.supervisor.transcripts.transcript import Transcript
 from pi_subagents.widgets.pager import Listed
-from pi_subagents.widgets.plain import MUTED, Line, plain, say
+from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.reader import Reader
 
 REFRESH_SECONDS = 1
@@ -39,7 +45,7 @@ class ChangesScreen(Screen[None]):
     def __init__(self, client: Client, row: Callable[[], Row]) -> None:
         super().__init__()
         self._client, self._row = client, row
-        self._bar, self.reader = Line(classes="bar"), Reader(step=1)
+        self._bar, self.reader = Caption(classes="bar"), Reader(step=1)
 
     def compose(self) -> ComposeResult:
         yield self._bar
@@ -73,15 +79,17 @@ class ChangesScreen(Screen[None]):
                     sum(getattr(f, n) or 0 for f in files) for n in ("added", "removed")
                 )
                 facts = [counted(len(files), "file"), f"+{added:,} −{removed:,}"]
-                facts += ["merged"] * worktree.merged + [worktree.branch]
-                blocks = [_block(file, len(files) > FOLDED_ABOVE_FILES) for file in files]
+                if worktree.merged:
+                    facts.append("merged")
+                facts.append(worktree.branch)
+                blocks = [_block(file, folded=len(files) > FOLDED_ABOVE_FILES) for file in files]
             elif row.worktree:
                 facts, blocks = ["its worktree has been removed"], []
             else:
                 blocks = await asyncio.to_thread(_edits, Path(row.session_file))
                 facts = [
                     counted(len(blocks), "edit"),
-                    "no worktree" + ", so in your checkout" * bool(blocks),
+                    "no worktree, so in your checkout" if blocks else "no worktree",
                 ]
         except (Refusal, OSError) as error:
             facts, blocks = [], [Block("error", "cannot be shown", body=str(error))]
@@ -123,7 +131,7 @@ class ChangesScreen(Screen[None]):
         app.run_worker(run(), group="review")
 
 
-def _block(file: FileChange, folded: bool) -> Block:
+def _block(file: FileChange, *, folded: bool) -> Block:
     counts = "binary" if file.added is None else f"+{file.added} −{file.removed}"
     return Block("file", file.path, summary=counts, body=file.patch, syntax="diff", folded=folded)
 

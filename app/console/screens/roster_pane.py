@@ -17,7 +17,7 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.message import Message
 
-from pi_subagents.app.screens.dialogs import Prompt, app_of, launch, showing_refusal
+from pi_subagents.app.console.screens.dialogs import Prompt, app_of, launch, showing_refusal
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import OpenPi
 from pi_subagents.supervisor.errors import Refusal

@@ -20,7 +20,7 @@ from pi_subagents.supervisor.children.timings import Timings
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
-from tests.terminal import Terminal
+from tests.support.terminal import Terminal
 
 COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
 _cues = itertools.count()

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Static
 
-from pi_subagents.app.screens.dialogs import Dialog
+from pi_subagents.app.console.screens.dialogs import Dialog
 from pi_subagents.widgets.plain import MUTED, plain
 
 _SECTIONS = {

@@ -17,7 +17,7 @@ class Board:
         self._live: dict[str, Row] = {}
         self._filter = ""
         self._items: list[Item] | None = None
-        self._past: tuple[int, float, bool] | None = None
+        self._ended_totals: tuple[int, float, bool] | None = None
 
     @property
     def live(self) -> list[Row]:
@@ -45,12 +45,12 @@ class Board:
             if old is None or _rank(old) != _rank(row) or (self._filter and old.state != row.state):
                 self._items = None
             if not row.live or (old and not old.live):
-                self._past = None
+                self._ended_totals = None
 
     def keep_only(self, project: str | None) -> None:
         """Forget what is live, which the next update brings, and what is out of scope."""
         kept = [r for r in self.rows.values() if not r.live and project in (None, r.project)]
-        self.rows, self._live, self._items, self._past = {}, {}, None, None
+        self.rows, self._live, self._items, self._ended_totals = {}, {}, None, None
         self.take(kept)
 
     def set_filter(self, words: str) -> None:
@@ -68,9 +68,9 @@ class Board:
         ranks = {key: _rank(row) for key, row in shown.items()}
         under: dict[str | None, list[str]] = defaultdict(list)
         for key, row in shown.items():
-            line = list(_ancestors(row, shown))
-            under[line[0] if line and key not in line else None].append(key)
-            for above in line:  # A family is as urgent as its most urgent member.
+            chain = list(_ancestors(row, shown))
+            under[chain[0] if chain and key not in chain else None].append(key)
+            for above in chain:  # A family is as urgent as its most urgent member.
                 ranks[above] = min(ranks[above], (ranks[key][0], ranks[above][1]))
 
         def family(parent: str | None, depth: int) -> Iterator[Item]:
@@ -86,11 +86,14 @@ class Board:
         return all(word in about for word in self._filter.split())
 
     def totals(self) -> str:
-        if self._past is None:
-            self._past = _sums([row for row in self.rows.values() if not row.live])
-        tokens, cost, unpriced = (a + b for a, b in zip(self._past, _sums(self.live), strict=True))
+        if self._ended_totals is None:
+            self._ended_totals = _sums([row for row in self.rows.values() if not row.live])
+        tokens, cost, unpriced = (
+            a + b for a, b in zip(self._ended_totals, _sums(self.live), strict=True)
+        )
         counts = f"{len(self._live)} live · {len(self.rows) - len(self._live):,} ended"
-        return f"{counts} · {text.tokens(tokens)} out · {text.dollars(cost)}{'+?' * bool(unpriced)}"
+        unknown = "+?" if unpriced else ""
+        return f"{counts} · {text.tokens(tokens)} out · {text.dollars(cost)}{unknown}"
 
 
 def _rank(row: Row) -> _Rank:

@@ -9,13 +9,13 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import OptionList, Static
 
-from pi_subagents.app.screens.dialogs import Dialog, app_of
+from pi_subagents.app.console.screens.dialogs import Dialog, app_of
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.text import duration, one_line
 from pi_subagents.widgets.draft import Draft
-from pi_subagents.widgets.plain import MUTED, Line, plain, say
+from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.roster_list import Choices
 from pi_subagents.widgets.transcript_view import TranscriptView
 
@@ -49,7 +49,7 @@ class AskDialog(Dialog[None]):
         self._sending = False
 
     def compose(self) -> ComposeResult:
-        yield Line(plain(one_line(f"{self._row.label} · {self._row.title}")), classes="bar")
+        yield Caption(plain(one_line(f"{self._row.label} · {self._row.title}")), classes="bar")
         yield self._context_view
         yield from super().compose()
 
@@ -57,11 +57,12 @@ class AskDialog(Dialog[None]):
         ask = self.ask
         with VerticalScroll(can_focus=False):
             question = ask.question[:SHOWN_CHARACTERS]
-            rest = "\n[The rest is in the transcript above.]" * (question != ask.question)
-            yield Static(plain(question + rest), id="question")
+            if question != ask.question:
+                question += "\n[The rest is in the transcript above.]"
+            yield Static(plain(question), id="question")
         if ask.kind not in ("select", "confirm"):
-            hint = "Your answer" + ", or ↓ for a suggestion" * bool(ask.options)
-            yield Draft(app_of(self).memory.draft(self._key) or ask.prefill, hint)
+            hint = "Your answer, or ↓ for a suggestion" if ask.options else "Your answer"
+            yield Draft(app_of(self).preferences.draft(self._key) or ask.prefill, hint)
         if ask.options:
             yield Choices(*(plain(f"› {one_line(option, 500)}") for option in ask.options))
         yield self._status
@@ -102,7 +103,7 @@ class AskDialog(Dialog[None]):
         except Refusal as refusal:
             self._ending = str(refusal)
         # While there is a draft the dialog stays, or the next keys would become commands.
-        if not app_of(self).memory.draft(self._key) and self.is_active:
+        if not app_of(self).preferences.draft(self._key) and self.is_active:
             say(self, self._ending)
             self.dismiss(None)
         self._tell_time()
@@ -113,9 +114,12 @@ class AskDialog(Dialog[None]):
             self._status.update(plain(f"{self._ending}\nYour draft is kept.", "$text-error"))
             return
         facts = [f"{duration(ask.expires_at - now)} left"]
-        facts += ["it keeps working"] * (not ask.blocking)
-        facts += ["the parent is asked too"] * ask.with_parent
-        facts += [f"{self._more} more waiting"] * bool(self._more)
+        if not ask.blocking:
+            facts.append("it keeps working")
+        if ask.with_parent:
+            facts.append("the parent is asked too")
+        if self._more:
+            facts.append(f"{self._more} more waiting")
         lead = f"goes to the parent in {duration(ask.parent_at - now)} · " if ask.parent_at else ""
         self._status.update(
             Content.assemble(plain(lead, "$text-warning"), plain(" · ".join(facts), MUTED))
@@ -123,7 +127,7 @@ class AskDialog(Dialog[None]):
 
     def on_text_area_changed(self, event: Draft.Changed) -> None:
         app, text = app_of(self), event.text_area.text
-        if text != (app.memory.draft(self._key) or self.ask.prefill) and not self._sending:
+        if text != (app.preferences.draft(self._key) or self.ask.prefill) and not self._sending:
             app.keep_draft(self._key, text)
             self._hold()
 
@@ -146,7 +150,7 @@ class AskDialog(Dialog[None]):
     async def action_decline(self) -> None:
         await self._answer(None)
 
-    async def _answer(self, text: str | None, typed: bool = False) -> None:
+    async def _answer(self, text: str | None, *, typed: bool = False) -> None:
         if self._sending:
             return
         self._sending = True
@@ -162,9 +166,9 @@ class AskDialog(Dialog[None]):
 
     def action_close(self) -> None:
         app = app_of(self)
-        if self._ending and self._key == self.ask.id and (left := app.memory.draft(self._key)):
+        if self._ending and self._key == self.ask.id and (left := app.preferences.draft(self._key)):
             key = self._row.session_file
-            app.keep_draft(key, f"{app.memory.draft(key)}\n{left}".strip())
+            app.keep_draft(key, f"{app.preferences.draft(key)}\n{left}".strip())
             app.keep_draft(self._key, "")
         self.dismiss(None)
 

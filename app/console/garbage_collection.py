@@ -9,7 +9,7 @@ _OVERDUE = 5_000
 """Both count the middle generation's collections since the last full one."""
 
 
-class Collector:
+class IdleGarbageCollection:
     def __init__(self) -> None:
         self._thresholds = gc.get_threshold()
         self._touched = 0.0

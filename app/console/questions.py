@@ -5,9 +5,9 @@ from collections.abc import Callable
 from textual.screen import Screen
 from textual.widgets import Input, TextArea
 
-from pi_subagents.app.board import Board
-from pi_subagents.app.screens.ask import AskDialog
-from pi_subagents.app.screens.dialogs import app_of
+from pi_subagents.app.console.board import Board
+from pi_subagents.app.console.screens.ask import AskDialog
+from pi_subagents.app.console.screens.dialogs import app_of
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.locations import NAME

@@ -14,8 +14,8 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 import pi_subagents.styles
-from pi_subagents.app.collector import Collector
-from pi_subagents.app.memory import Memory
+from pi_subagents.app.console.garbage_collection import IdleGarbageCollection
+from pi_subagents.app.console.preferences import Preferences
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
 
@@ -34,32 +34,32 @@ class BaseApp(App[None]):
     def __init__(self, home: Home, *sheets: str) -> None:
         super().__init__(css_path=[STYLES / f"{name}.tcss" for name in ("base", *sheets)])
         self.animation_level = "none"
-        self.memory = Memory(home.preferences)
-        if self.memory.theme in self.available_themes:
-            self.theme = self.memory.theme
+        self.preferences = Preferences(home.preferences)
+        if self.preferences.theme in self.available_themes:
+            self.theme = self.preferences.theme
         self._hung_up = self._save_due = False
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._window_title = ""
-        self._collector = Collector()
+        self._garbage = IdleGarbageCollection()
 
     def on_mount(self) -> None:
         self._own_loop = asyncio.get_running_loop()
         self.theme_changed_signal.subscribe(self, lambda theme: self._remember(theme.name))
         self.tell_terminal("\x1b[22;2t")  # Save the window's title.
         if not self.is_headless:
-            self._collector.start()
-            self.set_interval(COLLECT_SECONDS, self._collector.collect_in_a_pause)
+            self._garbage.start()
+            self.set_interval(COLLECT_SECONDS, self._garbage.collect_in_a_pause)
         if self._hung_up:
             self.exit()
 
     def on_unmount(self) -> None:
-        self._collector.stop()
-        self.memory.save()
+        self._garbage.stop()
+        self.preferences.save()
         self.tell_terminal("\x1b[23;2t")
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.InputEvent):
-            self._collector.touch()
+            self._garbage.touch()
         await super().on_event(event)
 
     def hang_up(self) -> None:
@@ -70,18 +70,18 @@ class BaseApp(App[None]):
                 self._own_loop.call_soon_threadsafe(self.exit)
 
     def keep_draft(self, key: str, text: str) -> None:
-        self.memory.keep(key, text)
+        self.preferences.keep(key, text)
         if not self._save_due:
             self._save_due = True
             self.set_timer(SAVE_SECONDS, self._save)
 
     def _remember(self, theme: str) -> None:
-        self.memory.theme = theme
+        self.preferences.theme = theme
         self._save()
 
     def _save(self) -> None:
         self._save_due = False
-        self.memory.save()
+        self.preferences.save()
 
     def tell_terminal(self, sequence: str) -> None:
         if self._driver:
@@ -101,7 +101,7 @@ class BaseApp(App[None]):
         self.notify("Press q to quit, or Ctrl+Q while typing. Children keep running.")
 
     def action_help(self) -> None:
-        from pi_subagents.app.screens.help import HelpDialog
+        from pi_subagents.app.console.screens.help import HelpDialog
 
         if not isinstance(self.screen, HelpDialog):
             self.push_screen(HelpDialog(self.screen))

@@ -18,7 +18,7 @@ class _Saved(Data, frozen=True):
     drafts: dict[str, str] = {}
 
 
-class Memory:
+class Preferences:
     def __init__(self, path: Path) -> None:
         self._path = path
         saved = self._read()

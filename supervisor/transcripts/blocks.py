@@ -48,7 +48,9 @@ def shown_parts(entry: Entry) -> list[int | None]:
         for index, part in enumerate(parts_of(message.content))
         if part.type not in ("text", "thinking") or (part.text + part.thinking).strip()
     ]
-    return shown + [None] * (message.stop_reason in ("error", "aborted", "length"))
+    if message.stop_reason in ("error", "aborted", "length"):
+        shown.append(None)
+    return shown
 
 
 def block_of(entry: Entry, part: int | None, result: Message | None) -> Block:
@@ -140,7 +142,14 @@ def _call(call: Part, result: Message | None) -> Block:
     body = f"{given}\n\n{output}".strip()
     summary = " · ".join(outcome + took)
     return Block(
-        "tool", call.name, one_line(argument), summary, body, "plain", True, failed, open_call
+        "tool",
+        call.name,
+        one_line(argument),
+        summary,
+        body,
+        folded=True,
+        failed=failed,
+        open_call=open_call,
     )
 
 

@@ -1,19 +1,15 @@
 """Searches the transcripts of all children, past and present."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from textual import work
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Input, OptionList, Static
 
-from pi_subagents.app.screens.dialogs import Dialog
+from pi_subagents.app.console.screens.dialogs import Dialog
 from pi_subagents.supervisor.data import Row
-from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.pi.transcript import last_match
+from pi_subagents.supervisor.transcripts.search import search
 from pi_subagents.widgets.plain import MUTED, plain
 from pi_subagents.widgets.roster_list import Choices
 
@@ -43,19 +39,17 @@ class SearchDialog(Dialog[tuple[str, str]]):
         self._found.clear()
         self._list.clear_options()
         self._status.update(plain("Searching…", MUTED))
-        for row in self._rows:
-            with suppress(OSError, Refusal):  # Its transcript was deleted.
-                if words := await asyncio.to_thread(last_match, Path(row.session_file), needle):
-                    self._found.append((row.session_file, needle))
-                    self._list.add_option(
-                        Content.assemble(plain(f"{row.name}  ", "bold"), plain(words))
-                    )
-                    if len(self._found) == 1:
-                        self._list.highlighted = 0
-                        self._list.focus()
+        async for hit in search(self._rows, needle):
+            self._found.append((hit.session_file, needle))
+            self._list.add_option(
+                Content.assemble(plain(f"{hit.name}  ", "bold"), plain(hit.match))
+            )
+            if len(self._found) == 1:
+                self._list.highlighted = 0
+                self._list.focus()
             if len(self._found) == MOST_RESULTS:
                 break
-        first = "The first " * (len(self._found) == MOST_RESULTS)
+        first = "The first " if len(self._found) == MOST_RESULTS else ""
         self._status.update(
             plain(f"{first}{len(self._found)} of {len(self._rows):,} match.", MUTED)
         )

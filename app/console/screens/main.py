@@ -10,16 +10,16 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
-from pi_subagents.app.board import Board
-from pi_subagents.app.feed import Feed
-from pi_subagents.app.questions import Questions
-from pi_subagents.app.screens.changes import ChangesScreen
-from pi_subagents.app.screens.child_pane import ChildPane
-from pi_subagents.app.screens.dialogs import Confirm, showing_refusal
-from pi_subagents.app.screens.pool import PoolDialog
-from pi_subagents.app.screens.roster_pane import RosterPane
-from pi_subagents.app.screens.search import SearchDialog
-from pi_subagents.app.screens.welcome import Welcome
+from pi_subagents.app.console.board import Board
+from pi_subagents.app.console.feed import Feed
+from pi_subagents.app.console.questions import Questions
+from pi_subagents.app.console.screens.changes import ChangesScreen
+from pi_subagents.app.console.screens.child_pane import ChildPane
+from pi_subagents.app.console.screens.dialogs import Confirm, showing_refusal
+from pi_subagents.app.console.screens.pool import PoolDialog
+from pi_subagents.app.console.screens.roster_pane import RosterPane
+from pi_subagents.app.console.screens.search import SearchDialog
+from pi_subagents.app.console.screens.welcome import Welcome
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, Update
@@ -27,7 +27,7 @@ from pi_subagents.supervisor.text import one_line
 from pi_subagents.widgets.block_view import BlockView
 from pi_subagents.widgets.child_list import ChildList
 from pi_subagents.widgets.pager import Listed
-from pi_subagents.widgets.plain import MUTED, Line, plain, say
+from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 
 
 class MainScreen(Screen[None]):
@@ -62,7 +62,7 @@ class MainScreen(Screen[None]):
         self.feed = Feed(client, self.board, self._take)
         self.list, self.child, self.roster = ChildList(), ChildPane(client), RosterPane(client)
         self._welcome, self._definition = Welcome(client.home), BlockView()
-        self._bar = Line(classes="bar")
+        self._bar = Caption(classes="bar")
         self._filter = Input(placeholder="Filter by name, title, model or state", compact=True)
         self._questions = Questions(self, client, self.board, self.child.reload_draft)
         self._offered: object = None
@@ -106,7 +106,9 @@ class MainScreen(Screen[None]):
         if update.pis is not None:  # A Pi brings its own tools and trust.
             self.roster.pis = update.pis
             self.roster.keep_fresh()
-            self._welcome.show(any(pi.project == self._client.project for pi in update.pis))
+            self._welcome.show(
+                pi_is_open=any(pi.project == self._client.project for pi in update.pis)
+            )
         for problem in update.problems:
             say(self, problem, "warning")
         self.set_class(not board.rows, "-empty")
@@ -128,7 +130,7 @@ class MainScreen(Screen[None]):
         asks, totals = self.board.asks, plain(f"  {self.board.totals()}", MUTED)
         words = self.feed.trouble
         if asks and not words:
-            more = f" (+{len(asks) - 1})" * (len(asks) > 1)
+            more = f" (+{len(asks) - 1})" if len(asks) > 1 else ""
             words = f"? Press a: {asks[0][0].name}{more} asks: {asks[0][1].question[:400]}"
         scope = "all projects" if self.feed.everywhere else Path(self._client.project).name
         heading = plain(one_line(words or self._caption or scope, 400), "bold")

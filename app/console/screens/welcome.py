@@ -29,7 +29,7 @@ class Welcome(Static):
         self._home = home
         self.installed = True
 
-    def show(self, pi_is_open: bool) -> None:
+    def show(self, *, pi_is_open: bool) -> None:
         try:
             self.installed = pi_is_open or installing.state(self._home) == "current"
         except Refusal:

@@ -1,7 +1,7 @@
 """The console: wiring, and nothing else."""
 
-from pi_subagents.app.base import BaseApp
-from pi_subagents.app.screens.main import MainScreen
+from pi_subagents.app.console.base import BaseApp
+from pi_subagents.app.console.screens.main import MainScreen
 from pi_subagents.supervisor.client import Client
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
-from pi_subagents.app.board import Board
+from pi_subagents.app.console.board import Board
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Update
 from pi_subagents.supervisor.errors import Refusal

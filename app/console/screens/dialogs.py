@@ -12,7 +12,7 @@ from textual.dom import DOMNode
 from textual.screen import ModalScreen
 from textual.widgets import Button, Footer, RadioButton, RadioSet, Static
 
-from pi_subagents.app.base import BaseApp
+from pi_subagents.app.console.base import BaseApp
 from pi_subagents.supervisor.client import Client, Started
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
@@ -53,7 +53,7 @@ async def launch(node: DOMNode, start: Callable[[list[str]], Awaitable[Started]]
             return started
 
 
-async def resume(node: DOMNode, client: Client, row: Row, task: str, private: bool) -> bool:
+async def resume(node: DOMNode, client: Client, row: Row, task: str, *, private: bool) -> bool:
     """Give a finished child more to do; unless that is private, its parent gets the result."""
 
     def start(confirmed: list[str]) -> Awaitable[Started]:
@@ -125,7 +125,7 @@ class Prompt(Dialog[tuple[str, int]]):
         )
 
     def contents(self) -> ComposeResult:
-        yield Draft(app_of(self).memory.draft(self._key), self._hint)
+        yield Draft(app_of(self).preferences.draft(self._key), self._hint)
         yield self._choices
 
     def on_text_area_changed(self, event: Draft.Changed) -> None:
