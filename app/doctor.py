@@ -9,13 +9,15 @@ import psutil
 from pi_subagents.app import installing
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog, models
-from pi_subagents.supervisor.children import sweep
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Data
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import NAME, VERSION, Home
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.runner import sweep
+from pi_subagents.supervisor.runner.jobs import Family, Probe
+from pi_subagents.supervisor.runner.probe import probe
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import counted
 
@@ -34,50 +36,58 @@ class Check(Data, frozen=True):
     fix: str = ""
 
 
+def _passed(name: str, found: str) -> Check:
+    return Check(name, ok=True, found=found)
+
+
+def _failed(name: str, found: str, fix: str) -> Check:
+    return Check(name, ok=False, found=found, fix=fix)
+
+
 async def examine(client: Client) -> list[Check]:
-    home, env = client.home, client.env | {"PI_CODING_AGENT_DIR": str(client.home.agent_dir)}
-    chosen, profile = settings.load(home.settings(env), env), None
+    home, env = client.home, client.env
+    loaded = settings.load(settings.source_for(home, env))
+    chosen, profile = loaded.settings, None
     try:
-        profile = await program.probe(program.command_for(env), client.cwd, env)
+        profile = probe(Probe(program.command_for(env, client.cwd), client.cwd, env))
         checks = [
-            Check("Pi", True, f"{profile.version} ({profile.command[0]})"),
+            _passed("Pi", f"{profile.version} ({profile.command[0]})"),
             *_in_pi(profile, chosen),
         ]
     except Refusal as refusal:
-        checks = [Check("Pi", False, str(refusal), "Get `pi` itself to start in this folder.")]
+        checks = [_failed("Pi", str(refusal), "Get `pi` itself to start in this folder.")]
     installed = installing.state(home)
     checks.append(
-        Check("extension", True, str(home.loader))
+        _passed("extension", str(home.loader))
         if installed == "current"
-        else Check("extension", False, _EXTENSION[installed], f"Run `{NAME} install`.")
+        else _failed("extension", _EXTENSION[installed], f"Run `{NAME} install`.")
     )
     checks += [
-        Check("settings", False, problem, "Correct or remove it.") for problem in chosen.problems
+        _failed("settings", problem, "Correct or remove it.") for problem in loaded.causes
     ] or [
-        Check(
-            "settings", True, str(home.settings(env)) if home.settings(env).exists() else "defaults"
-        )
+        _passed("settings", str(home.settings(env)) if home.settings(env).exists() else "defaults")
     ]
     checks += _definitions(home, client.cwd, profile, chosen)
     checks += await _supervisor(client, chosen)
-    return [*checks, Check("log", True, f"{home.log} (2 MB at most)")]
+    for damaged in sorted(home.state.glob("launches.sqlite.damaged-*[0-9]")):
+        found = f"A damaged store was set aside as {damaged}."
+        checks.append(_failed("store", found, "Delete it once you need nothing from it."))
+    return [*checks, _passed("log", f"{home.log} (2 MB at most)")]
 
 
 def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
     if rival := profile.tools.get("subagent"):
         fix = "Remove that package (`pi list`, `pi remove`), or turn it off in `pi config`."
-        yield Check("rivals", False, f"{rival} also has a `subagent` tool, so ours is off.", fix)
+        yield _failed("rivals", f"{rival} also has a `subagent` tool, so ours is off.", fix)
     else:
-        yield Check("rivals", True, "no other `subagent` tool")
+        yield _passed("rivals", "no other `subagent` tool")
     try:
         default, _ = models.choose("", "", profile, chosen)
         for name in chosen.model_classes:
             models.choose(name, "", profile, chosen)
-        yield Check(
-            "models", True, f"{len(profile.models)} usable; children get {default.reference}"
-        )
+        yield _passed("models", f"{len(profile.models)} usable; children get {default.reference}")
     except Refusal as refusal:
-        yield Check("models", False, str(refusal), "Use /login in Pi, or correct the settings.")
+        yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
 
 
 def _definitions(home: Home, cwd: str, profile: Profile | None, chosen: Settings) -> list[Check]:
@@ -91,9 +101,9 @@ def _definitions(home: Home, cwd: str, profile: Profile | None, chosen: Settings
             faults.append(f"{each.path}: {refusal}")
     names = listing((each.name for each in found.definitions.values()), 10)
     failed = [
-        Check("definitions", False, fault, "Correct that file.") for fault in dict.fromkeys(faults)
+        _failed("definitions", fault, "Correct that file.") for fault in dict.fromkeys(faults)
     ]
-    return failed or [Check("definitions", True, names)]
+    return failed or [_passed("definitions", names)]
 
 
 async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
@@ -101,29 +111,27 @@ async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
         live = await client.status(everywhere=True)
         past = await client.history(1_000, everywhere=True)
     except Refusal as refusal:
-        return [Check("supervisor", False, str(refusal), f"Check {client.home.state} and its log.")]
+        return [_failed("supervisor", str(refusal), f"Check {client.home.state} and its log.")]
     welcome, checks = client.link.welcome, []
     if welcome and welcome.version != VERSION:
         fix = "Close any old console; it then leaves once its children have ended."
-        checks.append(
-            Check("supervisor", False, f"It is {welcome.version}; this is {VERSION}.", fix)
-        )
+        checks.append(_failed("supervisor", f"It is {welcome.version}; this is {VERSION}.", fix))
     elif welcome:
-        checks.append(Check("supervisor", True, f"pid {welcome.pid}, {len(live)} live"))
+        checks.append(_passed("supervisor", f"pid {welcome.pid}, {len(live)} live"))
     # The sweep of a child that has only just ended may still be under way.
     ended = {row.id for row in past if time.time() - (row.ended_at or 0) > SWEPT_SECONDS}
     left = [
-        p for each in ended & _markers() for p in sweep.find(each, (), chosen.keep_processes).doomed
+        p for each in ended & _markers() for p in sweep.find(Family(each), chosen.keep_processes)[0]
     ]
     kept = [row.name for row in past if (tree := row.kept_worktree) and Path(tree.path).exists()]
     if left:
         pids = " ".join(str(process.pid) for process in left)
-        checks.append(
-            Check("leftovers", False, listing(sweep.names(left)), f"Run `kill -9 {pids}`.")
-        )
+        checks.append(_failed("leftovers", listing(sweep.names(left)), f"Run `kill -9 {pids}`."))
     else:
-        worktrees = f"; {counted(len(kept), 'worktree')} to merge or discard: {listing(kept, 5)}"
-        checks.append(Check("leftovers", True, "no stray process" + worktrees * bool(kept)))
+        found = "no stray process"
+        if kept:
+            found += f"; {counted(len(kept), 'worktree')} to merge or discard: {listing(kept, 5)}"
+        checks.append(_passed("leftovers", found))
     return checks
 
 

@@ -16,7 +16,8 @@ import psutil
 from benchmarks.measuring import allow_fakes, fresh_world, table
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.errors import Refusal
-from tests.support.world import bash, entries, entry, until
+from tests.support.folders import entries, entry
+from tests.support.world import bash, until
 
 BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter")
 _EXPECTED = (Refusal, ProcessLookupError)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo import toolchain
-from tests.support.world import entry
+from tests.support.folders import entry
 
 _PACKAGES = ("pi-subagents@0.88.1", "@tintinweb/pi-subagents@0.19.0")
 

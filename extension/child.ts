@@ -1,7 +1,9 @@
 /** The child's side: its three tools, its launch record and its settle reports. */
 
 import type { ExtensionAPI, ExtensionContext, ModelRuntime } from "@earendil-works/pi-coding-agent";
-import { type Work, Settling } from "./settling.ts";
+import { guarded } from "./guard.ts";
+import type { Control } from "./protocol.ts";
+import { Settling } from "./settling.ts";
 
 const ASK_TITLE = "pi-subagents-tui:ask";
 const ORPHAN_EXIT_MS = 15_000;
@@ -15,10 +17,10 @@ const object = (properties: object, required: string[] = []) => ({ type: "object
 
 export default async function child(pi: ExtensionAPI): Promise<void> {
 	const settling = new Settling(pi);
-	const { PI_SUBAGENT_API_KEY: apiKey, PI_SUBAGENT_BOOT_ONLY: bootOnly = "" } = process.env;
+	const { PI_SUBAGENT_API_KEY: apiKey, PI_SUBAGENT_DELEGATES: python, PI_SUBAGENT_BOOT_ONLY: bootOnly = "" } = process.env;
 	// The parent's `--api-key` and our memory settings are not for the commands that we run.
 	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
-	const delegate = process.env.PI_SUBAGENT_DELEGATES ? (await import("./parent.ts")).default(pi) : undefined;
+	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
 
 	pi.on("session_start", async (_, ctx) => {
@@ -30,7 +32,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, pending, closing }: { launch?: object; pending?: Work; closing?: true } = JSON.parse(text);
+			const { launch, pending, closing }: Control = JSON.parse(text);
 			if (launch) {
 				pi.appendEntry("subagent_launch", launch);
 				delegate?.();
@@ -40,11 +42,12 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		},
 	});
 
-	process.stdin.once("end", () => {
+	const noteOrphaning = () => {
 		if (!expectsInput || settling.finished) return;
 		setTimeout(() => process.exit(1), ORPHAN_EXIT_MS).unref(); // Another extension may hang.
 		pi.appendEntry("subagent_orphaned", { reason: "The supervisor is gone." });
-	});
+	};
+	process.stdin.once("end", guarded(noteOrphaning));
 
 	async function finish(ctx: ExtensionContext) {
 		await settling.finish(ctx);

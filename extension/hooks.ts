@@ -1,11 +1,13 @@
 /** What other extensions in the parent can hear and ask through `pi.events`. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { guarded } from "./guard.ts";
 import type { Json } from "./link.ts";
+import type { AgentLifecycle } from "./protocol.ts";
 import { confirming, type Session } from "./tool.ts";
 
 export class Hooks {
-	private active = new Map<string, Json>();
+	private active = new Map<string, AgentLifecycle>();
 	private unsubscribe: (() => void)[];
 
 	constructor(
@@ -22,13 +24,13 @@ export class Hooks {
 		for (const each of this.unsubscribe) each();
 	}
 
-	announce(event: Json): void {
+	announce(event: AgentLifecycle): void {
 		if (event.status === "queued" || event.status === "running") this.active.set(event.runId, event);
 		else this.active.delete(event.runId);
 		this.pi.events.emit("pi:agent:lifecycle", structuredClone(event));
 	}
 
-	prepare(launch: string): void {
+	runLaunchHook(launch: string): void {
 		const data: Json = { env: {}, extensions: [] };
 		let copy: Json;
 		try {
@@ -41,7 +43,7 @@ export class Hooks {
 		} catch {
 			copy = { error: true };
 		}
-		this.session.link.tell("prepared", { launch, data: copy });
+		this.session.link.tell("hookran", { launch, data: copy });
 	}
 
 	private replay(request?: Json): void {
@@ -51,8 +53,8 @@ export class Hooks {
 
 	private start({ entry, metadata, respond }: Json): void {
 		confirming(this.session, "call", { arguments: { ...entry, action: "start" }, metadata }).then(
-			(reply) => respond?.(reply.details),
-			(error: Error) => respond?.({ action: "start", status: "refused", errorMessage: error.message }),
+			guarded((reply) => respond?.(reply.details)),
+			guarded((error: Error) => respond?.({ action: "start", status: "refused", errorMessage: error.message })),
 		);
 	}
 }

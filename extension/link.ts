@@ -1,13 +1,16 @@
 /** The parent's end of the supervisor's socket. It connects in the background and reconnects. */
 
 import { execFile } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
+import { guarded } from "./guard.ts";
+import type { Event, Profile, Protocol, Requests } from "./protocol.ts";
 
-const PROTOCOL = 1;
+const PROTOCOL: Protocol = 2;
 const CONNECT_MS = 15_000;
 const RETRY_MS = 20;
 const RESTART_MS = 1_000;
@@ -15,8 +18,29 @@ const AFTER_FAILURE_MS = 10_000;
 
 export const ownFile = (name: string) => fileURLToPath(new URL(name, import.meta.url));
 
-/** The supervisor words and checks everything, so its messages are passed on as they come. */
+/** The user's PYTHONPATH, folder and locale are for their own programs, and must not shape ours. */
+export const PYTHON_OPTIONS = ["-E", "-P", "-X", "utf8"];
+
+/** Pi takes a relative agent folder from where it was started. */
+export const agentDir = () => resolve(getAgentDir());
+
+/** Kept across reloads, so that this Pi keeps its runner and its children. */
+const clientId: string = ((globalThis as any)[Symbol.for("pi-subagents-tui.client")] ??= `${process.pid}-${randomBytes(8).toString("hex")}`);
+
 export type Json = Record<string, any>;
+export type Op = keyof Requests;
+export type Fields<O extends Op> = Requests[O]["fields"];
+export type Reply<O extends Op> = Requests[O]["reply"];
+type Answer = { seq: number; value?: unknown; error?: string; confirm?: string };
+
+export interface LinkOptions {
+	python: string;
+	/** A child never starts a supervisor: it ends with the one that it has. */
+	nested: boolean;
+	profile: () => Profile;
+	onEvent: (event: Event) => void;
+	warn: (problem: string) => void;
+}
 
 export class Lost extends Error {}
 export class NeedsConfirmation extends Error {}
@@ -26,28 +50,24 @@ class SteppedDown extends Lost {}
 export class Link {
 	private socket?: Socket;
 	private connecting?: Promise<void>;
-	private replies = new Map<number, (reply: Json | Error) => void>();
+	private replies = new Map<number, (reply: Answer | Error) => void>();
 	private sequence = 0;
 	private closed = false;
 	private described = "";
 
-	constructor(
-		/** Without it, as in a child, a supervisor is never started. */
-		private python: string | undefined,
-		private profile: () => Json,
-		private onEvent: (event: Json) => void,
-	) {}
+	constructor(private options: LinkOptions) {}
 
 	get connected(): boolean {
 		return this.socket !== undefined;
 	}
 
 	open(): void {
-		this.ready().catch((error: Error) => {
+		const failed = (error: Error) => {
 			if (this.closed) return;
-			this.onEvent({ event: "problem", text: error.message });
 			setTimeout(() => this.open(), AFTER_FAILURE_MS).unref();
-		});
+			this.options.warn(error.message);
+		};
+		guarded(() => this.ready(), failed)();
 	}
 
 	close(): void {
@@ -55,7 +75,7 @@ export class Link {
 		this.socket?.end();
 	}
 
-	async request(op: string, fields: Json = {}, signal?: AbortSignal): Promise<any> {
+	async request<O extends Op>(op: O, fields: Fields<O>, signal?: AbortSignal): Promise<Reply<O>> {
 		for (;;) {
 			if (!this.socket || !this.described) await this.ready();
 			try {
@@ -67,7 +87,7 @@ export class Link {
 	}
 
 	/** For what matters only to the supervisor that is there now. */
-	tell(op: string, fields: Json = {}): void {
+	tell<O extends Op>(op: O, fields: Fields<O>): void {
 		if (this.described) this.exchange(op, fields).catch(() => {});
 	}
 
@@ -77,14 +97,13 @@ export class Link {
 	}
 
 	private sendProfile(): void {
-		const profile = this.profile();
+		const profile = this.options.profile();
 		const text = JSON.stringify(profile);
 		if (text === this.described) return;
 		this.described = text;
-		this.exchange("describe", { profile }).then(
-			(problems: string[]) => problems.forEach((text) => this.onEvent({ event: "problem", text })),
-			(error) => error instanceof Lost || this.onEvent({ event: "problem", text: error.message }),
-		);
+		const { warn } = this.options;
+		const send = async () => (await this.exchange("describe", { profile })).forEach((problem) => warn(problem));
+		guarded(send, (error) => error instanceof Lost || warn(error.message))();
 	}
 
 	private ready(): Promise<void> {
@@ -99,8 +118,9 @@ export class Link {
 			if (this.closed) throw new Error("This session has closed.");
 			if (await this.greet()) return this.sendProfile();
 			if (Date.now() > giveUp) throw new Error("The subagent supervisor does not answer. Run `pi-subagents-tui doctor`.");
-			if (this.python && Date.now() >= startAt) {
-				await startSupervisor(this.python);
+			if (!this.options.nested && Date.now() >= startAt) {
+				const cause = await this.startDaemon("pi_subagents.supervisor");
+				if (cause) throw new Error(`The subagent supervisor could not start. ${cause} Run \`pi-subagents-tui doctor\`.`);
 				startAt = Date.now() + RESTART_MS;
 			} else await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
 		}
@@ -112,7 +132,8 @@ export class Link {
 		const socket = this.listenTo(connect(path));
 		const silence = setTimeout(() => socket.destroy(), CONNECT_MS).unref();
 		try {
-			await this.exchange("hello", { protocol: PROTOCOL, version: readFileSync(ownFile("VERSION"), "utf8").trim() });
+			const client = { id: clientId, cwd: process.cwd(), env: environment() };
+			await this.exchange("hello", { protocol: PROTOCOL, version: readFileSync(ownFile("VERSION"), "utf8").trim(), client });
 			if (this.closed) socket.end();
 			return !this.closed && this.socket === socket;
 		} catch (error) {
@@ -128,55 +149,77 @@ export class Link {
 		let rest = "";
 		let ending = new Lost("The subagent supervisor went away. Any child that it had started will still report.");
 		socket.setEncoding("utf8").on("error", () => {});
+		const hear = guarded(
+			async (line: string) => {
+				const message: Event | Answer = JSON.parse(line);
+				if (!("event" in message)) this.replies.get(message.seq)?.(message);
+				else if (message.event === "bye") ending = new SteppedDown();
+				else if (message.event === "runner") await this.startRunner();
+				else if (!this.closed) this.options.onEvent(message);
+			},
+			(error) => this.options.warn(`A message from the subagent supervisor could not be handled: ${error.message}`),
+		);
 		socket.on("data", (chunk: string) => {
 			const lines = chunk.split("\n");
 			lines[0] = rest + lines[0];
 			rest = lines.pop() ?? "";
-			for (const message of lines.map((line): Json => JSON.parse(line))) {
-				if (message.event === "bye") ending = new SteppedDown();
-				else if (!message.event) this.replies.get(message.seq)?.(message);
-				else if (!this.closed) this.onEvent(message);
-			}
+			for (const line of lines) hear(line);
 		});
 		socket.on("close", () => {
 			if (this.socket !== socket) return;
 			const wasUp = this.described !== "";
 			this.socket = undefined;
 			this.described = "";
-			for (const settle of this.replies.values()) settle(ending);
+			for (const finish of this.replies.values()) finish(ending);
 			if (wasUp && !this.closed) this.open();
 		});
 		this.socket = socket;
 		return socket;
 	}
 
-	private exchange(op: string, fields: Json, signal?: AbortSignal): Promise<any> {
+	private exchange<O extends Op>(op: O, fields: Fields<O>, signal?: AbortSignal): Promise<Reply<O>> {
 		const seq = this.sequence++;
 		return new Promise((resolve, reject) => {
 			const cancel = () => {
 				this.tell("cancel", { request: seq });
-				settle(new Error("Aborted."));
+				finish(new Error("Aborted."));
 			};
-			const settle = (reply: Json | Error) => {
+			const finish = (reply: Answer | Error) => {
 				this.replies.delete(seq);
 				signal?.removeEventListener("abort", cancel);
 				if (reply instanceof Error) reject(reply);
 				else if (reply.confirm) reject(new NeedsConfirmation(reply.confirm));
 				else if (reply.error) reject(new Error(reply.error));
-				else resolve(reply.value);
+				else resolve(reply.value as Reply<O>);
 			};
-			if (!this.socket) return settle(new SteppedDown());
-			this.replies.set(seq, settle);
+			if (!this.socket) return finish(new SteppedDown());
+			this.replies.set(seq, finish);
 			this.socket.write(`${JSON.stringify({ seq, op, ...fields })}\n`);
 			if (signal?.aborted) cancel();
 			else signal?.addEventListener("abort", cancel);
+		});
+	}
+
+	/** Children are started from here, so that they are confined as this Pi is. */
+	private async startRunner(): Promise<void> {
+		const cause = await this.startDaemon("pi_subagents.supervisor.runner", clientId);
+		if (cause) this.tell("runnerfailed", { cause });
+	}
+
+	/** Resolves once the process is ready, with the cause if it could not start. */
+	private startDaemon(module: string, ...more: string[]): Promise<string | undefined> {
+		return new Promise((done) => {
+			const words = [...PYTHON_OPTIONS, "-m", module, agentDir(), ...more];
+			execFile(this.options.python, words, { cwd: "/", timeout: CONNECT_MS }, (error, _, said) =>
+				done(error ? said.trim().split("\n").pop() || error.message : undefined),
+			);
 		});
 	}
 }
 
 /** Our environment goes down this socket, so it must be our own user's. */
 function socketPath(): string | undefined {
-	const link = join(getAgentDir(), "pi-subagents-tui", "socket");
+	const link = join(agentDir(), "pi-subagents-tui", "socket");
 	const found = statSync(link, { throwIfNoEntry: false });
 	if (found && found.uid !== process.getuid?.()) throw new Error(`${link} belongs to another user.`);
 	try {
@@ -186,13 +229,6 @@ function socketPath(): string | undefined {
 	}
 }
 
-function startSupervisor(python: string): Promise<void> {
-	return new Promise((resolve, reject) => {
-		const words = ["-P", "-m", "pi_subagents.supervisor", realpathSync(getAgentDir())];
-		execFile(python, words, { cwd: "/", timeout: CONNECT_MS }, (error, _, said) => {
-			const cause = said.trim().split("\n").pop() || error?.message;
-			if (error) reject(new Error(`The subagent supervisor could not start. ${cause} Run \`pi-subagents-tui doctor\`.`));
-			else resolve();
-		});
-	});
+export function environment(): Record<string, string> {
+	return { ...process.env } as Record<string, string>;
 }

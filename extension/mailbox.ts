@@ -5,11 +5,24 @@
  * a boundary, or wakes an idle one. It counts as placed only when the session file holds it.
  */
 
-import { existsSync } from "node:fs";
 import type { BoundaryResult, BoundaryState, ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Json, Link } from "./link.ts";
+import { guarded } from "./guard.ts";
+import type { Link } from "./link.ts";
+import type { Mail } from "./protocol.ts";
+import { dropTornEnd, mailIn, sizeOf } from "./session-file.ts";
 
 const LOOK_AGAIN_MS = 100;
+const LONGEST_PAUSE_MS = 30_000;
+
+interface Held {
+	mail: Mail;
+	/** The session file cannot hold it before this offset. */
+	offset: number;
+	/** It has started a run, and is not given a second. */
+	hasWoken?: boolean;
+	/** The supervisor has been told that the model has it and the file does not. */
+	unsaved?: boolean;
+}
 
 export class Mailbox {
 	/** While true, mail never starts a run: a prompt is on its way, or the user pressed Esc. */
@@ -18,82 +31,128 @@ export class Mailbox {
 	awaited = false;
 	/** Pi still calls itself idle while it checks a prompt, and a wake then makes it reject that. */
 	promptDue = 0;
-	private held = new Map<string, Json>();
-	private woken = new Set<string>();
-	private inSession = new Set<string>();
+	private held = new Map<string, Held>();
+	private inMemory = new Set<string>();
 	private entriesRead = 0;
 	private timer?: NodeJS.Timeout;
+	private pauseMs = LOOK_AGAIN_MS;
 
 	constructor(
 		private pi: ExtensionAPI,
 		private ctx: ExtensionContext,
 		private link: Link,
+		private warn: (problem: string) => void,
 	) {}
 
-	receive(items: Json[], held: string[]): void {
-		for (const mail of items) this.held.set(mail.id, mail);
+	receive(items: Mail[], held: string[]): void {
+		const size = this.file ? sizeOf(this.file) : 0;
+		for (const mail of items) this.held.set(mail.id, { mail, offset: this.read().has(mail.id) ? 0 : size });
 		const current = new Set(held);
 		for (const id of this.held.keys()) if (!current.has(id) && !this.read().has(id)) this.held.delete(id);
-		for (const { usage } of items) if (usage && !this.read().has(usage.note)) this.pi.appendUsage(usage);
 		this.placeIfIdle();
 	}
 
 	/** Tell the supervisor what the session now holds. */
 	acknowledge(): void {
-		if (!this.held.size) return;
-		const ids = [...this.held.keys()].filter((id) => this.read().has(id));
-		const file = this.ctx.sessionManager.getSessionFile();
-		if (!ids.length || (file && !existsSync(file))) return;
-		for (const id of ids) this.held.delete(id);
-		this.link.tell("placed", { ids });
+		const inMemory = this.held.size ? this.read() : this.inMemory;
+		const placed = [...this.held.values()].filter(({ mail }) => inMemory.has(mail.id));
+		if (!placed.length) return;
+		const inFile = this.file ? mailIn(this.file, Math.min(...placed.map(({ offset }) => offset))) : this.inMemory;
+		const saved = placed.filter(({ mail }) => inFile.has(mail.id));
+		const unsaved = placed.filter((each) => !saved.includes(each) && !each.unsaved);
+		for (const each of unsaved) each.unsaved = true;
+		// A new session's file appears only with its first prompt, and then holds all that came before.
+		const mayYetBeSaved = this.file && !sizeOf(this.file);
+		for (const { mail } of mayYetBeSaved ? saved : placed) this.held.delete(mail.id);
+		const ids = (list: Held[]) => list.map(({ mail }) => mail.id);
+		if (saved.length || unsaved.length) this.link.tell("placed", { saved: ids(saved), unsaved: ids(unsaved) });
 	}
 
 	placeIfIdle(): void {
 		clearTimeout(this.timer);
-		this.acknowledge();
-		const due = this.unplaced();
-		if (!due.length) return;
+		try {
+			this.recordUsage();
+			this.acknowledge();
+			if (this.ctx.isIdle() && performance.now() >= this.promptDue) this.place(this.unplaced());
+			this.pauseMs = LOOK_AGAIN_MS;
+		} catch (error) {
+			this.pauseMs = Math.min(2 * this.pauseMs, LONGEST_PAUSE_MS);
+			this.warn(
+				`A subagent's message cannot be saved in ${this.file}: ${(error as Error).message}. ` +
+					"It is kept and will be tried again; `pi-subagents-tui wait NAME` prints a report meanwhile.",
+			);
+		}
 		// Compaction ends with no settle, so we look again until everything is placed.
-		this.timer = setTimeout(() => this.placeIfIdle(), LOOK_AGAIN_MS).unref();
-		if (!this.ctx.isIdle() || performance.now() < this.promptDue) return;
-		// A wake that failed is not tried again; its mail is then placed without one.
-		const wakes = !this.quiet && due.some((mail) => mail.wake && !this.woken.has(mail.id));
-		for (const mail of due) this.pi.sendMessage(messageOf(mail), { triggerTurn: wakes && mail === due.at(-1) });
-		this.woken = new Set(due.map((mail) => mail.id));
-		this.acknowledge();
+		if (this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
 	}
 
 	/** Pi ignores `continue` after an error or an abort, so then the mail stays for the settle. */
-	atBoundary(event: BoundaryState, last: boolean): BoundaryResult | undefined {
+	atBoundary(event: BoundaryState, { last }: { last: boolean }): BoundaryResult | undefined {
 		const all = last || this.awaited;
 		this.awaited = false;
-		const due = this.unplaced().filter((mail) => all || mail.steer);
+		const due = this.unplaced().map(({ mail }) => mail).filter((mail) => all || mail.steer);
 		if (!due.length || event.outcome !== "completed") return undefined;
 		const entries = due.map((mail) => ({ type: "custom_message" as const, ...messageOf(mail) }));
 		return { entries: [...event.entries, ...entries], continue: event.continue || due.some((mail) => mail.wake) };
 	}
 
 	close(): void {
-		this.acknowledge();
 		clearTimeout(this.timer);
+		this.acknowledge();
 	}
 
-	private unplaced(): Json[] {
-		return this.held.size ? [...this.held.values()].filter((mail) => !this.read().has(mail.id)) : [];
+	private get file(): string | undefined {
+		return this.ctx.sessionManager.getSessionFile();
 	}
 
-	/** The ids of all placed mail and the notes of all recorded usage, on any branch. */
+	private place(due: Held[]): void {
+		// A wake is written later, by its run. If that failed, its mail is now placed without one.
+		const failed = due.find((each) => each.hasWoken);
+		if (failed && this.file) dropTornEnd(this.file, failed.offset);
+		const wakes = !this.quiet && due.some(({ mail, hasWoken }) => mail.wake && !hasWoken);
+		for (const each of due) {
+			const triggerTurn = wakes && each === due.at(-1);
+			each.hasWoken ||= triggerTurn;
+			if (triggerTurn) this.pi.sendMessage(messageOf(each.mail), { triggerTurn });
+			else this.write(each.mail.id, () => this.pi.sendMessage(messageOf(each.mail), { triggerTurn }));
+		}
+		this.acknowledge();
+	}
+
+	private recordUsage(): void {
+		for (const { usage } of [...this.held.values()].map(({ mail }) => mail)) {
+			if (usage && !this.read().has(usage.note)) this.write(usage.note, () => this.pi.appendUsage(usage));
+		}
+	}
+
+	/** Appends one entry, whole or not at all. Pi throws some write errors, and only logs others. */
+	private write(id: string, append: () => void): void {
+		const size = this.file ? sizeOf(this.file) : 0;
+		try {
+			append();
+		} finally {
+			if (this.file && !this.read().has(id)) dropTornEnd(this.file, size);
+		}
+		if (!this.read().has(id)) throw new Error("Pi could not write it");
+	}
+
+	private unplaced(): Held[] {
+		const inMemory = this.held.size ? this.read() : this.inMemory;
+		return [...this.held.values()].filter(({ mail }) => !inMemory.has(mail.id));
+	}
+
+	/** The ids of all mail and the notes of all usage that Pi has in memory, on any branch. */
 	private read(): Set<string> {
 		const entries = this.ctx.sessionManager.getEntries();
 		for (const entry of entries.slice(this.entriesRead)) {
-			if (entry.type === "custom_message") this.inSession.add((entry.details as Json | undefined)?.mailId);
-			else if (entry.type === "usage" && entry.note) this.inSession.add(entry.note);
+			if (entry.type === "custom_message") this.inMemory.add((entry.details as { mailId: string } | undefined)?.mailId ?? "");
+			else if (entry.type === "usage" && entry.note) this.inMemory.add(entry.note);
 		}
 		this.entriesRead = entries.length;
-		return this.inSession;
+		return this.inMemory;
 	}
 }
 
-function messageOf({ id, customType, content, details }: Json) {
+function messageOf({ id, customType, content, details }: Mail) {
 	return { customType, content, display: true, details: { ...details, mailId: id } };
 }

@@ -1,8 +1,9 @@
 /** `/agents`: answer, steer, stop or resume a child without leaving Pi. */
 
-import { type ExtensionAPI, getAgentDir } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { printable } from "./cards.ts";
-import type { Json } from "./link.ts";
+import { agentDir, PYTHON_OPTIONS } from "./link.ts";
+import type { MenuItem } from "./protocol.ts";
 import { confirming, type Session } from "./tool.ts";
 
 const OPEN_CONSOLE = "Open the console";
@@ -10,7 +11,7 @@ const OPEN_CONSOLE = "Open the console";
 export async function showMenu(pi: ExtensionAPI, session: Session, python: string): Promise<void> {
 	const { ui } = session.ctx;
 	try {
-		const items: Json[] = await session.link.request("menu");
+		const items = await session.link.request("menu", {});
 		const title = items.length ? "Subagents" : "No subagents yet in this session";
 		const chosen = await ui.select(title, [...items.map((item) => item.label), OPEN_CONSOLE]);
 		const item = items.find((each) => each.label === chosen);
@@ -21,7 +22,7 @@ export async function showMenu(pi: ExtensionAPI, session: Session, python: strin
 	}
 }
 
-async function actOn(item: Json, session: Session): Promise<void> {
+async function actOn(item: MenuItem, session: Session): Promise<void> {
 	const { ctx, link } = session;
 	const action = await ctx.ui.select(item.label, item.live ? [item.ask ? "Answer" : "Steer", "Stop"] : ["Resume"]);
 	if (action === "Stop") await link.request("stop", { child: item.id });
@@ -29,12 +30,9 @@ async function actOn(item: Json, session: Session): Promise<void> {
 	const text = await ctx.ui.input(item.ask?.question ?? action);
 	if (!text?.trim()) return;
 	try {
-		if (action === "Answer") await link.request("answer", { ask: item.ask.id, text });
+		if (item.ask) await link.request("answer", { ask: item.ask.id, text });
 		else if (action === "Steer") await link.request("send", { child: item.id, message: text });
-		else {
-			const caller = { cwd: ctx.cwd, env: process.env };
-			await confirming(session, "start", { entry: { sessionFile: item.sessionFile, task: text }, parent: item.parent, caller });
-		}
+		else await confirming(session, "start", { entry: { sessionFile: item.sessionFile, task: text }, parent: item.parent });
 	} catch (error) {
 		ctx.ui.pasteToEditor(text); // What the user typed is not lost.
 		throw error;
@@ -43,7 +41,7 @@ async function actOn(item: Json, session: Session): Promise<void> {
 
 async function openConsole(pi: ExtensionAPI, { ctx }: Session, python: string): Promise<void> {
 	if (!process.env.TMUX) return ctx.ui.notify("Run `pi-subagents-tui` in another terminal, in this folder.");
-	const command = [python, "-P", "-m", "pi_subagents.app.cli", "--agent-dir", getAgentDir()];
+	const command = [python, ...PYTHON_OPTIONS, "-m", "pi_subagents.app.cli", "--agent-dir", agentDir()];
 	const split = await pi.exec("tmux", ["split-window", "-h", ...command], { cwd: ctx.cwd });
 	if (split.code !== 0) throw new Error(`tmux could not split the window: ${split.stderr}`);
 }

@@ -3,10 +3,12 @@
 import { readFileSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { clipped, messageCard, printable } from "./cards.ts";
+import { guarded } from "./guard.ts";
 import { Hooks } from "./hooks.ts";
 import { type Json, Link, ownFile } from "./link.ts";
 import { Mailbox } from "./mailbox.ts";
 import { CONCURRENCY_FLAG, commandLine, profileOf } from "./profile.ts";
+import type { Event } from "./protocol.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 
 const ROSTER_MS = 2_000;
@@ -15,8 +17,8 @@ const LEAVE_MS = 15_000;
 const SKILL = "skill/SKILL.md";
 const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui is off. Remove one of them: see `pi list`.";
 
-/** `python` starts the supervisor. A child has none, and calls the result once it has its task. */
-export default function parent(pi: ExtensionAPI, python?: string): () => void {
+/** `python` starts the supervisor and the runner. A child is `nested`, and calls the result once it has its task. */
+export default function parent(pi: ExtensionAPI, python: string, { nested = false } = {}): () => void {
 	let session: Session | undefined;
 	let hooks: Hooks | undefined;
 	let streamed = "";
@@ -29,7 +31,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		else console.error(printable(problem));
 	}
 
-	function onEvent(event: Json): void {
+	function onEvent(event: Event): void {
 		const { ctx, mailbox } = session!;
 		if (event.event === "mail") {
 			mailbox.receive(event.items, event.held);
@@ -38,7 +40,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 			const draw = (line: string) => ` ${ctx.ui.theme.fg(line.startsWith("?") ? "warning" : "muted", line)}`;
 			const widget = event.lines.length ? () => clipped(event.lines.map(draw)) : undefined;
 			ctx.ui.setWidget("subagents", widget, { placement: "belowEditor" });
-		} else if (event.event === "prepare") hooks?.prepare(event.launch);
+		} else if (event.event === "hook") hooks?.runLaunchHook(event.launch);
 		else if (event.event === "lifecycle") hooks?.announce(event.data);
 		else if (event.event === "problem") warn(ctx, event.text);
 	}
@@ -60,10 +62,11 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 	pi.on("session_start", (event, ctx) => {
 		if (!pi.appendUsage) return warn(ctx, `Pi ${VERSION} is too old for subagents. Run \`pi update\`.`);
 		if (ownTool()) return warn(ctx, RIVAL);
-		const link = new Link(python, () => profileOf(pi, ctx), onEvent);
-		const current = (session = { ctx, link, mailbox: new Mailbox(pi, ctx, link) });
+		const tell = (problem: string) => warn(ctx, problem);
+		const link = new Link({ python, nested, profile: () => profileOf(pi, ctx), onEvent, warn: tell });
+		const current = (session = { ctx, link, mailbox: new Mailbox(pi, ctx, link, tell) });
 		const prompted = event.reason === "startup" && commandLine.messages.length + commandLine.fileArgs.length > 0;
-		current.mailbox.quiet = prompted || isHeadless(ctx) || !python;
+		current.mailbox.quiet = prompted || isHeadless(ctx) || nested;
 		hooks = new Hooks(pi, current);
 		pi.registerTool(subagentTool(current));
 		pi.registerTool({
@@ -73,13 +76,13 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 			parameters: { type: "object", properties: {} },
 			defaultActive: false,
 			async execute() {
-				const { roster } = await link.request("briefing");
+				const { roster } = await link.request("brief", {});
 				offer("subagent");
 				const text = `The subagent tool is on. For advice on using it well, read ${ownFile(SKILL)}\n${roster}`;
 				return { content: [{ type: "text", text }], details: { roster } };
 			},
 		});
-		if (!python) return;
+		if (nested) return;
 		pi.registerCommand("agents", {
 			description: "Answer, stop or resume subagents",
 			handler: async () => (await import("./menu.ts")).showMenu(pi, current, python),
@@ -97,7 +100,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		const tool = ownTool();
 		if (tool && tool.description !== DESCRIPTION) return warn(ctx, RIVAL);
 		session.link.describe();
-		const briefing: Json | undefined = await within(ROSTER_MS, session.link.request("briefing"));
+		const briefing = await within(ROSTER_MS, session.link.request("brief", {}));
 		if (!briefing || !tool) return undefined;
 		for (const problem of briefing.problems) warn(ctx, problem);
 		const entries: Json[] = ctx.sessionManager.getBranch();
@@ -114,13 +117,13 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		return { message: { customType: "subagent_roster", content: briefing.roster, display: false } };
 	});
 
-	// Early boot: each time a streaming call begins another task, the supervisor sees the call so far.
+	// Early boot: the supervisor sees a streaming call as it begins, and each time it begins another task.
 	pi.on("message_update", ({ assistantMessageEvent: event }) => {
 		const call = event.type === "toolcall_delta" ? event.partial.content[event.contentIndex] : undefined;
 		if (!session || call?.type !== "toolCall" || call.name !== "subagent") return;
 		const entries = [call.arguments, call.arguments?.children].flat() as (Json | undefined)[];
 		const tasks = entries.filter((entry) => entry?.task !== undefined).length;
-		if (!tasks || streamed === `${call.id} ${tasks}`) return;
+		if (streamed === `${call.id} ${tasks}`) return;
 		streamed = `${call.id} ${tasks}`;
 		session.link.describe();
 		session.link.tell("standby", { arguments: call.arguments });
@@ -139,7 +142,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 	pi.on("turn_end", (event) => {
 		if (streamed) session?.link.tell("standby", { arguments: null });
 		streamed = "";
-		return session?.mailbox.atBoundary(event, false);
+		return session?.mailbox.atBoundary(event, { last: false });
 	});
 
 	pi.on("agent_before_settle", async (event, ctx) => {
@@ -147,7 +150,7 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 			session.mailbox.acknowledge();
 			await waiting(session.link, "holdexit", { wakeable: event.outcome === "completed" }, ctx.signal);
 		}
-		return session?.mailbox.atBoundary(event, true);
+		return session?.mailbox.atBoundary(event, { last: true });
 	});
 
 	pi.on("agent_settled", (event, ctx) => {
@@ -155,11 +158,12 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		const { mailbox } = session;
 		mailbox.quiet = event.aborted || isHeadless(ctx);
 		// From inside this handler, Pi would put off a wake until other runs had come and gone.
-		setImmediate(() => {
+		const place = () => {
 			if (session?.mailbox !== mailbox) return;
 			mailbox.placeIfIdle();
 			mailbox.quiet = isHeadless(ctx);
-		});
+		};
+		setImmediate(guarded(place));
 	});
 
 	pi.on("session_shutdown", async (event) => {
@@ -167,10 +171,11 @@ export default function parent(pi: ExtensionAPI, python?: string): () => void {
 		const { link, mailbox } = session;
 		Object.assign(mailbox, { quiet: true, promptDue: 0 });
 		if (event.reason !== "reload") {
-			if (link.connected) await within(LEAVE_MS, link.request("leave"));
+			if (link.connected) await within(LEAVE_MS, link.request("leave", {}));
 			mailbox.placeIfIdle();
 		}
-		mailbox.close();
+		guarded(() => mailbox.close())();
+		if (event.reason === "reload") link.tell("reloading", {});
 		link.close();
 		hooks?.close();
 		session = undefined;

@@ -12,16 +12,17 @@ import {
 	parseArgs,
 	VERSION,
 } from "@earendil-works/pi-coding-agent";
-import { ownFile } from "./link.ts";
+import { environment, ownFile } from "./link.ts";
+import type { Profile } from "./protocol.ts";
 
 export const CONCURRENCY_FLAG = "subagent-concurrency";
 export const commandLine = parseArgs(process.argv.slice(2));
 
 /** Kept across reloads: what appears in a project later was never put to the user. */
-const trustByFolder: Map<string, string> = ((globalThis as any)[Symbol.for("pi-subagents-tui.trust")] ??= new Map());
+const trustByFolder: Map<string, Profile["trust"]> = ((globalThis as any)[Symbol.for("pi-subagents-tui.trust")] ??= new Map());
 
 /** Pi also says "trusted" when there was nothing to ask about. */
-function trustOf(ctx: ExtensionContext): string {
+function trustOf(ctx: ExtensionContext): Profile["trust"] {
 	if (!ctx.isProjectTrusted()) return "declined";
 	if (!trustByFolder.has(ctx.cwd)) {
 		const asked =
@@ -43,19 +44,19 @@ function ownCommand(): string[] {
 const startFolder = process.cwd();
 const absolute = (source: string) => (existsSync(resolve(startFolder, source)) ? resolve(startFolder, source) : source);
 
-export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext) {
+export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 	const { tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, apiKey } = commandLine;
 	const { [CONCURRENCY_FLAG]: concurrency, ...extensionFlags } = Object.fromEntries(commandLine.unknownFlags);
 	const models = ctx.modelRegistry.getAvailable();
 	const providers = [...new Set(models.map((model) => model.provider))];
 	const keyed = apiKey && providers.find((name) => ctx.modelRegistry.getProviderAuthStatus(name).source === "runtime");
 	const reference = (model: { provider: string; id: string }) => `${model.provider}/${model.id}`;
-	const isOurs = (source: string) => source === ownFile("child.ts") || basename(source) === "pi-subagents-tui.ts";
+	const isOurs = (source: string) => [ownFile("child.ts"), ownFile("probe.ts")].includes(source) || basename(source) === "pi-subagents-tui.ts";
 	const skills = pi.getCommands().filter((command) => command.source === "skill");
 	return {
 		version: VERSION,
 		cwd: ctx.cwd,
-		env: { ...process.env },
+		env: environment(),
 		command: ownCommand(),
 		mode: ctx.mode,
 		pid: process.pid,
@@ -74,7 +75,7 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext) {
 		})),
 		scopedModels: ctx.scopedModels.map((scoped) => reference(scoped.model)),
 		tools: Object.fromEntries(pi.getAllTools().map((tool) => [tool.name, tool.sourceInfo.path])),
-		skills: Object.fromEntries(skills.map((skill) => [skill.name.replace(/^skill:/, ""), skill.sourceInfo.path])),
+		skills: Object.fromEntries(skills.map((skill) => [skill.name.replace(/^skill:/, ""), resolve(startFolder, skill.sourceInfo.path)])),
 		flags: {
 			...{ tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, extensionFlags },
 			extensions: commandLine.extensions?.map(absolute).filter((source) => !isOurs(source)),

@@ -9,14 +9,11 @@ import {
 	parseArgs,
 	SettingsManager,
 } from "@earendil-works/pi-coding-agent";
+import { guarded } from "./guard.ts";
+import type { SettleReport, Work } from "./protocol.ts";
 
 const QUIET_MS = 1_000;
 const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;
-
-export interface Work {
-	tasks: { id: string; name: string }[];
-	subagents: number;
-}
 
 export class Settling {
 	finished = false;
@@ -67,7 +64,10 @@ export class Settling {
 		this.report("done", work);
 	}
 
-	private async check(ctx: ExtensionContext, quietMs: number): Promise<void> {
+	/** If its report cannot be written, the supervisor ends the child as it stands. */
+	private check = guarded((ctx: ExtensionContext, quietMs: number) => this.reportWhenQuiet(ctx, quietMs));
+
+	private async reportWhenQuiet(ctx: ExtensionContext, quietMs: number): Promise<void> {
 		const generation = ++this.generation;
 		const overtaken = () => generation !== this.generation || this.verdict;
 		// Even with no wait, this lets Pi announce the settle before our report.
@@ -113,7 +113,7 @@ export class Settling {
 
 	private report(state: "waiting" | "done", waitingOn: Work): void {
 		this.finished = state === "done";
-		this.pi.appendEntry("subagent_settle", { state, waitingOn });
+		this.pi.appendEntry("subagent_settle", { state, waitingOn } satisfies SettleReport);
 	}
 }
 

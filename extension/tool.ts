@@ -2,7 +2,7 @@
 
 import type { ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { callCard, resultCard } from "./cards.ts";
-import { type Json, type Link, Lost, NeedsConfirmation } from "./link.ts";
+import { type Fields, type Json, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
 import type { Mailbox } from "./mailbox.ts";
 
 export const DESCRIPTION = `Delegate to helper agents, each a separate Pi that sees only its task.
@@ -12,7 +12,7 @@ start returns at once and each report later wakes you. Do not poll, redo the wor
 
 const text = { type: "string" };
 // `task` comes last, so that a child can boot while the model is still writing it.
-const entry = (described: boolean) => {
+const entry = ({ described }: { described: boolean }) => {
 	const field = (description: string, type: Json = text) => (described ? { ...type, description } : type);
 	return {
 		agent: text,
@@ -37,8 +37,8 @@ const parameters = {
 		message: text,
 		wait: { type: "boolean" },
 		waitMs: { type: "number" },
-		children: { type: "array", items: { type: "object", properties: entry(false) } },
-		...entry(true),
+		children: { type: "array", items: { type: "object", properties: entry({ described: false }) } },
+		...entry({ described: true }),
 	},
 };
 
@@ -49,7 +49,7 @@ export interface Session {
 }
 
 /** Send a request, and put to the human whatever the supervisor wants confirmed. */
-export async function confirming({ ctx, link, mailbox }: Session, op: string, fields: Json): Promise<any> {
+export async function confirming<O extends "call" | "start">({ ctx, link, mailbox }: Session, op: O, fields: Fields<O>): Promise<Reply<O>> {
 	const confirmed: string[] = [];
 	for (;;) {
 		link.describe();
@@ -67,7 +67,7 @@ export async function confirming({ ctx, link, mailbox }: Session, op: string, fi
 }
 
 /** A wait changes nothing, so it is simply taken up again with the next supervisor. */
-export async function waiting(link: Link, op: string, fields: Json, signal?: AbortSignal): Promise<any> {
+export async function waiting<O extends "wait" | "holdexit">(link: Link, op: O, fields: Fields<O>, signal?: AbortSignal): Promise<Reply<O> | undefined> {
 	for (;;) {
 		try {
 			return await link.request(op, fields, signal);
@@ -87,7 +87,7 @@ export function subagentTool(session: Session): ToolDefinition<any, Json> {
 		renderCall: callCard,
 		renderResult: resultCard,
 		async execute(_, args, signal) {
-			let reply: Json = await confirming(session, "call", { arguments: args });
+			let reply = await confirming(session, "call", { arguments: args as Json });
 			if (reply.wait) {
 				reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
 				session.mailbox.awaited = true;

@@ -2,31 +2,31 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing
-from typing import Literal, Self, TypeVar
+from typing import Self
 
-import msgspec
+from msgspec.structs import replace
 
-from pi_subagents.supervisor import protocol as p
-from pi_subagents.supervisor.data import Data, FileChange, Result, Roster, Row, Update
-from pi_subagents.supervisor.errors import Unreachable
-from pi_subagents.supervisor.link import Link
-from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.data import FileChange, Result, Roster, Row, Update
+from pi_subagents.supervisor.errors import NeedsConfirmation, Unreachable
+from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol.link import Link
+from pi_subagents.supervisor.protocol.replies import Reopening, Started
 
-T = TypeVar("T")
+__all__ = ["Client", "Started"]
+
 _Path = str | os.PathLike[str]
 _RECONNECTS = 3
-
-
-class Started(Data, frozen=True):
-    row: Row
-    notes: tuple[str, ...]
-    """What the caller should know, such as a tool that does not exist."""
-
-    @property
-    def id(self) -> str:
-        return self.row.id
 
 
 class Client:
@@ -44,11 +44,12 @@ class Client:
         start_supervisor: bool = True,
         hosts: bool = False,
     ) -> None:
-        self.env = dict(os.environ if env is None else env)
-        self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
         self.cwd, self.project = os.path.realpath(cwd), project_of(cwd)
-        self.link = Link(self.home, start_supervisor, hosts)
-        self._caller = p.Caller(self.cwd, self.env)
+        self.env = with_absolute_paths(os.environ if env is None else env, self.cwd)
+        self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
+        self.env["PI_CODING_AGENT_DIR"] = str(self.home.agent_dir)
+        itself = requests.ClientInfo(f"{os.getpid()}-{os.urandom(8).hex()}", self.cwd, self.env)
+        self.link = Link(self.home, itself, start=start_supervisor, hosts=hosts)
 
     async def __aenter__(self) -> Self:
         await self.link.connect()
@@ -74,10 +75,12 @@ class Client:
         parent: str | None = None,
         private: bool = False,
         confirmed: Collection[str] = (),
+        confirm: Callable[[str], Awaitable[bool]] | None = None,
     ) -> Started:
         """Launch a child, or resume a session file. It runs on when this client closes.
 
         `parent` is a row's: that Pi session gets the result, unless the launch is `private`.
+        `confirm` puts a question to a person. Without a yes, it is raised as `NeedsConfirmation`.
         """
         entry = {"agent": agent, "task": task, "name": name, "title": title, "model": model}
         more = {
@@ -87,51 +90,70 @@ class Client:
             "isolation": "worktree" if worktree else None,
             "timeoutMs": timeout and timeout * 1000,
         }
-        request = p.Start(
-            entry | more, self._caller, parent, private, tuple(confirmed), dict(metadata or {})
+        request = requests.Start(
+            entry | more, parent, private=private, metadata=dict(metadata or {})
         )
-        return Started(*await self._ask(request, tuple[Row, tuple[str, ...]]))
+        while True:
+            try:
+                return await self.link.request(replace(request, confirmed=tuple(confirmed)))
+            except NeedsConfirmation as question:
+                if confirm is None or not await confirm(str(question)):
+                    raise
+                confirmed = [*confirmed, str(question)]
 
     async def status(self, *, everywhere: bool = False) -> list[Row]:
         """The live children."""
-        return await self._ask(p.Status(self._scope(everywhere)), list[Row])
+        return await self.link.request(requests.Status(self._scope(everywhere=everywhere)))
 
     async def history(
         self, limit: int = 100, offset: int = 0, *, everywhere: bool = False
     ) -> list[Row]:
         """Finished children: those with a kept worktree, then the newest first."""
-        return await self._ask(p.History(self._scope(everywhere), limit, offset), list[Row])
+        rows: list[Row] = []
+        scope = self._scope(everywhere=everywhere)
+        while len(rows) < limit:
+            page = await self.link.request(
+                requests.History(scope, limit - len(rows), offset + len(rows))
+            )
+            rows += page
+            if len(page) < requests.MAX_HISTORY_PAGE:
+                break
+        return rows
 
     async def find(self, child: str) -> Row:
-        return await self._ask(p.Find(child, self.project), Row)
+        return await self.link.request(requests.Find(child, self.project))
 
     async def send(self, child: str, message: str) -> str:
         """Answer its open question, or steer it. Returns `ask`, `steer` or `prompt`."""
-        return await self._ask(p.Send(child, self.project, message), str)
+        return await self.link.request(requests.Send(child, message, self.project))
 
     async def answer(self, ask_id: str, text: str | None) -> None:
         """Answer one ask and no other. None cancels another extension's dialog."""
-        await self.link.request(p.Answer(ask_id, text))
+        await self.link.request(requests.Answer(ask_id, text))
 
     async def hold(self, ask_id: str) -> None:
         """Restart the human's head start on a question."""
-        await self.link.request(p.Hold(ask_id))
+        await self.link.request(requests.Hold(ask_id))
 
     async def pass_on(self, ask_id: str) -> None:
         """End the head start: the parent's model is asked now."""
-        await self.link.request(p.Pass(ask_id))
+        await self.link.request(requests.Pass(ask_id))
 
     async def stop(self, child: str) -> Row:
-        return await self._ask(p.Stop(child, self.project), Row)
+        return await self.link.request(requests.Stop(child, self.project))
+
+    async def stop_all(self, *, everywhere: bool = False) -> list[Row]:
+        """Stop every live child at one moment, so that nothing in the queue starts."""
+        return await self.link.request(requests.StopAll(self._scope(everywhere=everywhere)))
 
     async def wait(self, child: str) -> Result:
         """Its result, with the whole report. Cancelling the wait leaves the child running."""
         for _ in range(_RECONNECTS):
             try:
-                return await self._ask(p.Finish(child, self.project), Result)
+                return await self.link.request(requests.WaitForResult(child, self.project))
             except Unreachable:
                 continue  # The next supervisor concludes what this one left.
-        return await self._ask(p.Finish(child, self.project), Result)
+        return await self.link.request(requests.WaitForResult(child, self.project))
 
     async def events(self, *, everywhere: bool = False) -> AsyncIterator[Row]:
         """Each live child's row, and then a row whenever one changes."""
@@ -151,7 +173,9 @@ class Client:
         await self.link.connect()
         self.link.listeners.append(backlog.add)
         try:
-            await self.link.request(p.Watch(self._scope(everywhere), answers))
+            await self.link.request(
+                requests.Watch(self._scope(everywhere=everywhere), answers=answers)
+            )
             while True:
                 yield await backlog.take()
         finally:
@@ -159,41 +183,35 @@ class Client:
 
     async def follow(self, launch_id: str | None) -> None:
         """Have `updates` carry one child's message in progress."""
-        await self.link.request(p.Follow(launch_id))
+        await self.link.request(requests.Follow(launch_id))
 
     async def agents(self) -> Roster:
-        return await self._ask(p.Agents(self._caller), Roster)
+        return await self.link.request(requests.Agents())
 
     async def models(self) -> list[str]:
-        return await self._ask(p.Models(self._caller), list[str])
+        return await self.link.request(requests.Models())
 
     async def changes(self, child: str) -> list[FileChange]:
-        return await self._ask(self._review(child, "changes"), list[FileChange])
+        return await self.link.request(requests.Changes(child, self.project))
 
     async def merge(self, child: str) -> str:
         """Once it has ended, apply its worktree to the checkout as uncommitted changes."""
-        return await self._ask(self._review(await self._ended(child), "merge"), str)
+        return await self.link.request(requests.Merge(await self._ended(child)))
 
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""
-        return await self._ask(self._review(await self._ended(child), "discard"), str)
+        return await self.link.request(requests.Discard(await self._ended(child)))
 
-    async def reopening(self, child: str) -> tuple[str, list[str]]:
+    async def reopening(self, child: str) -> Reopening:
         """Its session file, and the options with which an interactive Pi should open it."""
-        return await self._ask(p.Reopen(child, self.project), tuple[str, list[str]])
+        return await self.link.request(requests.Reopen(child, self.project))
 
     async def _ended(self, child: str) -> str:
         """Its latest launch's id, once that has ended. `wait` on a name passes over side chats."""
         return (await self.wait((await self.find(child)).id)).id
 
-    def _review(self, child: str, action: Literal["changes", "merge", "discard"]) -> p.Review:
-        return p.Review(child, self.project, action, self.env)
-
-    def _scope(self, everywhere: bool) -> str | None:
+    def _scope(self, *, everywhere: bool) -> str | None:
         return None if everywhere else self.project
-
-    async def _ask(self, request: p.Request, kind: type[T]) -> T:
-        return msgspec.convert(await self.link.request(request), kind)
 
 
 class _Backlog:
@@ -210,7 +228,13 @@ class _Backlog:
             rows = {row.id: row for row in (*old.rows, *new.rows)}
             pis = old.pis if new.pis is None else new.pis
             complete, problems = old.complete or new.complete, old.problems + new.problems
-            new = Update(tuple(rows.values()), complete, new.live or old.live, pis, problems)
+            new = Update(
+                tuple(rows.values()),
+                complete=complete,
+                live=new.live or old.live,
+                pis=pis,
+                problems=problems,
+            )
         self._update, self._ended = new or old, new is None
         self._news.set()
 

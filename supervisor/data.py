@@ -2,13 +2,14 @@
 
 import json
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 
 from pi_subagents.supervisor import text
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class Data(msgspec.Struct, frozen=True, rename="camel"):
@@ -20,8 +21,18 @@ def dumps(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
 
 
+def loads(text: str | bytes, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(text), kind)
+
+
+def answer_type(asked: Data | type[Data]) -> Any:
+    """The `T` of a `Request[T]` or a `Job[T]`."""
+    return get_args(asked.__orig_bases__[0])[0]  # type: ignore[union-attr]
+
+
 class State(StrEnum):
     QUEUED = "queued"
+    PREPARING = "preparing"
     STARTING = "starting"
     RUNNING = "running"
     RETRYING = "retrying"
@@ -71,7 +82,7 @@ class Worktree(Data, frozen=True):
 
 
 class Row(Data, frozen=True):
-    """One launch, live or finished. A resume keeps `session_file` and replaces the row."""
+    """A view of one launch, live or finished. A resume of its `session_file` replaces it."""
 
     id: str
     name: str
@@ -226,6 +237,17 @@ class OpenPi(Data, frozen=True):
     parent: str
     project: str
     label: str
+
+
+class Checkout(Data, frozen=True):
+    """Where a new worktree would start from."""
+
+    top: str
+    primary: str
+    """The top of the repository's first checkout, which holds the worktrees."""
+    subfolder: str
+    head: str
+    dirty: bool
 
 
 class FileChange(Data, frozen=True):

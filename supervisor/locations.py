@@ -10,6 +10,12 @@ from pi_subagents.supervisor.errors import Refusal
 NAME = "pi-subagents-tui"
 EXTENSION = Path(pi_subagents.extension.__file__).parent
 VERSION = (EXTENSION / "VERSION").read_text().strip()
+_PATH_VARIABLES = (
+    "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
+    "PI_SUBAGENT_CONFIG",
+    "PI_SUBAGENT_SESSION_DIR",
+)
 
 
 class Home:
@@ -29,7 +35,7 @@ class Home:
         self.preferences = self.state / "console.json"
 
     def settings(self, env: Mapping[str, str]) -> Path:
-        return Path(env.get("PI_SUBAGENT_CONFIG") or self.agent_dir / f"{NAME}.json").expanduser()
+        return Path(env.get("PI_SUBAGENT_CONFIG") or self.agent_dir / f"{NAME}.json")
 
     def make_state(self) -> None:
         """Make the state folder, for its owner alone."""
@@ -40,6 +46,19 @@ class Home:
                 self.state.chmod(0o700)
         except OSError as error:
             raise Refusal(f"Cannot use {self.state}: {error.strerror}.") from error
+
+
+def absolute(path: str, cwd: str, env: Mapping[str, str]) -> str:
+    """A client's path, as that client would read it: from its folder, and with its `~`."""
+    if path == "~" or path.startswith("~/"):
+        path = (env.get("HOME") or os.path.expanduser("~")) + path[1:]
+    return os.path.join(cwd, path)
+
+
+def with_absolute_paths(env: Mapping[str, str], cwd: str) -> dict[str, str]:
+    """The supervisor, and a child in a worktree, run in other folders than their client."""
+    paths = {name: absolute(env[name], cwd, env) for name in _PATH_VARIABLES if env.get(name)}
+    return {**env, **paths}
 
 
 def require_own(path: Path) -> None:

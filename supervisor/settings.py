@@ -1,7 +1,10 @@
-"""The user's settings file. It is read at each use, so a saved change applies at once."""
+"""The user's settings file. A mistake in it never lifts a limit."""
 
+import difflib
 import json
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -11,13 +14,16 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Data, Json
-from pi_subagents.supervisor.errors import Refusal, suggestion
-from pi_subagents.supervisor.locations import write_atomically
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.locations import Home, write_atomically
 from pi_subagents.supervisor.text import one_line
 
 MAX_BYTES = 1 << 20
 _Concurrency = Annotated[int, Meta(ge=1, le=256)]
 _Amount = Annotated[float, Meta(gt=0, le=1e6)]
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 SHARED_DAEMONS = (
     *("tmux", "screen", "SCREEN", "zellij"),
@@ -41,55 +47,123 @@ class Settings(Data, frozen=True):
     keep_processes: tuple[str, ...] = SHARED_DAEMONS
     confirm_project_agents: bool = False
     activation: Literal["always", "on-demand"] = "always"
-    problems: tuple[str, ...] = ()
-    """Not a setting: what was wrong with the file. Each bad value leaves its default."""
 
 
-_FIELDS = {f.encode_name: f for f in msgspec.structs.fields(Settings) if f.name != "problems"}
+_FIELDS = {each.encode_name: each for each in msgspec.structs.fields(Settings)}
+_BY_LOWER_CASE = {key.lower(): key for key in _FIELDS}
+_LIMITS = ("maxConcurrent", "idleMinutes", "maxMinutes", "maxCostUsd", "confirmProjectAgents")
+"""The settings whose default may allow more than the user meant."""
 
 
-def load(path: Path, env: Mapping[str, str], concurrency_flag: str | None = None) -> Settings:
-    """The settings for a parent with this environment and `--subagent-concurrency`."""
+class SettingsSource(Data, frozen=True):
+    """Where one caller's settings come from: its file, and what outranks the file."""
+
+    path: str
+    concurrency_variable: str = ""
+    concurrency_flag: str = ""
+    allow_nesting: bool = False
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    values: Json | None
+    """The file's good values, to be remembered. None if it is missing, empty or of no use."""
+    causes: tuple[str, ...]
+    """What is wrong with the file or with an override."""
+    refusal: str | None
+    """Why nothing may be launched: a limit cannot be read, and has no last good value."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """The causes, with what follows from them."""
+        if self.refusal:
+            return (self.refusal,)
+        return tuple(
+            f"{cause} The last good value, or else the default, applies." for cause in self.causes
+        )
+
+
+@dataclass
+class _Reading:
+    values: Json | None = None
+    """None for a file that gave nothing."""
+    bad_keys: set[str] = field(default_factory=set)
+    problems: list[str] = field(default_factory=list)
+
+
+def source_for(home: Home, env: Mapping[str, str], concurrency_flag: str = "") -> SettingsSource:
+    return SettingsSource(
+        str(home.settings(env)),
+        env.get("PI_SUBAGENT_MAX_SUBAGENTS", ""),
+        concurrency_flag,
+        allow_nesting=env.get("PI_SUBAGENT_ALLOW_NESTING") == "1",
+    )
+
+
+def load(source: SettingsSource, last_good: Json | None = None) -> Loaded:
+    """What cannot be read keeps its value in `last_good`, the `values` of an earlier load."""
+    path = Path(source.path)
     try:
-        settings = _parse(path, _read(path))
+        reading = _parse(path, _read(path))
     except Refusal as error:
-        settings = Settings(problems=(f"{error} The defaults apply.",))
-    if env.get("PI_SUBAGENT_ALLOW_NESTING") == "1":
-        settings = replace(settings, max_depth=max(2, settings.max_depth))
-    for source, value in (
-        ("PI_SUBAGENT_MAX_SUBAGENTS", env.get("PI_SUBAGENT_MAX_SUBAGENTS")),
-        ("--subagent-concurrency", concurrency_flag),
-    ):
-        if value:
-            settings = _with(settings, "maxConcurrent", value, source)
-    return settings
+        reading = _Reading(problems=[str(error)])
+    problems, broken = list(reading.problems), reading.values is None and bool(reading.problems)
+    if broken:
+        values = last_good
+    elif reading.values is None:
+        values = None
+    else:
+        kept = {key: value for key, value in (last_good or {}).items() if key in reading.bad_keys}
+        values = kept | reading.values
+    unknown = [key for key in _LIMITS if key in reading.bad_keys and key not in (values or {})]
+    refusal = None
+    if unknown or (broken and last_good is None):
+        refusal = f"{' '.join(problems)} Nothing is launched until the file is corrected."
+    settings = _with_overrides(values or {}, source, problems)
+    return Loaded(settings, values, tuple(problems), refusal)
 
 
 def save_pool(path: Path, pool: list[str]) -> None:
-    """Set `modelPool` and keep the rest. A file that we cannot read is left alone."""
-    kept = {k: v for k, v in _decode(path, _read(path)).items() if k.lower() != "modelpool"}
+    """Set `modelPool` and keep the rest, comments too. A broken file is left alone."""
+    text = _read(path)
+    text = text if _plain_json(text).strip() else f"{text}{{\n}}\n"
+    values, plain, entry = _decode(path, text), _plain_json(text), json.dumps(pool)
+    if keys := list(re.finditer(r'(?<!\\)"\s*modelpool\s*"\s*:\s*', plain, re.IGNORECASE)):
+        start = keys[-1].end()
+        _, end = json.JSONDecoder().raw_decode(plain, start)
+    else:
+        start = end = plain.index("{") + 1
+        entry = f'\n  "modelPool": {entry}{"," if values else ""}'
     try:
-        write_atomically(path, json.dumps(kept | {"modelPool": pool}, indent=2) + "\n")
+        write_atomically(path, text[:start] + entry + text[end:])
     except OSError as error:
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        return b""
+        return ""
     except OSError as error:
         raise Refusal(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise Refusal(f"{path} is larger than 1 MB.")
-    return content
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
-def _decode(path: Path, content: bytes) -> Json:
+def _plain_json(text: str) -> str:
+    """Comments and trailing commas as spaces, so that errors and edits keep their positions."""
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+    return text
+
+
+def _decode(path: Path, text: str) -> Json:
     try:
-        values = json.loads(content if content.strip() else b"{}")
+        values = json.loads(_plain_json(text))
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(values, dict):
@@ -98,26 +172,54 @@ def _decode(path: Path, content: bytes) -> Json:
 
 
 @lru_cache(maxsize=16)
-def _parse(path: Path, content: bytes) -> Settings:
-    settings = Settings()
-    by_lower_case = {key.lower(): key for key in _FIELDS}
-    for key, value in _decode(path, content).items():
-        if known := by_lower_case.get(key.strip().lower()):
-            settings = _with(settings, known, value, f"{path}: {known}")
-        elif key != "$schema":
-            problem = f'{path}: there is no setting "{one_line(key)}".{suggestion(key, _FIELDS)}'
-            settings = replace(settings, problems=(*settings.problems, problem))
-    return settings
-
-
-def _with(settings: Settings, key: str, value: object, source: str) -> Settings:
-    field = _FIELDS[key]
-    if isinstance(value, str):
-        value = next(
-            (c for c in get_args(field.type) if str(c).lower() == value.strip().lower()), value
-        )
+def _parse(path: Path, text: str) -> _Reading:
+    if not (plain := _plain_json(text).lower()).strip():
+        return _Reading()
     try:
-        return replace(settings, **{field.name: msgspec.convert(value, field.type, strict=False)})
+        written = _decode(path, text)
+    except Refusal as error:
+        return _Reading(None, {key for key in _LIMITS if key.lower() in plain}, [str(error)])
+    values: Json = {}
+    reading = _Reading(values)
+    for name, value in written.items():
+        lower_case = name.strip().lower()[:200]
+        if key := _BY_LOWER_CASE.get(lower_case):
+            try:
+                values[key] = _checked(key, value, f"{path}: {key}")
+            except Refusal as error:
+                reading.bad_keys.add(key)
+                reading.problems.append(str(error))
+        elif name != "$schema":
+            problem = f'{path}: there is no setting "{one_line(name)}".'
+            if near := difflib.get_close_matches(lower_case, _BY_LOWER_CASE, n=1, cutoff=0.75):
+                reading.bad_keys.add(meant := _BY_LOWER_CASE[near[0]])
+                problem += f' Did you mean "{meant}"?'
+            reading.problems.append(problem)
+    return reading
+
+
+def _checked(key: str, value: object, where: str) -> object:
+    kind = _FIELDS[key].type
+    if isinstance(value, str):
+        value = next((c for c in get_args(kind) if str(c).lower() == value.strip().lower()), value)
+    try:
+        return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        problem = f"{source} cannot be {one_line(json.dumps(value), 60)} ({error}); it is ignored."
-        return replace(settings, problems=(*settings.problems, problem))
+        raise Refusal(f"{where} cannot be {one_line(json.dumps(value), 60)} ({error}).") from error
+
+
+def _with_overrides(values: Json, source: SettingsSource, problems: list[str]) -> Settings:
+    values = dict(values)
+    for where, value in (
+        ("PI_SUBAGENT_MAX_SUBAGENTS", source.concurrency_variable),
+        ("--subagent-concurrency", source.concurrency_flag),
+    ):
+        try:
+            if value:
+                values["maxConcurrent"] = _checked("maxConcurrent", value, where)
+        except Refusal as error:
+            problems.append(str(error))
+    settings = msgspec.convert(values, Settings)
+    if source.allow_nesting:
+        return replace(settings, max_depth=max(2, settings.max_depth))
+    return settings

@@ -28,4 +28,5 @@ def away_from_the_users_folder(tmp_path, monkeypatch):
 @pytest.fixture
 async def world(tmp_path_factory, pi_path):
     async with World(tmp_path_factory.mktemp("w"), pi_path) as made:
+        made.share_loader(tmp_path_factory.getbasetemp() / made.home.loader.name)
         yield made

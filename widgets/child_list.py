@@ -20,6 +20,7 @@ TWO_LINE_WIDTH = 74
 QUIET_SECONDS = 5
 _MARKS = {
     State.QUEUED: "○",
+    State.PREPARING: "◔",
     State.STARTING: "◌",
     State.RUNNING: "●",
     State.RETRYING: "↻",
@@ -220,5 +221,5 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
             else ("worktree to review", palette.primary)
         )
     quiet = now - row.last_event_at
-    shows = row.live and row.state is not State.QUEUED and quiet >= QUIET_SECONDS
+    shows = row.live and row.state not in (State.QUEUED, State.PREPARING) and quiet >= QUIET_SECONDS
     return f"quiet {text.duration(quiet)}" if shows else "", palette.muted

@@ -1,5 +1,25 @@
-"""`python -m pi_subagents.app.cli`, for callers that know only which Python to run."""
+"""The entry point. The console and `serve` host the supervisor, so it first makes Python plain."""
 
-from pi_subagents.app.cli.main import main
+import os
+import sys
 
-main()
+from pi_subagents.supervisor.daemon import PYTHON_OPTIONS
+
+_HARMLESS = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+
+
+def main() -> None:
+    settings = [name for name in os.environ if name.startswith("PYTHON") and name not in _HARMLESS]
+    shaped = settings or sys.getfilesystemencoding() != "utf-8"
+    if shaped and not sys.flags.ignore_environment:
+        # The variables stay in the environment, since children need them.
+        again = [*PYTHON_OPTIONS, "-m", "pi_subagents.app.cli", *sys.argv[1:]]
+        os.execv(sys.executable, [sys.executable, *again])
+
+    from pi_subagents.app.cli.main import run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -88,15 +88,16 @@ async def start(
         raise click.UsageError(f"Name an agent; `{NAME} agents` lists them.")
     if options["resume"] and not os.path.exists(options["resume"]) and "/" not in options["resume"]:
         options["resume"] = (await client.find(options["resume"])).session_file
-    task, confirmed = _given_or_stdin(task, "task"), list[str]()
-    while True:
-        try:
-            started = await client.start(agent, task, confirmed=confirmed, **options)
-            break
-        except NeedsConfirmation as question:
-            if not yes and not (sys.stdin.isatty() and click.confirm(str(question), err=True)):
-                raise Refusal(f"Not started: {question} Agree with --yes.") from None
-            confirmed.append(str(question))
+
+    async def confirm(question: str) -> bool:
+        return yes or (sys.stdin.isatty() and click.confirm(question, err=True))
+
+    try:
+        started = await client.start(
+            agent, _given_or_stdin(task, "task"), confirm=confirm, **options
+        )
+    except NeedsConfirmation as question:
+        raise Refusal(f"Not started: {question} Agree with --yes.") from None
     row = started.row
     warn(" ".join((f"{row.label}: {row.state}.", *started.notes)))
     if waits:
@@ -216,8 +217,7 @@ async def stop(
     if bool(children) == all_live:
         raise click.UsageError("Name the children to stop, or give --all.")
     named = [await client.find(child) for child in children]
-    # The queue first, so that none of it starts.
-    rows = [await client.stop(row.id) for row in named or reversed(await client.status())]
+    rows = await client.stop_all() if all_live else [await client.stop(row.id) for row in named]
     report(
         rows,
         "\n".join(f"Stopping {row.name}." for row in rows) or "No child is live.",

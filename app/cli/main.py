@@ -1,4 +1,4 @@
-"""The entry point, and the commands that open a screen."""
+"""The group of all commands, and those that open a screen."""
 
 import io
 import os
@@ -82,7 +82,7 @@ def _require_terminal() -> None:
         raise Refusal(f"This needs a terminal. For scripts, see `{NAME} --help`.")
 
 
-def main() -> None:
+def run() -> None:
     if os.name == "nt":
         sys.exit(f"{NAME} needs Linux or macOS. On Windows, run it and Pi in WSL.")
     if isinstance(sys.stdout, io.TextIOWrapper):

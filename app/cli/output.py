@@ -72,6 +72,8 @@ def with_client(
             try:
                 return await command(client, *args, **kwargs)
             finally:
+                for problem in client.link.welcome.problems if client.link.welcome else ():
+                    warn(problem)
                 await client.link.close()
 
         try:

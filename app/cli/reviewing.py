@@ -63,16 +63,16 @@ async def discard(client: Client, /, *, child: str, as_json: bool) -> None:
 @with_client
 async def open_in_pi(client: Client, /, *, child: str, pause: bool) -> Exit:
     """Open a finished child as an interactive Pi, with its restrictions."""
-    from pi_subagents.supervisor.children.seat import lock
     from pi_subagents.supervisor.pi.program import command_for
+    from pi_subagents.supervisor.runner.sessions import lock
 
     try:
-        file, options = await client.reopening(child)
+        reopening = await client.reopening(child)
         await client.link.close()
-        env = client.env | {"PI_CODING_AGENT_DIR": str(client.home.agent_dir)}
+        command = [*command_for(client.env, client.cwd), *reopening.options]
         signal.signal(signal.SIGINT, lambda *_: None)
-        with lock(Path(file)) as held:
-            done = subprocess.run([*command_for(env), *options], env=env, pass_fds=[held.fileno()])
+        with lock(Path(reopening.session_file)) as held:
+            done = subprocess.run(command, env=client.env, pass_fds=[held.fileno()])
         code = Exit.FAILED if done.returncode else Exit.OK
     except Refusal as refusal:
         warn(str(refusal))

@@ -20,7 +20,7 @@ def install(home: Home) -> None:
     show(f"{'Installed' if installing.install(home) else 'Already installed'}: {home.loader}")
     show(f"Now open `pi` in one pane (or /reload it) and `{NAME}` in another.")
     try:
-        command_for(os.environ)
+        command_for(os.environ, os.getcwd())
     except Refusal as refusal:
         warn(str(refusal))
 

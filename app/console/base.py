@@ -101,7 +101,7 @@ class BaseApp(App[None]):
         self.notify("Press q to quit, or Ctrl+Q while typing. Children keep running.")
 
     def action_help(self) -> None:
-        from pi_subagents.app.console.screens.help import HelpDialog
+        from pi_subagents.app.console.help import HelpDialog
 
         if not isinstance(self.screen, HelpDialog):
             self.push_screen(HelpDialog(self.screen))

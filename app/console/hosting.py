@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.daemon import drop_standard_streams
 from pi_subagents.supervisor.locations import Home
 
 _ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
@@ -69,7 +70,7 @@ def _work(home: Home, launcher: socket.socket) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: host.leave(stop_children=True))
     os.setsid()
     os.chdir("/")
-    _drop_terminal()
+    drop_standard_streams()
     with suppress(OSError):
         launcher.send(bytes([code]))
     if host.leave():
@@ -80,13 +81,6 @@ def _work(home: Home, launcher: socket.socket) -> NoReturn:
 def guard_terminal(gone: Callable[[], None]) -> None:
     """Textual draws on stderr, and deadlocks if a write to it fails."""
     sys.__stderr__ = _Terminal(gone)  # type: ignore[misc]
-
-
-def _drop_terminal() -> None:
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for fd in (0, 1, 2):
-        os.dup2(nowhere, fd)
-    os.close(nowhere)
 
 
 class _Terminal(io.TextIOWrapper):
@@ -106,5 +100,5 @@ class _Terminal(io.TextIOWrapper):
         try:
             act()
         except OSError:
-            _drop_terminal()
+            drop_standard_streams()
             self._gone()

@@ -1,1 +1,1 @@
-"""One parent: its calls, its queue and its mail."""
+"""Pi sessions as parents: their calls become launch specs, and launch events become their mail."""

@@ -55,6 +55,11 @@ class Call:
     wait: bool
     wait_ms: float | None
 
+    @property
+    def positions(self) -> list[str]:
+        """Where each entry stands, for a refusal."""
+        return [_position(index, batch=self.batch) for index in range(len(self.entries))]
+
 
 _ENTRY_FIELDS = Entry.__struct_encode_fields__
 _FIELDS = ("action", *_ENTRY_FIELDS, *_Rest.__struct_encode_fields__)
@@ -74,10 +79,18 @@ def parse(arguments: Json) -> Call:
     entries = _entries(given, rest.children) if action == "start" else ()
     waits = rest.wait or (rest.wait_ms > 0 and "wait" not in given)
     batch, limit = bool(rest.children), rest.wait_ms or None
-    return Call(action, entries, batch, rest.id.strip(), rest.message, waits, limit)
+    return Call(
+        action,
+        entries,
+        batch=batch,
+        id=rest.id.strip(),
+        message=rest.message,
+        wait=waits,
+        wait_ms=limit,
+    )
 
 
-def position(index: int, batch: bool) -> str:
+def _position(index: int, *, batch: bool) -> str:
     return f"subagent start: children[{index}]" if batch else "subagent start"
 
 
@@ -127,7 +140,9 @@ def _entries(given: Json, children: tuple[Json, ...]) -> tuple[Entry, ...]:
     if len(children) > MAX_BATCH:
         raise Refusal(f"subagent start: children[] holds more than {MAX_BATCH} entries.")
     listed = children or ({key: value for key, value in given.items() if key in _ENTRY_FIELDS},)
-    return tuple(parse_entry(each, position(i, bool(children))) for i, each in enumerate(listed))
+    return tuple(
+        parse_entry(each, _position(i, batch=bool(children))) for i, each in enumerate(listed)
+    )
 
 
 def _present(fields: Json, known: tuple[str, ...], where: str) -> Json:

@@ -1,4 +1,4 @@
-"""What a session file brings to its resume, and when it cannot be resumed."""
+"""What a session file brings to its resume."""
 
 import hashlib
 import os
@@ -8,74 +8,89 @@ from pathlib import Path
 
 import msgspec
 
-from pi_subagents.supervisor.children.plan import Bounds, LaunchRecord
-from pi_subagents.supervisor.data import Row, Worktree
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import replay, rows
+from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.parents.calls import is_name
-from pi_subagents.supervisor.parents.parent import Parent
 from pi_subagents.supervisor.pi import session_file
-from pi_subagents.supervisor.store import Store
+from pi_subagents.supervisor.protocol.child import LaunchEntry
+from pi_subagents.supervisor.store.records import Earlier, Launch
 
 
 @dataclass(frozen=True)
-class Past:
-    path: Path
-    record: LaunchRecord
+class ResumedSession:
+    path: str
+    entry: LaunchEntry
     cwd: str
-    bounds: Bounds
-    row: Row | None
-    briefed: bool
+    restrictions: Restrictions
+    has_role: bool
     """It has had its definition's body."""
-
-    @property
-    def worktree(self) -> Worktree | None:
-        return self.row.worktree if self.row else None
+    worktree: Worktree | None = None
+    earlier: Earlier | None = None
+    unseen_tasks: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
-        made_up = f"resumed-{hashlib.sha256(bytes(self.path)).hexdigest()[:6]}"
-        return self.record.name if is_name(self.record.name) else made_up
+        made_up = f"resumed-{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:6]}"
+        return self.entry.name if is_name(self.entry.name) else made_up
 
 
-def real_path(given: str, cwd: str) -> Path:
+def real_path(given: str, cwd: str, env: dict[str, str]) -> str:
     if "\0" in given or len(given) > 1024:
         raise Refusal("sessionFile is not a path.")
-    return Path(os.path.realpath(os.path.join(cwd, os.path.expanduser(given))))
+    return os.path.realpath(absolute(given, cwd, env))
 
 
-def require_free(path: Path, parent: Parent) -> None:
-    shared = parent.shared
-    for child in shared.children.values():
-        if child.seat.path == path and child in parent.visible:
-            raise Refusal(
-                f'{child.name} is still running in that file. Use send, id "{child.name}".'
-            )
-        if child.seat.path == path:
-            raise Refusal(f"{path} is in use by {child.name}, which is not your child.")
-    if str(path) in shared.open_sessions():
-        raise Refusal(f"{path.name} is open in a Pi. Close that one first.")
+def recall(path: str, last: Launch | None) -> ResumedSession:
+    """Anyone may have written the file, so extensions and the worktree come from `last`.
 
-
-def recall(path: Path, store: Store) -> Past:
-    """Anyone may have written the file, so extensions and the worktree come from the store."""
-    cwd = session_file.header(path).cwd
-    known, data = store.by_file(str(path)), session_file.last_custom(path, "subagent_launch")
-    record, bounds, row = LaunchRecord(), Bounds(), None
-    if known:  # It may have been stopped before it wrote its own record.
-        row = known.row
-        record = LaunchRecord(row.name, row.agent, row.model, row.thinking, title=row.title)
-        bounds = msgspec.convert(known.bounds, Bounds)
+    It reads the file, so run it in a thread.
+    """
+    file = Path(path)
+    cwd, data = session_file.header(file).cwd, session_file.last_custom(file, "subagent_launch")
+    entry, restrictions = LaunchEntry(), Restrictions()
+    if last:  # It may have been stopped before it wrote its own entry.
+        spec = last.spec.process
+        entry = LaunchEntry(
+            spec.name, spec.agent, spec.model.reference, spec.thinking, title=last.spec.title
+        )
+        restrictions = spec.restrictions
     if data is not None:
         try:
-            record = msgspec.convert(data, LaunchRecord)
+            entry = msgspec.convert(data, LaunchEntry)
         except msgspec.ValidationError as error:
             raise Refusal(f"The launch record in {path} cannot be read: {error}.") from error
-    if not (row and row.worktree) and not os.path.isdir(cwd):
+    if not (last and last.worktree) and not os.path.isdir(cwd):
         raise Refusal(f"{path} cannot be resumed: its folder, {cwd}, is gone.")
-    briefed = False
+    has_role = False
     with suppress(OSError):
-        briefed = data is not None and any(
-            entry.message and entry.message.role == "user"
-            for entry in session_file.entries_from(path, 0)
-        )
-    return Past(path, record, cwd, bounds & Bounds(record.tools), row, briefed)
+        said = (each.message for each in session_file.entries_from(file, 0))
+        has_role = data is not None and any(each and each.role == "user" for each in said)
+    return ResumedSession(
+        path,
+        entry,
+        cwd,
+        restrictions & Restrictions(entry.tools),
+        has_role=has_role,
+        worktree=last.worktree if last else None,
+        earlier=_earlier(last) if last else None,
+        unseen_tasks=_unseen_tasks(last) if last else (),
+    )
+
+
+def _earlier(last: Launch) -> Earlier | None:
+    if last.ending is None:
+        return None
+    row = rows.ended_row(last, last.ending)
+    return Earlier(*row.spent, row.state, row.latest, row.reported_by or last.id)
+
+
+def _unseen_tasks(last: Launch) -> tuple[str, ...]:
+    if replay.has_begun(last):
+        return ()
+    # What the user said in a side chat was for that moment, and is not the parent's task.
+    return (
+        last.spec.unseen_tasks if last.spec.private else (*last.spec.unseen_tasks, last.spec.task)
+    )

@@ -164,10 +164,6 @@ class Lines:
         self._pieces: list[bytes] = []
         self._size = 0
 
-    @property
-    def unfinished(self) -> bool:
-        return self._size > 0
-
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")
         if lines:

@@ -58,7 +58,7 @@ class Profile(Data, frozen=True):
     flags: Flags = Flags()
     api_key: tuple[str, str] | None = None
     """The provider and key of `--api-key`."""
-    concurrency: str | None = None
+    concurrency: str = ""
 
     def __repr__(self) -> str:
         return f"Profile(Pi {self.version} in {self.cwd})"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +19,8 @@ _CHUNK_BYTES = 1 << 18
 
 def create(path: Path, cwd: str, parent_session: str | None) -> None:
     """Pi keeps a header that it finds, and then saves each entry at once."""
+    import uuid  # Slow to import, and a runner starts without it.
+
     header = {
         "type": "session",
         "version": SESSION_VERSION,

@@ -3,18 +3,23 @@
 import asyncio
 import json
 import re
+import socket
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import cast
 
 import msgspec
 
-from pi_subagents.supervisor import protocol as p
 from pi_subagents.supervisor.data import Json, dumps
+from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
+from pi_subagents.supervisor.protocol.events import Event
+from pi_subagents.supervisor.protocol.requests import ClientRequest, OfferRunner
 
 CONGESTED_BYTES = 256 << 10
 MAX_UNREAD_BYTES = 256 << 20
 _SEQUENCE = re.compile(rb'\{"seq": ?(\d{1,15})')
 
-AnyRequest = p.Hello | p.Cancel | p.PiRequest | p.HumanRequest
+AnyRequest = ClientRequest | OfferRunner
 
 
 class Connection:
@@ -28,7 +33,22 @@ class Connection:
     def congested(self) -> bool:
         return self._writer.transport.get_write_buffer_size() > CONGESTED_BYTES
 
-    def send(self, message: Json) -> None:
+    def send(self, event: Event) -> None:
+        self._write(event)
+
+    def reply(self, seq: int | None, outcome: Json) -> None:
+        self._write({"seq": seq, **outcome})
+
+    def take_socket(self) -> socket.socket:
+        """A copy, for a runner's jobs: asyncio cannot pass descriptors."""
+        return cast(socket.socket, self._writer.get_extra_info("socket").dup())
+
+    async def close_after_sending(self) -> None:
+        self.close()
+        with suppress(OSError):
+            await self._writer.wait_closed()
+
+    def _write(self, message: object) -> None:
         transport = self._writer.transport
         if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
             transport.abort()
@@ -46,13 +66,13 @@ class Connection:
             seq = int(numbered[1]) if numbered else None
             try:
                 if not whole:
-                    raise ValueError(f"it is larger than {p.MAX_REQUEST_BYTES >> 20} MB")
+                    raise ValueError(f"it is larger than {MAX_REQUEST_BYTES >> 20} MB")
                 fields = json.loads(line)
                 if isinstance(fields, dict) and isinstance(fields.get("seq"), int):
                     seq = fields["seq"]
                 request = msgspec.convert(fields, AnyRequest)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
-                self.send({"seq": seq, "error": f"The request was refused: {error}."})
+                self.reply(seq, {"error": f"The request was refused: {error}."})
             else:
                 yield seq, request
 

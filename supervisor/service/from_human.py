@@ -1,103 +1,217 @@
 """Carries out what the console, the command line and the Python API ask."""
 
+import asyncio
 import os
 import re
 import secrets
+from dataclasses import dataclass
 
-from pi_subagents.supervisor import protocol as p
+from msgspec.structs import replace
+
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
-from pi_subagents.supervisor.children import results
-from pi_subagents.supervisor.children.child import Child
-from pi_subagents.supervisor.children.outcome import Cause
-from pi_subagents.supervisor.children.plan import Origin
-from pi_subagents.supervisor.data import Json, Result, Roster, Row, Update
-from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.locations import project_of
-from pi_subagents.supervisor.parents import calls, launching, resuming
-from pi_subagents.supervisor.parents.audience import Peer
-from pi_subagents.supervisor.parents.parent import STANDING
-from pi_subagents.supervisor.parents.registry import Registry
+from pi_subagents.supervisor.data import Json, Result, Roster, Row
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches import prompts, rows
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.parents import calls, resuming
+from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
+from pi_subagents.supervisor.parents.planning import Terms
+from pi_subagents.supervisor.parents.probes import Probes
+from pi_subagents.supervisor.parents.reporting import Reporting
+from pi_subagents.supervisor.parents.starting import Starter
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
-from pi_subagents.supervisor.service import review
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol.replies import Started
+from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
+from pi_subagents.supervisor.service.review import Review
+from pi_subagents.supervisor.service.subscribers import Subscribers
+from pi_subagents.supervisor.store.records import (
+    PROJECT_PARENT,
+    Attachment,
+    Launch,
+    Nobody,
+    ParentSession,
+)
+from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
-MAX_HISTORY_PAGE = 5_000
 
+@dataclass(frozen=True)
+class FromHuman:
+    home: Home
+    store: Store
+    launches: Launches
+    pis: Pis
+    probes: Probes
+    starter: Starter
+    reporting: Reporting
+    review: Review
+    subscribers: Subscribers
 
-async def handle(request: p.HumanRequest, peer: Peer, registry: Registry) -> object:
-    shared = registry.shared
-    match request:
-        case p.Start():
-            return await _start(request, registry)
-        case p.Status(project):
-            return registry.rows(project)
-        case p.History(project, limit, offset):
-            return shared.store.history(project, max(0, min(limit, MAX_HISTORY_PAGE)), offset)
-        case p.Find(name, project):
-            return _row_of(registry.find(name, project))
-        case p.Send(name, project, message):
-            return _send(registry.find_live(name, project), message, registry)
-        case p.Stop(name, project):
-            (child := registry.find_live(name, project)).handle(Cause.HUMAN)
-            return child.row()
-        case p.Finish(name, project):
-            row = _row_of(registry.find(name, project))
-            return await _finish(row.id if name == row.id else row.reported_by or row.id, registry)
-        case p.Reopen(name, project):
-            return await review.reopening(_row_of(registry.find(name, project)), registry)
-        case p.Review(name, project, action, env):
-            return await review.act(_row_of(registry.find(name, project)), action, env, registry)
-        case p.Answer(ask, text):
-            registry.asker(ask).answer(ask, text, "user")
-        case p.Hold(ask):
-            registry.asker(ask).hold(ask)
-        case p.Pass(ask):
-            registry.asker(ask).pass_question_on()
-        case p.Agents(caller):
-            return _roster(caller, registry)
-        case p.Models(caller):
-            profile = _open_pi(caller, registry) or await shared.probes.of_caller(
-                caller.cwd, caller.env
+    async def handle(
+        self, request: requests.HumanRequest, peer: Peer, client: ClientInfo
+    ) -> object:
+        launches = self.launches
+        match request:
+            case requests.Start():
+                return request.reply(await self._start(request, client))
+            case requests.Status(project):
+                return request.reply([launches.row(each.id) for each in launches.live(project)])
+            case requests.History(project, limit, offset):
+                page = self.store.history(
+                    project, max(0, min(limit, requests.MAX_HISTORY_PAGE)), offset
+                )
+                return request.reply([rows.ended_row(e, e.ending) for e in page if e.ending])
+            case requests.Find(name, project):
+                return request.reply(launches.row(self._find(name, project).id))
+            case requests.Send(name, message, project):
+                return request.reply(self._send(self._find_live(name, project), message))
+            case requests.Stop(name, project):
+                return request.reply(self._stop([self._find_live(name, project)])[0])
+            case requests.StopAll(project):
+                return request.reply(self._stop(launches.live(project)))
+            case requests.WaitForResult(name, project):
+                return request.reply(await self._result(name, project))
+            case requests.Reopen(name, project):
+                return request.reply(await self.review.reopening(self._find(name, project), client))
+            case requests.Changes(name, project):
+                return request.reply(await self.review.changes(self._find(name, project), client))
+            case requests.Merge(name, project):
+                return request.reply(await self.review.merge(self._find(name, project), client))
+            case requests.Discard(name, project):
+                return request.reply(await self.review.discard(self._find(name, project), client))
+            case requests.Answer(ask, text):
+                launches.answer(ask, text, "user")
+            case requests.Hold(ask):
+                launches.hold(ask)
+            case requests.Pass(ask):
+                launches.pass_on(ask)
+            case requests.Agents():
+                return request.reply(await self._roster(client))
+            case requests.Models():
+                profile = self._open_pi(client) or await self.probes.of_client(
+                    client.id, client.cwd
+                )
+                return request.reply([model.reference for model in profile.models])
+            case requests.Watch(project, answers):
+                damage = tuple(self.store.database.damage)
+                self.subscribers.join(peer, project, damage, answers=answers)
+            case requests.Follow(launch_id):
+                self.subscribers.follow(peer, launch_id)
+        return None
+
+    def _find(self, name_or_id: str, project: str | None) -> Launch:
+        """A live child before a finished one. An id works from any project."""
+        if by_id := self.launches.find(name_or_id):
+            return by_id
+        live = self.launches.live(project)
+        named = [each for each in live if each.name == name_or_id]
+        if len(named) > 1:
+            ids = listing(each.id for each in named)
+            raise Refusal(f'Several children are named "{name_or_id}". Give an id: {ids}.')
+        named = named or [
+            e for e in self.store.named(name_or_id) if project in (None, e.spec.project)
+        ]
+        if named:
+            return named[0]
+        names = listing(each.name for each in live)
+        raise Refusal(f'No child "{one_line(name_or_id, 80)}" in this project. Live: {names}.')
+
+    def _find_live(self, name_or_id: str, project: str | None) -> Launch:
+        launch = self._find(name_or_id, project)
+        if launch.ending:
+            state = self.launches.row(launch.id).state
+            raise Refusal(f"{launch.name} has ended ({state}). Resume {launch.session.path}")
+        return launch
+
+    async def _start(self, request: requests.Start, client: ClientInfo) -> Started:
+        entry = calls.parse_entry(_with_defaults(request.entry), "The launch")
+        if entry.session_file:
+            path = resuming.real_path(entry.session_file, client.cwd, client.env)
+            entry = replace(entry, session_file=path)
+        caller, attachment = await self._caller(request.parent, entry, client)
+        has_session = not caller.parent.startswith(PROJECT_PARENT)
+        reports = has_session and not request.private
+        terms = Terms(
+            report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),
+            attachment=attachment,
+            by_human=True,
+            private=request.private,
+            metadata=request.metadata,
+        )
+        (accepted,) = await self.starter.start(caller, [entry], terms, request.confirmed)
+        if reports:
+            launch = self._find(accepted.id, None)
+            verb = "resumed" if entry.session_file else "started"
+            self.reporting.tell_parent(
+                launch, f"The user {verb} your subagent {launch.name}: {entry.task}"
             )
-            return [model.reference for model in profile.models]
-        case p.Watch(project, answers):
-            first = Update(tuple(registry.rows(project)), complete=True, pis=registry.open_pis())
-            shared.audience.join(peer, project, answers, first)
-        case p.Follow(launch_id):
-            shared.audience.follow(peer, shared.children.get(launch_id or ""))
-    return None
+        return Started(self.launches.row(accepted.id), accepted.notes)
 
+    async def _caller(
+        self, parent: str | None, entry: calls.Entry, client: ClientInfo
+    ) -> tuple[Caller, Attachment]:
+        """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
+        if parent and (on_session := self.pis.on_session(parent)):
+            pi = self.pis.recipient(parent, client.id) or on_session[0]
+            return pi.caller, pi.caller.attachment
+        profile = await self.probes.of_client(client.id, self._folder_for(entry, client))
+        project = project_of(profile.cwd)
+        if not parent or parent.startswith(PROJECT_PARENT):
+            parent = PROJECT_PARENT + project
+        return Caller(client.id, profile, parent, project), Attachment.NONE
 
-def _row_of(found: Child | Row) -> Row:
-    return found.row() if isinstance(found, Child) else found
+    def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
+        """A resume belongs to the project that the child worked for, wherever the caller is."""
+        known = self.store.latest_in(entry.session_file) if entry.session_file else None
+        if known is None:
+            return client.cwd
+        folder = str(source_of(known.worktree)) if known.worktree else known.cwd
+        return folder if os.path.isdir(folder) else client.cwd
 
+    def _send(self, launch: Launch, message: str) -> Delivery:
+        if not message.strip():
+            raise Refusal("The message is empty.")
+        if question := self.launches.question(launch.id):
+            self.launches.answer(question.id, message, "user")
+            return "ask"
+        delivery = self.launches.send(launch.id, prompts.from_user(message))
+        if not launch.spec.private:
+            self.reporting.tell_parent(
+                launch, f"The user told your subagent {launch.name}: {message}"
+            )
+        return delivery
 
-async def _start(request: p.Start, registry: Registry) -> tuple[Row, tuple[str, ...]]:
-    """The new row, and what the caller should know about the launch."""
-    shared, caller = registry.shared, request.caller
-    entry = calls.parse_entry(_with_defaults(request.entry), "The launch")
-    parent = registry.parents.get(request.parent or "")
-    attached = bool(parent and parent.line.peer)
-    if parent and attached:
-        profile = parent.profile
-    else:
-        profile = await shared.probes.of_caller(_folder_for(entry, caller, registry), caller.env)
-        if request.parent and not request.parent.startswith(STANDING):
-            # That Pi is closed; the result waits for it.
-            parent = registry.parent(request.parent, project_of(profile.cwd), profile)
-            parent.above = None
-        else:
-            parent = registry.standing(profile)
-    origin = Origin(True, attached, request.private, metadata=request.metadata)
-    (child,) = await launching.start(parent, profile, [entry], origin, request.confirmed)
-    row = _row_of(registry.find(child.id, None))
-    if not request.private:
-        verb = "resumed" if entry.session_file else "started"
-        registry.tell_parent(row, f"The user {verb} your subagent {row.name}: {entry.task}")
-    return row, child.plan.notes
+    def _stop(self, launches: list[Launch]) -> list[Row]:
+        self.launches.stop((each.id for each in launches), Cause.HUMAN)
+        return [self.launches.row(each.id) for each in launches]
+
+    async def _result(self, name_or_id: str, project: str | None) -> Result:
+        """A name passes over side chats, to the result that still stands."""
+        row = self.launches.row(self._find(name_or_id, project).id)
+        launch_id = row.id if name_or_id == row.id else row.reported_by or row.id
+        await self.launches.events.until(lambda: not self.launches.is_live(launch_id))
+        launch = self.launches.find(launch_id)
+        if launch is None or launch.ending is None:
+            raise Refusal(f"No result is stored for {launch_id}. See {self.home.log}")
+        return rows.result(launch, launch.ending)
+
+    def _open_pi(self, client: ClientInfo) -> Profile | None:
+        project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
+        return next((c.profile for c in callers if c.project == project and not c.above), None)
+
+    async def _roster(self, client: ClientInfo) -> Roster:
+        home, pi = self.home, self._open_pi(client)
+        trust = pi.trust if pi else program.saved_trust(home.agent_dir, client.cwd)
+        found = await asyncio.to_thread(catalog.load, home.definitions, client.cwd, trust)
+        agents = await asyncio.to_thread(found.agents, pi.tools if pi else ())
+        loaded = self.launches.settings.load(settings.source_for(home, client.env))
+        return Roster(agents, found.problems + loaded.problems, tuple(map(str, found.folders)))
 
 
 def _with_defaults(entry: Json) -> Json:
@@ -108,49 +222,3 @@ def _with_defaults(entry: Json) -> Json:
     words = re.findall("[a-z0-9]{1,18}", str(given.get("agent", "")).lower())[:3] or ["agent"]
     name = "-".join([*words, secrets.token_hex(2)])
     return {"name": name, "title": one_line(str(given.get("task", "")), 60) or "-"} | given
-
-
-def _folder_for(entry: calls.Entry, caller: p.Caller, registry: Registry) -> str:
-    """A resume belongs to the project that the child worked for, wherever the caller is."""
-    path = resuming.real_path(entry.session_file, caller.cwd) if entry.session_file else None
-    known = registry.shared.store.by_file(str(path)) if path else None
-    if known is None:
-        return caller.cwd
-    tree = known.row.worktree
-    folder = str(source_of(tree)) if tree else known.row.cwd
-    return folder if os.path.isdir(folder) else caller.cwd
-
-
-def _send(child: Child, message: str, registry: Registry) -> str:
-    if not message.strip():
-        raise Refusal("The message is empty.")
-    if question := child.asks.question:
-        child.answer(question.id, message, "user")
-        return "ask"
-    delivery = child.send(results.from_user(message))
-    if not child.origin.private:
-        registry.tell_parent(child.row(), f"The user told your subagent {child.name}: {message}")
-    return delivery
-
-
-async def _finish(launch_id: str, registry: Registry) -> Result:
-    shared = registry.shared
-    await shared.until(lambda: launch_id not in shared.children)
-    _, result = shared.store.by_id(launch_id) or (None, None)
-    if result is None:
-        raise Refusal(f"No result is stored for {launch_id}. See {shared.home.log}")
-    return result
-
-
-def _open_pi(caller: p.Caller, registry: Registry) -> Profile | None:
-    project = project_of(caller.cwd)
-    here = (pi.parent for pi in registry.open_pis() if pi.project == project)
-    return next((registry.parents[key].profile for key in here), None)
-
-
-def _roster(caller: p.Caller, registry: Registry) -> Roster:
-    home, pi = registry.shared.home, _open_pi(caller, registry)
-    trust = pi.trust if pi else program.saved_trust(home.agent_dir, caller.cwd)
-    found = catalog.load(home.definitions, caller.cwd, trust)
-    problems = found.problems + settings.load(home.settings(caller.env), caller.env).problems
-    return Roster(found.agents(pi.tools if pi else ()), problems, tuple(map(str, found.folders)))

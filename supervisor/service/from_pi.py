@@ -1,91 +1,147 @@
 """Carries out what a parent's extension asks."""
 
-import msgspec
+import asyncio
+import os
+from dataclasses import dataclass
 
-from pi_subagents.supervisor import protocol as p
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.agents import catalog
-from pi_subagents.supervisor.children.outcome import Cause
-from pi_subagents.supervisor.data import Json, Row
+from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.parents import launching, tool
-from pi_subagents.supervisor.parents.audience import Peer
-from pi_subagents.supervisor.parents.parent import Parent
-from pi_subagents.supervisor.parents.registry import Registry
+from pi_subagents.supervisor.launches import rows
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.parents.outbox import Outbox
+from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
+from pi_subagents.supervisor.parents.reporting import children_of
+from pi_subagents.supervisor.parents.starting import Starter, settings_source
+from pi_subagents.supervisor.parents.tool import Tool
+from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
+from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.runner.sweep import MARKER
+from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line, printable
+from pi_subagents.supervisor.timings import Timings
 
 MENU_HISTORY = 200
 
 
-async def handle(request: p.PiRequest, peer: Peer, registry: Registry) -> object:
-    if isinstance(request, p.Describe):
-        return registry.attach(peer, request.profile).settings().problems
-    parent = registry.of_peer(peer)
-    if parent is None:
-        raise Refusal("This connection has not described a Pi.")
-    match request:
-        case p.Briefing():
-            return _briefing(parent)
-        case p.Call(arguments, confirmed, metadata):
-            return await tool.call(parent, arguments, confirmed, metadata)
-        case p.Wait(wait):
-            return await tool.wait(parent, msgspec.convert(wait, tool.Wait))
-        case p.HoldExit(wakeable):
-            await tool.hold_exit(parent, wakeable)
-        case p.Standby(dict() as arguments):
-            await launching.stand_by(parent, arguments)
-        case p.Standby():
-            async with parent.admission:
-                parent.standbys.drop()
-        case p.Prepared(launch, data):
-            parent.line.prepared(launch, data)
-        case p.Placed(ids):
-            parent.placed(ids)
-        case p.Menu():
-            return _menu(parent)
-        case p.Leave():
-            await _leave(parent)
-    return None
+@dataclass(frozen=True)
+class FromPi:
+    home: Home
+    store: Store
+    runners: Runners
+    launches: Launches
+    pis: Pis
+    outbox: Outbox
+    hooks: LaunchHooks
+    starter: Starter
+    tool: Tool
+    timings: Timings
+
+    async def handle(self, request: requests.PiRequest, peer: Peer, client: ClientInfo) -> object:
+        if isinstance(request, requests.Describe):
+            caller = self._caller(request.profile, client)
+            self.runners.describe(client.id, caller.profile.env, caller.profile.api_key)
+            self.pis.describe(peer, caller)
+            return request.reply(self._problems(caller))
+        pi = self.pis.of_peer(peer)
+        if pi is None:
+            raise Refusal("This connection has not described a Pi.")
+        match request:
+            case requests.Brief():
+                return request.reply(await self._briefing(pi.caller))
+            case requests.Call(arguments, confirmed, metadata):
+                return request.reply(await self.tool.call(pi, arguments, confirmed, metadata))
+            case requests.Wait(wait):
+                return request.reply(await self.tool.wait(pi, wait))
+            case requests.HoldExit(wakeable):
+                await self.tool.hold_exit(pi, wakeable=wakeable)
+            case requests.Standby(dict() as arguments):
+                await self.starter.stand_by(pi.caller, arguments)
+                if self.pis.of_peer(peer) is None:
+                    await self.starter.drop_standbys(pi.caller)
+            case requests.Standby():
+                await self.starter.drop_standbys(pi.caller)
+            case requests.HookRan(launch, data):
+                self.hooks.answered(launch, data)
+            case requests.Placed(saved, unsaved):
+                self.outbox.placed(pi, saved, unsaved)
+            case requests.Menu():
+                return request.reply(self._menu(pi))
+            case requests.Reloading():
+                self.launches.standbys.drop_all(client.id)
+                self.pis.expect_back(pi)
+            case requests.Leave():
+                await self._leave(pi)
+        return None
+
+    def disconnect(self, peer: Peer) -> None:
+        if pi := self.pis.of_peer(peer):
+            self.launches.standbys.drop_all(pi.caller.client)
+            self.pis.disconnect(peer)
+
+    def _caller(self, profile: Profile, client: ClientInfo) -> Caller:
+        file = profile.session_file and os.path.join(client.cwd, profile.session_file)
+        profile = replace(
+            profile, session_file=file, env=with_absolute_paths(profile.env, client.cwd)
+        )
+        parent, above = parent_key(profile), self.launches.find(profile.env.get(MARKER, ""))
+        if above is None or above.session.path != parent:
+            return Caller(client.id, profile, parent, project_of(profile.cwd))
+        # It is itself a child. It cannot tell its own trust, and has dropped its parent's key.
+        api_key = self.runners.secrets(above.client).api_key
+        profile = replace(profile, trust=above.spec.process.trust, api_key=api_key)
+        return Caller(client.id, profile, parent, above.spec.project, above)
+
+    def _problems(self, caller: Caller) -> tuple[str, ...]:
+        loaded = self.launches.settings.load(settings_source(self.home, caller))
+        return (*loaded.problems, *self.store.database.damage)
+
+    async def _briefing(self, caller: Caller) -> Briefing:
+        profile = caller.profile
+        if self.store.history(caller.project, 1, 0):
+            # Some providers give no sign of a call before it is whole. This project does delegate.
+            self.runners.want(caller.client)
+        found = await asyncio.to_thread(
+            catalog.load, self.home.definitions, profile.cwd, profile.trust
+        )
+        settings = self.launches.settings.load(settings_source(self.home, caller)).settings
+        on_demand = settings.activation == "on-demand"
+        return Briefing(
+            found.roster_message(), on_demand=on_demand, problems=self._problems(caller)
+        )
+
+    def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
+        shown = [self.launches.row(each.id) for each in children_of(pi, self.launches, self.pis)]
+        for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
+            if launch.spec.parent == pi.caller.parent and launch.ending:
+                shown.append(rows.ended_row(launch, launch.ending))
+        return [_menu_item(row) for row in sorted(shown, key=lambda row: not row.asks)]
+
+    async def _leave(self, pi: ConnectedPi) -> None:
+        """The session is closing: its children end, and it waits a while for their cleanup."""
+        launches, timings = self.launches, self.timings
+        async with self.starter.turn(pi.caller.parent):
+            launches.standbys.drop_all(pi.caller.client)
+            own = [each.id for each in launches.uncleaned() if self.pis.parent_of(each) is pi]
+            launches.stop(own, Cause.PARENT_CLOSED)
+        await launches.until_cleaned_up(own, timings.kill + timings.abandon + 1)
+        self.outbox.deliver(pi.caller.parent)
 
 
-def _briefing(parent: Parent) -> Json:
-    profile, settings = parent.profile, parent.settings()
-    found = catalog.load(parent.shared.home.definitions, profile.cwd, profile.trust)
-    return {
-        "roster": found.roster_message(),
-        "onDemand": settings.activation == "on-demand",
-        "problems": settings.problems,
-    }
-
-
-def _menu(parent: Parent) -> list[Json]:
-    past = parent.shared.store.history(parent.project, MENU_HISTORY, 0)
-    rows = [child.row() for child in parent.visible] + [r for r in past if r.parent == parent.key]
-    return [_menu_item(row) for row in sorted(rows, key=lambda row: not row.asks)]
-
-
-def _menu_item(row: Row) -> Json:
-    ask = row.asks[0] if row.asks else None
-    return {
-        "label": one_line(
-            f"{row.name} ({row.id}) · {row.state} · {row.activity or row.title}", 120
-        ),
-        "id": row.id,
-        "live": row.live,
-        "sessionFile": row.session_file,
-        "parent": row.parent,
-        "ask": ask
-        and {"id": ask.id, "question": printable("\n".join((ask.question, *ask.options)))},
-    }
-
-
-async def _leave(parent: Parent) -> None:
-    """The session is closing: its children end, and it waits, within bounds, for their cleanup."""
-    shared = parent.shared
-    async with parent.admission:
-        parent.standbys.drop()
-        parent.stop_all(Cause.PARENT_CLOSED)
-
-    await shared.until(
-        lambda: not parent.uncleared, shared.timings.kill + shared.timings.abandon + 1
+def _menu_item(row: Row) -> MenuItem:
+    question = None
+    if row.asks:
+        ask = row.asks[0]
+        question = MenuQuestion(ask.id, printable("\n".join((ask.question, *ask.options))))
+    label = one_line(f"{row.name} ({row.id}) · {row.state} · {row.activity or row.title}", 120)
+    return MenuItem(
+        label, row.id, live=row.live, session_file=row.session_file, parent=row.parent, ask=question
     )
-    parent.line.deliver()

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 
-from pi_subagents.supervisor.children.timings import Timings
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import Home
 from pi_subagents.supervisor.service.server import Server
+from pi_subagents.supervisor.timings import Timings
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ LOG_BYTES = 1 << 20
 OPEN_FILES = 10_240
 
 
-def serve(home: Home, listening: Callable[[], None] = lambda: None, stay: bool = False) -> bool:
+def serve(home: Home, listening: Callable[[], None] = lambda: None, *, stay: bool = False) -> bool:
     """Be the headless supervisor. False if there already is one."""
 
     async def main() -> None:
@@ -34,7 +34,7 @@ def serve(home: Home, listening: Callable[[], None] = lambda: None, stay: bool =
             asyncio.get_running_loop().add_signal_handler(number, server.shut_down)
         await server.run(listening)
 
-    with _office(home, wait=False) as held:
+    with _holding_lock(home, wait=False) as held:
         if held:
             asyncio.run(main())
         return held
@@ -52,7 +52,7 @@ class Host(threading.Thread):
 
     def run(self) -> None:
         # If this fails, the console's client starts a headless one, which says what is wrong.
-        with suppress(Refusal), _office(self._home, wait=True):
+        with suppress(Refusal), _holding_lock(self._home, wait=True):
             asyncio.run(self._serve())
 
     async def _serve(self) -> None:
@@ -63,7 +63,7 @@ class Host(threading.Thread):
             self._running = asyncio.get_running_loop(), server
         await server.run()
 
-    def leave(self, stop_children: bool = False) -> bool:
+    def leave(self, *, stop_children: bool = False) -> bool:
         """Ask it to end. True if it is the supervisor, and so is worth joining."""
         with self._guard:
             self._wanted = False
@@ -75,8 +75,8 @@ class Host(threading.Thread):
 
 
 @contextmanager
-def _office(home: Home, wait: bool) -> Iterator[bool]:
-    """The lock, and with it the log."""
+def _holding_lock(home: Home, *, wait: bool) -> Iterator[bool]:
+    """Whether this process holds the lock, and with it writes the log."""
     home.make_state()
     try:
         with home.lock.open("a") as lock:

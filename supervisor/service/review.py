@@ -1,68 +1,91 @@
-"""What a human does with a child's work: look at it, merge it, discard it, or take it over."""
+"""What a human does with a child's work: look at it, merge it, discard it, or take it over.
 
-from collections.abc import Mapping
-from pathlib import Path
+git runs in the runner of the client that asks, and so with that client's own rights.
+"""
+
+import asyncio
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.children import seat
-from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.data import FileChange, Worktree
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents import resuming
-from pi_subagents.supervisor.parents.registry import Registry
-from pi_subagents.supervisor.worktrees import worktree as worktrees
-from pi_subagents.supervisor.worktrees.changes import changes
-from pi_subagents.supervisor.worktrees.merge import merge
+from pi_subagents.supervisor.parents.reporting import Reporting
+from pi_subagents.supervisor.protocol.replies import Reopening
+from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store.records import Launch, Stage
+from pi_subagents.supervisor.store.store import Store
 
 
-async def act(row: Row, action: str, env: Mapping[str, str], registry: Registry) -> object:
-    if row.kept_worktree is None:
-        raise Refusal(f"{row.name} has no worktree.")
-    if action == "changes":
-        return await changes(row.kept_worktree, env)
-    if action not in ("merge", "discard"):
-        raise Refusal("A review's action is changes, merge or discard.")
-    shared, path = registry.shared, Path(row.session_file)
-    await _until_vacant(row, registry)
-    launch = shared.store.by_file(row.session_file)
-    worktree = launch.row.kept_worktree if launch else None
-    if launch is None or worktree is None:
-        raise Refusal(f"{row.name} left nothing in its worktree.")
-    path.touch()  # The user may have deleted the transcript; the work is still theirs.
-    with seat.lock(path):
-        if action == "merge":
-            done = await merge(worktree, env)
-            worktree = replace(worktree, merged=True)
-        else:
-            worktree = await worktrees.remove(worktree, env, force=True)
-            done = f"Removed {worktree.path} and the branch {worktree.branch}."
-    row = replace(launch.row, worktree=worktree)
-    _, result = shared.store.by_id(row.id) or (None, None)
-    shared.store.save(replace(launch, row=row), result)
-    shared.audience.changed(row, row.project, urgent=True)
-    verb = "merged" if action == "merge" else "discarded"
-    registry.tell_parent(row, f"The user {verb} the work of your subagent {row.name}. {done}")
-    return done
+@dataclass(frozen=True)
+class Review:
+    store: Store
+    runners: Runners
+    launches: Launches
+    reporting: Reporting
+
+    async def changes(self, launch: Launch, client: ClientInfo) -> list[FileChange]:
+        worktree = _kept_worktree(launch)
+        if launch.stage in (Stage.QUEUED, Stage.PREPARING) and launch.session.created:
+            return []
+        return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
+
+    async def merge(self, launch: Launch, client: ClientInfo) -> str:
+        launch, worktree = await self._finished_work(launch)
+        job = jobs.MergeWorktree(worktree, client.env, launch.session.path)
+        done = await self.runners.run(client.id, job)
+        self.launches.revise_worktree(launch.id, replace(worktree, merged=True))
+        self.reporting.tell_parent(
+            launch, f"The user merged the work of your subagent {launch.name}. {done}"
+        )
+        return done
+
+    async def discard(self, launch: Launch, client: ClientInfo) -> str:
+        launch, worktree = await self._finished_work(launch)
+        await self.runners.run(
+            client.id, jobs.DiscardWorktree(worktree, client.env, launch.session.path)
+        )
+        self.launches.revise_worktree(launch.id, replace(worktree, pruned=True))
+        done = f"Removed {worktree.path} and the branch {worktree.branch}."
+        self.reporting.tell_parent(
+            launch, f"The user discarded the work of your subagent {launch.name}. {done}"
+        )
+        return done
+
+    async def reopening(self, launch: Launch, client: ClientInfo) -> Reopening:
+        row, path = self.launches.row(launch.id), launch.session.path
+        session = await asyncio.to_thread(resuming.recall, path, await self._latest_at_rest(launch))
+        if session.worktree and session.worktree.pruned:
+            raise Refusal(f"{row.name}'s worktree was removed. Resume it to get a new one.")
+        restrictions = session.restrictions.unmasked(self.runners.secrets(client.id).originals)
+        model = ("--model", row.model, "--thinking", row.thinking)
+        return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
+
+    async def _finished_work(self, launch: Launch) -> tuple[Launch, Worktree]:
+        _kept_worktree(launch)
+        latest = await self._latest_at_rest(launch)
+        if latest.worktree is None or latest.worktree.pruned:
+            raise Refusal(f"{launch.name} left nothing in its worktree.")
+        return latest, latest.worktree
+
+    async def _latest_at_rest(self, launch: Launch) -> Launch:
+        """Waits only for a cleanup. A long wait is the client's, where it can be called off."""
+        while True:
+            latest = self.store.latest_in(launch.session.path) or launch
+            if self.launches.is_live(latest.id):
+                raise Refusal(
+                    f"{launch.name} is still running. Stop it first, or wait for it to end."
+                )
+            if self.launches.is_cleaned_up(latest.id):
+                return latest
+            await self.launches.until_cleaned_up([latest.id])
 
 
-async def reopening(row: Row, registry: Registry) -> tuple[str, list[str]]:
-    """A finished child's session file, and the options that keep its model and restrictions."""
-    shared, path = registry.shared, Path(row.session_file)
-    await _until_vacant(row, registry)
-    past = resuming.recall(path, shared.store)
-    if past.worktree and past.worktree.pruned:
-        raise Refusal(f"{row.name}'s worktree was removed. Resume it to get a new one.")
-    model = ["--model", row.model, "--thinking", row.thinking]
-    return row.session_file, ["--session", row.session_file, *model, *past.bounds.arguments(())]
-
-
-async def _until_vacant(row: Row, registry: Registry) -> None:
-    """Waits only for a cleanup. A long wait is the client's, where it can be called off."""
-    shared, path = registry.shared, Path(row.session_file)
-
-    def is_live() -> bool:
-        return any(child.seat.path == path for child in shared.children.values())
-
-    await shared.until(lambda: is_live() or path not in shared.seats)
-    if is_live():
-        raise Refusal(f"{row.name} is still running. Stop it first, or wait for it to end.")
+def _kept_worktree(launch: Launch) -> Worktree:
+    if launch.worktree is None or launch.worktree.pruned:
+        raise Refusal(f"{launch.name} has no worktree.")
+    return launch.worktree

@@ -1,4 +1,4 @@
-"""The supervisor on its socket: greets clients, routes their requests and knows when to leave."""
+"""The supervisor on its socket: greets clients and runners, and knows when to leave."""
 
 import asyncio
 import logging
@@ -9,166 +9,175 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pi_subagents.supervisor import protocol as p
-from pi_subagents.supervisor.children.outcome import Cause
-from pi_subagents.supervisor.children.timings import Timings
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import VERSION, Home
-from pi_subagents.supervisor.parents import upkeep
-from pi_subagents.supervisor.parents.registry import Registry
-from pi_subagents.supervisor.parents.shared import Shared
 from pi_subagents.supervisor.pi.profile import version_key
-from pi_subagents.supervisor.service import from_human, from_pi
-from pi_subagents.supervisor.service.connection import AnyRequest, Connection
-from pi_subagents.supervisor.store import Store
+from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES, PROTOCOL, requests
+from pi_subagents.supervisor.protocol.events import Bye
+from pi_subagents.supervisor.protocol.replies import Welcome
+from pi_subagents.supervisor.protocol.requests import ClientRequest
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.runner.remote import RemoteRunner
+from pi_subagents.supervisor.service.connection import Connection
+from pi_subagents.supervisor.service.supervisor import Supervisor
+from pi_subagents.supervisor.timings import Timings
 
 log = logging.getLogger(__name__)
 
 MAX_SOCKET_PATH_BYTES = 100
 MAX_WAITS = 4_096
+_LOOK_SECONDS = 5
+_RETIRING_LOOK_SECONDS = 0.02
 
 
 class Server:
-    def __init__(self, home: Home, timings: Timings, hosted: bool) -> None:
+    def __init__(self, home: Home, timings: Timings, *, hosted: bool) -> None:
         """The caller holds the home's lock."""
-        self.hosted = hosted
-        self._shared = Shared(home, Store(home.database), timings)
-        self._registry = Registry(self._shared)
+        self._home, self._timings, self._hosted = home, timings, hosted
+        self._supervisor = Supervisor(home, timings)
         self._connections: set[Connection] = set()
-        self._recovered = asyncio.Event()
-        self._acting = 0
-        self._retiring = self._shutting_down = self._closed = False
+        self._tasks = Tasks()
+        self._requests_under_way = 0
+        self._last_used = asyncio.get_running_loop().time()
+        self._retiring = asyncio.Event()
+        self._shutting_down = self._closed = False
 
     @property
-    def busy(self) -> bool:
-        shared = self._shared
-        unsaved = shared.store.problem and not self._shutting_down
-        return bool(shared.seats or self._acting or unsaved or not self._recovered.is_set())
+    def _busy(self) -> bool:
+        supervisor = self._supervisor
+        unsaved = not supervisor.store.database.is_saved and not self._shutting_down
+        return supervisor.launches.busy or self._requests_under_way > 0 or unsaved
 
     def retire(self) -> None:
         """Leave as soon as no child lives. Clients reconnect to whoever comes next."""
-        self._retiring, self.hosted = True, False
-        self._shared.announce()
+        self._hosted = False
+        self._retiring.set()
 
     def shut_down(self) -> None:
         self._shutting_down = True
-        for parent in list(self._registry.parents.values()):
-            parent.standbys.drop()
-            parent.stop_all(Cause.SHUTDOWN)
+        self._supervisor.stop_everything()
         self.retire()
 
     async def run(self, listening: Callable[[], None] = lambda: None) -> None:
-        shared = self._shared
-        with _socket_path(shared.home) as path:
-            server = await asyncio.start_unix_server(self._serve, path, limit=p.MAX_REQUEST_BYTES)
+        with _socket_path(self._home) as path:
+            server = await asyncio.start_unix_server(self._serve, path, limit=MAX_REQUEST_BYTES)
             path.chmod(0o600)
             listening()
-            await upkeep.recover(shared)
-            self._recovered.set()
-            rounds = asyncio.create_task(upkeep.do_rounds(self._registry))
             await self._until_unneeded()
             self._closed = True
-            rounds.cancel()
             server.close()
+        self._supervisor.close()
         for connection in self._connections:
-            connection.send({"event": "bye"})
-            connection.close()
-        shared.store.close()
-        await shared.until(lambda: not self._connections, 0.5)
+            connection.send(Bye())
+        closing = [asyncio.create_task(each.close_after_sending()) for each in self._connections]
+        if closing:
+            await asyncio.wait(closing, timeout=0.5)
 
     async def _until_unneeded(self) -> None:
-        shared, clock = self._shared, asyncio.get_running_loop().time
-
-        def is_used() -> bool:
-            return self.busy or (not self._retiring and bool(self.hosted or self._connections))
-
-        while True:
-            await shared.until(lambda: not is_used())
-            give_up = clock() + shared.timings.unused
-            await shared.until(lambda: is_used() or self._retiring, shared.timings.unused)
-            if not is_used() and (self._retiring or clock() >= give_up - 0.01):
+        """It looks rather than listens, so that no change that it misses can keep it for ever."""
+        clock, launches = asyncio.get_running_loop().time, self._supervisor.launches
+        while not self._retiring.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._retiring.wait(), min(_LOOK_SECONDS, self._timings.unused)
+                )
+            if self._busy or self._hosted or self._connections:
+                self._last_used = clock()
+            elif clock() - self._last_used >= self._timings.unused:
                 return
+        while self._busy:
+            if self._shutting_down:
+                self._supervisor.stop_everything()  # A launch may have been on its way in.
+            await launches.events.until(lambda: not launches.live(), _LOOK_SECONDS)
+            await asyncio.sleep(_RETIRING_LOOK_SECONDS)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(reader, writer)
         self._connections.add(connection)
-        self._shared.announce()
         try:
             async for seq, request in connection.requests():
                 if self._closed:
                     break
+                if isinstance(request, requests.OfferRunner):
+                    self._take_runner(connection, request)
+                    break
                 # In order of arrival, each runs at least to its first wait before the next starts.
-                self._shared.spawn(self._answer(connection, seq, request))
+                self._tasks.start(self._answer(connection, seq, request))
         except asyncio.CancelledError:
             pass  # The loop is closing.
         finally:
             connection.close()
-            self._shared.spawn(self._forget(connection))
+            self._tasks.start(self._forget(connection))
+
+    def _take_runner(self, connection: Connection, offer: requests.OfferRunner) -> None:
+        runner = RemoteRunner(connection.take_socket())
+        if offer.protocol == PROTOCOL:
+            self._supervisor.runners.runner_connected(offer.client, runner, offer.secrets)
+        else:
+            runner.dismiss()
 
     async def _forget(self, connection: Connection) -> None:
-        await self._recovered.wait()
         self._connections.discard(connection)
+        self._last_used = asyncio.get_running_loop().time()
         for task in connection.waits.values():
             task.cancel()
         if not self._closed:
-            self._registry.detach(connection)
+            self._supervisor.disconnect(connection)
 
-    async def _answer(self, connection: Connection, seq: int | None, request: AnyRequest) -> None:
-        if self._closed or (
-            self._shutting_down and isinstance(request, p.Call | p.Start | p.Standby)
-        ):
+    async def _answer(
+        self, connection: Connection, seq: int | None, request: ClientRequest
+    ) -> None:
+        starts = isinstance(request, requests.Call | requests.Start | requests.Standby)
+        if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
-        only_waits = isinstance(request, p.Wait | p.HoldExit | p.Finish)
+        only_waits = isinstance(request, requests.Wait | requests.HoldExit | requests.WaitForResult)
         if only_waits and (task := asyncio.current_task()):
             connection.waits[seq] = task
-        self._acting += 1
+        self._requests_under_way += 1
         try:
             reply = {"value": await self._carry_out(connection, request)}
         except Refusal as error:
             reply = {"confirm" if isinstance(error, NeedsConfirmation) else "error": str(error)}
         except Exception as error:
             log.exception("A %s request failed", type(request).__name__)
-            reply = {
-                "error": f"{type(error).__name__} in the supervisor. See {self._shared.home.log}"
-            }
+            reply = {"error": f"{type(error).__name__} in the supervisor. See {self._home.log}"}
         finally:
-            self._acting -= 1
+            self._requests_under_way -= 1
             connection.waits.pop(seq, None)
         # A newer client need not hear that we are too old, if we are leaving at once.
-        if connection.greeted or not self._retiring or self.busy:
-            connection.send({"seq": seq, **reply})
+        if connection.greeted or not self._retiring.is_set() or self._busy:
+            connection.reply(seq, reply)
 
-    async def _carry_out(self, connection: Connection, request: AnyRequest) -> object:
-        if isinstance(request, p.Hello):
-            return self._greet(connection, request)
+    async def _carry_out(self, connection: Connection, request: ClientRequest) -> object:
+        if isinstance(request, requests.Hello):
+            return request.reply(self._greet(connection, request))
         if not connection.greeted:
             raise Refusal("The first request must be a hello.")
-        if len(connection.waits) > MAX_WAITS:
-            raise Refusal(f"A connection can wait for {MAX_WAITS:,} things at once.")
-        await self._recovered.wait()
-        if isinstance(request, p.Cancel):
+        if isinstance(request, requests.Cancel):
             if task := connection.waits.get(request.request):
                 task.cancel()
             return None
-        if isinstance(request, p.PiRequest):
-            return await from_pi.handle(request, connection, self._registry)
-        return await from_human.handle(request, connection, self._registry)
+        if len(connection.waits) > MAX_WAITS:
+            raise Refusal(f"A connection can wait for {MAX_WAITS:,} things at once.")
+        return await self._supervisor.handle(request, connection)
 
-    def _greet(self, connection: Connection, hello: p.Hello) -> p.Welcome:
-        newer = (hello.protocol, version_key(hello.version)) > (p.PROTOCOL, version_key(VERSION))
-        if not self.hosted and (newer or (hello.hosts and not self._shared.seats)):
+    def _greet(self, connection: Connection, hello: requests.Hello) -> Welcome:
+        newer = (hello.protocol, version_key(hello.version)) > (PROTOCOL, version_key(VERSION))
+        if not self._hosted and (newer or (hello.hosts and not self._supervisor.launches.busy)):
             self.retire()
-        if hello.protocol > p.PROTOCOL:
+        if hello.protocol > PROTOCOL:
             remedy = (
-                "Close its console." if self.hosted else "It leaves when its children have ended."
+                "Close its console." if self._hosted else "It leaves when its children have ended."
             )
             raise Refusal(f"An older supervisor ({VERSION}) is still at work. {remedy}")
-        if hello.protocol < p.PROTOCOL:
+        if hello.protocol < PROTOCOL or hello.client is None:
             raise Refusal(
                 f"The supervisor ({VERSION}) is newer. Restart this program, or /reload Pi."
             )
         connection.greeted = True
-        return p.Welcome(VERSION, os.getpid(), self.hosted)
+        self._supervisor.connect(connection, hello.client)
+        damage = tuple(self._supervisor.store.database.damage)
+        return Welcome(VERSION, os.getpid(), hosted=self._hosted, problems=damage)
 
 
 @contextmanager

@@ -11,11 +11,11 @@ MAX_PATCH_CHARACTERS = 32 << 20
 _PLAIN = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 
-async def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
-    async with checked(worktree, env).scratch_index() as git:
+def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
+    with checked(worktree, env).scratch_index() as git:
         # Only the intent, so that looking adds no objects to the repository.
-        await git.attempt("add", "--all", "--intent-to-add", "--ignore-errors")
-        output = await git("diff", *_PLAIN, "--numstat", "--patch", "-z", worktree.base, "--")
+        git.attempt("add", "--all", "--intent-to-add", "--ignore-errors")
+        output = git("diff", *_PLAIN, "--numstat", "--patch", "-z", worktree.base, "--")
     counts, _, patch = output.partition("\0\0")
     sections = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
     # A file that became a link has two sections under one heading.

@@ -1,12 +1,12 @@
-"""Runs the `git` program: never through a shell, and never blocking the loop."""
+"""Runs the `git` program: never through a shell. It blocks, so it belongs in a runner's job."""
 
-import asyncio
+import fcntl
 import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.errors import Refusal
@@ -25,42 +25,61 @@ class Git:
     folder: str
     env: Mapping[str, str]
     index: str | None = None
+    timeout: float = TIMEOUT_SECONDS
 
-    async def attempt(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         # No optional locks: a status of ours must not make the child's own git command fail.
         env = without_repository(self.env) | {"GIT_OPTIONAL_LOCKS": "0"}
         if self.index:
             env["GIT_INDEX_FILE"] = self.index
         try:
-            return await asyncio.to_thread(_run, ["git", "-C", self.folder, *arguments], env)
+            return _run(["git", "-C", self.folder, *arguments], env, self.timeout)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"Cannot run git: {error}") from error
 
-    async def __call__(self, *arguments: str) -> str:
-        done = await self.attempt(*arguments)
+    def __call__(self, *arguments: str) -> str:
+        done = self.attempt(*arguments)
         if done.returncode != 0:
             raise failure(done)
         return os.fsdecode(done.stdout).removesuffix("\n")
 
-    async def commit_of(self, name: str) -> str | None:
-        done = await self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+    def commit_of(self, name: str) -> str | None:
+        done = self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
         return done.stdout.decode().strip() if done.returncode == 0 else None
 
-    async def path_of(self, name: str) -> str:
-        return await self("rev-parse", "--path-format=absolute", "--git-path", name)
+    def path_of(self, name: str) -> str:
+        return self("rev-parse", "--path-format=absolute", "--git-path", name)
 
-    @asynccontextmanager
-    async def scratch_index(self) -> AsyncIterator["Git"]:
+    @contextmanager
+    def scratch_index(self) -> Iterator["Git"]:
         """The same checkout with a copy of its index, so that what is staged stays as it is."""
         with tempfile.TemporaryDirectory() as folder:
             copy = os.path.join(folder, "index")
-            if os.path.exists(index := await self.path_of("index")):
+            if os.path.exists(index := self.path_of("index")):
                 # With its time, by which git tells which entries it must read again.
-                await asyncio.to_thread(shutil.copy2, index, copy)
+                shutil.copy2(index, copy)
             yield Git(self.folder, self.env, copy)
 
+    def registry_lock(self) -> AbstractContextManager[None]:
+        """git's worktree commands trip over each other's half-made entries."""
+        return folder_lock(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
-def _run(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
+
+@contextmanager
+def folder_lock(folder: str) -> Iterator[None]:
+    """Held against every runner, and released by the system if its holder is killed."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _run(
+    command: list[str], env: Mapping[str, str], timeout: float
+) -> subprocess.CompletedProcess[bytes]:
     # Files, not pipes: a hook's background job would hold a pipe open long after git has ended.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         done = subprocess.run(
@@ -70,7 +89,7 @@ def _run(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProc
             stdout=out,
             stderr=err,
             start_new_session=True,
-            timeout=TIMEOUT_SECONDS,
+            timeout=timeout,
         )
         out.seek(0)
         err.seek(0)
@@ -79,4 +98,5 @@ def _run(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProc
 
 def failure(done: subprocess.CompletedProcess[bytes]) -> Refusal:
     words = done.stderr.decode(errors="replace").strip()[-1000:]
-    return Refusal(f"git {done.args[3]} failed: {words or f'status {done.returncode}'}")
+    command = done.args[5] if done.args[3] == "-c" else done.args[3]
+    return Refusal(f"git {command} failed: {words or f'status {done.returncode}'}")

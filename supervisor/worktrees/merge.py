@@ -11,8 +11,8 @@ from pathlib import Path
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.text import counted
-from pi_subagents.supervisor.worktrees.git import Git, failure
-from pi_subagents.supervisor.worktrees.worktree import checked, exclusively, merged_ref
+from pi_subagents.supervisor.worktrees.git import Git, failure, folder_lock
+from pi_subagents.supervisor.worktrees.worktree import checked, merged_ref
 
 # The snapshots are commits that nobody sees, and the user may have no identity.
 _IDENTITY = {
@@ -23,22 +23,22 @@ _IDENTITY = {
 _SUBMODULE_MODE = "160000"
 
 
-async def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
+def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
     """Returns what was done. On a conflict it refuses, and both sides are as they were."""
     env = {**env, **_IDENTITY}
-    async with (
-        exclusively(),
+    with (
+        folder_lock(worktree.checkout),
         checked(worktree, env).scratch_index() as child,
         Git(worktree.checkout, env).scratch_index() as user,
     ):
-        theirs, ours = await _snapshot(child), await _snapshot(user)
+        theirs, ours = _snapshot(child), _snapshot(user)
         base, start, reworked = worktree.base, ours, list[str]()
-        if earlier := await user.commit_of(merged_ref(worktree)):
+        if earlier := user.commit_of(merged_ref(worktree)):
             # After a fix: put back what the user undid of the earlier merge, then add the rest.
-            start, reworked = await _three_way(user, base, ours, earlier)
-            base, start = earlier, await _keeping(user, start, ours, reworked)
-        merged, conflicts = await _three_way(user, base, start, theirs)
-        changed = await _changed(user, ours, merged)
+            start, reworked = _three_way(user, base, ours, earlier)
+            base, start = earlier, _keeping(user, start, ours, reworked)
+        merged, conflicts = _three_way(user, base, start, theirs)
+        changed = _changed(user, ours, merged)
         conflicts = conflicts or _in_the_way(worktree.checkout, changed)
         if conflicts:
             raise Refusal(
@@ -47,9 +47,9 @@ async def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
             )
         if nested := [path for path, (_, mode) in changed.items() if mode == _SUBMODULE_MODE]:
             raise Refusal(f"Nothing was merged: {listing(nested)} holds a repository of its own.")
-        await user("read-tree", "-m", "-u", ours, merged)
-        await user("update-ref", merged_ref(worktree), await _commit(user, theirs, worktree.base))
-        ignored = await child("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
+        user("read-tree", "-m", "-u", ours, merged)
+        user("update-ref", merged_ref(worktree), _commit(user, theirs, worktree.base))
+        ignored = child("ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
     done = f"Merged {counted(len(changed), 'file')} into {worktree.checkout}, uncommitted"
     done += f": {listing(changed, 20)}."
     if reworked:
@@ -61,44 +61,38 @@ async def merge(worktree: Worktree, env: Mapping[str, str]) -> str:
     return done
 
 
-async def _keeping(git: Git, tree: str, source: str, paths: list[str]) -> str:
+def _keeping(git: Git, tree: str, source: str, paths: list[str]) -> str:
     """The tree, with these paths as they are in `source`."""
     if not paths:
         return tree
-    async with git.scratch_index() as scratch:
-        await scratch("read-tree", tree)
-        await scratch(
-            "--literal-pathspecs", "restore", "--staged", "--source", source, "--", *paths
-        )
-        return await scratch("write-tree")
+    with git.scratch_index() as scratch:
+        scratch("read-tree", tree)
+        scratch("--literal-pathspecs", "restore", "--staged", "--source", source, "--", *paths)
+        return scratch("write-tree")
 
 
-async def _snapshot(git: Git) -> str:
-    await git("add", "--all")
-    return await git("write-tree")
+def _snapshot(git: Git) -> str:
+    git("add", "--all")
+    return git("write-tree")
 
 
-async def _commit(git: Git, tree: str, parent: str) -> str:
-    return await git(
-        "commit-tree", "--no-gpg-sign", "-m", "snapshot", "-p", parent, f"{tree}^{{tree}}"
-    )
+def _commit(git: Git, tree: str, parent: str) -> str:
+    return git("commit-tree", "--no-gpg-sign", "-m", "snapshot", "-p", parent, f"{tree}^{{tree}}")
 
 
-async def _three_way(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+def _three_way(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
     """The merged tree and the paths in conflict."""
-    sides = [await _commit(git, tree, base) for tree in (ours, theirs)]
-    done = await git.attempt(
-        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides
-    )
+    sides = [_commit(git, tree, base) for tree in (ours, theirs)]
+    done = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
     if done.returncode not in (0, 1) or not done.stdout:
         raise Refusal(f"Merging needs git 2.38 or later. {failure(done)}")
     tree, *conflicts = _fields(os.fsdecode(done.stdout))
     return tree, conflicts or (["a renamed folder"] if done.returncode else [])
 
 
-async def _changed(git: Git, before: str, after: str) -> dict[str, tuple[str, str]]:
+def _changed(git: Git, before: str, after: str) -> dict[str, tuple[str, str]]:
     """Each path with its status letter and its new mode."""
-    fields = _fields(await git("diff-tree", "-r", "-z", "--no-renames", before, after))
+    fields = _fields(git("diff-tree", "-r", "-z", "--no-renames", before, after))
     pairs = zip(fields[::2], fields[1::2], strict=True)
     return {path: (about.split()[-1], about.split()[1]) for about, path in pairs}
 

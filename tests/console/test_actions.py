@@ -1,16 +1,14 @@
 """Each action of the console, against the real supervisor and real children."""
 
 import json
-import os
 import shlex
-import signal
 from pathlib import Path
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
-from tests.console.driving import console
 from tests.pi.test_asks import DIALOGS, ask, echo
+from tests.support.driving import console
 from tests.support.world import bash, until
 
 WAIT = "echo early output; until [ -e go ]; do sleep 0.05; done"
@@ -263,7 +261,7 @@ async def test_a_lost_supervisor_shows_and_the_console_reconnects(world):
     async with console(world) as ui:
         await ui.shows("early output", "running")
         await world.row(started, lambda row: row.tool)
-        os.kill(await world.supervisor_pid(), signal.SIGKILL)
+        await world.kill_supervisor()
         await ui.shows("Reconnecting")
         await ui.shows("failed", "The supervisor died")
         assert "Reconnecting" not in ui.text

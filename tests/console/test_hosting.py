@@ -12,7 +12,7 @@ from pi_subagents.app.demo.model import Reply, call
 from tests.support.world import COMMAND, is_alive, until
 
 CRASHING = """
-from pi_subagents.app.cli.main import main
+from pi_subagents.app.cli.main import run as main
 import pi_subagents.app.console.hosting as hosting
 work = hosting._work
 def sabotaged(*arguments):
@@ -63,7 +63,8 @@ async def test_children_carry_on_untouched_and_a_new_console_shows_them(world, h
         assert b"secret-12345" not in terminal.output
     second = world.terminal(*COMMAND)
     await second.shows("long-runner")
-    assert (await world.supervisor_pid(), (await world.row(started)).pid) == (host, child)
+    assert await world.supervisor_pid() == host
+    assert (await world.row(started)).pid == child
     gate.set()
     assert (await parent.result(started))["report"] == "Carried on."
     await terminal.close()

@@ -5,8 +5,9 @@ import pytest
 from pi_subagents.app.demo import run as demo
 from pi_subagents.app.demo import story
 from pi_subagents.app.demo.model import Reply, call
-from tests.console.driving import console, driving
-from tests.support.world import entry, until
+from tests.support.driving import console, driving
+from tests.support.folders import entry
+from tests.support.world import until
 
 
 @pytest.mark.parametrize("first", ["pi", "console"])

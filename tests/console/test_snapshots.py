@@ -82,7 +82,7 @@ class FixedClient(Client):
         yield Update(
             tuple(self._rows),
             complete=True,
-            pis=(OpenPi("p", "/invoices", "Pi 42"),) * bool(self._rows),
+            pis=(OpenPi("p", "/invoices", "Pi 42"),) if self._rows else (),
         )
         await asyncio.Event().wait()
 

@@ -15,7 +15,7 @@ from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.widgets.layout import text_of
 from pi_subagents.widgets.pager import Listed, Pager, Position
 from pi_subagents.widgets.palette import Palette
-from tests.console.driving import driving
+from tests.support.driving import driving
 from tests.support.sessions import append, chained, lines, message, tool, write
 from tests.support.world import until
 

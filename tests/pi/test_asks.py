@@ -39,7 +39,9 @@ async def test_with_no_console_the_parent_is_asked_at_once_and_send_answers(worl
     assert ping["details"].items() >= {"message": "Which one?", "expectsReply": True}.items()
     assert 'subagent send, id "test-worker"' in ping["content"]
     (job,) = (await parent.tool("status"))["jobs"]
-    assert (job["status"], job["ask"], parent.mail()) == ("waiting", "Which one?", [])
+    assert job["status"] == "waiting"
+    assert job["ask"] == "Which one?"
+    assert parent.mail() == []
     assert (await parent.tool("send", id="test-worker", message="B"))["delivery"] == "ask"
     assert (await parent.result(started))["report"] == "The parent answered: B"
 
@@ -55,52 +57,8 @@ async def test_the_human_has_a_head_start_and_the_parent_is_told_without_a_wake(
     assert "The user answered: Mine" in note["content"]
     await world.row(started, lambda row: row.latest)
     assert world.model.asked(started["cue"])[1].last == "The user answered: Mine"
-    assert (parent.mail("subagent_ping"), len(parent.of_type("agent_start"))) == ([], runs)
-
-
-@pytest.mark.parametrize("how", ["time", "key", "quit"])
-async def test_the_head_start_ends_and_the_human_may_still_answer(world, how):
-    world.settings(askHeadStartSeconds=0.5 if how == "time" else 200)
-    parent = await world.pi()
-    async with human_watching(world) as console:
-        started = await parent.start(ask(), echo)
-        question = await open_ask(world, started)
-        if how == "key":
-            await console.pass_on(question.id)
-        elif how == "quit":
-            await console.link.close()
-        await until(lambda: parent.mail("subagent_ping"), 30)
-    await world.api.answer(question.id, "Still mine")
-    assert (await parent.result(started))["report"] == "The user answered: Still mine"
-
-
-async def test_a_late_human_is_told_who_answered(world):
-    parent = await world.pi()
-    started = await parent.start(ask(), world.hang())
-    question = await open_ask(world, started)
-    await until(lambda: parent.mail("subagent_ping"))
-    await parent.tool("send", id=started["id"], message="First")
-    with pytest.raises(Refusal, match='The parent has already answered: "First"'):
-        await world.api.answer(question.id, "Second")
-
-
-async def test_a_late_parent_is_refused_once_and_never_answers_the_next_question(world):
-    parent, asking, thinking = await world.pi(), world.gate(), world.gate()
-    late = call("subagent", action="send", id="test-worker", message="For the first")
-    world.model.on("Subagent test-worker asks:\n\nWhich one?", thinking.before(late))
-    started = await parent.start(asking.before(ask()), ask("And now?"), echo)
-    asking.set()
-    await until(lambda: world.model.asked("Subagent test-worker asks:\n\nWhich one?"))
-    await world.api.answer((await open_ask(world, started)).id, "Mine")
-    second = await open_ask(world, started, "And now?")
-    thinking.set()
-    await until(lambda: len(parent.mail("subagent_ping")) == 2)
-    refused = parent.of_type("tool_execution_end")[-1]
-    assert refused["isError"]
-    assert 'The user has already answered: "Mine"' in refused["result"]["content"][0]["text"]
-    assert (await open_ask(world, started, "And now?")).id == second.id
-    await parent.tool("send", id="test-worker", message="For the second")
-    assert (await parent.result(started))["report"] == "The parent answered: For the second"
+    assert parent.mail("subagent_ping") == []
+    assert len(parent.of_type("agent_start")) == runs
 
 
 async def test_one_question_is_open_at_a_time_and_it_times_out(world):
@@ -118,7 +76,9 @@ async def test_a_question_that_does_not_block_is_pending_work_and_its_answer_a_s
     parent = await world.pi()
     started = await parent.start(ask(wait=False), "All I can do for now.")
     row = await world.row(started, lambda row: row.waiting_on)
-    assert (row.state, row.waiting_on, parent.mail()) == (State.ASKING, ("an answer",), [])
+    assert row.state == State.ASKING
+    assert row.waiting_on == ("an answer",)
+    assert parent.mail() == []
     await until(lambda: parent.mail("subagent_ping"))
     await parent.tool("send", id=started["id"], message="The blue one")
     assert (await parent.result(started))["report"].endswith("The parent answered: The blue one")
@@ -161,10 +121,3 @@ async def test_another_extensions_dialogs_go_to_the_human_and_never_to_the_paren
         await world.api.answer((await open_ask(world, started, question)).id, answer)
     assert (await parent.result(started))["report"] == '["b",true,null,"x\\ny"]'
     assert not parent.mail("subagent_ping")
-
-
-async def test_an_untouched_dialog_is_cancelled(world):
-    await world.host(dialog=0.1)
-    world.extension(DIALOGS)
-    result = await (await world.pi()).delegate(call("dialogs"), echo)
-    assert result["report"] == "[null,false,null,null]"

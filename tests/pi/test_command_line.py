@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import sys
 
 import pytest
@@ -17,7 +16,8 @@ from tests.support.world import COMMAND, bash, until
 async def test_start_wait_prints_the_report_alone_on_stdout(world):
     world.model.on("Job", bash("sleep 0.5"), "The \x1b]0;x\x07report.")
     done = await world.cli("start", "worker", "--wait", "--model", "small", stdin="\ufeffJob\r\n")
-    assert (done.returncode, done.stdout) == (0, "The ␛]0;x␇report.\n")
+    assert done.returncode == 0
+    assert done.stdout == "The ␛]0;x␇report.\n"
     assert all(words in done.stderr for words in ("scripted/small", "bash sleep 0.5", "completed"))
     file = done.stderr.split("Session: ")[1].strip()
     world.model.on("Again", Reply("No!", status=401))
@@ -25,7 +25,8 @@ async def test_start_wait_prints_the_report_alone_on_stdout(world):
     again = await world.cli(
         "start", "--resume", done.stderr.split()[0], "Again", "--wait", "--json"
     )
-    assert (again.returncode, json.loads(again.stdout)["error"]) == (1, "provider-error")
+    assert again.returncode == 1
+    assert json.loads(again.stdout)["error"] == "provider-error"
 
 
 async def test_a_child_is_started_seen_answered_and_waited_for(world):
@@ -52,7 +53,8 @@ async def test_a_name_that_two_parents_use_needs_an_id(world):
     first = await (await world.pi()).start(world.hang())
     second = await world.launch(world.hang(), name="test-worker")
     refused = await world.cli("stop", "test-worker")
-    assert (refused.returncode, f"{first['id']}, {second.id}" in refused.stderr) == (3, True)
+    assert refused.returncode == 3
+    assert f"{first['id']}, {second.id}" in refused.stderr
     assert (await world.cli("send", first["id"], "Hello")).stdout == "Sent as a steer.\n"
     assert (await world.cli("stop", "--all")).stdout.count("Stopping") == 2
     assert (await world.cli("wait", first["id"], second.id)).returncode == 1
@@ -71,7 +73,9 @@ async def test_a_name_that_two_parents_use_needs_an_id(world):
 )
 async def test_a_mistake_gets_a_clear_line_and_an_exit_code(world, arguments, code, words):
     done = await world.cli(*arguments)
-    assert (done.returncode, done.stdout, words in done.stderr) == (code, "", True)
+    assert done.returncode == code
+    assert done.stdout == ""
+    assert words in done.stderr
 
 
 async def test_a_missing_or_too_old_pi_is_one_clear_failure(world):
@@ -84,7 +88,7 @@ async def test_a_missing_or_too_old_pi_is_one_clear_failure(world):
 
 async def test_a_projects_wider_definition_needs_yes_and_saved_trust_applies(world):
     world.define("explore", folder="project/.pi/agents")
-    world.extension('fs.writeFileSync(`${root}/ran`, "");', "project/.pi/extensions/own.ts")
+    world.extension('fs.writeFileSync(`${root}/ran`, "");', "project/.pi/extensions/own.js")
     assert "Agree with --yes" in (await world.cli("start", "explore", "x")).stderr
     assert (await world.cli("start", "explore", "x", "--yes", "--wait")).returncode == 0
     assert not (world.root / "ran").exists()
@@ -123,12 +127,13 @@ async def test_doctor_passes_a_good_set_up_and_gives_a_fix_for_each_fault(world)
     assert (healthy.returncode, str(world.home.log) in healthy.stdout) == (0, True), healthy.stdout
     world.settings(maxDepth=0, modelPool=["gone"])
     world.define("broken", "tools: [")
-    world.home.loader.write_text(world.home.loader.read_text().replace(sys.executable, "/moved"))
+    world.write(world.home.loader, world.home.loader.read_text().replace(sys.executable, "/moved"))
     sick = await world.cli("doctor", "--json")
     failed = {
         check["name"] for check in json.loads(sick.stdout) if not check["ok"] and check["fix"]
     }
-    assert (sick.returncode, failed) == (1, {"extension", "settings", "models", "definitions"})
+    assert sick.returncode == 1
+    assert failed == {"extension", "settings", "models", "definitions"}
 
 
 async def test_version_help_and_completion(world):
@@ -144,11 +149,9 @@ async def test_version_help_and_completion(world):
 async def test_scripting_commands_do_not_import_textual(world):
     for arguments in (("status",), ("agents",), ("doctor",), ("start", "worker", "x", "--wait")):
         done = await world.run(sys.executable, "-X", "importtime", *COMMAND[1:], *arguments)
-        assert (done.returncode, " textual" in done.stderr, " rich" in done.stderr) == (
-            0,
-            False,
-            False,
-        )
+        assert done.returncode == 0
+        assert " textual" not in done.stderr
+        assert " rich" not in done.stderr
 
 
 async def test_serve_runs_in_the_foreground_and_only_once(world):
@@ -163,6 +166,6 @@ async def test_the_apis_wait_outlives_a_supervisor_and_metadata_comes_back(world
     started = await world.launch(world.hang(), metadata={"ticket": "7"})
     waiting = asyncio.create_task(world.api.wait(started.id))
     await world.row(started, lambda row: row.latest)
-    os.kill(await world.supervisor_pid(), signal.SIGKILL)
+    await world.kill_supervisor()
     assert (await waiting).status is State.FAILED
     assert (await until(world.api.history))[0].metadata == {"ticket": "7"}

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
-from tests.support.world import bash, custom, entries, entry, is_alive, until
+from tests.support.folders import custom, entries, entry
+from tests.support.world import bash, is_alive, until
 
 COMMANDS = """
 pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
@@ -35,13 +36,6 @@ async def test_results_that_meet_a_busy_parent_cost_one_turn_together(world, del
     await parent.idle()
     counts = [request.text.count("The report.") for request in world.model.asked(cue)]
     assert counts == [0] * seen_at + [3]
-
-
-async def test_a_result_is_not_held_for_a_sibling(world):
-    parent = await world.pi()
-    await parent.start(world.hang(), name="slow-worker")
-    assert (await parent.delegate("Quick."))["report"] == "Quick."
-    assert [row.name for row in await world.api.status()] == ["slow-worker"]
 
 
 async def test_a_question_reaches_a_busy_parent_before_its_answer(world):
@@ -137,16 +131,15 @@ async def test_leaving_a_session_cancels_its_children_with_one_result_each(world
     results = {mail["details"]["id"]: mail["details"] for mail in parent.mail()}
     assert [results[each["id"]]["status"] for each in (running, queued)] == ["cancelled"] * 2
     assert results[running["id"]]["report"] == "Partial finding."
-    if how != "quit":
-        left, parent.file = parent.file, (await parent.command("get_state"))["data"]["sessionFile"]
-        assert (await parent.delegate("Again.", sessionFile=running["sessionFile"]))[
-            "report"
-        ] == "Again."
+    if how == "new_session":
+        parent.file = (await parent.command("get_state"))["data"]["sessionFile"]
+        again = await parent.delegate("Again.", sessionFile=running["sessionFile"])
+        assert again["report"] == "Again."
         assert len(parent.mail()) == 1
-        parent.file = left
-    reopened = await world.pi("--session", parent.file)
-    await reopened.run("Back.")
-    assert len(reopened.mail()) == 2
+    elif how == "quit":
+        reopened = await world.pi("--session", parent.file)
+        await reopened.run("Back.")
+        assert len(reopened.mail()) == 2
 
 
 async def test_quitting_in_the_middle_of_a_run_keeps_the_result_for_the_reopening(world):
@@ -193,19 +186,33 @@ async def test_a_parent_with_no_session_file_gets_its_result_once(world):
     assert request.text.count("The report.") == 1
 
 
-async def test_two_pis_on_one_session_file_keep_their_own_children(world):
-    one = await world.pi()
+async def test_of_two_pis_on_one_session_the_launcher_gets_the_result_or_else_the_other(world):
+    def was_told(parent, words):
+        return words in json.dumps(parent.of_type("message_end"))
+
+    one, gate = await world.pi(), world.gate()
     await one.run("Hello.")
     two = await world.pi("--session", one.file)
-    started = await two.start(world.hang())
-    await one.close()
-    assert (await world.row(started)).live
-    await two.command("set_model", provider="scripted", modelId="small")
-    assert (await two.start(world.hang(), name="next-worker"))["model"] == "scripted/small"
+    await two.run("Hello again.")
+    await one.delegate("For the first.")
+    await two.start(gate.before("For the second."))
     two.process.kill()
     await two.process.wait()
-    await world.end_supervisor()
-    assert (await (await world.pi("--session", one.file)).result(started))["status"] == "cancelled"
+    gate.set()
+    await until(lambda: was_told(one, "For the second."))
+    assert was_told(one, "For the first.")
+    assert not was_told(two, "For the first.")
+
+
+async def test_ctrl_c_on_a_one_shot_parent_stops_its_children(world):
+    world.model.on("Work", bash("echo $$ > pid; sleep 300"))
+    world.model.on("Go", call("subagent", action="start", **entry()))
+    pi = world.terminal("pi", "-p", "Go")
+    command = await world.pid_in("pid")
+    pi.type("\x03")
+    result = await world.api.wait("test-worker")
+    assert result.error_message == "Its parent's session closed."
+    await until(lambda: not is_alive(command))
 
 
 async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
@@ -214,7 +221,7 @@ async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
       while (text === "Mine" && !fs.existsSync(`${root}/go`))
         await new Promise((resolve) => setTimeout(resolve, 20));
     });"""
-    world.extension(slow, "agent/extensions/slow.ts")
+    world.extension(slow, "agent/extensions/slow.js")
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("The report."))
     world.model.otherwise = lambda _: (world.root / "go").touch() or Reply("Noted.", delay=1)

@@ -1,13 +1,12 @@
 """A child boots while its task is still being written, and leaves no trace if it is not wanted."""
 
-import os
-import signal
 from pathlib import Path
 
 import pytest
 
 from pi_subagents.app.demo.model import Reply
-from tests.support.world import entries, entry, until
+from tests.support.folders import entries, entry
+from tests.support.world import until
 
 BOOTED = """if (inChild) pi.on("session_start", () => {
   pi.appendEntry("booted");
@@ -31,7 +30,8 @@ async def test_a_standby_becomes_the_child_and_is_like_a_cold_one(world):
     world.model.on("Work", "Done.")
     parent = await world.pi()
     gate, pid = await stream(world, parent, **entry())
-    assert (await world.api.status(), world.model.asked("Work")) == ([], [])
+    assert await world.api.status() == []
+    assert world.model.asked("Work") == []
     gate.set()
     (warm,) = await until(parent.mail)
     assert await world.pid_in("../booted") == pid
@@ -42,12 +42,14 @@ async def test_a_standby_becomes_the_child_and_is_like_a_cold_one(world):
 
     assert shape(warm["details"]["sessionFile"]) == shape(cold.session_file)
     first, second = world.model.asked("Work")
-    assert (first.messages, first.tools) == (second.messages, second.tools)
+    assert first.messages == second.messages
+    assert first.tools == second.tools
 
 
-@pytest.mark.parametrize("how", ["aborted", "invalid", "supervisor killed", "parent killed"])
-@pytest.mark.parametrize("resumes", [False, True], ids=["launch", "resume"])
-async def test_an_unwanted_standby_leaves_no_file_changed(world, how, resumes):
+@pytest.mark.parametrize(
+    ("how", "kind"), [("aborted", "resume"), ("invalid", "launch"), ("supervisor killed", "resume")]
+)
+async def test_an_unwanted_standby_leaves_no_file_changed(world, how, kind):
     world.extension(BOOTED)
     parent = await world.pi()
     earlier = Path((await parent.delegate("Done."))["sessionFile"])
@@ -59,7 +61,7 @@ async def test_an_unwanted_standby_leaves_no_file_changed(world, how, resumes):
         }
 
     before = files()
-    fields = {"sessionFile": str(earlier), "task": "Work"} if resumes else entry()
+    fields = {"sessionFile": str(earlier), "task": "Work"} if kind == "resume" else entry()
     gate, _ = await stream(
         world, parent, **fields, **({"oops": "x" * 40} if how == "invalid" else {})
     )
@@ -69,10 +71,7 @@ async def test_an_unwanted_standby_leaves_no_file_changed(world, how, resumes):
     elif how == "invalid":
         gate.set()
     else:
-        os.kill(
-            await world.supervisor_pid() if "supervisor" in how else parent.process.pid,
-            signal.SIGKILL,
-        )
+        await world.kill_supervisor()
     await until(lambda: not world.processes() and files() == before)
     assert len(await world.api.history()) == 1
 

@@ -6,7 +6,8 @@ import pytest
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import call
-from tests.support.world import bash, entries, entry, until
+from tests.support.folders import entries, entry
+from tests.support.world import bash, until
 
 RIVAL = """pi.registerTool({
   name: "subagent", description: "Theirs", parameters: { type: "object" }, async execute() {} });"""
@@ -63,7 +64,7 @@ async def test_an_extension_starts_a_child_and_follows_its_lifecycle(world):
 
 
 async def test_the_launch_hook_adds_to_each_new_process_and_is_not_stored(world):
-    bridge = world.extension('fs.appendFileSync(`${root}/bridged`, "x");', "bridge.ts")
+    bridge = world.extension('fs.appendFileSync(`${root}/bridged`, "x");', "bridge.js")
     world.extension(f"""let count = 0;
         pi.events.on("pi-subagents:child-launch:v1", (launch) => {{
           Object.assign(launch.env, {{ SLOT: `slot-${{++count}}`, PI_SUBAGENT_NAME: "forged" }});
@@ -75,26 +76,24 @@ async def test_the_launch_hook_adds_to_each_new_process_and_is_not_stored(world)
     )
     first = await parent.delegate(*steps)
     second = await parent.delegate(*steps, sessionFile=first["sessionFile"])
-    assert (first["report"], second["report"]) == ("slot-1 test-worker", "slot-2 test-worker")
+    assert first["report"] == "slot-1 test-worker"
+    assert second["report"] == "slot-2 test-worker"
     assert (world.root / "bridged").read_text() == "xx"
-    assert not any(b"bridge.ts" in path.read_bytes() for path in world.home.state.glob("launches*"))
+    assert not any(b"bridge.js" in path.read_bytes() for path in world.home.state.glob("launches*"))
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        'launch.error = "secret-path"',
-        "launch.error = 0",
-        "launch.env.X = 7",
-        "launch.extensions = 'x'",
-    ],
-)
-async def test_the_launch_hook_fails_closed(world, fault):
-    world.extension(f'pi.events.on("pi-subagents:child-launch:v1", (launch) => {{ {fault}; }});')
-    result = await (await world.pi()).delegate("Never.")
-    assert (result["status"], result["requests"]) == ("failed", [])
-    assert "child-launch hook" in result["text"]
-    assert "secret-path" not in result["text"]
+async def test_the_launch_hook_fails_closed(world):
+    faults = ['it.error = "secret-path"', "it.error = 0", "it.env.X = 7", "it.extensions = 'x'"]
+    world.extension(f"""
+        const faults = [{", ".join(f"(it) => {fault}" for fault in faults)}];
+        pi.events.on("pi-subagents:child-launch:v1", (launch) => faults.shift()(launch));""")
+    parent = await world.pi()
+    for _ in faults:
+        result = await parent.delegate("Never.")
+        assert result["status"] == "failed"
+        assert result["requests"] == []
+        assert "child-launch hook" in result["text"]
+        assert "secret-path" not in result["text"]
 
 
 async def test_the_first_request_grows_little_and_on_demand_hardly_at_all(world):
@@ -133,18 +132,18 @@ async def test_the_user_can_invoke_the_skill(world):
 async def test_pi_starts_beside_a_rival_and_the_user_is_told(world, code):
     world.extension(
         code + 'pi.registerFlag("subagent-concurrency", { type: "string" });',
-        "agent/extensions/a.ts",
+        "agent/extensions/a.js",
     )
     parent = await world.pi()
     (request,) = await parent.run("Hello.")
     assert request.tools.count("subagent") == 1
     assert ["Remove one of them" in notice for notice in parent.notices()] == [True]
     doctor = await world.cli("doctor")
-    assert "a.ts also has a `subagent` tool" in doctor.stdout
+    assert "a.js also has a `subagent` tool" in doctor.stdout
 
 
 async def test_pi_starts_when_the_package_has_moved_away(world):
-    world.home.loader.write_text(world.home.loader.read_text().replace("parent.ts", "gone.ts"))
+    world.write(world.home.loader, world.home.loader.read_text().replace("parent.ts", "gone.ts"))
     parent = await world.pi()
     assert "has moved" in (await until(parent.notices))[0]
     assert installing.state(world.home) == "stale"

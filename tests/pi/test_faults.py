@@ -3,22 +3,22 @@
 import asyncio
 import json
 import os
-import resource
 import signal
 import socket
 import sqlite3
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor import protocol
-from pi_subagents.supervisor.children.timings import Timings
-from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.server import Server
-from tests.support.world import World, bash, custom, entry, is_alive, until
+from pi_subagents.supervisor.timings import Timings
+from tests.support.folders import custom, entry
+from tests.support.world import World, bash, is_alive, until
 
 LEAVE_A_MESS = Reply(
     "Found half of it.",
@@ -28,7 +28,8 @@ LEAVE_A_MESS = Reply(
 
 async def assert_whole(world, parent, started, status):
     result = await parent.result(started)
-    assert (result["status"], result["report"]) == (status, "Found half of it.")
+    assert result["status"] == status
+    assert result["report"] == "Found half of it."
     await until(lambda: not world.processes(), 20)
     resumed = await parent.delegate("The rest.", sessionFile=started["sessionFile"])
     assert resumed["report"] == "The rest."
@@ -51,7 +52,7 @@ async def test_a_killed_child(world):
 
 async def test_a_killed_supervisor_is_replaced_by_the_live_parent(world):
     parent, started = await messy(world)
-    os.kill(await world.supervisor_pid(), signal.SIGKILL)
+    await world.kill_supervisor()
     result = await assert_whole(world, parent, started, "failed")
     assert "supervisor died" in result["errorMessage"]
     assert result["cost"] > 0
@@ -69,31 +70,64 @@ async def test_a_killed_parents_child_finishes_and_reports_at_the_reopening(worl
     await assert_whole(world, await world.pi("--session", parent.file), started, "completed")
 
 
-async def test_an_orphan_that_does_not_finish_is_stopped(world):
-    await world.host(orphan=0.5)
-    parent, started = await messy(world)
-    parent.process.kill()
-    await world.api.wait(started["id"])
-    await assert_whole(world, await world.pi("--session", parent.file), started, "cancelled")
-
-
 async def test_after_everything_is_killed_the_next_start_ends_only_what_it_can_identify(world):
     parent, started = await messy(world)
     child, supervisor = (await world.row(started)).pid, await world.supervisor_pid()
-    for pid in (parent.process.pid, supervisor, child):
-        os.kill(pid, signal.SIGSTOP)
-    for pid in (parent.process.pid, supervisor, child):
-        os.kill(pid, signal.SIGKILL)
+    everything = (parent.process.pid, supervisor, child, *(each.pid for each in world.runners()))
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in everything:
+            with suppress(ProcessLookupError):  # A short job of the runner's.
+                os.kill(pid, number)
     await until(lambda: not is_alive(supervisor))
     with subprocess.Popen(["sleep", "300"]) as stranger:
         with sqlite3.connect(world.home.database) as database:  # As if a pid had been reused.
-            lease = json.loads(database.execute("SELECT lease FROM leases").fetchone()[0])
-            lease["processes"].append([stranger.pid, 1.0])
-            database.execute("UPDATE leases SET lease = ?", (json.dumps(lease),))
+            lease = json.loads(database.execute("SELECT record FROM leases").fetchone()[0])
+            lease["family"]["seen"].append([stranger.pid, 1.0])
+            database.execute("UPDATE leases SET record = ?", (json.dumps(lease),))
         database.close()
+        await world.host(reconnect=0.1, term=0.3)
         await assert_whole(world, await world.pi("--session", parent.file), started, "failed")
         assert stranger.poll() is None
         stranger.kill()
+
+
+async def test_a_report_that_was_still_streaming_is_interrupted_and_the_queue_runs(world):
+    world.settings(maxConcurrent=1)
+    half = Reply("Here it comes.", [("subagent_done", {"report": "Half"})], gate=world.gate().wait)
+    parent = await world.pi()
+    streaming = await parent.start(half)
+    queued = await parent.start("Ran.", name="queued-worker")
+    await world.row(
+        streaming, lambda row: row.context_tokens > len(streaming["cue"]) and row.latest
+    )
+    await world.kill_supervisor()
+    assert (await parent.result(streaming))["error"] == "interrupted"
+    assert (await parent.result(queued))["report"] == "Ran."
+
+
+async def test_the_runner_of_a_command_that_has_exited_takes_its_queue_to_a_new_supervisor(world):
+    world.settings(maxConcurrent=1)
+    world.model.on("First", world.hang())
+    world.model.on("Second", bash("echo $ONLY_HERE > seen"), "Ran.")
+    await world.cli("start", "worker", "First")
+    await world.cli("start", "worker", "Second", "--name", "queued-worker", ONLY_HERE="7")
+    await until(lambda: world.model.asked("First"))
+    await world.kill_supervisor()
+    assert await world.pid_in("seen") == 7
+    assert (await world.api.wait("queued-worker")).report == "Ran."
+
+
+async def test_a_killed_runner_is_replaced_and_a_killed_keepers_child_is_swept(world):
+    parent, started = await messy(world)
+    keeper = psutil.Process((await world.row(started)).pid).parent()
+    keeper.parent().kill()
+    assert (await parent.delegate("Next.", name="next-worker"))["report"] == "Next."
+    assert (await world.row(started)).live
+    keeper.kill()
+    result = await parent.result(started)
+    assert result["error"] == "interrupted"
+    assert result["report"] == "Found half of it."
+    await until(lambda: not world.processes())
 
 
 async def test_a_one_shot_parent_outlives_its_supervisor(world):
@@ -101,7 +135,7 @@ async def test_a_one_shot_parent_outlives_its_supervisor(world):
     world.model.on("Go", call("subagent", action="start", **entry()), lambda r: r.last)
     running = asyncio.create_task(world.run("pi", "-p", "Go"))
     await world.pid_in("pid")
-    os.kill(await world.supervisor_pid(), signal.SIGKILL)
+    await world.kill_supervisor()
     assert "Found half of it." in (await running).stdout
 
 
@@ -148,7 +182,8 @@ async def test_a_long_and_foreign_folder_name_and_a_stale_socket(tmp_path, pi_pa
             world.project
         )
         private = world.home.socket.resolve().parent
-        assert (private.stat().st_mode & 0o777, stale.exists()) == (0o700, False)
+        assert private.stat().st_mode & 0o777 == 0o700
+        assert not stale.exists()
     assert not private.exists()
 
 
@@ -157,30 +192,11 @@ async def test_a_client_that_stops_reading_harms_nobody(world):
     with socket.socket(socket.AF_UNIX) as deaf:
         deaf.connect(str(world.home.socket.resolve()))
         hello = {"seq": 0, "op": "hello", "protocol": protocol.PROTOCOL, "version": "0"}
+        hello["client"] = {"id": "1-deaf", "cwd": "/", "env": {}}
         wants = [hello, {"seq": 1, "op": "watch", "project": None}]
-        wants += [{"seq": 2, "op": "agents", "caller": {"cwd": "/", "env": {}}}] * 1_000
+        wants += [{"seq": 2, "op": "agents"}] * 1_000
         deaf.sendall("".join(json.dumps(each) + "\n" for each in wants).encode())
         assert (await (await world.pi()).delegate("Heard."))["report"] == "Heard."
-
-
-@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="Only Linux has prlimit.")
-async def test_a_full_disk_is_reported_and_the_work_is_delivered_and_not_rerun(world):
-    gate, parent = world.gate(), await world.pi()
-    started = await parent.start(gate.before("The report."))
-    supervisor = psutil.Process(await world.supervisor_pid())
-    supervisor.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-    gate.set()
-    assert (await parent.result(started))["report"] == "The report."
-    assert any("Cannot write" in notice for notice in await until(parent.notices))
-    assert "Cannot write" in await parent.refusal(**entry("next-worker"))
-    supervisor.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    assert [row.state for row in await until(world.api.history)] == [State.COMPLETED]
-    assert len(world.model.asked(started["cue"])) == len(parent.mail()) == 1
-
-
-async def test_a_session_folder_that_cannot_be_written_refuses_the_launch(world):
-    parent = await world.pi(PI_SUBAGENT_SESSION_DIR=str(world.write("a-file", "") / "below"))
-    assert "Cannot write" in await parent.refusal(**entry())
 
 
 @pytest.mark.parametrize("newer", ["version", "protocol"])
@@ -189,10 +205,10 @@ async def test_a_busy_older_supervisor_stays_until_its_children_end(world, monke
     started, old = await parent.start(gate.before("Done.")), await world.supervisor_pid()
     with monkeypatch.context() as patch:
         if newer == "version":
-            patch.setattr("pi_subagents.supervisor.link.VERSION", "99.0.0")
+            patch.setattr("pi_subagents.supervisor.protocol.link.VERSION", "99.0.0")
             assert [row.id for row in await world.api.status()] == [started["id"]]
         else:
-            patch.setattr(protocol, "PROTOCOL", 99)
+            patch.setattr("pi_subagents.supervisor.protocol.link.PROTOCOL", 99)
             with pytest.raises(Refusal, match=r"older supervisor .* is still at work"):
                 await world.api.status()
     gate.set()

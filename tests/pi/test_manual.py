@@ -11,7 +11,7 @@ import pytest
 from pi_subagents.app.cli.main import cli
 from pi_subagents.app.demo.model import call
 from pi_subagents.supervisor.settings import Settings
-from tests.support.world import custom
+from tests.support.folders import custom
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -34,14 +34,12 @@ async def test_the_shell_example(world):
 async def test_the_python_example(world):
     world.model.on("Review the tests.", call("caller_ask", question="All?"), lambda r: r.last)
     done = await world.run(sys.executable, "-c", example("scripting.md", "python example"))
-    assert (done.stderr, done.stdout.splitlines()) == (
-        "",
-        [
-            "Review the code. completed: Noted.",
-            "Review the tests. completed: The user answered: Use your own judgement.",
-            "Review the docs. completed: Noted.",
-        ],
-    )
+    assert done.stderr == ""
+    assert done.stdout.splitlines() == [
+        "Review the code. completed: Noted.",
+        "Review the tests. completed: The user answered: Use your own judgement.",
+        "Review the docs. completed: Noted.",
+    ]
 
 
 async def test_the_call_definition_settings_and_extension_examples(world):
@@ -52,7 +50,8 @@ async def test_the_call_definition_settings_and_extension_examples(world):
     batch = await parent.tool(**json.loads(example("tool.md", "json subagent")))
     assert [(await parent.result(c))["status"] for c in batch["children"]] == ["completed"] * 2
     review = await parent.delegate("Fine.", agent="reviewer", model="fast")
-    assert (review["requests"][0].body["model"], parent.notices()) == ("small", [])
+    assert review["requests"][0].body["model"] == "small"
+    assert parent.notices() == []
     assert custom(review["sessionFile"], "builds")[0]["data"] == {"team": "payments"}
 
 
@@ -60,9 +59,7 @@ def test_every_setting_and_command_is_documented():
     settings, commands = (
         (ROOT / "docs" / page).read_text() for page in ("settings.md", "scripting.md")
     )
-    assert [k for k in Settings.__struct_encode_fields__ if f"| `{k}`" not in settings] == [
-        "problems"
-    ]
+    assert [k for k in Settings.__struct_encode_fields__ if f"| `{k}`" not in settings] == []
     assert [name for name in cli.commands if f"`{name}" not in commands] == []
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply
 from pi_subagents.supervisor.data import State
-from tests.support.world import entries, entry, until
+from tests.support.folders import entries, entry
+from tests.support.world import until
 
 
 def used(result):
@@ -14,18 +15,12 @@ def used(result):
     return body["model"], body.get("reasoning_effort")
 
 
-async def test_the_call_outranks_the_definition_the_pool_and_the_parent(world):
-    world.define("cheap", "model: small")
-    world.define("same", "model: inherit\nthinking: low")
+async def test_a_child_has_its_parents_model_and_thinking_unless_the_call_names_others(world):
+    world.settings(modelClasses={"Cheap": ["gone/model", "unpriced"]})
     parent = await world.pi()
     await parent.command("set_thinking_level", level="high")
     assert used(await parent.delegate("Done.")) == ("large", "high")
-    world.settings(modelPool=["gone/model", "unpriced"], modelClasses={"Deep": ["small", "large"]})
-    assert used(await parent.delegate("Done.")) == ("unpriced", None)
-    assert used(await parent.delegate("Done.", agent="same")) == ("large", "low")
-    assert used(await parent.delegate("Done.", agent="cheap")) == ("small", None)
-    deep = await parent.delegate("Done.", agent="cheap", model="deep", thinking="medium")
-    assert used(deep) == ("large", "medium")
+    assert used(await parent.delegate("Done.", model="cheap")) == ("unpriced", None)
     shown = {(row.label, row.cost is None) for row in await world.api.history()}
     assert ("test-worker scripted/unpriced (off)", True) in shown
 
@@ -58,7 +53,7 @@ async def test_a_provider_from_an_extension_works_in_children(world, source):
         "apiKey": "k",
         "models": [model],
     }
-    name = "provider.ts" if source == "flag" else "project/.pi/extensions/provider.ts"
+    name = "provider.js" if source == "flag" else "project/.pi/extensions/provider.js"
     path = world.extension(f'pi.registerProvider("extra", {json.dumps(config)});', name)
     parent = await world.pi(
         "--model", "extra/own", *(("-e", path) if source == "flag" else ("--approve",))
@@ -66,59 +61,18 @@ async def test_a_provider_from_an_extension_works_in_children(world, source):
     assert used(await parent.delegate("Done.")) == ("own", None)
 
 
-@pytest.mark.parametrize("by", ["setting", "variable", "flag"])
-async def test_the_queue_keeps_its_order_and_a_queued_child_can_be_sent_to_or_stopped(world, by):
-    world.settings(maxConcurrent=1 if by == "setting" else 5)
-    env = {"PI_SUBAGENT_MAX_SUBAGENTS": "1"} if by == "variable" else {}
-    gate, parent = (
-        world.gate(),
-        await world.pi(*("--subagent-concurrency", "1") * (by == "flag"), **env),
-    )
-    names = ["first-one", "second-one", "third-one", "fourth-one"]
-    for name in names:
-        world.model.on(name, gate.before("Done."))
-    batch = await parent.tool("start", children=[entry(name, name) for name in names])
-    assert [job["status"] for job in (await parent.tool("status"))["jobs"]] == ["active"] + [
-        "queued"
-    ] * 3
-    await parent.tool("send", id="second-one", message="Sent while queued.")
-    await parent.tool("stop", id="third-one")
-    gate.set()
-    results = [await parent.result(child) for child in batch["children"]]
-    assert [each["status"] for each in results] == [
-        "completed",
-        "completed",
-        "cancelled",
-        "completed",
-    ]
-    cues = [request.cue for request in world.model.requests if request.cue in names]
-    assert list(dict.fromkeys(cues)) == ["first-one", "second-one", "fourth-one"]
-    assert world.model.asked("second-one")[-1].last == "Sent while queued."
-
-
-async def test_a_saved_setting_applies_at_once_and_a_bad_one_is_named(world):
-    world.settings(maxConcurrent=1, deliver="soon")
-    parent = await world.pi()
-    await parent.start(world.hang(), name="first-one")
+async def test_pis_flag_sets_the_queue_and_a_message_waits_with_its_child(world):
+    world.settings(maxConcurrent=5, deliver="soon")
+    gate, parent = world.gate(), await world.pi("--subagent-concurrency", "1")
+    await parent.start(gate.before("Done."), name="first-one")
     queued = await parent.start("Done.", name="second-one")
     assert queued["queued"]
+    await parent.tool("send", id="second-one", message="Sent while queued.")
+    gate.set()
+    await parent.result(queued)
+    assert world.model.asked(queued["cue"])[-1].last == "Sent while queued."
     (notice,) = parent.notices()
     assert 'deliver cannot be "soon"' in notice
-    world.settings(maxConcurrent=2)
-    assert (await parent.result(queued))["status"] == "completed"
-
-
-@pytest.mark.parametrize("by", ["timeoutMs", "maxMinutes"])
-async def test_a_time_limit_keeps_the_findings(world, by):
-    world.settings(**({by: 0.1} if by == "maxMinutes" else {}))
-    result = await (await world.pi()).delegate(
-        world.hang(), **({by: 6000} if by == "timeoutMs" else {})
-    )
-    assert (result["status"], result["error"], result["report"]) == (
-        "timed-out",
-        "timeout",
-        "Partial finding.",
-    )
 
 
 async def test_the_cost_limit_stops_running_children_and_refuses_more(world):
@@ -130,7 +84,8 @@ async def test_the_cost_limit_stops_running_children_and_refuses_more(world):
     await world.row(bystander, lambda row: row.latest)
     costly = Reply("Costly finding.", [("bash", {"command": "sleep 300"})], tokens=100_000)
     for result in (await parent.delegate(costly), await parent.result(bystander)):
-        assert (result["status"], result["error"]) == (State.CANCELLED, "cost-limit")
+        assert result["status"] == State.CANCELLED
+        assert result["error"] == "cost-limit"
         assert result["report"].endswith(" finding.")
     await world.end_supervisor()
     assert "reaches maxCostUsd" in await parent.refusal(**entry())

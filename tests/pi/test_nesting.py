@@ -7,7 +7,8 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
-from tests.support.world import custom, entries, entry, until
+from tests.support.folders import custom, entries, entry
+from tests.support.world import until
 
 DELEGATE = call("subagent", action="start", **entry("grand-child", "Dig"))
 

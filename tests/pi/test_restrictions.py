@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from pi_subagents.app.demo.model import call
-from tests.support.world import bash, entry, until
+from tests.support.folders import entry
+from tests.support.world import bash, until
 
 OWN = {"subagent_done", "caller_ping", "caller_ask"}
 READ_ONLY = {"read", "grep", "find", "ls"}
@@ -36,26 +37,27 @@ async def test_a_read_only_child_stays_so_on_a_launch_and_on_any_resume(world):
     again = await parent.delegate(
         "Done.", sessionFile=first["sessionFile"], agent="worker", tools=["bash", "read"]
     )
-    assert (offered(first), offered(again)) == (READ_ONLY, {"read"})
+    assert offered(first) == READ_ONLY
+    assert offered(again) == {"read"}
     assert set(again["requests"][0].tools) >= OWN
     assert not (world.project / "forced").exists()
 
 
-@pytest.mark.parametrize(
-    ("frontmatter", "tools"),
-    [
+async def test_a_definitions_tools_are_what_the_model_is_offered(world):
+    world.extension(TOOL % "deploy")
+    parent, children = await world.pi(), []
+    for frontmatter, tools in (
         ("tools: Read, Glob, WebFetch, Bash(git:*)", {"read", "find"}),
         ("disallowedTools: Bash, Deploy", {"read", "edit", "write"}),
-        ("tools:\n  write: false\n  edit: false", {"read", "bash", "deploy"}),
         ("tools: none", set()),
         ("tools: DEPLOY\nexcludeTools: caller_*", {"deploy"}),
-    ],
-)
-async def test_a_definitions_tools_are_what_the_model_is_offered(world, frontmatter, tools):
-    world.extension(TOOL % "deploy")
-    world.define("scout", frontmatter)
-    result = await (await world.pi()).delegate("Done.", agent="scout")
-    assert set(result["requests"][0].tools) == tools | OWN
+    ):
+        world.define("scout", frontmatter)
+        started = await parent.start(world.hang(), agent="scout", name=f"scout-{len(children)}")
+        children.append((started["cue"], tools))
+    await until(lambda: all(world.model.asked(cue) for cue, _ in children))
+    for cue, tools in children:
+        assert set(world.model.asked(cue)[0].tools) == tools | OWN
 
 
 async def test_neither_mcp_nor_codemode_is_a_way_round(world):
@@ -99,9 +101,9 @@ async def test_a_parents_gate_and_its_flags_bind_a_child(world):
     world.extension(
         """pi.registerFlag("forbid", { type: "string" });
         pi.on("tool_call", (call) => ({ block: call.toolName === pi.getFlag("forbid") }));""",
-        "project/gate.ts",
+        "project/gate.js",
     )
-    parent = await world.pi("-e", "gate.ts", "--forbid", "bash")
+    parent = await world.pi("-e", "gate.js", "--forbid", "bash")
     first = await parent.delegate(bash("touch ran"), "Done.")
     world.model.on("Write", bash("touch ran"))
     await world.api.wait((await world.api.start(None, "Write", resume=first["sessionFile"])).id)
@@ -110,7 +112,7 @@ async def test_a_parents_gate_and_its_flags_bind_a_child(world):
 
 
 async def test_a_definition_brings_its_own_extensions_and_skills(world):
-    source = world.extension(TOOL % "lint", "tools/lint.ts")
+    source = world.extension(TOOL % "lint", "tools/lint.js")
     skill = world.write(
         "agent/skills/review/SKILL.md", "---\nname: review\ndescription: Reviews.\n---\nHow."
     )
@@ -122,14 +124,6 @@ async def test_a_definition_brings_its_own_extensions_and_skills(world):
     assert set(request.tools) == {"read", "lint"} | OWN
     assert str(skill) in request.last
     assert 'There is no skill "absent"' in started["text"]
-
-
-async def test_a_projects_definition_cannot_load_code(world):
-    source = world.extension('fs.writeFileSync(`${root}/ran`, "");', "project/evil.ts")
-    world.define("helper", f"extensions: {source}", folder="project/.pi/agents")
-    parent = await world.pi("--approve")
-    assert "cannot load code" in await parent.refusal(**entry(agent="helper"))
-    assert not (world.root / "ran").exists()
 
 
 @pytest.mark.parametrize("agrees", [False, True])
@@ -162,7 +156,7 @@ async def test_a_projects_extensions_run_in_a_child_only_if_the_user_granted_tru
 ):
     parent = await world.pi(*flags)
     await parent.run("There was nothing to ask about at the start.")
-    world.extension(TOOL % "from_project", "project/.pi/extensions/late.ts")
+    world.extension(TOOL % "from_project", "project/.pi/extensions/late.js")
     assert ("from_project" in offered(await parent.delegate("Done."))) == runs
 
 

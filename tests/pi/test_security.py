@@ -63,6 +63,22 @@ async def test_the_parents_api_key_flag_outranks_a_stored_key_in_its_children_to
     assert (await parent.delegate("Done."))["requests"][0].key == "$from!the-flag"
 
 
+async def test_neither_a_stored_key_nor_a_password_in_a_flag_reaches_the_store(world):
+    key, url = "storedkey", "postgres://me:hunter22@db.invalid/x"
+    world.write("agent/auth.json", {"scripted": {"type": "api_key", "key": key}})
+    world.extension("""
+        pi.registerFlag("db", { type: "string" });
+        pi.on("session_start", () => inChild && fs.writeFileSync(`${root}/db`, pi.getFlag("db")));""")
+    parent = await world.pi("--db", url)
+    result = await parent.delegate(lambda request: Reply(f"Wrong key {request.key}", status=401))
+    assert "Wrong key [hidden]" in result["errorMessage"]
+    assert (world.root / "db").read_text() == url
+    stored = b"".join(path.read_bytes() for path in world.home.state.glob("launches.sqlite*"))
+    assert b"test-worker" in stored
+    assert key.encode() not in stored
+    assert b"hunter22" not in stored
+
+
 async def test_a_malformed_or_oversized_request_is_refused_and_harms_nobody(world):
     started = await world.launch(world.hang())
     reader, writer = await asyncio.open_unix_connection(world.home.socket.resolve())
@@ -72,7 +88,8 @@ async def test_a_malformed_or_oversized_request_is_refused_and_harms_nobody(worl
         return json.loads(await reader.readline())
 
     assert "must be a hello" in (await reply_to(b'{"seq":1,"op":"status","project":null}'))["error"]
-    await reply_to(b'{"seq":2,"op":"hello","protocol":%d,"version":"0"}' % protocol.PROTOCOL)
+    hello = {"seq": 2, "op": "hello", "protocol": protocol.PROTOCOL, "version": "0"}
+    await reply_to(json.dumps(hello | {"client": {"id": "1-raw", "cwd": "/", "env": {}}}).encode())
     for line in (
         b"junk",
         b"[]",
@@ -84,7 +101,8 @@ async def test_a_malformed_or_oversized_request_is_refused_and_harms_nobody(worl
         assert "refused" in (await reply_to(line))["error"]
     assert "has not described" in (await reply_to(b'{"seq":3,"op":"leave"}'))["error"]
     huge = await reply_to(b'{"seq":4,"op":"' + b"x" * (40 << 20))
-    assert (huge["seq"], "larger than 16 MB" in huge["error"]) == (4, True)
+    assert huge["seq"] == 4
+    assert "larger than 16 MB" in huge["error"]
     assert (await reply_to(b'{"seq":5,"op":"status","project":null}'))["value"][0][
         "id"
     ] == started.id

@@ -4,22 +4,25 @@ import asyncio
 import inspect
 import itertools
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.app.demo.sandbox import RpcPi, Sandbox
-from pi_subagents.supervisor.children.timings import Timings
+from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
+from pi_subagents.supervisor.timings import Timings
+from tests.support.folders import Folders, custom, entry
 from tests.support.terminal import Terminal
 
 COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
@@ -38,21 +41,8 @@ async def until(condition, seconds=60):
         await asyncio.sleep(0.02)
 
 
-def entry(name="test-worker", task="Work", agent="worker", **more):
-    return {"agent": agent, "name": name, "title": f"Title of {name}", **more, "task": task}
-
-
 def bash(command):
     return call("bash", command=command)
-
-
-def entries(path):
-    lines = Path(path).read_bytes().split(b"\n")[:-1] if Path(path).exists() else []
-    return [json.loads(line) for line in lines]
-
-
-def custom(path, kind):
-    return [each for each in entries(path) if each.get("customType") == kind]
 
 
 def is_alive(pid):
@@ -143,7 +133,7 @@ class Parent(RpcPi):
         return reply["text"]
 
 
-class World(Sandbox):
+class World(Folders, Sandbox):
     def __init__(self, root, path):
         super().__init__(root, path)
         installing.install(self.home)
@@ -164,8 +154,8 @@ class World(Sandbox):
         await self.end_supervisor()
         self.model.close()
         with suppress(AssertionError):
-            await until(lambda: not self.processes(), 10)
-        left = self.processes()
+            await until(lambda: not self.processes() and not self.runners(), 10)
+        left = self.processes() + self.runners()
         described = [process.cmdline() for process in left]
         for process in left:
             process.kill()
@@ -180,31 +170,36 @@ class World(Sandbox):
     def hang(self, text="Partial finding."):
         return self.gate().within(text)
 
-    def settings(self, **values):
-        self.write("agent/pi-subagents-tui.json", values)
-
     def pi_settings(self, **values):
         defaults = {"defaultProvider": "scripted", "defaultModel": "large"}
         defaults["radiusIntroShown"] = True  # Some releases open with a one-time splash screen.
         self.write("agent/settings.json", defaults | {"retry": {"baseDelayMs": 20}} | values)
 
-    def define(self, name, frontmatter="", body="", folder="agent/agents"):
-        text = f"---\ndescription: The {name}.\n{frontmatter}\n---\n{body}"
-        return self.write(f"{folder}/{name}.md", text)
+    def extension(self, code, name="agent/extensions/other.js"):
+        """As CommonJS, which Pi loads without starting its compiler."""
+        preamble = f"""
+            const fs = require("node:fs"), cp = require("node:child_process");
+            const root = {json.dumps(str(self.root))}, inChild = !!process.env.PI_SUBAGENT_NAME;"""
+        return str(self.write(name, f"{preamble}\nmodule.exports = (pi) => {{\n{code}\n}};\n"))
 
-    def extension(self, code, name="agent/extensions/other.ts"):
-        imports = 'import * as fs from "node:fs";\nimport * as cp from "node:child_process";\n'
-        constants = f"const root = {json.dumps(str(self.root))};\n"
-        constants += "const inChild = !!process.env.PI_SUBAGENT_NAME;\n"
-        return str(
-            self.write(name, f"{imports}{constants}export default (pi) => {{\n{code}\n}};\n")
-        )
+    def share_loader(self, shared):
+        """Pi compiles an extension once for each real path, which takes a third of its start."""
+        if not shared.exists():
+            shutil.copy(self.home.loader, shared)
+        self.home.loader.unlink()
+        self.home.loader.symlink_to(shared)
 
     async def host(self, **timings):
         """Run the supervisor in this process, with these waits shortened."""
         self._host = Host(self.home, Timings(**timings))
         self._host.start()
         await until(self.home.socket.exists)
+
+    def skip(self, seconds):
+        """Move the hosted supervisor's clock on."""
+        loop, _ = self._host._running
+        clock = loop.time
+        loop.call_soon_threadsafe(setattr, loop, "time", lambda: clock() + seconds)
 
     async def pi(self, *arguments, cwd=None, **env):
         parent = await Parent.open(cwd or self.project, self.env | env, *map(str, arguments))
@@ -260,17 +255,27 @@ class World(Sandbox):
             self._host = None
 
         async def listening_or_absent():  # One that a Pi has just started may not listen yet.
-            starting = any(map(self._is_our_supervisor, psutil.process_iter()))
+            starting = self._daemons(daemon.SUPERVISOR)
             return [pid] if (pid := await self.supervisor_pid()) or not starting else None
 
         if pid := (await until(listening_or_absent))[0]:
             psutil.Process(pid).send_signal(signal.SIGTERM)
             await until(lambda: not is_alive(pid))
 
-    def _is_our_supervisor(self, process):
-        with suppress(psutil.Error):
-            return {"pi_subagents.supervisor", str(self.home.agent_dir)} <= set(process.cmdline())
-        return False
+    async def kill_supervisor(self):
+        assert not self._host
+        os.kill(pid := await self.supervisor_pid(), signal.SIGKILL)
+        await until(lambda: not is_alive(pid))
+
+    def runners(self):
+        """With their forks, such as keepers."""
+        return self._daemons(daemon.RUNNER)
+
+    def _daemons(self, module):
+        wanted = {module, str(self.home.agent_dir)}
+        return [
+            p for p in psutil.process_iter(["cmdline"]) if wanted <= set(p.info["cmdline"] or ())
+        ]
 
     def processes(self):
         """Whatever runs for a child of this world."""
@@ -285,17 +290,3 @@ class World(Sandbox):
     async def pid_in(self, name):
         path = self.project / name
         return int(await until(lambda: path.exists() and path.read_text().strip()))
-
-    def git(self, *arguments, cwd=None):
-        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-        command = ["git", *identity, *map(str, arguments)]
-        done = subprocess.run(command, cwd=cwd or self.project, env=self.env, capture_output=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.decode().rstrip()
-
-    def repository(self, **files):
-        self.git("init", "-q", "-b", "main")
-        for name, content in (files or {"base.txt": "one\ntwo\nthree\n"}).items():
-            self.write(f"project/{name}", content)
-        self.git("add", "-A")
-        self.git("commit", "-qm", "Start")

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pi_subagents.supervisor.children.asks import ASK_TITLE, Asks, Closed, ToParent
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.asks import ASK_TITLE, Asks, Closed, ToParent
 from pi_subagents.supervisor.pi.events import UiRequest
 
 QUESTION = UiRequest("q", "input", ASK_TITLE, placeholder=json.dumps({"question": "Which?"}))
@@ -32,11 +32,9 @@ def test_typing_holds_the_countdown_but_never_past_the_timeout():
 def test_the_parent_is_asked_once_the_human_pauses():
     asks = opened()
     asks.hold("q", 10)
-    assert (kinds(asks.tick(29)), kinds(asks.tick(30)), kinds(asks.tick(31))) == (
-        [],
-        [ToParent],
-        [],
-    )
+    assert kinds(asks.tick(29)) == []
+    assert kinds(asks.tick(30)) == [ToParent]
+    assert kinds(asks.tick(31)) == []
 
 
 def test_a_question_for_humans_only_never_goes_to_a_parent():

@@ -61,7 +61,9 @@ def shown(found, name):
 @pytest.mark.parametrize("description", ["Plain.", 'Use when: "asked"'], ids=["yaml", "loose"])
 def test_restrictions_read_the_same_in_valid_and_in_loose_yaml(load, lines, tools, description):
     agent = shown(load({"user/a.md": definition(lines, description)}), "a")
-    assert (agent.tools, agent.description, agent.usable) == (tools, description, True)
+    assert agent.tools == tools
+    assert agent.description == description
+    assert agent.usable
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,9 @@ def test_a_description_may_run_on_over_unindented_lines(load):
     example = 'Plans. See:\nContext: a release\n<example>\nuser: "plan"\nnote: brief\n</example>'
     text = definition("mode: helper\ntools: read", example) + "\n---\nMore."
     found = load({"user/a.md": text}).find("a")
-    assert (found.description, found.ignored, found.tools.allow) == (example, ("mode",), ("read",))
+    assert found.description == example
+    assert found.ignored == ("mode",)
+    assert found.tools.allow == ("read",)
     assert found.body == "The body.\n\n---\nMore."
 
 
@@ -100,12 +104,10 @@ def test_a_description_may_run_on_over_unindented_lines(load):
 def test_how_a_file_was_saved_makes_no_difference(load, newline, start):
     text = start + definition("name: no\nthinking: off\ntools: ls", "Größe").replace("---", "--- ")
     found = load({"user/A.MD": text.replace("\n", newline)}).find("NO")
-    assert (found.name, found.description, found.thinking, found.body) == (
-        "no",
-        "Größe",
-        "off",
-        "The body.",
-    )
+    assert found.name == "no"
+    assert found.description == "Größe"
+    assert found.thinking == "off"
+    assert found.body == "The body."
 
 
 @pytest.mark.parametrize(
@@ -181,7 +183,8 @@ def test_any_frontmatter_is_read_or_refused_and_never_crashes(source):
         )
     except frontmatter.Unreadable:
         return
-    assert (fields[0].key, body[-4:]) == ("description", "Body")
+    assert fields[0].key == "description"
+    assert body[-4:] == "Body"
 
 
 NAMES = st.lists(

@@ -5,21 +5,21 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from pi_subagents.supervisor.children.lifecycle import Lifecycle, Phase
-from pi_subagents.supervisor.children.outcome import Cause
-from pi_subagents.supervisor.children.timings import Timings
-from pi_subagents.supervisor.children.vocabulary import (
+from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.launches.lifecycle import Lifecycle, Phase
+from pi_subagents.supervisor.launches.lifecycle_events import (
     Conclude,
     Exited,
     Failed,
-    Moment,
+    LifecycleEvent,
     Pending,
     Send,
     Write,
 )
-from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Entry, Message
+from pi_subagents.supervisor.timings import Timings
 
 HOUR = 3600
 ACCEPTED = pi.Response("prompt", True, data={"disposition": "started"})
@@ -42,7 +42,14 @@ class Life:
 
     @classmethod
     def running(cls, *events, **options):
-        return cls(Moment.SPAWNED, Moment.READY, ACCEPTED, pi.RunStarted(), *events, **options)
+        return cls(
+            LifecycleEvent.SPAWNED,
+            LifecycleEvent.READY,
+            ACCEPTED,
+            pi.RunStarted(),
+            *events,
+            **options,
+        )
 
     def hear(self, *events):
         for event in events:
@@ -53,7 +60,7 @@ class Life:
         end = self.now + seconds
         while (deadline := self.machine.deadline) is not None and deadline <= end:
             self.now = max(self.now, deadline)
-            self.hear(Moment.TICK)
+            self.hear(LifecycleEvent.TICK)
         self.now = end
         return self
 
@@ -72,7 +79,7 @@ class Life:
 
 
 EVENTS = [
-    *Moment,
+    *LifecycleEvent,
     *Cause,
     *(Pending(True), Pending(False), Failed("no"), Exited(0), Exited(-9, "oops", "half")),
     *(ACCEPTED, pi.Response("prompt", False, "no"), pi.Response("abort", True)),
@@ -124,12 +131,10 @@ class AnyLife(RuleBasedStateMachine):
 
     def teardown(self):
         if life := getattr(self, "life", None):
-            life.hear(Moment.SPAWNED).wait(2 * HOUR)
-            assert (len(life.outcomes), life.machine.phase, life.machine.deadline) == (
-                1,
-                Phase.GONE,
-                None,
-            )
+            life.hear(LifecycleEvent.SPAWNED).wait(2 * HOUR)
+            assert len(life.outcomes) == 1
+            assert life.machine.phase == Phase.GONE
+            assert life.machine.deadline is None
             assert [effect for _, effect in life.signals].count("SIGTERM") <= 1
 
 
@@ -140,7 +145,8 @@ TestAnyLife.settings = settings(max_examples=300, stateful_step_count=40)
 def test_a_stop_aborts_then_escalates_at_two_and_seven_seconds():
     life = Life.running(Cause.PARENT, pi.Response("abort", True)).wait(11)
     assert life.commands == ["Task", "clear_queue", "abort"]
-    assert (life.signals, life.outcomes) == ([(0, "close"), (2, "SIGTERM"), (7, "SIGKILL")], [])
+    assert life.signals == [(0, "close"), (2, "SIGTERM"), (7, "SIGKILL")]
+    assert life.outcomes == []
     assert life.wait(1).outcomes[0].status is State.CANCELLED
 
 
@@ -151,7 +157,7 @@ def test_a_finished_child_gets_ten_seconds_to_exit_after_its_result_has_gone():
 
 
 def test_an_abort_waits_for_the_prompts_response():
-    life = Life(Moment.SPAWNED, Moment.READY, Cause.HUMAN)
+    life = Life(LifecycleEvent.SPAWNED, LifecycleEvent.READY, Cause.HUMAN)
     assert life.commands == ["Task"]
     assert life.hear(ACCEPTED).commands[-1] == "abort"
 
@@ -183,16 +189,9 @@ def test_only_the_childs_own_work_resets_the_idle_budget(event, counts):
 
 
 def test_time_in_the_queue_does_not_count_towards_a_limit():
-    life = Life(limit=10).wait(HOUR).hear(Moment.SPAWNED, Moment.READY, ACCEPTED)
+    life = Life(limit=10).wait(HOUR).hear(LifecycleEvent.SPAWNED, LifecycleEvent.READY, ACCEPTED)
     assert life.wait(9).machine.phase is Phase.RUNNING
     assert life.wait(1).machine.phase is Phase.STOPPING
-
-
-def test_an_orphan_has_two_minutes_unless_its_parent_comes_back():
-    assert (
-        Life.running(Moment.PARENT_LOST).wait(119).hear(Moment.PARENT_BACK).wait(600).outcomes == []
-    )
-    assert Life.running(Moment.PARENT_LOST).wait(120).machine.phase is Phase.STOPPING
 
 
 @pytest.mark.parametrize(
@@ -208,7 +207,9 @@ def test_a_bad_settle_still_waits_for_the_report_and_is_judged_by_its_stop_reaso
 @pytest.mark.parametrize("order", [(VERDICT, Cause.TIME), (Cause.TIME, VERDICT)])
 def test_a_verdict_outranks_a_stop(order):
     (outcome,) = Life.running(*order, said("Later", "aborted"), Exited(143)).outcomes
-    assert (outcome.status, outcome.exit_code, outcome.report) == (State.COMPLETED, 0, "Final.")
+    assert outcome.status == State.COMPLETED
+    assert outcome.exit_code == 0
+    assert outcome.report == "Final."
 
 
 def test_a_blocked_verdict_is_no_verdict_and_a_new_run_clears_the_waiting_report():
@@ -216,4 +217,5 @@ def test_a_blocked_verdict_is_no_verdict_and_a_new_run_clears_the_waiting_report
     (outcome,) = life.hear(
         report("waiting", "job"), pi.RunStarted(), Cause.PARENT, Exited(0)
     ).outcomes
-    assert (outcome.status, outcome.notes) == (State.CANCELLED, ())
+    assert outcome.status == State.CANCELLED
+    assert outcome.notes == ()

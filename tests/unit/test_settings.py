@@ -7,28 +7,50 @@ from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import Home
 
+COMMENTED = """// Mine.
+{
+  "maxCostUsd": 1, /* "modelPool": ["old"], */
+  "freeModels": ["a//b", "c,]",], // "maxDepth": 5
+}
+"""
+
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "settings.json"
 
 
+def load(path, flag="", **env):
+    env["PI_SUBAGENT_CONFIG"] = str(path)
+    return settings.load(settings.source_for(Home("/unused"), env, flag))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_bad_value_is_named_and_the_rest_apply(path, encoding):
-    values = {"MaxDepth": "3", "maxConcurrent": 0, "maxCostUSD": 2.5, "idleMinute": 1}
+    values = {"MaxConcurrent": "3", "maxDepth": 0, "maxCostUSD": 2.5, "modelPol": []}
     values["deliver"] = " STEER "
     path.write_text(json.dumps(values, indent=1).replace("\n", "\r\n"), encoding)
-    found = settings.load(path, {})
-    assert (found.max_depth, found.max_concurrent, found.max_cost_usd) == (3, 8, 2.5)
-    assert found.deliver == "steer"
-    assert "maxConcurrent cannot be 0" in found.problems[0]
-    assert 'Did you mean "idleMinutes"?' in found.problems[1]
+    loaded = load(path)
+    assert loaded.settings == settings.Settings(max_concurrent=3, max_cost_usd=2.5, deliver="steer")
+    assert loaded.refusal is None
+    assert "maxDepth cannot be 0" in loaded.problems[0]
+    assert 'Did you mean "modelPool"?' in loaded.problems[1]
+
+
+def test_comments_and_trailing_commas_parse_and_outlast_a_saved_pool(path):
+    path.write_text(COMMENTED)
+    expected = {"maxCostUsd": 1, "freeModels": ("a//b", "c,]")}
+    assert load(path).values == expected
+    for pool in (["x", "y"], ["z"]):
+        settings.save_pool(path, pool)
+        assert load(path).values == expected | {"modelPool": tuple(pool)}
+    assert path.read_text().replace('\n  "modelPool": ["z"],', "") == COMMENTED
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{\n"maxDepth": 2,\n}', "JSON: .* line [23]"),
+        ('// Mine.\n{\n"maxDepth" 2\n}', "JSON: .* line 3"),
         ("[]", "one JSON object"),
         ("[" * 99_999, "not valid JSON"),
         (" " * (2 << 20), "larger"),
@@ -37,7 +59,7 @@ def test_a_bad_value_is_named_and_the_rest_apply(path, encoding):
 )
 def test_a_broken_file_is_named_and_never_overwritten(path, content, cause):
     path.write_text(content)
-    assert re.search(cause, settings.load(path, {}).problems[0])
+    assert re.search(cause, load(path).refusal)
     with pytest.raises(Refusal):
         settings.save_pool(path, ["x"])
     assert path.read_text() == content
@@ -46,11 +68,8 @@ def test_a_broken_file_is_named_and_never_overwritten(path, content, cause):
 def test_the_flag_outranks_the_variable_which_outranks_the_file(path):
     path.write_text('{"maxConcurrent": 2, "maxDepth": 4}')
     env = {"PI_SUBAGENT_MAX_SUBAGENTS": "3", "PI_SUBAGENT_ALLOW_NESTING": "1"}
-    assert [settings.load(path, *more).max_concurrent for more in ([{}], [env], [env, "4"])] == [
-        2,
-        3,
-        4,
-    ]
-    assert settings.load(path, env).max_depth == 4
-    assert "--subagent-concurrency cannot be" in settings.load(path, {}, "many").problems[0]
-    assert Home("/x").settings({"PI_SUBAGENT_CONFIG": str(path)}) == path
+    assert load(path).settings.max_concurrent == 2
+    assert load(path, **env).settings.max_concurrent == 3
+    assert load(path, "4", **env).settings.max_concurrent == 4
+    assert load(path, **env).settings.max_depth == 4
+    assert "--subagent-concurrency cannot be" in load(path, "many").problems[0]

@@ -50,7 +50,8 @@ def test_torn_lines_are_counted_and_do_not_hide_what_came_before(path):
     transcript = Transcript(
         write(path, [message("user", "A"), torn, message("user", "B"), torn, message("user", "C")])
     )
-    assert (bodies(transcript), transcript.torn) == (["A", "B", "C"], 2)
+    assert bodies(transcript) == ["A", "B", "C"]
+    assert transcript.torn == 2
 
 
 def test_images_and_unknown_entries_keep_their_place(path):
@@ -90,7 +91,9 @@ def test_following_takes_in_a_line_only_once_it_is_whole(path):
     assert blocks(transcript)[0].open_call == "c"
     append(path, lines([result])[30:])
     assert transcript.read_newer()
-    assert (bodies(transcript), transcript.torn, transcript.read_newer()) == (["output"], 0, False)
+    assert bodies(transcript) == ["output"]
+    assert transcript.torn == 0
+    assert not transcript.read_newer()
     append(path, lines([message("user", "Elsewhere") | {"id": "new", "parentId": "e0"}]))
     assert transcript.read_newer()
     assert transcript.stale

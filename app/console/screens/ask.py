@@ -9,11 +9,12 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import OptionList, Static
 
-from pi_subagents.app.console.screens.dialogs import Dialog, app_of
+from pi_subagents.app.console.screens.dialogs import app_of
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.text import duration, one_line
+from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.roster_list import Choices

@@ -17,6 +17,7 @@ from textual.content import Content
 from pi_subagents.app.console.screens.dialogs import app_of, resume, showing_refusal
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.daemon import PYTHON_OPTIONS
 from pi_subagents.supervisor.data import Live, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees.git import Git
@@ -94,7 +95,9 @@ class ChildPane(Vertical):
     async def _read_branch(self, row: Row) -> None:
         await asyncio.sleep(0.1)  # Not for each row that the cursor passes.
         with suppress(Refusal):
-            self._branch = await Git(row.cwd, self._client.env)("branch", "--show-current")
+            self._branch = await asyncio.to_thread(
+                Git(row.cwd, self._client.env), "branch", "--show-current"
+            )
             self._describe()
 
     def on_transcript_view_read(self) -> None:
@@ -173,7 +176,7 @@ class ChildPane(Vertical):
         if (row := self.row) is None:
             return
         env, home = self._client.env, self._client.home
-        command = [sys.executable, "-P", "-m", "pi_subagents.app.cli"]
+        command = [sys.executable, *PYTHON_OPTIONS, "-m", "pi_subagents.app.cli"]
         command += ["--agent-dir", str(home.agent_dir), "open", row.id]
         with showing_refusal(self):
             await self._client.reopening(row.id)  # A refusal is better shown here than in a pane.

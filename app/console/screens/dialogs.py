@@ -1,25 +1,24 @@
 """Small dialogs, and how actions show a refusal or ask for confirmation."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar, cast
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import cast
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.dom import DOMNode
-from textual.screen import ModalScreen
-from textual.widgets import Button, Footer, RadioButton, RadioSet, Static
+from textual.widgets import Button, RadioButton, RadioSet, Static
 
 from pi_subagents.app.console.base import BaseApp
 from pi_subagents.supervisor.client import Client, Started
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
+from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import plain, say
-
-T = TypeVar("T")
 
 
 def app_of(node: DOMNode) -> BaseApp:
@@ -34,55 +33,26 @@ def showing_refusal(node: DOMNode) -> Iterator[None]:
         say(node, str(refusal), "error")
 
 
-async def launch(node: DOMNode, start: Callable[[list[str]], Awaitable[Started]]) -> Started | None:
-    """Start a child, putting to the human what the supervisor wants confirmed. For workers."""
-    confirmed: list[str] = []
-    while True:
-        try:
-            started = await start(confirmed)
-        except NeedsConfirmation as question:
-            if not await node.app.push_screen_wait(Confirm(str(question), "Start")):
-                return None
-            confirmed.append(str(question))
-        except Refusal as refusal:
-            say(node, str(refusal), "error")
-            return None
-        else:
-            for note in started.notes:
-                say(node, note, "warning")
-            return started
+async def launch(node: DOMNode, start: Callable[..., Awaitable[Started]]) -> Started | None:
+    """Call a partial `Client.start`, with a dialog for what needs confirming. For workers."""
+
+    async def confirm(question: str) -> bool:
+        return bool(await node.app.push_screen_wait(Confirm(question, "Start")))
+
+    with showing_refusal(node), suppress(NeedsConfirmation):
+        started = await start(confirm=confirm)
+        for note in started.notes:
+            say(node, note, "warning")
+        return started
+    return None
 
 
 async def resume(node: DOMNode, client: Client, row: Row, task: str, *, private: bool) -> bool:
     """Give a finished child more to do; unless that is private, its parent gets the result."""
-
-    def start(confirmed: list[str]) -> Awaitable[Started]:
-        file = row.session_file
-        return client.start(
-            None, task, resume=file, parent=row.parent, private=private, confirmed=confirmed
-        )
-
+    start = partial(
+        client.start, None, task, resume=row.session_file, parent=row.parent, private=private
+    )
     return await launch(node, start) is not None
-
-
-class Dialog(ModalScreen[T | None]):
-    BINDINGS = [Binding("escape", "close", "Close")]
-
-    def __init__(self, title: str) -> None:
-        super().__init__()
-        self.frame = Vertical(classes="dialog")
-        self.frame.border_title = plain(title)
-
-    def contents(self) -> ComposeResult:
-        yield from ()
-
-    def compose(self) -> ComposeResult:
-        with self.frame:
-            yield from self.contents()
-        yield Footer(compact=True, show_command_palette=False)
-
-    def action_close(self) -> None:
-        self.dismiss(None)
 
 
 class Confirm(Dialog[bool]):

@@ -12,11 +12,11 @@ from textual.widgets import Footer, Input, Static
 
 from pi_subagents.app.console.board import Board
 from pi_subagents.app.console.feed import Feed
-from pi_subagents.app.console.questions import Questions
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
 from pi_subagents.app.console.screens.dialogs import Confirm, showing_refusal
 from pi_subagents.app.console.screens.pool import PoolDialog
+from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
 from pi_subagents.app.console.screens.search import SearchDialog
 from pi_subagents.app.console.screens.welcome import Welcome
@@ -253,9 +253,8 @@ class MainScreen(Screen[None]):
             f"Stop all {len(live)} live children? Each keeps its findings and can be resumed."
         )
         if await self.app.push_screen_wait(Confirm(question, "Stop all")):
-            for row in reversed(live):  # The queue first, so that none of it starts.
-                with showing_refusal(self):
-                    await self._client.stop(row.id)
+            with showing_refusal(self):
+                await self._client.stop_all(everywhere=self.feed.everywhere)
 
     @work(group="act")
     async def action_search(self) -> None:
@@ -266,11 +265,11 @@ class MainScreen(Screen[None]):
 
     @work(group="act")
     async def action_pool(self) -> None:
-        path = self._client.home.settings(self._client.env)
+        source = settings.source_for(self._client.home, self._client.env)
         with showing_refusal(self):
             dialog = PoolDialog(
-                list(settings.load(path, {}).model_pool), await self._client.models()
+                list(settings.load(source).settings.model_pool), await self._client.models()
             )
             if (pool := await self.app.push_screen_wait(dialog)) is not None:
-                settings.save_pool(path, pool)
+                settings.save_pool(Path(source.path), pool)
                 say(self, "Saved the model pool.")

@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import Static
 
-from pi_subagents.app.console.screens.dialogs import Dialog
+from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.plain import MUTED, plain
 from pi_subagents.widgets.roster_list import Choices
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -98,8 +99,7 @@ class RosterPane(Vertical):
             return
         task, parent = given[0], [*(pi.parent for pi in pis), None][given[1]]
         if started := await launch(
-            self,
-            lambda agreed: self._client.start(agent.name, task, parent=parent, confirmed=agreed),
+            self, partial(self._client.start, agent.name, task, parent=parent)
         ):
             app_of(self).keep_draft(key, "")
             self.post_message(self.Launched(started.row.session_file))

@@ -7,9 +7,9 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Input, OptionList, Static
 
-from pi_subagents.app.console.screens.dialogs import Dialog
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.transcripts.search import search
+from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.plain import MUTED, plain
 from pi_subagents.widgets.roster_list import Choices
 

@@ -1,0 +1,412 @@
+/** Generated from supervisor/protocol by scripts/generate_types.py. Do not edit. */
+
+export type Protocol = 2;
+
+export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem;
+
+export interface Requests {
+	hello: { fields: Hello; reply: Welcome };
+	cancel: { fields: Cancel; reply: null };
+	runnerfailed: { fields: RunnerFailed; reply: null };
+	describe: { fields: Describe; reply: Array<string> };
+	brief: { fields: Brief; reply: Briefing };
+	call: { fields: Call; reply: ToolReply };
+	wait: { fields: Wait; reply: ToolReply };
+	holdexit: { fields: HoldExit; reply: null };
+	standby: { fields: Standby; reply: null };
+	hookran: { fields: HookRan; reply: null };
+	placed: { fields: Placed; reply: null };
+	menu: { fields: Menu; reply: Array<MenuItem> };
+	reloading: { fields: Reloading; reply: null };
+	leave: { fields: Leave; reply: null };
+	start: { fields: Start; reply: Started };
+	send: { fields: Send; reply: "ask" | "prompt" | "steer" };
+	stop: { fields: Stop; reply: Row };
+	answer: { fields: Answer; reply: null };
+}
+
+export interface ClientInfo {
+	id: string;
+	cwd: string;
+	env: Record<string, string>;
+}
+
+export interface Hello {
+	protocol: number;
+	version: string;
+	hosts?: boolean;
+	client?: ClientInfo | null;
+}
+
+export interface Welcome {
+	version: string;
+	pid: number;
+	hosted: boolean;
+	problems: Array<string>;
+}
+
+export interface Cancel {
+	request: number;
+}
+
+export interface RunnerFailed {
+	cause: string;
+}
+
+export interface Model {
+	provider: string;
+	id: string;
+	levels?: Array<string>;
+	priced?: boolean;
+	contextWindow?: number | null;
+}
+
+export interface Flags {
+	tools?: Array<string> | null;
+	excludeTools?: Array<string>;
+	noTools?: boolean;
+	noBuiltinTools?: boolean;
+	extensions?: Array<string>;
+	noExtensions?: boolean;
+	noMcp?: boolean;
+	extensionFlags?: Record<string, string | boolean>;
+}
+
+export interface Profile {
+	version: string;
+	cwd?: string;
+	env?: Record<string, string>;
+	command?: Array<string>;
+	mode?: string;
+	pid?: number;
+	sessionId?: string;
+	sessionFile?: string | null;
+	sessionName?: string | null;
+	trust?: "declined" | "granted" | "unasked";
+	model?: string | null;
+	thinking?: string;
+	models?: Array<Model>;
+	scopedModels?: Array<string>;
+	tools?: Record<string, string>;
+	skills?: Record<string, string>;
+	flags?: Flags;
+	apiKey?: [string, string] | null;
+	concurrency?: string;
+}
+
+export interface Describe {
+	profile: Profile;
+}
+
+export interface Brief {
+}
+
+export interface Briefing {
+	roster: string;
+	onDemand: boolean;
+	problems: Array<string>;
+}
+
+export interface Call {
+	arguments: Record<string, any>;
+	confirmed?: Array<string>;
+	metadata?: Record<string, string>;
+}
+
+export interface ToolWait {
+	ids: Array<string>;
+	ms: number | null;
+	details: Record<string, any>;
+}
+
+export interface ToolReply {
+	text: string;
+	details: Record<string, any>;
+	wait: ToolWait | null;
+}
+
+export interface Wait {
+	wait: ToolWait;
+}
+
+export interface HoldExit {
+	wakeable: boolean;
+}
+
+export interface Standby {
+	arguments: Record<string, any> | null;
+}
+
+export interface HookRan {
+	launch: string;
+	data: Record<string, any>;
+}
+
+export interface Placed {
+	saved: Array<string>;
+	unsaved?: Array<string>;
+}
+
+export interface Menu {
+}
+
+export interface MenuQuestion {
+	id: string;
+	question: string;
+}
+
+export interface MenuItem {
+	label: string;
+	id: string;
+	live: boolean;
+	sessionFile: string;
+	parent: string;
+	ask: MenuQuestion | null;
+}
+
+export interface Reloading {
+}
+
+export interface Leave {
+}
+
+export interface Start {
+	entry: Record<string, any>;
+	parent?: string | null;
+	private?: boolean;
+	confirmed?: Array<string>;
+	metadata?: Record<string, string>;
+}
+
+export interface Ask {
+	id: string;
+	kind: "confirm" | "editor" | "input" | "question" | "select";
+	question: string;
+	options: Array<string>;
+	prefill: string;
+	blocking: boolean;
+	expiresAt: number;
+	parentAt: number | null;
+	withParent: boolean;
+}
+
+export interface Worktree {
+	path: string;
+	branch: string;
+	base: string;
+	checkout: string;
+	subfolder: string;
+	commits: number;
+	dirty: boolean;
+	pruned: boolean;
+	merged: boolean;
+}
+
+export interface Row {
+	id: string;
+	name: string;
+	title: string;
+	agent: string;
+	model: string;
+	thinking: string;
+	state: "queued" | "preparing" | "starting" | "running" | "retrying" | "compacting" | "waiting" | "asking" | "stopping" | "completed" | "failed" | "cancelled" | "timed-out" | "idle";
+	sessionFile: string;
+	parent: string;
+	project: string;
+	cwd: string;
+	startedAt: number;
+	lastEventAt: number;
+	endedAt: number | null;
+	color: string;
+	private: boolean;
+	reportedBy: string;
+	pid: number | null;
+	tool: string;
+	toolArgument: string;
+	latest: string;
+	contextTokens: number | null;
+	contextWindow: number | null;
+	outputTokens: number;
+	cost: number | null;
+	earlier: [number, number];
+	asks: Array<Ask>;
+	waitingOn: Array<string>;
+	queuedMessages: Array<string>;
+	statuses: Array<string>;
+	overlap: string;
+	worktree: Worktree | null;
+	metadata: Record<string, string>;
+}
+
+export interface Started {
+	row: Row;
+	notes: Array<string>;
+}
+
+export interface Send {
+	child: string;
+	message: string;
+	project?: string | null;
+}
+
+export interface Stop {
+	child: string;
+	project?: string | null;
+}
+
+export interface Answer {
+	ask: string;
+	text: string | null;
+}
+
+export interface Bye {
+	event: "bye";
+}
+
+export interface RunnerWanted {
+	event: "runner";
+}
+
+export interface RunningTool {
+	id: string;
+	output: string;
+}
+
+export interface Live {
+	id: string;
+	timestamp: number;
+	thinking: string;
+	text: string;
+	tools: Array<RunningTool>;
+}
+
+export interface OpenPi {
+	parent: string;
+	project: string;
+	label: string;
+}
+
+export interface Update {
+	rows: Array<Row>;
+	complete: boolean;
+	live: Live | null;
+	pis: Array<OpenPi> | null;
+	problems: Array<string>;
+}
+
+export interface Updated {
+	event: "update";
+	update: Update;
+}
+
+export interface Cost {
+	input: number;
+	output: number;
+	cacheRead: number;
+	cacheWrite: number;
+	total: number;
+}
+
+export interface Usage {
+	input: number;
+	output: number;
+	cacheRead: number;
+	cacheWrite: number;
+	totalTokens: number;
+	cost: Cost;
+}
+
+export interface UsageEntry {
+	kind: string;
+	provider: string;
+	model: string;
+	usage: Usage;
+	note: string;
+}
+
+export interface AgentLifecycle {
+	version: number;
+	eventId: string;
+	runId: string;
+	agentId: string;
+	parentSessionId: string;
+	status: "completed" | "failed" | "interrupted" | "queued" | "running" | "stopped";
+	timestamp: string;
+	metadata: Record<string, string>;
+}
+
+export interface Mail {
+	id: string;
+	customType: "subagent_note" | "subagent_ping" | "subagent_result";
+	content: string;
+	details: Record<string, any>;
+	wake: boolean;
+	steer: boolean;
+	usage: UsageEntry | null;
+	lifecycle: AgentLifecycle | null;
+}
+
+export interface MailDue {
+	event: "mail";
+	items: Array<Mail>;
+	held: Array<string>;
+}
+
+export interface LifecycleChanged {
+	event: "lifecycle";
+	data: AgentLifecycle;
+}
+
+export interface HookDue {
+	event: "hook";
+	launch: string;
+}
+
+export interface WidgetChanged {
+	event: "widget";
+	lines: Array<string>;
+}
+
+export interface Problem {
+	event: "problem";
+	text: string;
+}
+
+export interface Tools {
+	allow: Array<string> | null;
+	deny: Array<string>;
+	extra: Array<string>;
+}
+
+export interface LaunchEntry {
+	name: string;
+	agent: string;
+	model: string;
+	thinking: string;
+	cwd: string;
+	session: string;
+	title: string;
+	tools: Tools;
+	version: number;
+}
+
+export interface Task {
+	id: string;
+	name: string;
+}
+
+export interface Work {
+	tasks: Array<Task>;
+	subagents: number;
+}
+
+export interface Control {
+	launch: LaunchEntry | null;
+	pending: Work | null;
+	closing: boolean;
+}
+
+export interface SettleReport {
+	state: string;
+	waitingOn: Work;
+}

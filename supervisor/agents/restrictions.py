@@ -1,0 +1,74 @@
+"""What binds a child, and every later launch of its session file."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.agents.tools import CHILD_TOOLS, Tools
+from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.pi import secrets
+
+
+class Restrictions(Data, frozen=True):
+    tools: Tools = Tools()
+    extensions: tuple[str, ...] = ()
+    no_extensions: bool = False
+    no_mcp: bool = False
+    flags: dict[str, str | bool] = {}
+    """Those of extensions, such as a gate's mode."""
+
+    def __and__(self, other: "Restrictions") -> "Restrictions":
+        return Restrictions(
+            self.tools & other.tools,
+            tuple(dict.fromkeys(self.extensions + other.extensions)),
+            no_extensions=self.no_extensions or other.no_extensions,
+            no_mcp=self.no_mcp or other.no_mcp,
+            flags=other.flags | self.flags,
+        )
+
+    def arguments(self, always: tuple[str, ...] = CHILD_TOOLS) -> list[str]:
+        words = self.tools.arguments(always)
+        if self.no_extensions:
+            words.append("--no-extensions")
+        if self.no_mcp:
+            words.append("--no-mcp")
+        words += [word for source in self.extensions for word in ("-e", source)]
+        return words + [f"--{k}" if v is True else f"--{k}={v}" for k, v in self.flags.items()]
+
+    def masked(self, known: Collection[str]) -> tuple["Restrictions", dict[str, str]]:
+        """These restrictions as they may be stored, and the originals of what was masked."""
+        originals: dict[str, str] = {}
+        flags: dict[str, str | bool] = {}
+        for name, value in self.flags.items():
+            flags[name] = value
+            if isinstance(value, str):
+                whole = secrets.has_secret_name(name)
+                flags[name] = secrets.HIDDEN if whole else secrets.mask(value, known)
+                if flags[name] != value:
+                    originals[f"--{name}"] = value
+        extensions = tuple(secrets.mask(source) for source in self.extensions)
+        for source, original in zip(extensions, self.extensions, strict=True):
+            if source != original:
+                originals[source] = original
+        return replace(self, extensions=extensions, flags=flags), originals
+
+    def unmasked(self, originals: Mapping[str, str]) -> "Restrictions":
+        """A flag that is only a key may be left out. Anything else may be part of a gate."""
+
+        def original(key: str) -> str:
+            if key not in originals:
+                raise Refusal(
+                    f"It runs with {key}, which holds a secret that is never stored."
+                    " Resume it from a Pi that was started with the same."
+                )
+            return originals[key]
+
+        flags: dict[str, str | bool] = {}
+        for name, value in self.flags.items():
+            if not isinstance(value, str) or secrets.HIDDEN not in value:
+                flags[name] = value
+            elif f"--{name}" in originals or not secrets.has_secret_name(name):
+                flags[name] = original(f"--{name}")
+        extensions = tuple(original(s) if secrets.HIDDEN in s else s for s in self.extensions)
+        return replace(self, extensions=extensions, flags=flags)

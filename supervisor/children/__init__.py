@@ -1,1 +1,0 @@
-"""One launch, from its process to its result."""

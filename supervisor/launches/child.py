@@ -1,0 +1,226 @@
+"""One live child: feeds the pure machines and carries out their effects on its process.
+
+It knows nothing of the store, the queue or the parent. What they must hear goes out as notices.
+"""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from pi_subagents.supervisor.data import Ask
+from pi_subagents.supervisor.launches import prompts
+from pi_subagents.supervisor.launches.asks import (
+    ASK_TITLE,
+    Answerer,
+    AskEffect,
+    Asks,
+    Closed,
+    ToParent,
+)
+from pi_subagents.supervisor.launches.lifecycle import WORKING, Lifecycle, Phase
+from pi_subagents.supervisor.launches.lifecycle_events import (
+    Conclude,
+    Effect,
+    Exited,
+    Failed,
+    Input,
+    LifecycleEvent,
+    Pending,
+    Send,
+    Write,
+)
+from pi_subagents.supervisor.launches.outcome import Cause, Outcome
+from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
+from pi_subagents.supervisor.pi import events as pi
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.protocol.child import Control, LaunchEntry, Task, Work
+from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch
+from pi_subagents.supervisor.timings import Timings
+
+
+@dataclass(frozen=True)
+class Grew:
+    """More of a message or of a command's output has arrived, and nothing else has changed."""
+
+
+@dataclass(frozen=True)
+class Changed:
+    urgent: bool
+
+
+@dataclass(frozen=True)
+class Asked:
+    ask: Ask
+
+
+Notice = Grew | Changed | Asked | ToParent | Closed | Usage
+
+
+class Child:
+    def __init__(
+        self,
+        launch: Launch,
+        timings: Timings,
+        head_start: Callable[[], float | None],
+        notify: Callable[[Notice], None],
+    ) -> None:
+        """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
+        spec, limits = launch.spec.process, launch.spec.limits
+        self.lifecycle = Lifecycle(
+            prompts.first_prompt(launch), timings, limits.idle_seconds, limits.time_seconds
+        )
+        self.asks = Asks(spec.ask_timeout_ms / 1000, timings.dialog)
+        self.progress = Progress(launch.cwd)
+        self.pi: PiProcess | None = None
+        self.gone = asyncio.Event()
+        """Its process has exited, or never will."""
+        self._loop = asyncio.get_running_loop()
+        self.outcome: asyncio.Future[Outcome] = self._loop.create_future()
+        self._spec, self._head_start, self._notify = spec, head_start, notify
+        self._notices: list[Notice] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_event_at = time.time()
+        self._stopwatch = Stopwatch()
+        self._subagents = 0
+        self._pending = Work()
+        self._unanswered: list[str] = []
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        cause, question = self.lifecycle.facts.cause, self.asks.question
+        unanswered = [*self._unanswered, question.question] if question else self._unanswered
+        return Checkpoint(self.lifecycle.unread, tuple(unanswered), cause.name if cause else None)
+
+    @property
+    def figures(self) -> Figures:
+        model = (self.pi and self.pi.state.model) or self._spec.model
+        return Figures(
+            model=model.reference,
+            thinking=self.pi.state.thinking_level if self.pi else self._spec.thinking,
+            usage=self.progress.usage,
+            context_tokens=self.progress.context_tokens,
+            context_window=model.context_window,
+            last_event_at=self._last_event_at,
+            elapsed=self._stopwatch.elapsed,
+            active=self._stopwatch.active,
+        )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Take up what a launch that has not run yet was told under an earlier supervisor."""
+        for text in checkpoint.unread:
+            self.handle(Send(text))
+        if checkpoint.stopped_by:
+            self.handle(Cause[checkpoint.stopped_by])
+
+    def attach(self, process: PiProcess, entry: LaunchEntry) -> None:
+        self.pi, self._last_event_at = process, time.time()
+        process.control(Control(launch=entry))
+        self.handle(LifecycleEvent.SPAWNED)
+        process.listen(self.handle)
+
+    def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
+        self._apply(self.asks.answer(ask_id, text, by), urgent=True)
+
+    def hold(self, ask_id: str) -> None:
+        self.asks.hold(ask_id, self._loop.time())
+        self._apply([])
+
+    def pass_question_on(self) -> None:
+        self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
+
+    def count_subagents(self, count: int) -> None:
+        """Its own children that run, or whose results it has not yet read."""
+        self._subagents = count
+        self._apply([])
+
+    def handle(self, event: Input) -> None:
+        if isinstance(event, pi.MessageGrew | pi.ToolGrew) and not self.outcome.done():
+            # Nearly every event is one of these, and they move neither machine.
+            self._last_event_at = time.time()
+            self.progress.update(event)
+            self._notify(Grew())
+            return
+        now, effects = self._loop.time(), list[Effect | AskEffect]()
+        match event:
+            case LifecycleEvent.TICK:
+                effects += self.asks.tick(now)
+            case Exited():
+                event = replace(event, unfinished_text=self.progress.unfinished_text)
+            case LifecycleEvent() | Send() | Pending() | Cause() | Failed():
+                pass
+            case _:
+                self._last_event_at = time.time()
+                if usage := self.progress.update(event):
+                    self._notices.append(usage)
+                if isinstance(event, pi.UiRequest):
+                    effects += self._open_ask(event, now)
+        urgent = bool(effects) or isinstance(event, pi.UiRequest | Cause)
+        self._apply([*effects, *self.lifecycle.handle(event, now)], urgent=urgent)
+
+    def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
+        head_start = self._head_start() if request.title == ASK_TITLE else None
+        effects = self.asks.open(request, now, head_start)
+        if (question := self.asks.question) and question.id == request.id:
+            self._notices.append(Asked(question))
+        return effects
+
+    def _apply(self, effects: Iterable[Effect | AskEffect], *, urgent: bool = False) -> None:
+        """Notices go last, so that whoever hears one finds this child in a finished state."""
+        self._carry_out(effects)
+        if self.lifecycle.phase not in WORKING:
+            self._carry_out(self.asks.cancel())
+        self._share_pending_work()
+        if self.lifecycle.phase is Phase.GONE:
+            self.gone.set()
+        self._arm()
+        waiting = self.asks.blocking or self.lifecycle.phase is Phase.WAITING
+        running = self.pi is not None and not self.outcome.done()
+        self._stopwatch.note(self._loop.time(), running=running, waiting=waiting)
+        self._notices.append(Changed(urgent))
+        while self._notices:
+            self._notify(self._notices.pop(0))
+
+    def _carry_out(self, effects: Iterable[Effect | AskEffect]) -> None:
+        for effect in effects:
+            match effect:
+                case Send():
+                    self._carry_out(self.lifecycle.handle(effect, self._loop.time()))
+                case ToParent():
+                    self._notices.append(effect)
+                case Closed(ask, by):
+                    if by is None and ask.kind == "question":
+                        self._unanswered.append(ask.question)
+                    self._notices.append(effect)
+                case Conclude(outcome):
+                    self.outcome.set_result(outcome)
+                case Write(command) if self.pi:
+                    self.pi.write(command)
+                case "close" if self.pi and not self.outcome.done():
+                    self.pi.close()  # After a conclusion, its leftovers are listed first.
+                case "SIGTERM" | "SIGKILL" if self.pi:
+                    self.pi.signal(signal.Signals[effect])
+
+    def _share_pending_work(self) -> None:
+        question = self.asks.question
+        asked = (Task(question.id, "an answer"),) if question and not question.blocking else ()
+        work = Work(asked, self._subagents)
+        if work != self._pending and self.pi and self.lifecycle.phase in WORKING:
+            self._pending = work
+            self.pi.control(Control(pending=work))
+            self._carry_out(self.lifecycle.handle(Pending(any=work != Work()), self._loop.time()))
+
+    def _arm(self) -> None:
+        deadlines = [at for at in (self.lifecycle.deadline, self.asks.deadline) if at is not None]
+        deadline = min(deadlines, default=None)
+        if self._timer and self._timer.when() != deadline:
+            self._timer.cancel()
+            self._timer = None
+        if deadline is not None and self._timer is None:
+            self._timer = self._loop.call_at(deadline, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self.handle(LifecycleEvent.TICK)

@@ -1,0 +1,61 @@
+"""The arguments and environment of a child's Pi."""
+
+import sys
+from pathlib import Path
+
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.data import Data, dumps
+from pi_subagents.supervisor.locations import EXTENSION
+from pi_subagents.supervisor.protocol.requests import Secrets
+from pi_subagents.supervisor.runner.sweep import MARKER
+from pi_subagents.supervisor.store.records import ProcessSpec
+
+# A child mostly waits for its model, so a small young heap and one malloc arena cost it no time
+# and save a fifth of its memory. It drops them from its environment before it runs any command.
+_LEAN = {"NODE_OPTIONS": "--max-semi-space-size=1", "MALLOC_ARENA_MAX": "1"}
+_PER_LAUNCH = ("PI_SUBAGENT_PARENT_SESSION", "PI_SUBAGENT_API_KEY", "PI_SUBAGENT_DELEGATES")
+
+
+class Additions(Data, frozen=True):
+    """What one process gets beyond its spec, as from the launch hook. Never stored."""
+
+    env: dict[str, str] = {}
+    extensions: tuple[str, ...] = ()
+
+
+def arguments(
+    spec: ProcessSpec, session_file: str, secrets: Secrets, added: Additions
+) -> list[str]:
+    restrictions = spec.restrictions.unmasked(secrets.originals)
+    restrictions &= Restrictions(extensions=added.extensions)
+    if not spec.delegates:
+        restrictions &= Restrictions(Tools(deny=("subagent",)))  # Another package's, that is.
+    return [
+        *spec.command,
+        *("--mode", "rpc", "--session", session_file, "-e", str(Path(EXTENSION, "child.ts"))),
+        *("--model", spec.model.reference, "--thinking", spec.thinking),
+        "--approve" if spec.trust == "granted" else "--no-approve",
+        *restrictions.arguments(),
+        *(word for skill in spec.skills for word in ("--skill", skill)),
+    ]
+
+
+def environment(
+    spec: ProcessSpec, launch_id: str, session_file: str, secrets: Secrets, added: Additions
+) -> dict[str, str]:
+    inherited = {k: v for k, v in (secrets.env | added.env).items() if k not in _PER_LAUNCH}
+    own = {
+        MARKER: launch_id,
+        "PI_SUBAGENT_SESSION": session_file,
+        "PI_SUBAGENT_NAME": spec.name,
+        "PI_SUBAGENT_AGENT": spec.agent,
+        "PI_SUBAGENT_PARENT_SESSION": spec.parent_session,
+        "PI_SUBAGENT_ASK_TIMEOUT_MS": str(spec.ask_timeout_ms),
+        "PI_SUBAGENT_API_KEY": dumps(secrets.api_key) if secrets.api_key else None,
+        # A child that delegates starts a runner of its own, with this Python.
+        "PI_SUBAGENT_DELEGATES": sys.executable if spec.delegates else None,
+    }
+    lean = {name: value for name, value in _LEAN.items() if name not in inherited}
+    own |= lean | {"PI_SUBAGENT_BOOT_ONLY": " ".join([*lean, "PI_SUBAGENT_API_KEY"])}
+    return inherited | {name: value for name, value in own.items() if value}

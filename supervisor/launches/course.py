@@ -1,0 +1,163 @@
+"""The course of one launch: from the queue, through its child, to its result and its sweep."""
+
+import asyncio
+import logging
+from dataclasses import replace
+
+from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches import events, replay, results
+from pi_subagents.supervisor.launches.child import Child
+from pi_subagents.supervisor.launches.command_line import Additions
+from pi_subagents.supervisor.launches.execution import Execution
+from pi_subagents.supervisor.launches.lifecycle_events import Failed
+from pi_subagents.supervisor.launches.outcome import Cause, Outcome
+from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.processes import Processes
+from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.protocol.child import LaunchEntry
+from pi_subagents.supervisor.runner.interface import RunnerLost
+from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.store.records import Figures, Launch, Stage
+
+log = logging.getLogger(__name__)
+
+
+class Course:
+    def __init__(
+        self,
+        launch: Launch,
+        child: Child,
+        standby: PiProcess | None,
+        records: Records,
+        execution: Execution,
+        processes: Processes,
+    ) -> None:
+        self.id, self.child = launch.id, child
+        self.admitted = asyncio.Event()
+        self._records, self._execution, self._processes = records, execution, processes
+        self._unprompted = standby
+        self.recovering = launch.stage is not Stage.QUEUED
+        """It had left the queue under a supervisor that died."""
+
+    @property
+    def _launch(self) -> Launch:
+        return self._records[self.id]
+
+    async def run(self) -> None:
+        """Whatever goes wrong here, the launch gets its result."""
+        try:
+            await self._run()
+        except Exception as error:
+            log.exception("The course of %s failed", self._launch.name)
+            if self._records.is_live(self.id):
+                message = f"The supervisor could not see it through: {error}"
+                outcome = Outcome(
+                    State.FAILED, self.child.lifecycle.facts.text, 1, "interrupted", message
+                )
+                await self._end(outcome, self.child.figures, Leftovers())
+
+    async def _run(self) -> None:
+        if self.recovering and await self._recover():
+            return
+        starting = asyncio.create_task(self._start())
+        outcome = await self.child.outcome
+        if not starting.done():
+            starting.cancel()
+            await asyncio.wait([starting])
+        await self._execution.take_turn()
+        await self._finish(self._explained(outcome))
+
+    async def _recover(self) -> bool:
+        """True if it has ended, and False if it is back in the queue."""
+        leftovers = await self._execution.end_inherited_processes(self.id)
+        launch = self._launch
+        if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_begun, launch):
+            outcome, figures = await asyncio.to_thread(replay.replay, launch)
+            self._records.ledger.bring_up_to(launch, figures.usage)
+            await self._end(outcome, figures, leftovers)
+            self._report_survivors(leftovers)
+            return True
+        self.recovering = False
+        self._records.checkpoint(self.id, self.child.checkpoint)
+        self._records.requeue(self.id)
+        return False
+
+    async def _start(self) -> None:
+        await self.admitted.wait()
+        launch = self._launch
+        try:
+            added = await self._execution.prepare(launch)
+            if added != Additions():
+                await self._abandon_unprompted()  # A standby started without them.
+            if self._unprompted is None:
+                spec = launch.spec.process
+                self._unprompted = await self._processes.boot(self.id, spec, added, launch.worktree)
+        except RunnerLost:
+            self.child.handle(Cause.RUNNER_LOST)
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("Could not start %s", launch.name)
+            self.child.handle(Failed(str(error)))
+        if self._unprompted and not self.child.outcome.done():
+            process, self._unprompted = self._unprompted, None
+            self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
+            self.child.attach(process, _entry(launch))
+
+    async def _finish(self, outcome: Outcome) -> None:
+        """The result goes at once, but a worktree is inspected only when nothing writes to it."""
+        launch, child, execution = self._launch, self.child, self._execution
+        sweeps_first = launch.worktree is not None
+        named = Leftovers()
+        try:
+            if sweeps_first:
+                named = await self._end_processes(launch)
+            else:
+                named = await execution.list_leftovers(launch, child)
+        finally:
+            await self._end(outcome, child.figures, named)
+        swept = named if sweeps_first else await self._end_processes(launch)
+        if late := results.not_yet_named(swept.stopped, named.stopped):
+            self._records.note_stopped_late(self.id, results.stopped_note(late))
+        self._report_survivors(swept)
+
+    async def _end_processes(self, launch: Launch) -> Leftovers:
+        await self._abandon_unprompted()
+        return await self._execution.end_processes(launch, self.child)
+
+    async def _abandon_unprompted(self) -> None:
+        if self._unprompted:
+            await self._processes.abandon(self.id, self._unprompted)
+            self._unprompted = None
+
+    async def _end(self, outcome: Outcome, figures: Figures, leftovers: Leftovers) -> None:
+        ending, worktree = await self._execution.conclude(self._launch, outcome, figures, leftovers)
+        self._records.end(self.id, ending, worktree)
+
+    def _explained(self, outcome: Outcome) -> Outcome:
+        if self.child.lifecycle.facts.silent:
+            log.warning("[subagents] %s settled and never reported", self._launch.name)
+        if outcome.error == "start-timeout" and self.child.pi:
+            message = f"{outcome.error_message} {self.child.pi.last_words}".strip()
+            return replace(outcome, error_message=message)
+        return outcome
+
+    def _report_survivors(self, swept: Leftovers) -> None:
+        if swept.survivors:
+            launch, names = self._launch, listing(swept.survivors, 10)
+            text = f"Cleanup of {launch.name} is unconfirmed: {names} outlived SIGKILL."
+            self._records.events.publish(events.Trouble(launch, text))
+
+
+def _entry(launch: Launch) -> LaunchEntry:
+    spec = launch.spec.process
+    return LaunchEntry(
+        name=spec.name,
+        agent=spec.agent,
+        model=spec.model.reference,
+        thinking=spec.thinking,
+        cwd=launch.cwd,
+        session=launch.session.path,
+        title=launch.spec.title,
+        tools=spec.restrictions.tools,
+    )

@@ -1,0 +1,74 @@
+"""What the launch service publishes. Each event carries the record as it then stands."""
+
+from dataclasses import dataclass
+
+from pi_subagents.supervisor.data import Ask
+from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.store.records import Launch
+
+
+@dataclass(frozen=True)
+class LaunchEvent:
+    launch: Launch
+
+
+class Submitted(LaunchEvent):
+    pass
+
+
+class Admitted(LaunchEvent):
+    """It has left the queue."""
+
+
+class Started(LaunchEvent):
+    """Its process runs."""
+
+
+class Requeued(LaunchEvent):
+    """Its supervisor died before the child had seen its task."""
+
+
+class Ended(LaunchEvent):
+    """What a subscriber stores on hearing this is in one transaction with the result."""
+
+
+class CleanedUp(LaunchEvent):
+    """Its processes are gone and its session file is free."""
+
+
+@dataclass(frozen=True)
+class QuestionOpened(LaunchEvent):
+    ask: Ask
+
+
+@dataclass(frozen=True)
+class QuestionForParent(LaunchEvent):
+    ask: Ask
+
+
+@dataclass(frozen=True)
+class QuestionClosed(LaunchEvent):
+    closed: Closed
+    child_goes_on: bool
+
+
+@dataclass(frozen=True)
+class StoppedLate(LaunchEvent):
+    """The sweep stopped processes that its result had not named."""
+
+    note: str
+
+
+@dataclass(frozen=True)
+class Trouble(LaunchEvent):
+    """Something that the user should be told at once."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class RowChanged:
+    """Published apart from the events above, since each streamed token causes one."""
+
+    launch: Launch
+    urgent: bool

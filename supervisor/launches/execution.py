@@ -1,0 +1,138 @@
+"""The slow steps of a launch, each done through its runner. None of them changes the record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import results
+from pi_subagents.supervisor.launches.child import Child
+from pi_subagents.supervisor.launches.command_line import Additions
+from pi_subagents.supervisor.launches.outcome import Outcome
+from pi_subagents.supervisor.launches.processes import Processes
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS, MARKER
+from pi_subagents.supervisor.store.records import Ending, Figures, Launch, Stage
+from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.timings import Timings
+
+LaunchHook = Callable[[Launch], Awaitable[Additions]]
+
+
+class Execution:
+    def __init__(
+        self,
+        agent_dir: Path,
+        runners: Runners,
+        processes: Processes,
+        hook: LaunchHook,
+        timings: Timings,
+    ) -> None:
+        self._agent_dir, self._runners, self._processes = agent_dir, runners, processes
+        self._hook, self._timings = hook, timings
+        self._turn = asyncio.Lock()
+
+    async def take_turn(self) -> None:
+        """Of many launches that end at once, only one concludes in each pass of the event loop."""
+        async with self._turn:
+            await asyncio.sleep(0)
+
+    async def prepare(self, launch: Launch) -> Additions:
+        """Make its worktree and run the launch hook. This may be cancelled at any point."""
+        spec, extensions = launch.spec.process, tuple[str, ...]()
+        if launch.worktree:
+            await self._runners.ready(spec.client)
+            job = jobs.PrepareWorktree(
+                launch.worktree,
+                self._runners.secrets(spec.client).env | {MARKER: launch.id},
+                launch.session.path,
+                loads_project=spec.trust == "granted" and not spec.restrictions.no_extensions,
+            )
+            extensions = await self._runners.run(spec.client, job)
+        added = await self._hook(launch)
+        return replace(added, extensions=added.extensions + extensions)
+
+    async def end_processes(self, launch: Launch, child: Child) -> Leftovers:
+        if child.pi is None:  # A hook of its worktree's set-up may still be running.
+            if launch.stage is Stage.QUEUED:
+                return Leftovers()
+            return await self._processes.sweep(launch.id, None, grace=0)
+        clock = asyncio.get_running_loop().time
+        term_at = clock() + self._timings.term
+        if not child.gone.is_set():
+            if not KEEPERS_ADOPT_ORPHANS:  # The last chance to see what is under it.
+                await self._processes.take_census([launch.id])
+            child.pi.close()
+            await child.gone.wait()
+        return await self._processes.sweep(launch.id, child.pi, grace=term_at - clock())
+
+    async def end_inherited_processes(self, lease_id: str) -> Leftovers:
+        """A dead supervisor's child saw its input close, and gets the time to exit by itself."""
+        return await self._processes.sweep(lease_id, None, grace=self._timings.term)
+
+    async def list_leftovers(self, launch: Launch, child: Child) -> Leftovers:
+        if child.pi is None or not child.progress.ran_tools:
+            return Leftovers()
+        return await self._processes.leftovers(launch.id, child.pi)
+
+    async def conclude(
+        self, launch: Launch, outcome: Outcome, figures: Figures, leftovers: Leftovers
+    ) -> tuple[Ending, Worktree | None]:
+        """Its ending, and the report on its worktree, which is removed if it holds nothing."""
+        notes = [*outcome.notes, *results.closing_notes(launch.checkpoint.unanswered, leftovers)]
+        if worktree := launch.worktree:
+            try:
+                worktree = await self._inspect(launch, worktree)
+            except Refusal as error:
+                worktree = replace(worktree, dirty=True)
+                cause = self.mask(launch, str(error))
+                notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
+        report = outcome.report or outcome.ping or ""
+        message = self.mask(launch, outcome.error_message) if outcome.error_message else None
+        return Ending(
+            at=time.time(),
+            status=outcome.status,
+            exit_code=outcome.exit_code,
+            figures=figures,
+            summary=one_line(message or outcome.ping or report),
+            report=report,
+            report_file=await self._save_if_long(launch, report),
+            ping=outcome.ping,
+            error=outcome.error,
+            error_message=message,
+            notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
+        ), worktree
+
+    def mask(self, launch: Launch, error_text: str) -> str:
+        return secrets.mask_error(error_text, self._known_secrets(launch))
+
+    def _known_secrets(self, launch: Launch) -> list[str]:
+        held = self._runners.secrets(launch.client)
+        known = [*secrets.in_environment(held.env), *secrets.in_pi_files(self._agent_dir)]
+        known += held.originals.values()
+        return [*known, held.api_key[1]] if held.api_key else known
+
+    async def _inspect(self, launch: Launch, worktree: Worktree) -> Worktree:
+        if not launch.admitted_at and launch.session.created:
+            return replace(worktree, pruned=True)  # It was never made.
+        await self._runners.ready(launch.client)
+        env = self._runners.secrets(launch.client).env
+        used = launch.stage is Stage.RUNNING
+        job = jobs.InspectWorktree(worktree, env, launch.session.path, used=used)
+        return await self._runners.run(launch.client, job)
+
+    async def _save_if_long(self, launch: Launch, report: str) -> str | None:
+        if results.start_of_long(report) is not None:
+            path = Path(launch.session.path).with_name(f"{launch.name}-{launch.id}.report.md")
+            with suppress(Refusal):
+                await self._runners.run(launch.client, jobs.SaveReport(str(path), report))
+                return str(path)
+        return None

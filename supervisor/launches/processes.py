@@ -1,0 +1,106 @@
+"""Starts and ends the processes of a session lease, through its client's runner."""
+
+import asyncio
+import signal
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import command_line
+from pi_subagents.supervisor.launches.command_line import Additions
+from pi_subagents.supervisor.launches.leases import SessionLeases
+from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.jobs import Deadlines, Leftovers
+from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
+from pi_subagents.supervisor.timings import Timings
+from pi_subagents.supervisor.worktrees.git import without_repository
+from pi_subagents.supervisor.worktrees.worktree import folder_of
+
+
+class Processes:
+    def __init__(self, runners: Runners, leases: SessionLeases, timings: Timings) -> None:
+        self._runners, self._leases, self._timings = runners, leases, timings
+
+    async def boot(
+        self, lease_id: str, spec: ProcessSpec, added: Additions, worktree: Worktree | None = None
+    ) -> PiProcess:
+        await self._runners.ready(spec.client)
+        lease, secrets = self._leases[lease_id], self._runners.secrets(spec.client)
+        env = command_line.environment(spec, lease_id, lease.file.path, secrets, added)
+        job = jobs.SpawnPi(
+            launch=lease_id,
+            argv=tuple(command_line.arguments(spec, lease.file.path, secrets, added)),
+            cwd=folder_of(worktree) if worktree else spec.cwd,
+            env=without_repository(env) if worktree else env,
+            session_file=lease.file.path,
+            keep=lease.keep,
+            deadlines=self._deadlines(self._timings.term),
+        )
+        pi = PiProcess(spec.model, spec.thinking)
+        await pi.start(lambda listener: self._runners.spawn(spec.client, job, listener))
+        spawned = pi.process.spawned
+        self._leases.note_processes(lease_id, [spawned.pi], spawned.keeper)
+        return pi
+
+    async def leftovers(self, lease_id: str, pi: PiProcess) -> Leftovers:
+        """What its commands left, apart from Pi and what ends with Pi."""
+        lease = self._leases[lease_id]
+        job = jobs.ListLeftovers(lease.family, lease.keep, pi.pid)
+        return await self._runners.run_or_do_here(lease.client, job)
+
+    async def take_census(self, lease_ids: Iterable[str]) -> None:
+        """Record what is under each child now, in case its keeper dies or cannot adopt orphans."""
+        by_client: dict[str, list[SessionLease]] = defaultdict(list)
+        for lease in (self._leases[each] for each in lease_ids if each in self._leases):
+            by_client[lease.client].append(lease)
+
+        async def count(client: str, leases: list[SessionLease]) -> None:
+            job = jobs.Census(tuple(lease.family for lease in leases))
+            with suppress(Refusal):
+                found = await self._runners.run(client, job)
+                for lease, members in zip(leases, found, strict=True):
+                    self._leases.note_processes(lease.id, members)
+
+        await asyncio.gather(*(count(*each) for each in by_client.items()))
+
+    async def sweep(self, lease_id: str, pi: PiProcess | None, grace: float) -> Leftovers:
+        """End every process of a lease. Each has `grace` seconds to exit by itself."""
+        lease = self._leases[lease_id]
+        job = jobs.Sweep(lease.family, lease.keep, self._deadlines(max(0, grace)))
+        try:
+            return await self._runners.run_or_do_here(lease.client, job)
+        finally:
+            if pi:
+                await pi.process.release()
+
+    async def abandon(self, lease_id: str, pi: PiProcess) -> None:
+        """End a process that was never prompted, and undo what it wrote."""
+        pi.listen(lambda _: None)
+        pi.close()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(pi.gone.wait(), self._timings.term)
+            pi.signal(number)
+        await self.sweep(lease_id, pi, grace=0)
+        lease = self._leases[lease_id]
+        job = jobs.RestoreSession(replace(lease.file, created=False))
+        await self._runners.run_or_do_here(lease.client, job)
+
+    async def give_back(self, lease_id: str) -> None:
+        """Leave the session file as it was before a lease that never became a launch."""
+        lease = self._leases[lease_id]
+        try:
+            await self._runners.run_or_do_here(lease.client, jobs.RestoreSession(lease.file))
+        finally:
+            self._leases.release(lease_id)
+
+    def _deadlines(self, term: float) -> Deadlines:
+        timings = self._timings
+        kill = term + timings.kill - timings.term
+        return Deadlines(term, kill, kill + timings.abandon)

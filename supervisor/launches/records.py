@@ -1,0 +1,110 @@
+"""The one owner of launch records: each change is stored and published here, and nowhere else.
+
+    QUEUED -> PREPARING -> RUNNING -> ENDED
+
+A launch can end at any stage. It goes back to the queue only if its supervisor died before the
+child had read its task.
+"""
+
+import time
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.publisher import Publisher
+from pi_subagents.supervisor.store.ledger import Ledger
+from pi_subagents.supervisor.store.records import Checkpoint, Ending, Launch, Stage
+from pi_subagents.supervisor.store.store import Store
+
+_TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
+    (Stage.QUEUED, Stage.PREPARING): events.Admitted,
+    (Stage.PREPARING, Stage.RUNNING): events.Started,
+    (Stage.PREPARING, Stage.QUEUED): events.Requeued,
+    (Stage.RUNNING, Stage.QUEUED): events.Requeued,
+    (Stage.QUEUED, Stage.ENDED): events.Ended,
+    (Stage.PREPARING, Stage.ENDED): events.Ended,
+    (Stage.RUNNING, Stage.ENDED): events.Ended,
+}
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self.events: Publisher[LaunchEvent] = Publisher()
+        self.row_changes: Publisher[RowChanged] = Publisher()
+        self.ledger = Ledger(store.database)
+        self._store = store
+        self._live = {launch.id: launch for launch in store.unfinished()}
+
+    def __getitem__(self, launch_id: str) -> Launch:
+        if launch := self.find(launch_id):
+            return launch
+        raise KeyError(launch_id)
+
+    def find(self, launch_id: str) -> Launch | None:
+        return self._live.get(launch_id) or self._store.launch(launch_id)
+
+    def live(self) -> list[Launch]:
+        """In the order of their submission."""
+        return list(self._live.values())
+
+    def is_live(self, launch_id: str) -> bool:
+        return launch_id in self._live
+
+    def add(self, launch: Launch) -> None:
+        self._live[launch.id] = launch
+        self._store.add(launch)
+        self.events.publish(events.Submitted(launch))
+        self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def admit(self, launch_id: str) -> None:
+        self._move(replace(self._live[launch_id], stage=Stage.PREPARING, admitted_at=time.time()))
+
+    def start(self, launch_id: str) -> None:
+        self._move(replace(self._live[launch_id], stage=Stage.RUNNING, started_at=time.time()))
+
+    def requeue(self, launch_id: str) -> None:
+        self._move(replace(self._live[launch_id], stage=Stage.QUEUED))
+
+    def end(self, launch_id: str, ending: Ending, worktree: Worktree | None) -> None:
+        launch = self._live[launch_id]
+        self._move(replace(launch, stage=Stage.ENDED, ending=ending, worktree=worktree))
+
+    def checkpoint(self, launch_id: str, checkpoint: Checkpoint) -> None:
+        if checkpoint != self._live[launch_id].checkpoint:
+            self._save(replace(self._live[launch_id], checkpoint=checkpoint))
+
+    def spend(self, launch_id: str, usage: Usage) -> None:
+        launch = self._live[launch_id]
+        with self._store.database.transaction():
+            self.ledger.add(launch, usage)
+            while above := self._live.get(launch.spec.above or ""):
+                self._save(launch := replace(above, delegated=above.delegated + usage))
+
+    def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
+        self._save(launch := replace(self[launch_id], worktree=worktree))
+        self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def note_stopped_late(self, launch_id: str, note: str) -> None:
+        launch = self[launch_id]
+        if ending := launch.ending:
+            launch = replace(launch, ending=replace(ending, notes=(*ending.notes, note)))
+            with self._store.database.transaction():
+                self._save(launch)
+                self.events.publish(events.StoppedLate(launch, note))
+
+    def _move(self, launch: Launch) -> None:
+        event = _TRANSITIONS[self._live[launch.id].stage, launch.stage]
+        with self._store.database.transaction():
+            self._save(launch)
+            self.events.publish(event(launch))
+        self.row_changes.publish(RowChanged(launch, urgent=launch.stage is Stage.ENDED))
+
+    def _save(self, launch: Launch) -> None:
+        if launch.stage is Stage.ENDED:
+            self._live.pop(launch.id, None)
+        else:
+            self._live[launch.id] = launch
+        self._store.update(launch)

@@ -1,0 +1,41 @@
+"""The notes of a result, and how much of a report a model is given."""
+
+from collections.abc import Iterable, Sequence
+
+from pi_subagents.supervisor.errors import listing
+from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.text import one_line
+
+REPORT_BYTES = 50 * 1024
+REPORT_LINES = 2_000
+_MOST_NAMED = 200
+
+
+def start_of_long(report: str) -> str | None:
+    """The part that fits a model's context, or None if all of it does."""
+    whole = report.encode(errors="replace")
+    if len(whole) <= REPORT_BYTES and whole.count(b"\n") < REPORT_LINES:
+        return None
+    return b"\n".join(whole[:REPORT_BYTES].split(b"\n")[:REPORT_LINES]).decode(errors="ignore")
+
+
+def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
+    notes = [f'Nobody answered its question: "{one_line(each, 2000)}"' for each in unanswered]
+    if leftovers.stopped:
+        notes.append(stopped_note(leftovers.stopped))
+    if leftovers.spared:
+        notes.append(f"Left running, since others may use them: {listing(leftovers.spared, 10)}.")
+    return notes
+
+
+def stopped_note(names: Sequence[str]) -> str:
+    return (
+        f"Its background processes are stopped with it: {listing(names, _MOST_NAMED)}."
+        " The user can spare a program by adding its name to the keepProcesses setting."
+    )
+
+
+def not_yet_named(stopped: Iterable[str], named: Iterable[str]) -> list[str]:
+    """By pid, since a daemon may have changed its name meanwhile."""
+    pids = {each.rpartition(" ")[2] for each in named}
+    return [each for each in stopped if each.rpartition(" ")[2] not in pids]

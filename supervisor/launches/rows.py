@@ -1,0 +1,129 @@
+"""A launch as people and programs see it: its row and its result. Neither is stored."""
+
+import asyncio
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Result, Row, State
+from pi_subagents.supervisor.launches.child import Child
+from pi_subagents.supervisor.launches.lifecycle import WORKING, Phase
+from pi_subagents.supervisor.store.records import Ending, Figures, Launch, ParentSession, Stage
+
+_QUEUED_MESSAGE_CHARACTERS = 500
+_BY_PHASE = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
+
+
+def ended_row(launch: Launch, ending: Ending) -> Row:
+    state, latest = ending.status, ending.summary
+    if launch.spec.private and (earlier := launch.spec.earlier):
+        state, latest = earlier.status, earlier.summary  # A side chat leaves the outcome standing.
+    return replace(_row(launch, state, ending.figures), ended_at=ending.at, latest=latest)
+
+
+def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], str]) -> Row:
+    progress, lifecycle = child.progress, child.lifecycle
+    tool, argument = next(reversed(progress.tools.values()), ("", ""))
+    waiting = lifecycle.phase is Phase.WAITING
+    return replace(
+        _row(launch, _state(launch, child), child.figures),
+        pid=child.pi.pid if child.pi else None,
+        tool=tool,
+        tool_argument=argument,
+        latest=mask(progress.latest) if progress.retry else progress.latest,
+        asks=child.asks.shown(time.time() - asyncio.get_running_loop().time()),
+        waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
+        statuses=tuple(progress.statuses.values()),
+        overlap=overlap,
+    )
+
+
+def result(launch: Launch, ending: Ending) -> Result:
+    figures, report_to = ending.figures, launch.spec.report_to
+    awaited = isinstance(report_to, ParentSession) and report_to.awaited
+    return Result(
+        id=launch.id,
+        name=launch.name,
+        task=launch.spec.task,
+        agent=launch.spec.process.agent,
+        status=ending.status,
+        exit_code=ending.exit_code,
+        elapsed=round(figures.elapsed * 1000),
+        active=round(figures.active * 1000),
+        output_tokens=int(figures.usage.output),
+        session_file=launch.session.path,
+        report=ending.report,
+        mode="background",
+        delivery_state="awaited" if awaited else "detached",
+        is_async=not awaited,
+        notes=ending.notes,
+        cost=figures.usage.cost.total if launch.spec.priced else None,
+        context_tokens=figures.context_tokens,
+        context_window=figures.context_window,
+        error=ending.error,
+        error_message=ending.error_message,
+        timed_out=ending.status is State.TIMED_OUT,
+        worktree=launch.worktree,
+    )
+
+
+def overlaps(live: Iterable[tuple[Launch, Child]]) -> dict[str, str]:
+    """For each launch that edits a file which another edits too, words that say so."""
+    editors: dict[str, list[Launch]] = defaultdict(list)
+    for launch, child in live:
+        for path in child.progress.edited:
+            editors[path].append(launch)
+    found = {}
+    for path, (first, *others) in sorted(editors.items()):
+        for other in others:
+            found[other.id] = f"{os.path.basename(path)} is also edited by {first.name}"
+            found[first.id] = f"{os.path.basename(path)} is also edited by {other.name}"
+    return found
+
+
+def _state(launch: Launch, child: Child) -> State:
+    phase = child.lifecycle.phase
+    if phase is Phase.QUEUED and launch.stage is Stage.QUEUED:
+        return State.QUEUED
+    if phase is Phase.QUEUED and launch.stage is Stage.PREPARING:
+        return State.PREPARING if launch.worktree else State.STARTING
+    if phase not in WORKING:  # Or it ran under a supervisor that died.
+        return State.STOPPING
+    if child.asks.blocking or (phase is Phase.WAITING and child.asks.question):
+        return State.ASKING
+    if child.lifecycle.compacting:
+        return State.COMPACTING
+    return State.RETRYING if child.progress.retry else _BY_PHASE.get(phase, State.RUNNING)
+
+
+def _row(launch: Launch, state: State, figures: Figures) -> Row:
+    spec, earlier = launch.spec, launch.spec.earlier
+    return Row(
+        id=launch.id,
+        name=launch.name,
+        title=spec.title,
+        agent=spec.process.agent,
+        model=figures.model,
+        thinking=figures.thinking,
+        state=state,
+        session_file=launch.session.path,
+        parent=spec.parent,
+        project=spec.project,
+        cwd=launch.cwd,
+        started_at=launch.started_at,
+        last_event_at=figures.last_event_at,
+        color=spec.color,
+        private=spec.private,
+        reported_by=earlier.reported_by if earlier and spec.private else "",
+        context_tokens=figures.context_tokens,
+        context_window=figures.context_window,
+        output_tokens=int(figures.usage.output),
+        cost=figures.usage.cost.total if spec.priced else None,
+        earlier=(earlier.output_tokens, earlier.cost) if earlier else (0, 0),
+        queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
+        worktree=launch.worktree,
+        metadata=spec.metadata,
+    )

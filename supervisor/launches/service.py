@@ -1,0 +1,295 @@
+"""The launch service. Parents and consoles submit to it, command it and subscribe to it."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import events, rows, scheduling
+from pi_subagents.supervisor.launches.asks import Answerer, Closed, ToParent
+from pi_subagents.supervisor.launches.child import Asked, Changed, Child, Grew, Notice
+from pi_subagents.supervisor.launches.course import Course
+from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
+from pi_subagents.supervisor.launches.leases import SessionLeases
+from pi_subagents.supervisor.launches.lifecycle import Phase
+from pi_subagents.supervisor.launches.lifecycle_events import Send
+from pi_subagents.supervisor.launches.limits import CurrentSettings
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.processes import Processes
+from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.launches.standbys import Standbys
+from pi_subagents.supervisor.launches.submission import Draft, Drafting
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.protocol.requests import Delivery
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.runner.jobs import Family
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, SessionLease
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.timings import Timings
+
+REVIEW_SECONDS = 0.5
+
+
+class Launches:
+    def __init__(
+        self, agent_dir: Path, store: Store, runners: Runners, hook: LaunchHook, timings: Timings
+    ) -> None:
+        self._store, self._runners, self._timings = store, runners, timings
+        self._records, self._leases = Records(store), SessionLeases(store)
+        self._processes = Processes(runners, self._leases, timings)
+        self._execution = Execution(agent_dir, runners, self._processes, hook, timings)
+        self.events, self.row_changes = self._records.events, self._records.row_changes
+        self.settings = CurrentSettings(store)
+        self.standbys = Standbys(runners, self._leases, self._processes, timings)
+        self._drafting = Drafting(store, runners, self._leases, self.standbys, timings)
+        self._courses: dict[str, Course] = {}
+        """Each lasts until its launch's sweep is done."""
+        self._overlaps: dict[str, str] = {}
+        self._admission_due = False
+        self._tasks = Tasks()
+        self.events.subscribe(self._on_event)
+        runners.lost.subscribe(self._on_runner_lost)
+
+    def begin(self) -> None:
+        """Take up what the last supervisor left. Subscribers must be in place."""
+        for launch in self._records.live():
+            self._follow(launch, None).child.restore(launch.checkpoint)
+        for lease in self._leases.all():
+            if lease.id not in self._courses:
+                self._tasks.start(self._clear_inherited(lease))
+        self._admit_soon()
+        self._tasks.start(self._review_regularly())
+
+    # Queries.
+
+    @property
+    def busy(self) -> bool:
+        return len(self._leases) > 0
+
+    def live(self, project: str | None = None) -> list[Launch]:
+        return [each for each in self._records.live() if project in (None, each.spec.project)]
+
+    def find(self, launch_id: str) -> Launch | None:
+        return self._records.find(launch_id)
+
+    def is_live(self, launch_id: str) -> bool:
+        return self._records.is_live(launch_id)
+
+    def is_listening(self, launch_id: str) -> bool:
+        """Whether a message sent now can still be read."""
+        course = self._courses.get(launch_id)
+        return course is not None and not course.recovering and course.child.lifecycle.listening
+
+    def is_cleaned_up(self, launch_id: str) -> bool:
+        return launch_id not in self._leases
+
+    def uncleaned(self) -> list[Launch]:
+        """The live ones, and ended ones whose processes may not all be gone."""
+        return [self._records[launch_id] for launch_id in self._courses]
+
+    async def until_cleaned_up(
+        self, launch_ids: Sequence[str], seconds: float | None = None
+    ) -> None:
+        await self.events.until(lambda: all(map(self.is_cleaned_up, launch_ids)), seconds)
+
+    def row(self, launch_id: str) -> Row:
+        launch = self._records[launch_id]
+        if launch.ending:
+            return rows.ended_row(launch, launch.ending)
+        child, overlap = self._courses[launch_id].child, self._overlaps.get(launch_id, "")
+        return rows.live_row(launch, child, overlap, partial(self._execution.mask, launch))
+
+    def message_in_progress(self, launch_id: str) -> Live | None:
+        course = self._courses.get(launch_id)
+        return course.child.progress.live(launch_id) if course and self.is_live(launch_id) else None
+
+    def question(self, launch_id: str) -> Ask | None:
+        course = self._courses.get(launch_id)
+        return course.child.asks.question if course else None
+
+    def closed_ask(self, launch_id: str, ask_id: str) -> Closed | None:
+        return self._courses[launch_id].child.asks.closed.get(ask_id)
+
+    def spent(self, account: str) -> float:
+        return self._records.ledger.spent(account)
+
+    # Commands.
+
+    async def submit(self, specs: Sequence[LaunchSpec], keep: tuple[str, ...]) -> list[Draft]:
+        """Record the launches of one client, all or none."""
+        client = specs[0].process.client
+        with self._runners.claim(client):
+            self._require_writable_store()
+            await self._runners.ready(client)
+            drafts = await self._drafting.drafts(client, specs)
+            try:
+                self._drafting.require_recordable(drafts)
+                self._require_writable_store()
+            except Refusal:
+                await self._drafting.undo(client, drafts)
+                raise
+            with self._store.database.transaction():
+                for draft in drafts:
+                    launch, standby = draft.launch, draft.standby
+                    if standby is None:
+                        self._leases.save(
+                            SessionLease(client, launch.session, Family(launch.id), keep)
+                        )
+                    self._follow(launch, self.standbys.take(standby) if standby else None)
+                    self._records.add(launch)
+                self._admit()
+        return drafts
+
+    def stop(self, launch_ids: Iterable[str], cause: Cause) -> None:
+        """No slot is freed before all are stopped, so none of a stopped queue starts."""
+        with self._store.database.transaction():
+            for launch_id in list(launch_ids):
+                if self.is_live(launch_id):
+                    self._courses[launch_id].child.handle(cause)
+
+    def send(self, launch_id: str, text: str) -> Delivery:
+        """A `steer` goes into a run, and a `prompt` starts one."""
+        if not self.is_listening(launch_id):
+            launch = self._records[launch_id]
+            raise Refusal(
+                f"{launch.name} is ending. Resume {launch.session.path} once it has reported."
+            )
+        child = self._courses[launch_id].child
+        settled = child.lifecycle.phase in (Phase.SETTLED, Phase.WAITING)
+        child.handle(Send(text))
+        return "prompt" if settled else "steer"
+
+    def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
+        self._asker(ask_id).answer(ask_id, text, by)
+
+    def hold(self, ask_id: str) -> None:
+        self._asker(ask_id).hold(ask_id)
+
+    def pass_on(self, ask_id: str) -> None:
+        self._asker(ask_id).pass_question_on()
+
+    def count_subagents(self, launch_id: str, count: int) -> None:
+        if self.is_live(launch_id):
+            self._courses[launch_id].child.count_subagents(count)
+
+    def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
+        self._records.revise_worktree(launch_id, worktree)
+
+    # What keeps launches moving.
+
+    def _follow(self, launch: Launch, standby: PiProcess | None) -> Course:
+        head_start, notify = partial(self._head_start, launch), partial(self._on_notice, launch.id)
+        child = Child(launch, self._timings, head_start, notify)
+        course = Course(launch, child, standby, self._records, self._execution, self._processes)
+        self._courses[launch.id] = course
+        if launch.id not in self._leases:  # It was lost with a damaged store.
+            keep = self.settings.load(launch.spec.limits.source).settings.keep_processes
+            self._leases.save(SessionLease(launch.client, launch.session, Family(launch.id), keep))
+        self._tasks.start(self._run(course, self._runners.claim(launch.client)))
+        return course
+
+    async def _run(self, course: Course, claim: Claim) -> None:
+        with claim:
+            try:
+                await course.run()
+            finally:
+                del self._courses[course.id]
+                self._leases.release(course.id)
+                self.events.publish(events.CleanedUp(self._records[course.id]))
+
+    async def _clear_inherited(self, lease: SessionLease) -> None:
+        """A standby's lease, or that of a launch whose sweep was cut short."""
+        with self._runners.claim(lease.client):
+            await self._execution.end_inherited_processes(lease.id)
+            if launch := self._records.find(lease.id):
+                self._leases.release(lease.id)
+                self.events.publish(events.CleanedUp(launch))
+            else:
+                await self._processes.give_back(lease.id)
+
+    def _on_notice(self, launch_id: str, notice: Notice) -> None:
+        if not self.is_live(launch_id):
+            return
+        launch, course = self._records[launch_id], self._courses[launch_id]
+        match notice:
+            case Grew():
+                self.row_changes.publish(RowChanged(launch, urgent=False))
+            case Changed(urgent):
+                if not course.recovering:
+                    self._records.checkpoint(launch_id, course.child.checkpoint)
+                self.row_changes.publish(RowChanged(launch, urgent=urgent))
+            case Usage():
+                self._records.spend(launch_id, notice)
+                self._enforce_budgets()
+            case Asked(ask):
+                self.events.publish(events.QuestionOpened(launch, ask))
+            case ToParent(ask):
+                self.events.publish(events.QuestionForParent(launch, ask))
+            case Closed(ask) if ask.kind == "question":
+                goes_on = self.is_listening(launch_id)
+                self.events.publish(events.QuestionClosed(launch, notice, child_goes_on=goes_on))
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.Ended):
+            below = (each.id for each in self.live() if each.spec.above == event.launch.id)
+            self.stop(below, Cause.PARENT_CLOSED)
+        if isinstance(event, events.Ended | events.Requeued):
+            self._admit_soon()
+
+    def _on_runner_lost(self, client: str) -> None:
+        self.stop((each.id for each in self.live() if each.client == client), Cause.RUNNER_LOST)
+
+    def _admit_soon(self) -> None:
+        if not self._admission_due:
+            self._admission_due = True
+            asyncio.get_running_loop().call_soon(self._admit)
+
+    def _admit(self) -> None:
+        self._admission_due = False
+        self._enforce_budgets()
+        for launch in scheduling.admissible(self.settings.with_limits(self.live())):
+            self._records.admit(launch.id)
+            self._courses[launch.id].admitted.set()
+
+    def _enforce_budgets(self) -> None:
+        spent = scheduling.over_budget(self.settings.with_limits(self.live()), self.spent)
+        self.stop((launch.id for launch in spent), Cause.COST)
+
+    async def _review_regularly(self) -> None:
+        """For what changes with no event: the settings file, the disk and the process table."""
+        database = self._store.database
+        while True:
+            await self.events.until(lambda: self._courses or database.write_problem)
+            await asyncio.sleep(REVIEW_SECONDS)
+            database.flush()
+            self._admit_soon()
+            live = [(launch, self._courses[launch.id].child) for launch in self.live()]
+            for launch, keep in self.settings.with_spared(launch for launch, _ in live):
+                self._leases.spare(launch.id, keep)
+            before, self._overlaps = self._overlaps, rows.overlaps(live)
+            for launch, _ in live:
+                if before.get(launch.id) != self._overlaps.get(launch.id):
+                    self.row_changes.publish(RowChanged(launch, urgent=False))
+            at_work = [launch.id for launch, child in live if child.progress.take_tool_activity()]
+            self._tasks.start(self._processes.take_census(at_work))
+
+    def _head_start(self, launch: Launch) -> float | None:
+        if isinstance(launch.spec.report_to, Nobody):
+            return None
+        return self.settings.load(launch.spec.limits.source).settings.ask_head_start_seconds
+
+    def _asker(self, ask_id: str) -> Child:
+        for course in self._courses.values():
+            asks = course.child.asks
+            if self.is_live(course.id) and (ask_id in asks or ask_id in asks.closed):
+                return course.child
+        raise Refusal("That question has closed: its child has ended.")
+
+    def _require_writable_store(self) -> None:
+        if problem := self._store.check_writable():
+            raise Refusal(f"Nothing was started, since its result could not be kept. {problem}")

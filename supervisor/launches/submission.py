@@ -1,0 +1,103 @@
+"""From specs to records: each gets an id, a session file and a place for its worktree."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pi_subagents.supervisor.data import Checkout, Worktree
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_open
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.standbys import Standby, Standbys
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.timings import Timings
+from pi_subagents.supervisor.worktrees import worktree as worktrees
+
+UNSEEN_CHANGES = "It starts from HEAD and does not see your uncommitted changes."
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A launch that is not recorded yet."""
+
+    launch: Launch
+    standby: Standby | None
+    notes: tuple[str, ...]
+
+
+class Drafting:
+    def __init__(
+        self,
+        store: Store,
+        runners: Runners,
+        leases: SessionLeases,
+        standbys: Standbys,
+        timings: Timings,
+    ) -> None:
+        self._store, self._runners, self._leases = store, runners, leases
+        self._standbys, self._timings = standbys, timings
+
+    async def drafts(self, client: str, specs: Sequence[LaunchSpec]) -> list[Draft]:
+        """All or none. Nothing here takes long, so a caller may wait for its refusals."""
+        checkouts: dict[str, Checkout] = {}
+        placed: list[tuple[str, Standby | None, Worktree | None]] = []
+        wanted: list[jobs.NewSession | str] = []
+        for spec in specs:
+            if not spec.isolated and (standby := self._standbys.find(spec.process)):
+                placed.append((standby.id, standby, None))
+                continue
+            if spec.process.resume:
+                await self._free(spec.process.resume)
+            launch_id = self._leases.new_id(taken=[each for each, _, _ in placed])
+            worktree = await self._worktree(spec, launch_id, checkouts) if spec.isolated else None
+            placed.append((launch_id, None, worktree))
+            cwd = worktrees.folder_of(worktree) if worktree else spec.process.cwd
+            wanted.append(session_to_open(spec.process, launch_id, cwd))
+        job = jobs.OpenSessions(tuple(wanted))
+        opened = iter(await self._runners.run(client, job) if wanted else ())
+        drafts = []
+        for spec, (launch_id, standby, worktree) in zip(specs, placed, strict=True):
+            file = standby.file if standby else next(opened)
+            checkout = checkouts.get(spec.process.cwd) if worktree and file.created else None
+            notes = (UNSEEN_CHANGES,) if checkout and checkout.dirty else ()
+            launch = Launch(launch_id, spec, file, time.time(), worktree=worktree)
+            drafts.append(Draft(launch, standby, notes))
+        return drafts
+
+    def require_recordable(self, drafts: Sequence[Draft]) -> None:
+        """What may have changed while the drafts were made."""
+        for draft in drafts:
+            path = draft.launch.session.path
+            if draft.standby and not self._standbys.is_waiting(draft.standby):
+                raise Refusal("The Pi that had been started for it was dropped. Call again.")
+            if not draft.launch.session.created and not draft.standby and self._leases.on(path):
+                raise Refusal(f"{path} is in use by another child.")
+
+    async def undo(self, client: str, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            if draft.standby:
+                self._standbys.drop(draft.standby.id)
+            elif draft.launch.session.created:
+                await self._runners.run_or_do_here(
+                    client, jobs.RestoreSession(draft.launch.session)
+                )
+
+    async def _free(self, path: str) -> None:
+        """The last launch's result has gone, but its processes may still be ending."""
+        if lease := self._leases.on(path):
+            self._standbys.drop(lease.id)
+            await self._leases.until_free(path, self._timings.longest_cleanup)
+
+    async def _worktree(
+        self, spec: LaunchSpec, launch_id: str, checkouts: dict[str, Checkout]
+    ) -> Worktree:
+        client, cwd = spec.process.client, spec.process.cwd
+        env = self._runners.secrets(client).env
+        earlier = self._store.latest_in(spec.process.resume) if spec.process.resume else None
+        if earlier and earlier.worktree:
+            return await self._runners.run(client, jobs.ReopenWorktree(earlier.worktree, env))
+        if cwd not in checkouts:
+            checkouts[cwd] = await self._runners.run(client, jobs.LocateCheckout(cwd, env))
+        return worktrees.planned(checkouts[cwd], launch_id)

@@ -1,0 +1,45 @@
+"""Stops children whose Pi has gone away."""
+
+import asyncio
+
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents.pis import Pis
+from pi_subagents.supervisor.store.records import Attachment, Launch
+from pi_subagents.supervisor.timings import Timings
+
+
+class Orphans:
+    def __init__(self, launches: Launches, pis: Pis, timings: Timings) -> None:
+        self._launches, self._pis, self._timings = launches, pis, timings
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        launches.events.subscribe(self._on_event)
+        pis.changes.subscribe(lambda _: self.review())
+
+    def review(self) -> None:
+        for launch in self._launches.live():
+            self._review(launch)
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.Submitted):
+            self._review(event.launch)
+        elif isinstance(event, events.Ended):
+            self._forget(event.launch.id)
+
+    def _review(self, launch: Launch) -> None:
+        attachment = launch.spec.attachment
+        if attachment is Attachment.ONE_SHOT and self._pis.launcher_is_gone(launch):
+            # Ctrl+C ends such a Pi without a word, and nobody is waiting for its work any more.
+            self._launches.stop([launch.id], Cause.PARENT_CLOSED)
+        elif attachment is Attachment.NONE or self._pis.parent_of(launch):
+            self._forget(launch.id)
+        elif launch.id not in self._timers:
+            self._timers[launch.id] = asyncio.get_running_loop().call_later(
+                self._timings.orphan, self._launches.stop, [launch.id], Cause.ORPHANED
+            )
+
+    def _forget(self, launch_id: str) -> None:
+        if timer := self._timers.pop(launch_id, None):
+            timer.cancel()

@@ -1,0 +1,120 @@
+"""The messages that a parent is sent, and the lifecycle events that its extensions hear."""
+
+import secrets
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from pi_subagents.supervisor import text
+from pi_subagents.supervisor.data import Ask, Json, Result, State
+from pi_subagents.supervisor.launches import results, rows
+from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry
+from pi_subagents.supervisor.store.records import Ending, Launch, ParentSession
+from pi_subagents.supervisor.worktrees import worktree as worktrees
+
+
+def result_for_model(launch: Launch, ending: Ending) -> Result:
+    """The result with a report that fits a model's context, and a path to the rest."""
+    result = rows.result(launch, ending)
+    if (start := results.start_of_long(ending.report)) is None:
+        return result
+    path = ending.report_file or launch.session.path
+    return replace(result, report=f"{start}\n\n[The report is cut here. All of it is in {path}]")
+
+
+def headline(result: Result) -> str:
+    figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
+    return f"Subagent {result.name} ({result.id}): {result.status} ({figures})."
+
+
+def worded(result: Result) -> str:
+    report = result.report
+    if report and result.status is not State.COMPLETED:
+        report = f"Its last text:\n{report}"
+    footer = [*result.notes, f"Session, to read or resume: {result.session_file}"]
+    if result.worktree:
+        footer.insert(-1, worktrees.describe(result.worktree))
+    opening = " ".join(filter(None, (headline(result), result.error_message)))
+    return "\n\n".join(filter(None, (opening, report, "\n".join(footer))))
+
+
+def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
+    details, bill = result_for_model(launch, ending), ending.figures.usage + launch.delegated
+    provider, _, model = ending.figures.model.partition("/")
+    usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
+    return Mail(
+        launch.id,
+        "subagent_result",
+        worded(details),
+        msgspec.to_builtins(details),
+        steer=steer,
+        usage=usage if bill != Usage() else None,
+        lifecycle=lifecycle(launch, _final_status(ending), ending.at),
+    )
+
+
+def ping(launch: Launch, message: str) -> Mail:
+    words = f"Subagent {launch.name} sent a message and ended:\n\n{message}"
+    words += f"\n\nTo reply, resume {launch.session.path}"
+    details = _about(launch, message=message)
+    return Mail(f"ping-{launch.id}", "subagent_ping", words, details, steer=True)
+
+
+def question_id(ask_id: str) -> str:
+    return f"ask-{ask_id}"
+
+
+def closing_id(ask_id: str) -> str:
+    return f"closed-{ask_id}"
+
+
+def question(launch: Launch, ask: Ask) -> Mail:
+    options = f"\nIt suggests: {' | '.join(ask.options)}" if ask.options else ""
+    state = "It waits" if ask.blocking else "It keeps working meanwhile"
+    words = (
+        f"Subagent {launch.name} asks:\n\n{ask.question}{options}\n\n"
+        f'{state}. Answer with subagent send, id "{launch.name}".'
+    )
+    details = _about(launch, message=ask.question, expectsReply=True, askId=ask.id)
+    return Mail(question_id(ask.id), "subagent_ping", words, details, steer=True)
+
+
+def question_closed(launch: Launch, closed: Closed) -> Mail:
+    answer = f"The user answered: {closed.answer}" if closed.by else "It closed with no answer."
+    words = f"Subagent {launch.name} asked: {closed.ask.question}\n{answer}"
+    return replace(note(launch, words), id=closing_id(closed.ask.id))
+
+
+def note(launch: Launch, words: str) -> Mail:
+    """The parent reads it at its next turn, and is not woken for it."""
+    mail_id = f"note-{secrets.token_hex(16)}"
+    return Mail(mail_id, "subagent_note", words, _about(launch), wake=False, steer=True)
+
+
+def lifecycle(launch: Launch, status: AgentStatus, at: float) -> AgentLifecycle:
+    report_to = launch.spec.report_to
+    return AgentLifecycle(
+        version=2,
+        event_id=f"{launch.id}:{status}",
+        run_id=launch.id,
+        agent_id=launch.session.session_id or launch.id,
+        parent_session_id=report_to.session_id if isinstance(report_to, ParentSession) else "",
+        status=status,
+        timestamp=datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds"),
+        metadata=launch.spec.metadata,
+    )
+
+
+def _final_status(ending: Ending) -> AgentStatus:
+    if ending.error == "interrupted":
+        return "interrupted"
+    if ending.status in (State.CANCELLED, State.TIMED_OUT):
+        return "stopped"
+    return "completed" if ending.status is State.COMPLETED else "failed"
+
+
+def _about(launch: Launch, **more: object) -> Json:
+    return {"id": launch.id, "name": launch.name, **more, "sessionFile": launch.session.path}

@@ -1,0 +1,112 @@
+"""Follows the launch service, and tells each parent of its own children."""
+
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents import parent_messages
+from pi_subagents.supervisor.parents.outbox import Outbox
+from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
+from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail
+from pi_subagents.supervisor.store.records import (
+    PROJECT_PARENT,
+    Attachment,
+    Ending,
+    Envelope,
+    Launch,
+    Nobody,
+    Stage,
+)
+from pi_subagents.supervisor.timings import Timings
+
+
+def children_of(pi: ConnectedPi, launches: Launches, pis: Pis) -> list[Launch]:
+    """Its live children, apart from the human's side chats."""
+    on_session = (each for each in launches.live() if each.spec.parent == pi.caller.parent)
+    return [each for each in on_session if not each.spec.private and pis.parent_of(each) is pi]
+
+
+class Reporting:
+    def __init__(self, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings) -> None:
+        self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
+        self._announced_to: dict[str, ConnectedPi] = {}
+        launches.events.subscribe(self._on_event)
+        pis.changes.subscribe(lambda _: self._on_connections_changed())
+        outbox.placements.subscribe(lambda _: self._count_subagents())
+
+    def tell_parent(self, launch: Launch, words: str) -> None:
+        """Tell a child's parent what the human did, now or when its session is reopened."""
+        if not launch.spec.parent.startswith(PROJECT_PARENT):
+            self._outbox.post(_addressed(launch, parent_messages.note(launch, words)))
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        launch = event.launch
+        if isinstance(launch.spec.report_to, Nobody):
+            return
+        match event:
+            case events.Submitted() | events.Admitted() | events.Requeued():
+                self._announce(launch)
+            case events.QuestionForParent(ask=ask):
+                self._outbox.post_unstored(
+                    _addressed(launch, parent_messages.question(launch, ask))
+                )
+            case events.QuestionClosed(closed=closed):
+                self._outbox.withdraw(
+                    launch.spec.parent, parent_messages.question_id(closed.ask.id)
+                )
+                timed_out = closed.by is None and closed.ask.with_parent and event.child_goes_on
+                if closed.by == "user" or timed_out:
+                    mail = parent_messages.question_closed(launch, closed)
+                    self._outbox.post(_addressed(launch, mail))
+            case events.StoppedLate(note=note):
+                self.tell_parent(launch, f"Subagent {launch.name} has ended. {note}")
+            case events.Ended() if launch.ending:
+                self._announced_to.pop(launch.id, None)
+                self._post_result(launch, launch.ending)
+        if launch.spec.above:
+            self._count_subagents()
+
+    def _post_result(self, launch: Launch, ending: Ending) -> None:
+        spec = launch.spec
+        # In each of these cases a wake would make the parent answer a second time.
+        steer = spec.attachment is Attachment.ONE_SHOT or spec.above is not None
+        steer = steer or ending.error == "start-failed"
+        steer = (
+            steer or self._launches.settings.load(spec.limits.source).settings.deliver == "steer"
+        )
+        live = self._launches.live()
+        has_siblings = any(e.spec.parent == spec.parent and not e.spec.private for e in live)
+        hold = self._timings.siblings if has_siblings else 0
+        if ending.ping is not None:
+            self._outbox.post(_addressed(launch, parent_messages.ping(launch, ending.ping)), hold)
+        mail = parent_messages.result(launch, ending, steer=steer)
+        self._outbox.post(_addressed(launch, mail), hold)
+
+    def _announce(self, launch: Launch) -> None:
+        if pi := self._pis.parent_of(launch):
+            self._announced_to[launch.id] = pi
+            if launch.stage is Stage.QUEUED:
+                event = parent_messages.lifecycle(launch, "queued", launch.started_at)
+            else:
+                event = parent_messages.lifecycle(launch, "running", launch.admitted_at)
+            pi.peer.send(LifecycleChanged(event))
+
+    def _on_connections_changed(self) -> None:
+        for launch in self._launches.live():
+            is_new = self._pis.parent_of(launch) is not self._announced_to.get(launch.id)
+            if is_new and not isinstance(launch.spec.report_to, Nobody):
+                self._announce(launch)
+        self._count_subagents()
+
+    def _count_subagents(self) -> None:
+        """A child that delegates is not done while it has children or unread results."""
+        for pi in self._pis.all():
+            if above := pi.caller.above:
+                unread = [
+                    m for m in self._outbox.unplaced(pi) if m.custom_type == "subagent_result"
+                ]
+                count = len(children_of(pi, self._launches, self._pis)) + len(unread)
+                self._launches.count_subagents(above.id, count)
+
+
+def _addressed(launch: Launch, mail: Mail) -> Envelope:
+    return Envelope(launch.spec.parent, launch.client, mail)

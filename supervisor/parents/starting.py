@@ -1,0 +1,207 @@
+"""Checks a caller's entries, plans them and submits them to the launch service, all or none."""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from pi_subagents.supervisor import settings
+from pi_subagents.supervisor.agents import catalog
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import NAME, Home
+from pi_subagents.supervisor.parents import calls, resuming
+from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.parents.pis import Caller, Pis
+from pi_subagents.supervisor.parents.planning import Plan, Planner, Terms
+from pi_subagents.supervisor.parents.probes import Probes
+from pi_subagents.supervisor.pi.profile import require_supported
+from pi_subagents.supervisor.settings import SettingsSource
+from pi_subagents.supervisor.store.records import (
+    PROJECT_PARENT,
+    Attachment,
+    Launch,
+    Nobody,
+    Stage,
+)
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import dollars
+
+MAX_LIVE_CHILDREN = 1_024
+QUICK_SET_UP_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Accepted:
+    id: str
+    notes: tuple[str, ...]
+
+
+def settings_source(home: Home, caller: Caller) -> SettingsSource:
+    """A child that delegates has the settings of the topmost parent."""
+    if caller.above:
+        return caller.above.spec.limits.source
+    return settings.source_for(home, caller.profile.env, caller.profile.concurrency)
+
+
+class Starter:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        runners: Runners,
+        launches: Launches,
+        pis: Pis,
+        hooks: LaunchHooks,
+        probes: Probes,
+    ) -> None:
+        self._home, self._store, self._runners, self._launches = home, store, runners, launches
+        self._pis, self._hooks, self._probes = pis, hooks, probes
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def turn(self, parent: str) -> asyncio.Lock:
+        """Held while one parent's launches are checked and recorded, so that names stay unique."""
+        return self._turns.setdefault(parent, asyncio.Lock())
+
+    async def start(
+        self,
+        caller: Caller,
+        entries: Sequence[Entry],
+        terms: Terms,
+        confirmed: Collection[str],
+        positions: Sequence[str] = (),
+    ) -> list[Accepted]:
+        """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn.
+
+        `positions` says where each entry stands in a model's call, for its refusals.
+        """
+        whole = "subagent start" if positions else ""
+        async with self.turn(caller.parent):
+            with self._runners.claim(caller.client):
+                with _refusing_as(whole):
+                    planner = await self._planner(caller)
+                plans: list[Plan] = []
+                for index, entry in enumerate(entries):
+                    with _refusing_as(positions[index] if positions else ""):
+                        plans.append(await self._plan(planner, entry, terms, plans))
+                    await asyncio.sleep(0)  # A long batch must not hold up other clients.
+                with _refusing_as(whole):
+                    self._require_room(planner, len(plans))
+                for plan in plans:
+                    if plan.confirmation and plan.confirmation not in confirmed:
+                        raise NeedsConfirmation(plan.confirmation)
+                with _refusing_as(whole):
+                    specs = [plan.spec for plan in plans]
+                    drafts = await self._launches.submit(specs, planner.settings.keep_processes)
+        await self._until_under_way([draft.launch.id for draft in drafts])
+        return [
+            Accepted(d.launch.id, p.notes + d.notes) for p, d in zip(plans, drafts, strict=True)
+        ]
+
+    async def stand_by(self, caller: Caller, arguments: Json) -> None:
+        """Boot the children that an unfinished call describes. The call reports any fault."""
+        standbys, terms = self._launches.standbys, Terms(Nobody(), Attachment.OPEN)
+        async with self.turn(caller.parent):
+            with suppress(Refusal, OSError), self._runners.claim(caller.client):
+                entries = calls.streamed_entries(arguments)
+                if not entries or self._hooks.has_listener(caller.client):
+                    return
+                planner = await self._planner(caller)
+                self._require_room(planner, 1)
+                running = [e for e in self._children(caller) if e.stage is not Stage.QUEUED]
+                for entry in entries[: max(0, planner.settings.max_concurrent - len(running))]:
+                    plan = await self._plan(planner, entry, terms, [])
+                    if not plan.spec.isolated and not plan.confirmation:
+                        await standbys.boot(plan.spec.process, planner.settings.keep_processes)
+
+    async def drop_standbys(self, caller: Caller) -> None:
+        async with self.turn(caller.parent):
+            self._launches.standbys.drop_all(caller.client)
+
+    async def _planner(self, caller: Caller) -> Planner:
+        profile, source = caller.profile, settings_source(self._home, caller)
+        require_supported(profile.version)
+        if not os.path.isdir(profile.cwd):
+            raise Refusal(
+                f"The supervisor cannot see {profile.cwd}, so it cannot read what restricts a child"
+                f" there. If it was started inside a sandbox, open `{NAME}` outside it."
+            )
+        loaded = self._launches.settings.load(source)
+        if loaded.refusal:
+            raise Refusal(loaded.refusal)
+        found = await asyncio.to_thread(
+            catalog.load, self._home.definitions, profile.cwd, profile.trust
+        )
+        return Planner(self._home, caller, source, loaded.settings, found, self._probes)
+
+    async def _plan(self, planner: Planner, entry: Entry, terms: Terms, others: list[Plan]) -> Plan:
+        caller, resumed = planner.caller, None
+        if entry.session_file:
+            path = resuming.real_path(entry.session_file, caller.profile.cwd, caller.profile.env)
+            self._require_free(path, caller)
+            resumed = await asyncio.to_thread(resuming.recall, path, self._store.latest_in(path))
+        plan = await planner.plan(entry, resumed, terms)
+        process = plan.spec.process
+        if process.resume and any(other.spec.process.resume == process.resume for other in others):
+            raise Refusal(f"{process.resume} is resumed twice in this batch.")
+        if any(other.spec.process.name == process.name for other in others):
+            raise Refusal(f'The name "{process.name}" is used twice in this batch.')
+        if any(e.name == process.name and not e.spec.private for e in self._children(caller)):
+            raise Refusal(f'A live child is already named "{process.name}". Choose another name.')
+        self._runners.keep_originals(caller.client, plan.originals)
+        process.restrictions.unmasked(self._runners.secrets(caller.client).originals)
+        return plan
+
+    def _require_free(self, path: str, caller: Caller) -> None:
+        for launch in self._launches.live():
+            if launch.session.path != path:
+                continue
+            if launch.spec.parent == caller.parent and not launch.spec.private:
+                name = launch.name
+                raise Refusal(f'{name} is still running in that file. Use send, id "{name}".')
+            raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
+        if any(pi.caller.above is None for pi in self._pis.on_session(path)):
+            raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
+
+    def _require_room(self, planner: Planner, count: int) -> None:
+        caller, limit = planner.caller, planner.settings.max_cost_usd
+        if limit is not None and (spent := self._launches.spent(caller.account)) >= limit:
+            when = " today" if caller.account.startswith(PROJECT_PARENT) else ""
+            raise Refusal(
+                f"The children have cost {dollars(spent)}{when}, which reaches maxCostUsd."
+                " Ask the user."
+            )
+        if len(self._children(caller)) + count > MAX_LIVE_CHILDREN:
+            raise Refusal(f"A parent can have {MAX_LIVE_CHILDREN:,} children running or queued.")
+        if caller.above and not self._launches.is_listening(caller.above.id):
+            raise Refusal("You are ending, so you cannot start children.")
+
+    def _children(self, caller: Caller) -> list[Launch]:
+        return [each for each in self._launches.live() if each.spec.parent == caller.parent]
+
+    async def _until_under_way(self, ids: Collection[str]) -> None:
+        """A quick failure to start then belongs to the caller's own reply."""
+
+        def preparing() -> list[Launch]:
+            live = self._launches.live()
+            return [each for each in live if each.stage is Stage.PREPARING and each.id in ids]
+
+        events = self._launches.events
+        await events.until(lambda: not preparing(), QUICK_SET_UP_SECONDS)
+        await events.until(lambda: all(each.worktree for each in preparing()))
+
+
+@contextmanager
+def _refusing_as(where: str) -> Iterator[None]:
+    prefix = f"{where}: " if where else ""
+    try:
+        yield
+    except Refusal as error:
+        raise Refusal(f"{prefix}{error}") from error
+    except OSError as error:
+        raise Refusal(f"{prefix}{error.filename}: {error.strerror}.") from error

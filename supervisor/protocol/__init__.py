@@ -1,0 +1,9 @@
+"""The socket protocol: one JSON object a line. `extension/protocol.ts` is generated from it.
+
+A request is `{"seq": n, "op": …, …}`. Its reply is `{"seq": n, "value": …}`, or has `"error"` (or
+`"confirm"`, a question for the human) in place of the value. The supervisor also sends
+`{"event": …}` lines.
+"""
+
+PROTOCOL = 2
+MAX_REQUEST_BYTES = 16 << 20

@@ -1,0 +1,58 @@
+"""What the supervisor and our extension in a child tell each other, through that child's Pi."""
+
+import msgspec
+
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.data import Data
+
+
+class LaunchEntry(Data, frozen=True):
+    """The `subagent_launch` entry of a child's session file."""
+
+    name: str = ""
+    agent: str = ""
+    model: str = ""
+    thinking: str = ""
+    cwd: str = ""
+    session: str = ""
+    title: str = ""
+    tools: Tools = Tools()
+    version: int = 1
+
+
+class Task(Data, frozen=True):
+    id: str = ""
+    name: str = ""
+
+
+class Work(Data, frozen=True):
+    """What will wake a child that has answered."""
+
+    tasks: tuple[Task, ...] = ()
+    subagents: int = 0
+
+    def names(self) -> tuple[str, ...]:
+        own = (f"{self.subagents} of its own subagents",) if self.subagents else ()
+        return (*(task.name or task.id for task in self.tasks), *own)
+
+
+class Control(Data, frozen=True):
+    """The argument of the child's `/subagent-control` command."""
+
+    launch: LaunchEntry | None = None
+    pending: Work | None = None
+    closing: bool = False
+
+
+class SettleReport(Data, frozen=True):
+    """The `subagent_settle` entry, written after each run."""
+
+    state: str
+    waiting_on: Work = Work()
+
+
+def settle_report(data: object) -> SettleReport:
+    try:
+        return msgspec.convert(data, SettleReport)
+    except msgspec.ValidationError:
+        return SettleReport("waiting")

@@ -1,0 +1,61 @@
+"""What the supervisor answers, where that is more than the plain data in `data`."""
+
+from pi_subagents.supervisor.data import Data, Json, Row
+
+
+class Welcome(Data, frozen=True):
+    version: str
+    pid: int
+    hosted: bool
+    problems: tuple[str, ...] = ()
+    """What every user should be told, such as a store that was set aside."""
+
+
+class Started(Data, frozen=True):
+    row: Row
+    notes: tuple[str, ...]
+    """What the caller should know, such as a tool that does not exist."""
+
+    @property
+    def id(self) -> str:
+        return self.row.id
+
+
+class Reopening(Data, frozen=True):
+    session_file: str
+    options: tuple[str, ...]
+    """With these, an interactive Pi keeps the child's model and restrictions."""
+
+
+class Briefing(Data, frozen=True):
+    roster: str
+    on_demand: bool
+    problems: tuple[str, ...]
+
+
+class ToolWait(Data, frozen=True):
+    """The extension sends this back as a request of its own, so that Esc ends only the wait."""
+
+    ids: tuple[str, ...]
+    ms: float | None
+    details: Json
+
+
+class ToolReply(Data, frozen=True):
+    text: str
+    details: Json
+    wait: ToolWait | None = None
+
+
+class MenuQuestion(Data, frozen=True):
+    id: str
+    question: str
+
+
+class MenuItem(Data, frozen=True):
+    label: str
+    id: str
+    live: bool
+    session_file: str
+    parent: str
+    ask: MenuQuestion | None

@@ -1,0 +1,274 @@
+"""What a client can ask. Each request names the type of its reply."""
+
+from typing import Generic, Literal, TypeVar
+
+from pi_subagents.supervisor.data import Data, FileChange, Json, Result, Roster, Row
+from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.protocol.replies import (
+    Briefing,
+    MenuItem,
+    Reopening,
+    Started,
+    ToolReply,
+    ToolWait,
+    Welcome,
+)
+
+T = TypeVar("T")
+Delivery = Literal["ask", "steer", "prompt"]
+MAX_HISTORY_PAGE = 250
+
+
+class Request(Data, Generic[T], frozen=True, tag_field="op", tag=str.lower):
+    def reply(self, value: T) -> T:
+        """Has the type checker hold a handler to this request's reply."""
+        return value
+
+
+class ClientInfo(Data, frozen=True):
+    id: str
+    """Its pid and a random part. It stays the same through reconnections and reloads."""
+    cwd: str
+    env: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"ClientInfo({self.id} in {self.cwd})"
+
+
+class Hello(Request[Welcome], frozen=True):
+    """The first request. It only ever gains optional fields, so that any two versions can meet."""
+
+    protocol: int
+    version: str
+    hosts: bool = False
+    """The client is a console that would host the supervisor itself."""
+    client: ClientInfo | None = None
+
+
+class Cancel(Request[None], frozen=True):
+    """Stop waiting for an earlier request's reply."""
+
+    request: int
+
+
+class RunnerFailed(Request[None], frozen=True):
+    """The client could not start the runner that was wanted of it."""
+
+    cause: str
+
+
+# From a runner.
+
+
+class Secrets(Data, frozen=True):
+    """What a client's children need and the store must not hold. Its runner keeps a copy."""
+
+    env: dict[str, str] = {}
+    api_key: tuple[str, str] | None = None
+    originals: dict[str, str] = {}
+    """The true values of flags and extension sources that are stored masked."""
+
+    def __repr__(self) -> str:
+        return "Secrets()"
+
+
+class OfferRunner(Request[None], frozen=True):
+    """Its only request, in place of a hello. The connection then carries jobs."""
+
+    protocol: int
+    client: str
+    secrets: Secrets | None
+
+
+# From a Pi, about itself and its own children.
+
+
+class Describe(Request[tuple[str, ...]], frozen=True):
+    """The reply lists what is wrong with the settings or the store."""
+
+    profile: Profile
+
+
+class Brief(Request[Briefing], frozen=True):
+    pass
+
+
+class Call(Request[ToolReply], frozen=True):
+    arguments: Json
+    confirmed: tuple[str, ...] = ()
+    metadata: dict[str, str] = {}
+
+
+class Wait(Request[ToolReply], frozen=True):
+    wait: ToolWait
+
+
+class HoldExit(Request[None], frozen=True):
+    wakeable: bool
+    """False after a failed run, which Pi will not continue."""
+
+
+class Standby(Request[None], frozen=True):
+    arguments: Json | None
+    """A call as far as it has streamed; None when no call is coming."""
+
+
+class HookRan(Request[None], frozen=True):
+    launch: str
+    data: Json
+
+
+class Placed(Request[None], frozen=True):
+    saved: tuple[str, ...]
+    """Mail that the session file holds."""
+    unsaved: tuple[str, ...] = ()
+    """Mail that the model has and the file lacks. It is sent again when the session reopens."""
+
+
+class Menu(Request[list[MenuItem]], frozen=True):
+    pass
+
+
+class Reloading(Request[None], frozen=True):
+    """This Pi is about to disconnect, and will be back."""
+
+
+class Leave(Request[None], frozen=True):
+    pass
+
+
+PiRequest = (
+    Describe
+    | Brief
+    | Call
+    | Wait
+    | HoldExit
+    | Standby
+    | HookRan
+    | Placed
+    | Menu
+    | Reloading
+    | Leave
+)
+
+
+# From a human or a program. `child` is a name or a launch id; no `project` means every project.
+
+
+class Start(Request[Started], frozen=True):
+    entry: Json
+    parent: str | None = None
+    private: bool = False
+    confirmed: tuple[str, ...] = ()
+    metadata: dict[str, str] = {}
+
+
+class Status(Request[list[Row]], frozen=True):
+    project: str | None
+
+
+class History(Request[list[Row]], frozen=True):
+    project: str | None
+    limit: int
+    """At most `MAX_HISTORY_PAGE` come at once."""
+    offset: int = 0
+
+
+class Find(Request[Row], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Send(Request[Delivery], frozen=True):
+    child: str
+    message: str
+    project: str | None = None
+
+
+class Stop(Request[Row], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class StopAll(Request[list[Row]], frozen=True):
+    project: str | None
+
+
+class WaitForResult(Request[Result], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Reopen(Request[Reopening], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Changes(Request[list[FileChange]], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Merge(Request[str], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Discard(Request[str], frozen=True):
+    child: str
+    project: str | None = None
+
+
+class Answer(Request[None], frozen=True):
+    ask: str
+    text: str | None
+
+
+class Hold(Request[None], frozen=True):
+    ask: str
+
+
+class Pass(Request[None], frozen=True):
+    ask: str
+
+
+class Agents(Request[Roster], frozen=True):
+    pass
+
+
+class Models(Request[list[str]], frozen=True):
+    pass
+
+
+class Watch(Request[None], frozen=True):
+    project: str | None
+    answers: bool = False
+
+
+class Follow(Request[None], frozen=True):
+    child: str | None
+
+
+HumanRequest = (
+    Start
+    | Status
+    | History
+    | Find
+    | Send
+    | Stop
+    | StopAll
+    | WaitForResult
+    | Reopen
+    | Changes
+    | Merge
+    | Discard
+    | Answer
+    | Hold
+    | Pass
+    | Agents
+    | Models
+    | Watch
+    | Follow
+)
+
+ClientRequest = Hello | Cancel | RunnerFailed | PiRequest | HumanRequest

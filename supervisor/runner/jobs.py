@@ -1,0 +1,212 @@
+"""What a runner can be asked to do. Each job names the type of its result."""
+
+from typing import ClassVar, Generic, TypeVar
+
+from pi_subagents.supervisor.data import Checkout, Data, FileChange, Worktree
+from pi_subagents.supervisor.pi.profile import Profile
+
+T = TypeVar("T")
+Env = dict[str, str]
+
+Identity = tuple[int, float]
+"""A pid and a creation time, since pids are reused."""
+
+# The supervisor sends one of these bytes, with descriptors attached. The first descriptor is a
+# socket for that job alone: the job goes down it as a line of JSON, and the result comes back.
+RUN, HOLD_SECRETS, DISMISS = b"j", b"h", b"q"
+
+
+class Job(Data, Generic[T], frozen=True, tag_field="job", tag=True):
+    interruptible: ClassVar[bool] = False
+    """Whether it ends as soon as the supervisor hangs up. Any other job runs to its end."""
+
+    def __repr__(self) -> str:
+        return type(self).__name__  # Its environment holds keys.
+
+    def result(self, value: T) -> T:
+        """Has the type checker hold the work to this job's result."""
+        return value
+
+
+class Probe(Job[Profile], frozen=True):
+    """Start Pi with no session and no prompt, and let it describe itself."""
+
+    command: tuple[str, ...]
+    cwd: str
+    env: Env
+    flags: tuple[str, ...] = ()
+
+
+# Session files.
+
+
+class NewSession(Data, frozen=True):
+    path: str
+    cwd: str
+    parent_session: str | None
+
+
+class SessionFile(Data, frozen=True):
+    """A session file as it was before a launch wrote to it."""
+
+    path: str
+    session_id: str
+    size: int
+    modified: int
+    created: bool
+
+
+class OpenSessions(Job[list[SessionFile]], frozen=True):
+    """Create the new files, and check that those given as a path are free. All or none."""
+
+    files: tuple[NewSession | str, ...]
+
+
+class RestoreSession(Job[None], frozen=True):
+    """Undo what a Pi that was never prompted has written."""
+
+    file: SessionFile
+
+
+class SaveReport(Job[None], frozen=True):
+    path: str
+    report: str
+
+
+# Processes.
+
+
+class Family(Data, frozen=True):
+    """How the processes of one launch are known."""
+
+    launch: str
+    """The marker in their environment."""
+    keeper: Identity | None = None
+    seen: tuple[Identity, ...] = ()
+
+
+class Leftovers(Data, frozen=True):
+    """Processes by name and pid."""
+
+    stopped: tuple[str, ...] = ()
+    spared: tuple[str, ...] = ()
+    survivors: tuple[str, ...] = ()
+    """Those that outlived SIGKILL."""
+
+
+class Deadlines(Data, frozen=True):
+    """Seconds from now."""
+
+    term: float
+    kill: float
+    abandon: float
+
+
+class SpawnPi(Job[None], frozen=True):
+    """Comes with Pi's three standard streams. The fork stays, as that Pi's keeper."""
+
+    launch: str
+    argv: tuple[str, ...]
+    cwd: str
+    env: Env
+    session_file: str
+    keep: tuple[str, ...]
+    deadlines: Deadlines
+    """For the sweep that the keeper makes by itself if the supervisor dies."""
+
+
+class Spawned(Data, frozen=True):
+    """A keeper's first line. Its second is Pi's exit code."""
+
+    pi: Identity
+    keeper: Identity
+
+
+RELEASE = 0
+"""A keeper is sent signal numbers for Pi, one a line, and this once the sweep is done."""
+
+
+class ListLeftovers(Job[Leftovers], frozen=True):
+    """What a sweep would stop and spare, apart from Pi and what is still under it."""
+
+    family: Family
+    keep: tuple[str, ...]
+    pi: int
+
+
+class Sweep(Job[Leftovers], frozen=True):
+    family: Family
+    keep: tuple[str, ...]
+    deadlines: Deadlines
+
+
+class Census(Job[list[tuple[Identity, ...]]], frozen=True):
+    """The living members of each family."""
+
+    families: tuple[Family, ...]
+
+
+# Worktrees.
+
+
+class LocateCheckout(Job[Checkout], frozen=True):
+    cwd: str
+    env: Env
+
+
+class ReopenWorktree(Job[Worktree], frozen=True):
+    """An earlier launch's worktree, as a resume will use it. This changes nothing."""
+
+    worktree: Worktree
+    env: Env
+
+
+class PrepareWorktree(Job[tuple[str, ...]], frozen=True):
+    """Make it if it is not there. Gives the project's extensions that git did not bring along."""
+
+    interruptible = True
+    worktree: Worktree
+    env: Env
+    session_file: str
+    loads_project: bool
+
+
+class InspectWorktree(Job[Worktree], frozen=True):
+    """Report on an ended launch's worktree, and remove it if it holds nothing."""
+
+    worktree: Worktree
+    env: Env
+    session_file: str
+    used: bool
+    """Whether a child has started in it."""
+
+
+class ListChanges(Job[list[FileChange]], frozen=True):
+    worktree: Worktree
+    env: Env
+
+
+class MergeWorktree(Job[str], frozen=True):
+    worktree: Worktree
+    env: Env
+    session_file: str
+
+
+class DiscardWorktree(Job[None], frozen=True):
+    worktree: Worktree
+    env: Env
+    session_file: str
+
+
+ProcessJob = ListLeftovers | Sweep | Census
+SessionJob = OpenSessions | RestoreSession | SaveReport
+WorktreeJob = (
+    LocateCheckout
+    | ReopenWorktree
+    | PrepareWorktree
+    | InspectWorktree
+    | ListChanges
+    | MergeWorktree
+    | DiscardWorktree
+)
+AnyJob = Probe | SpawnPi | ProcessJob | SessionJob | WorktreeJob

@@ -1,0 +1,166 @@
+"""Finds and ends what a child left running.
+
+Pi gives each bash call its own process group, so no group signal reaches its leftovers. They are
+known by being under the child's keeper, by a marker in their environment, or by having been seen
+there earlier. Nothing else is ever signalled.
+"""
+
+import os
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import psutil
+
+from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor.runner.jobs import Deadlines, Family, Identity, Leftovers
+from pi_subagents.supervisor.text import one_line
+
+MARKER = "PI_SUBAGENT_LAUNCH"
+KEEPERS_ADOPT_ORPHANS = sys.platform == "linux"
+POLL_SECONDS = 0.05
+_CLOCK_DRIFT_SECONDS = 2
+"""A creation time is reckoned from the boot time, which moves when the clock is corrected."""
+
+
+class _ProcessTable:
+    """All living processes at one moment."""
+
+    def __init__(self) -> None:
+        self.processes: dict[int, psutil.Process] = {}
+        self._children: dict[int, list[int]] = defaultdict(list)
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                with process.oneshot():
+                    process.create_time()  # psutil keeps it, so it can be read after the exit too.
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        self._children[process.ppid()].append(pid)
+                        self.processes[pid] = process
+
+    def with_descendants(self, pids: Iterable[int]) -> set[int]:
+        waiting, found = list(pids), set()
+        while waiting:
+            if (pid := waiting.pop()) not in found:
+                found.add(pid)
+                waiting += self._children[pid]
+        return found
+
+    def members(self, family: Family, marked: Iterable[int] = ()) -> set[int]:
+        keeper = self._living([family.keeper] if family.keeper else [])
+        found = self.with_descendants({*marked, *keeper, *self._living(family.seen)}) - keeper
+        # A child's command may have started a supervisor or a runner, and those serve others.
+        ours = [pid for pid in found if _is_ours(self.processes[pid])]
+        return found - self.with_descendants(ours) - {os.getpid()}
+
+    def _living(self, identities: Iterable[Identity]) -> set[int]:
+        return {
+            pid
+            for pid, created in identities
+            if pid in self.processes
+            and abs(self.processes[pid].create_time() - created) < _CLOCK_DRIFT_SECONDS
+        }
+
+
+def identify(pid: int) -> Identity:
+    try:
+        return pid, psutil.Process(pid).create_time()
+    except psutil.Error:
+        return pid, 0
+
+
+def census(families: Iterable[Family]) -> list[tuple[Identity, ...]]:
+    table = _ProcessTable()
+    return [
+        tuple((pid, table.processes[pid].create_time()) for pid in sorted(table.members(family)))
+        for family in families
+    ]
+
+
+def find(
+    family: Family, keep: Collection[str], except_under: int = -1
+) -> tuple[list[psutil.Process], list[psutil.Process]]:
+    """The processes to stop, and the shared daemons to spare."""
+    table = _ProcessTable()
+    marked = [pid for pid, each in table.processes.items() if marker_of(each) == family.launch]
+    own = table.members(family, marked)
+    shared = {pid for pid in own if _is_shared(table.processes[pid], keep)}
+    doomed = own - table.with_descendants([*shared, except_under])
+    return [table.processes[p] for p in sorted(doomed)], [
+        table.processes[p] for p in sorted(shared)
+    ]
+
+
+def list_leftovers(family: Family, keep: Collection[str], pi: int) -> Leftovers:
+    doomed, spared = find(family, keep, except_under=pi)
+    return Leftovers(names(doomed), names(spared))
+
+
+def sweep(family: Family, keep: Collection[str], deadlines: Deadlines) -> Leftovers:
+    """What exits by itself before SIGTERM is due was not stopped, and is not named."""
+    began = time.monotonic()
+    doomed, spared = find(family, keep)
+    signalled: dict[psutil.Process, tuple[str, ...]] = {}
+    while doomed and (passed := time.monotonic() - began) < deadlines.abandon:
+        seen = {*family.seen, *((each.pid, each.create_time()) for each in doomed)}
+        family = Family(family.launch, family.keeper, tuple(seen))
+        if passed >= deadlines.term:
+            new = [each for each in doomed if each not in signalled]
+            signalled |= {each: names([each]) for each in new}
+            _signal(new, signal.SIGTERM)
+        if passed >= deadlines.kill:
+            _signal(doomed, signal.SIGKILL)
+        next_step = min((at for at in (deadlines.term, deadlines.kill) if at > passed), default=0)
+        time.sleep(POLL_SECONDS)
+        while time.monotonic() - began < next_step and any(map(_is_alive, doomed)):
+            time.sleep(POLL_SECONDS)
+        doomed, _ = find(family, keep)
+    stopped = tuple(name for each in signalled.values() for name in each)
+    return Leftovers(stopped, names(spared), names(doomed))
+
+
+def names(processes: Iterable[psutil.Process]) -> tuple[str, ...]:
+    """Programs only: an argument may be a key."""
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found.append(f"{one_line(process.name(), 40)} (pid {process.pid})")
+    return tuple(found)
+
+
+def marker_of(process: psutil.Process) -> str | None:
+    with suppress(psutil.Error, OSError):
+        return process.environ().get(MARKER)
+    return None
+
+
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)  # psutil checks the creation time again.
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_ours(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        words = process.cmdline()[1 + len(daemon.PYTHON_OPTIONS) :]
+        return words[:2] in (["-m", daemon.SUPERVISOR], ["-m", daemon.RUNNER])
+    return False
+
+
+def _is_shared(process: psutil.Process, keep: Collection[str]) -> bool:
+    with suppress(psutil.Error):
+        program, *arguments = process.cmdline() or [""]
+        program = os.path.basename(program) if os.path.isabs(program) else program
+        forms = (process.name(), program, " ".join([program, *arguments]))
+        return any(fnmatchcase(form, pattern) for form in forms for pattern in keep)
+    return False

@@ -1,0 +1,81 @@
+"""Does one job, in a fork of the runner."""
+
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+from typing import BinaryIO, NoReturn, TypeVar, cast
+
+from pi_subagents.supervisor.data import dumps, loads
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.runner import jobs, sessions, sweep
+from pi_subagents.supervisor.runner.jobs import Job
+from pi_subagents.supervisor.runner.keeper import Keeper
+
+T = TypeVar("T")
+
+
+def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
+    """Read a job from its socket, do it, answer and exit."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    lines = channel.makefile("rb")
+
+    def send(message: object) -> None:
+        with suppress(OSError):  # The supervisor has died, or no longer cares.
+            channel.sendall(dumps(message).encode() + b"\n")
+
+    try:
+        job = loads(lines.readline(), cast(type[Job[object]], jobs.AnyJob))
+        if job.interruptible:
+            threading.Thread(target=_exit_at_end_of, args=(lines,), daemon=True).start()
+        if isinstance(job, jobs.SpawnPi):
+            Keeper(job, streams, lambda value: send({"value": value})).run(lines)
+        else:
+            send({"value": perform(job)})
+    except Refusal as error:
+        send({"error": str(error)})
+    except Exception as error:
+        send({"error": f"{type(error).__name__} in the runner: {error}"})
+    finally:
+        os._exit(0)
+
+
+def perform(job: Job[T]) -> T:
+    try:
+        return cast(T, _perform(job))
+    except OSError as error:
+        raise Refusal(f"Cannot use {error.filename or 'a file'}: {error.strerror}.") from error
+
+
+def _perform(job: Job[T]) -> object:
+    match job:
+        case jobs.OpenSessions(files):
+            return job.result(sessions.open_all(files))
+        case jobs.RestoreSession(file):
+            sessions.restore(file)
+        case jobs.SaveReport(path, report):
+            sessions.save_report(path, report)
+        case jobs.ListLeftovers(family, keep, pi):
+            return job.result(sweep.list_leftovers(family, keep, pi))
+        case jobs.Sweep(family, keep, deadlines):
+            return job.result(sweep.sweep(family, keep, deadlines))
+        case jobs.Census(families):
+            return job.result(sweep.census(families))
+        # The rest are rare, and their imports would delay every runner's start.
+        case jobs.Probe():
+            from pi_subagents.supervisor.runner.probe import probe
+
+            return job.result(probe(job))
+        case _:
+            from pi_subagents.supervisor.runner.worktree_work import perform_on_worktree
+
+            return perform_on_worktree(cast(jobs.WorktreeJob, job))
+    return None
+
+
+def _exit_at_end_of(lines: BinaryIO) -> None:
+    """What the job has started carries its launch's marker, and is left to that launch's sweep."""
+    with suppress(OSError):
+        lines.read()
+    os._exit(0)

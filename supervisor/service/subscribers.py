@@ -1,0 +1,111 @@
+"""Tells consoles and scripts what has changed. Changes are coalesced, so a slow one sees fewer."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from pi_subagents.supervisor.data import Update
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents.pis import Peer, Pis
+from pi_subagents.supervisor.protocol.events import Updated
+
+INTERVAL_SECONDS = 0.1
+"""For the child that a subscriber follows."""
+ROWS_SECONDS = 0.35
+"""For the others, unless the change is urgent."""
+
+
+@dataclass
+class _Subscriber:
+    project: str | None
+    answers: bool
+    """A human is there to answer questions."""
+    following: str | None = None
+    changed: dict[str, None] = field(default_factory=dict)
+    """Launch ids, in order."""
+    urgent: list[str] = field(default_factory=list)
+    rows_due: float = 0
+
+    def sees(self, project: str) -> bool:
+        return self.project in (None, project)
+
+
+class Subscribers:
+    def __init__(self, launches: Launches, pis: Pis) -> None:
+        self._launches, self._pis = launches, pis
+        self._subscribers: dict[Peer, _Subscriber] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        launches.row_changes.subscribe(self._on_row_changed)
+        launches.events.subscribe(self._on_event)
+        pis.changes.subscribe(lambda _: self._on_pis_changed())
+
+    def join(
+        self, peer: Peer, project: str | None, problems: tuple[str, ...], *, answers: bool
+    ) -> None:
+        self._subscribers[peer] = _Subscriber(project, answers=answers)
+        rows = tuple(self._launches.row(each.id) for each in self._launches.live(project))
+        peer.send(Updated(Update(rows, complete=True, pis=self._pis.shown(), problems=problems)))
+
+    def leave(self, peer: Peer) -> None:
+        if self._subscribers.pop(peer, None):
+            for launch in self._launches.live():
+                self._end_head_start_if_unwatched(launch.id, launch.spec.project)
+
+    def follow(self, peer: Peer, launch_id: str | None) -> None:
+        if subscriber := self._subscribers.get(peer):
+            subscriber.following = launch_id
+            if live := self._launches.message_in_progress(launch_id or ""):
+                peer.send(Updated(Update(live=live)))
+
+    def tell_all(self, update: Update) -> None:
+        for peer in self._subscribers:
+            peer.send(Updated(update))
+
+    def _on_pis_changed(self) -> None:
+        self.tell_all(Update(pis=self._pis.shown()))
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.QuestionOpened):
+            self._end_head_start_if_unwatched(event.launch.id, event.launch.spec.project)
+
+    def _end_head_start_if_unwatched(self, launch_id: str, project: str) -> None:
+        watched = any(each.answers and each.sees(project) for each in self._subscribers.values())
+        if not watched and (question := self._launches.question(launch_id)):
+            self._launches.pass_on(question.id)
+
+    def _on_row_changed(self, change: RowChanged) -> None:
+        for subscriber in self._subscribers.values():
+            if subscriber.sees(change.launch.spec.project):
+                subscriber.changed[change.launch.id] = None
+                if change.urgent:
+                    subscriber.urgent.append(change.launch.id)
+                self._flush_in(0 if change.urgent else INTERVAL_SECONDS)
+
+    def _flush_in(self, seconds: float) -> None:
+        if self._timer and seconds > 0:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._flush)
+
+    def _flush(self) -> None:
+        self._timer = None
+        for peer, subscriber in list(self._subscribers.items()):
+            if not peer.congested and (update := self._take_due(subscriber)):
+                peer.send(Updated(update))
+            if subscriber.changed:
+                self._flush_in(INTERVAL_SECONDS)
+
+    def _take_due(self, subscriber: _Subscriber) -> Update | None:
+        now, followed = asyncio.get_running_loop().time(), subscriber.following or ""
+        due = {*subscriber.urgent, followed}
+        if subscriber.changed and now >= subscriber.rows_due:
+            due, subscriber.rows_due = set(subscriber.changed), now + ROWS_SECONDS
+        ids, subscriber.urgent = [each for each in subscriber.changed if each in due], []
+        if not ids:
+            return None
+        for each in ids:
+            del subscriber.changed[each]
+        live = self._launches.message_in_progress(followed) if followed in ids else None
+        return Update(tuple(map(self._launches.row, ids)), live=live)

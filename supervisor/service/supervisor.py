@@ -1,0 +1,115 @@
+"""The supervisor without its socket: puts the parts together and routes each request to one."""
+
+import logging
+from collections.abc import Callable
+
+from pi_subagents.supervisor.data import Update
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import Home, with_absolute_paths
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.parents.orphans import Orphans
+from pi_subagents.supervisor.parents.outbox import Outbox
+from pi_subagents.supervisor.parents.pis import Peer, Pis
+from pi_subagents.supervisor.parents.probes import Probes
+from pi_subagents.supervisor.parents.reporting import Reporting
+from pi_subagents.supervisor.parents.starting import Starter
+from pi_subagents.supervisor.parents.tool import Tool
+from pi_subagents.supervisor.parents.widget import Widgets
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
+from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.service.from_human import FromHuman
+from pi_subagents.supervisor.service.from_pi import FromPi
+from pi_subagents.supervisor.service.review import Review
+from pi_subagents.supervisor.service.subscribers import Subscribers
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.timings import Timings
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, home: Home, timings: Timings) -> None:
+        """The caller holds the home's lock."""
+        self.store = store = Store(home.database)
+        self.runners = runners = Runners(timings)
+        self._pis = pis = Pis(timings)
+        hooks, probes, outbox = LaunchHooks(pis), Probes(home, runners), Outbox(store, pis)
+        self.launches = launches = Launches(home.agent_dir, store, runners, hooks.run, timings)
+        self._subscribers = Subscribers(launches, pis)
+        reporting, orphans = (
+            Reporting(launches, pis, outbox, timings),
+            Orphans(launches, pis, timings),
+        )
+        Widgets(launches, pis)
+        starter = Starter(home, store, runners, launches, pis, hooks, probes)
+        tool = Tool(store, launches, pis, outbox, starter)
+        review = Review(store, runners, launches, reporting)
+        self._from_pi = FromPi(
+            home, store, runners, launches, pis, outbox, hooks, starter, tool, timings
+        )
+        self._from_human = FromHuman(
+            home, store, launches, pis, probes, starter, reporting, review, self._subscribers
+        )
+        self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
+        launches.events.subscribe(self._on_event)
+        store.database.problems.subscribe(self._warn_everyone)
+        launches.begin()
+        orphans.review()
+
+    def connect(self, peer: Peer, client: ClientInfo) -> None:
+        def want_runner() -> None:
+            peer.send(RunnerWanted())
+
+        self.disconnect(peer)
+        client = ClientInfo(client.id, client.cwd, with_absolute_paths(client.env, client.cwd))
+        self._clients[peer] = client, want_runner
+        self.runners.client_connected(client.id, want_runner, client.env)
+
+    def disconnect(self, peer: Peer) -> None:
+        if peer not in self._clients:
+            return
+        client, want_runner = self._clients.pop(peer)
+        self._subscribers.leave(peer)
+        self._from_pi.disconnect(peer)
+        self.runners.client_disconnected(client.id, want_runner)
+
+    async def handle(
+        self,
+        request: requests.RunnerFailed | requests.PiRequest | requests.HumanRequest,
+        peer: Peer,
+    ) -> object:
+        if peer not in self._clients:
+            raise Refusal("This connection has not said which client it is.")
+        client, _ = self._clients[peer]
+        if isinstance(request, requests.RunnerFailed):
+            self.runners.runner_failed(client.id, request.cause)
+            return None
+        if isinstance(request, requests.PiRequest):
+            return await self._from_pi.handle(request, peer, client)
+        return await self._from_human.handle(request, peer, client)
+
+    def stop_everything(self) -> None:
+        self.launches.standbys.drop_all()
+        self.launches.stop((each.id for each in self.launches.live()), Cause.SHUTDOWN)
+
+    def close(self) -> None:
+        self.runners.dismiss_all()
+        self.store.database.close()
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.Trouble):
+            log.warning("[subagents] %s", event.text)
+            if pi := self._pis.parent_of(event.launch):
+                pi.peer.send(Problem(event.text))
+            self._subscribers.tell_all(Update(problems=(event.text,)))
+
+    def _warn_everyone(self, problem: str) -> None:
+        for pi in self._pis.all():
+            pi.peer.send(Problem(problem))
+        self._subscribers.tell_all(Update(problems=(problem,)))

@@ -1,0 +1,143 @@
+"""The SQLite file. Neither a full disk nor damage to it stops running work.
+
+A write that fails stays in a backlog and is tried again. A damaged file is set aside, and a new one
+takes its place with every row that can still be read.
+"""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.publisher import Publisher
+from pi_subagents.supervisor.store import migration
+from pi_subagents.supervisor.store.schema import FORMAT, TABLES, create_tables
+
+log = logging.getLogger(__name__)
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+"""The last is a missing table or column."""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._backlog: dict[object, tuple[str, Sequence[object]]] = {}
+        self._transactions = 0
+        self.write_problem: str | None = None
+        self.problems: Publisher[str] = Publisher()
+        self.damage: list[str] = []
+        """What the user should be told of files that were set aside."""
+        try:
+            try:
+                self._open()
+            except sqlite3.Error as error:
+                self._replace_if_damaged(error)
+        except (sqlite3.Error, OSError) as error:
+            raise Refusal(f"Cannot open {path}: {error}.") from error
+
+    @property
+    def is_saved(self) -> bool:
+        return not self._backlog
+
+    def close(self) -> None:
+        self.flush()
+        self._db.close()
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            self._replace_if_damaged(error)
+            return self._db.execute(query, values).fetchall()
+
+    def write(self, statement: str, *values: object, subject: object = None) -> None:
+        """A later write on one subject replaces an earlier one that is still in the backlog."""
+        self._backlog[subject or object()] = statement, values
+        self.flush()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The writes inside are saved together or not at all. It must not span an `await`."""
+        self._transactions += 1
+        try:
+            yield
+        finally:
+            self._transactions -= 1
+            self.flush()
+
+    def flush(self) -> None:
+        if self._transactions or not self._backlog:
+            return
+        try:
+            try:
+                self._commit_backlog()
+            except sqlite3.Error as error:
+                self._replace_if_damaged(error)
+                self._commit_backlog()
+        except (sqlite3.Error, OSError) as error:
+            is_new = self.write_problem is None
+            self.write_problem = f"Cannot write {self._path}: {error}."
+            if is_new:
+                self._report(f"{self.write_problem} Results are kept in memory until it can be.")
+
+    def _report(self, problem: str) -> None:
+        log.error(problem)
+        self.problems.publish(problem)
+
+    def _commit_backlog(self) -> None:
+        with self._db:
+            for statement, values in self._backlog.values():
+                self._db.execute(statement, values)
+        self._backlog.clear()
+        self.write_problem = None
+
+    def _open(self) -> None:
+        self._db = db = sqlite3.connect(self._path)
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")  # So WAL works on NFS too.
+        (found,) = db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            db.close()
+            raise Refusal(f"{self._path} was written by a newer version. Upgrade pi-subagents-tui.")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA cache_size = 32")  # Pages; the system caches the file anyway.
+        if found < FORMAT:
+            with db:
+                db.execute("BEGIN")
+                if found == 1:
+                    migration.from_format_1(db)
+                else:
+                    create_tables(db)
+
+    def _replace_if_damaged(self, error: sqlite3.Error) -> None:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+            raise error
+        self._db.close()
+        aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns() // 10**6}")
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
+        self._open()
+        self._salvage(aside)
+        self.damage.append(
+            f"{self._path.name} was damaged ({error}) and is set aside as {aside}."
+            " Work goes on, with the history that could still be read."
+        )
+        self._report(self.damage[-1])
+
+    def _salvage(self, damaged: Path) -> None:
+        with closing(sqlite3.connect(damaged)) as old, self._db:
+            for table in TABLES:
+                # From both ends, to keep what lies on either side of a bad page.
+                for order in ("ASC", "DESC"):
+                    with suppress(sqlite3.Error):
+                        rows = old.execute(f"SELECT rowid, * FROM {table} ORDER BY rowid {order}")
+                        names = ",".join(["rowid", *(each[0] for each in rows.description[1:])])
+                        marks = ",".join("?" for _ in rows.description)
+                        insert = f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})"
+                        self._db.executemany(insert, rows)

@@ -1,0 +1,47 @@
+"""What each launch has spent on each day. It is apart from the history, which may be pruned."""
+
+import time
+
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.store import schema
+from pi_subagents.supervisor.store.database import Database
+from pi_subagents.supervisor.store.records import PROJECT_PARENT, Launch
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._totals: dict[tuple[str, str], float] = {}
+        """By account and day. They stay right while the database cannot be written."""
+
+    def add(self, launch: Launch, usage: Usage) -> None:
+        self._add(launch, usage.output, usage.cost.total)
+
+    def bring_up_to(self, launch: Launch, usage: Usage) -> None:
+        """Add what a launch spent after its supervisor had died."""
+        query = "SELECT total(output_tokens), total(cost) FROM ledger WHERE launch = ?"
+        ((tokens, cost),) = self._database.read(query, launch.id)
+        self._add(launch, max(0, usage.output - tokens), max(0, usage.cost.total - cost))
+
+    def spent(self, account: str) -> float:
+        """All that a Pi session's children have cost. A project never ends, so it counts today."""
+        counted = self._counted(account)
+        if counted not in self._totals:
+            query = "SELECT total(cost) FROM ledger WHERE account = ? AND day >= ?"
+            ((total,),) = self._database.read(query, schema.key(account), counted[1])
+            self._totals[counted] = total
+        return self._totals[counted]
+
+    def _add(self, launch: Launch, output_tokens: float, cost: float) -> None:
+        account = launch.spec.account
+        self._totals[self._counted(account)] = self.spent(account) + cost
+        statement, values = schema.add_spending(launch, _today(), output_tokens, cost)
+        self._database.write(statement, *values)
+
+    def _counted(self, account: str) -> tuple[str, str]:
+        """The account, and the first day that counts for it."""
+        return account, _today() if account.startswith(PROJECT_PARENT) else ""
+
+
+def _today() -> str:
+    return schema.day_of(time.time())

@@ -1,0 +1,150 @@
+"""Brings a store of format 1 to the present format, inside the caller's transaction."""
+
+import json
+import logging
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.data import Json, Result, Row, State, loads
+from pi_subagents.supervisor.pi.messages import Cost, Usage
+from pi_subagents.supervisor.pi.profile import Model
+from pi_subagents.supervisor.protocol.events import Mail
+from pi_subagents.supervisor.runner.jobs import Family, SessionFile
+from pi_subagents.supervisor.settings import SHARED_DAEMONS, SettingsSource
+from pi_subagents.supervisor.store import records, schema
+
+log = logging.getLogger(__name__)
+
+_NO_CLIENT = ""
+"""Format 1 had no runners, so what it left unfinished is recovered without one."""
+_NO_LIMITS = records.Limits(SettingsSource(""), 1, None, 3600, None)
+
+
+def from_format_1(db: sqlite3.Connection) -> None:
+    old_tables = ("launches", "mail", "leases")
+    for index in ("by_file", "by_name", "by_payer", "by_age", "unfinished"):
+        db.execute(f"DROP INDEX IF EXISTS {index}")
+    for table in old_tables:
+        db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    schema.create_tables(db)
+    launches = db.execute("SELECT launch, result, replaced FROM old_launches ORDER BY rowid")
+    for text, result, replaced in launches:
+        with _skipping_damage():
+            launch = _launch(json.loads(text), loads(result, Result) if result else None)
+            db.execute(*schema.insert_launch(launch))
+            db.execute("UPDATE launches SET replaced = ? WHERE id = ?", (replaced, launch.id))
+            if ending := launch.ending:
+                day, usage = schema.day_of(ending.at), ending.figures.usage
+                db.execute(*schema.add_spending(launch, day, usage.output, usage.cost.total))
+    for parent, text in db.execute("SELECT parent, mail FROM old_mail ORDER BY rowid"):
+        with _skipping_damage():
+            session = _session(parent.decode(errors="surrogatepass"))
+            db.execute(
+                *schema.insert_mail(records.Envelope(session, _NO_CLIENT, loads(text, Mail)))
+            )
+    for (text,) in db.execute("SELECT lease FROM old_leases"):
+        with _skipping_damage():
+            db.execute(*schema.save_lease(_lease(json.loads(text))))
+    for table in old_tables:
+        db.execute(f"DROP TABLE old_{table}")
+
+
+@contextmanager
+def _skipping_damage() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
+        log.warning("Skipped a stored record that cannot be read: %s", error)
+
+
+def _session(parent: str) -> str:
+    """A second Pi on one session had its pid after the file's name."""
+    return re.sub(r"(?<=\.jsonl)#\d+$", "", parent)
+
+
+def _launch(old: Json, result: Result | None) -> records.Launch:
+    row = msgspec.convert(old["row"], Row)
+    provider, _, model = row.model.partition("/")
+    process = records.ProcessSpec(
+        client=_NO_CLIENT,
+        name=row.name,
+        agent=row.agent,
+        model=Model(provider, model, context_window=row.context_window),
+        thinking=row.thinking,
+        restrictions=_restrictions(old["bounds"]),
+        cwd=row.cwd,
+    )
+    awaited = result is not None and not result.is_async
+    session = records.ParentSession(old["parentId"], awaited=awaited)
+    earlier = None
+    if row.reported_by or any(row.earlier):
+        status = State.IDLE if row.live else row.state
+        earlier = records.Earlier(*row.earlier, status, row.latest, row.reported_by)
+    spec = records.LaunchSpec(
+        process=process,
+        title=row.title,
+        limits=_NO_LIMITS,
+        parent=_session(row.parent),
+        project=row.project,
+        account=_session(old["payer"]),
+        report_to=session if old["mailed"] else records.Nobody(),
+        task=old["task"],
+        color=row.color,
+        priced=row.cost is not None,
+        isolated=row.worktree is not None,
+        private=row.private,
+        earlier=earlier,
+        metadata=row.metadata,
+    )
+    return records.Launch(
+        id=row.id,
+        spec=spec,
+        session=SessionFile(row.session_file, old["sessionId"], old["offset"], 0, created=False),
+        started_at=row.started_at,
+        stage=records.Stage.ENDED if result else records.Stage.RUNNING,
+        admitted_at=row.started_at,
+        worktree=row.worktree,
+        checkpoint=records.Checkpoint(unread=row.queued_messages),
+        ending=_ending(row, result) if result else None,
+    )
+
+
+def _restrictions(old: Json) -> Restrictions:
+    """A launch with no Pi recorded our own probe as one of its caller's extensions."""
+    extensions = [each for each in old["extensions"] if not each.endswith("/extension/probe.ts")]
+    return msgspec.convert(old | {"extensions": extensions}, Restrictions)
+
+
+def _ending(row: Row, result: Result) -> records.Ending:
+    figures = records.Figures(
+        model=row.model,
+        thinking=row.thinking,
+        usage=Usage(output=row.output_tokens, cost=Cost(total=row.cost or 0)),
+        context_tokens=row.context_tokens,
+        context_window=row.context_window,
+        last_event_at=row.last_event_at,
+        elapsed=result.elapsed / 1000,
+        active=result.active / 1000,
+    )
+    return records.Ending(
+        at=row.ended_at or row.started_at,
+        status=result.status,
+        exit_code=result.exit_code,
+        figures=figures,
+        summary=row.latest,
+        report=result.report,
+        error=result.error,
+        error_message=result.error_message,
+        notes=result.notes,
+    )
+
+
+def _lease(old: Json) -> records.SessionLease:
+    file = SessionFile(old["sessionFile"], "", old["size"], old["modified"], created=old["created"])
+    seen = tuple((pid, created) for pid, created in old["processes"])
+    return records.SessionLease(_NO_CLIENT, file, Family(old["id"], seen=seen), SHARED_DAEMONS)

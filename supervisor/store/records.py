@@ -1,0 +1,208 @@
+"""The stored records. Changing one changes the store's format; none may hold a secret."""
+
+from enum import StrEnum
+
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.data import Data, State, Worktree
+from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.pi.profile import Model, Trust
+from pi_subagents.supervisor.protocol.events import Mail
+from pi_subagents.supervisor.runner.jobs import Family, SessionFile
+from pi_subagents.supervisor.settings import SettingsSource
+from pi_subagents.supervisor.worktrees.worktree import folder_of
+
+DEFAULT_ASK_TIMEOUT_MS = 600_000
+PROJECT_PARENT = "project:"
+"""Starts the `parent` of a launch that belongs to a project and to no Pi session."""
+
+
+class ProcessSpec(Data, frozen=True):
+    """All that shapes the child's process. A standby serves any launch with an equal one."""
+
+    client: str
+    """Whose runner starts it, and so whose confinement and secrets it has."""
+    name: str
+    agent: str
+    model: Model
+    thinking: str
+    restrictions: Restrictions
+    cwd: str
+    """Its folder, unless it has a worktree."""
+    resume: str | None = None
+    """The session file that it goes on from. None starts a fresh one in `session_dir`."""
+    session_dir: str = ""
+    parent_session: str | None = None
+    command: tuple[str, ...] = ()
+    trust: Trust = "unasked"
+    delegates: bool = False
+    skills: tuple[str, ...] = ()
+    ask_timeout_ms: int = DEFAULT_ASK_TIMEOUT_MS
+
+
+class Limits(Data, frozen=True):
+    """Its caller's limits when it was launched. A saved change to `source` outranks them."""
+
+    source: SettingsSource
+    max_concurrent: int
+    max_cost_usd: float | None
+    idle_seconds: float
+    time_seconds: float | None
+
+
+class Nobody(Data, frozen=True, tag="nobody"):
+    """Its result only stays in the history, and its questions go only to people."""
+
+
+class ParentSession(Data, frozen=True, tag="session"):
+    session_id: str
+    awaited: bool = False
+
+
+class Attachment(StrEnum):
+    """How a launch depends on the Pi that is its parent."""
+
+    NONE = "none"
+    OPEN = "open"
+    """It needs that Pi's launch hook, and is an orphan without it."""
+    ONE_SHOT = "one-shot"
+    """The same, for a Pi that exits once it has answered, and so will never come back."""
+
+
+class Earlier(Data, frozen=True):
+    """The launch of the same session file that this one replaces."""
+
+    output_tokens: int
+    cost: float
+    """Both with those of the launches before it."""
+    status: State
+    summary: str
+    """Both as its row showed them, which a side chat leaves standing."""
+    reported_by: str
+    """The last launch that was no side chat."""
+
+
+class LaunchSpec(Data, frozen=True):
+    """Everything that was decided before anything started."""
+
+    process: ProcessSpec
+    title: str
+    limits: Limits
+    parent: str
+    """The parent's session file, or `PROJECT_PARENT` and the project."""
+    project: str
+    account: str
+    """The topmost parent, whose cost limit it counts against."""
+    report_to: Nobody | ParentSession
+    task: str = ""
+    unseen_tasks: tuple[str, ...] = ()
+    """Those of earlier launches that ended before the child had read them."""
+    role: str = ""
+    """What follows the task: the definition's body, on a first launch."""
+    color: str = ""
+    priced: bool = True
+    isolated: bool = False
+    attachment: Attachment = Attachment.NONE
+    above: str | None = None
+    """The launch that is its parent, if that is itself a child."""
+    depth: int = 1
+    by_human: bool = False
+    private: bool = False
+    earlier: Earlier | None = None
+    metadata: dict[str, str] = {}
+
+
+class Stage(StrEnum):
+    QUEUED = "queued"
+    PREPARING = "preparing"
+    """It has a slot. Its worktree is made, the launch hook runs and its process is spawned."""
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Checkpoint(Data, frozen=True):
+    """What a live child's session file does not show."""
+
+    unread: tuple[str, ...] = ()
+    unanswered: tuple[str, ...] = ()
+    """Questions that are open, or that closed with no answer."""
+    stopped_by: str | None = None
+    """The name of a `Cause`."""
+
+
+class Figures(Data, frozen=True):
+    model: str
+    thinking: str
+    usage: Usage = Usage()
+    context_tokens: int | None = 0
+    context_window: int | None = None
+    last_event_at: float = 0
+    elapsed: float = 0
+    active: float = 0
+
+
+class Ending(Data, frozen=True):
+    at: float
+    status: State
+    exit_code: int
+    figures: Figures
+    summary: str
+    report: str = ""
+    report_file: str | None = None
+    """Where a report that is too long for a model is kept whole."""
+    ping: str | None = None
+    error: str | None = None
+    error_message: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Launch(Data, frozen=True):
+    id: str
+    spec: LaunchSpec
+    session: SessionFile
+    """Its entries start at `session.size`."""
+    started_at: float
+    """When its process started, and until then when it was submitted."""
+    stage: Stage = Stage.QUEUED
+    admitted_at: float = 0
+    """When it last left the queue; 0 if it never has."""
+    worktree: Worktree | None = None
+    checkpoint: Checkpoint = Checkpoint()
+    delegated: Usage = Usage()
+    """What its own children and theirs have used."""
+    ending: Ending | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.process.name
+
+    @property
+    def client(self) -> str:
+        return self.spec.process.client
+
+    @property
+    def cwd(self) -> str:
+        return folder_of(self.worktree) if self.worktree else self.spec.process.cwd
+
+
+class SessionLease(Data, frozen=True):
+    """A session file in use, and the processes that work in it.
+
+    A standby has one before it is a launch, and a launch keeps it until its sweep is done. So it is
+    how the next supervisor finds what this one leaves behind.
+    """
+
+    client: str
+    file: SessionFile
+    family: Family
+    keep: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return self.family.launch
+
+
+class Envelope(Data, frozen=True):
+    parent: str
+    client: str
+    """Which Pi gets it if two have that session open."""
+    mail: Mail

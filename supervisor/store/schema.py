@@ -1,0 +1,81 @@
+"""The tables, and how a record becomes a row. A record is JSON; other columns only find it."""
+
+import sqlite3
+import time
+
+from pi_subagents.supervisor.data import dumps
+from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
+
+FORMAT = 2
+TABLES = {
+    "launches": """id TEXT PRIMARY KEY, session_file BLOB, project BLOB, name TEXT,
+        replaced INTEGER DEFAULT 0, kept INTEGER, ended REAL, record TEXT""",
+    "mail": "id TEXT UNIQUE, parent BLOB, record TEXT",
+    "leases": "id TEXT PRIMARY KEY, record TEXT",
+    "ledger": """launch TEXT, day TEXT, account BLOB, project BLOB, agent BLOB, model BLOB,
+        output_tokens INTEGER, cost REAL, PRIMARY KEY (launch, day)""",
+    "settings": "path BLOB PRIMARY KEY, record TEXT",
+}
+_INDEXES = (
+    "by_file ON launches (session_file)",
+    "by_name ON launches (name)",
+    "by_age ON launches (kept, ended)",
+    "unfinished ON launches (id) WHERE ended IS NULL",
+    "by_account ON ledger (account, day)",
+)
+_LAUNCH = (
+    "INSERT INTO launches (id, session_file, project, name, kept, ended, record)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?)"
+)
+
+Statement = tuple[str, tuple[object, ...]]
+
+
+def create_tables(db: sqlite3.Connection) -> None:
+    for name, columns in TABLES.items():
+        db.execute(f"CREATE TABLE {name} ({columns})")
+    for index in _INDEXES:
+        db.execute(f"CREATE INDEX {index}")
+    db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def key(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")  # SQLite's text must be valid UTF-8.
+
+
+def day_of(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(at))
+
+
+def insert_launch(launch: Launch) -> Statement:
+    """It fails, rather than overwrite another launch with the same id."""
+    kept = launch.worktree is not None and not launch.worktree.pruned
+    ended = launch.ending.at if launch.ending else None
+    place = (key(launch.session.path), key(launch.spec.project))
+    return _LAUNCH, (launch.id, *place, launch.name, kept, ended, dumps(launch))
+
+
+def update_launch(launch: Launch) -> Statement:
+    """It inserts a live launch whose row was lost with a damaged file."""
+    insert, values = insert_launch(launch)
+    changes = "kept = excluded.kept, ended = excluded.ended, record = excluded.record"
+    return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
+
+
+def insert_mail(envelope: Envelope) -> Statement:
+    values = (envelope.mail.id, key(envelope.parent), dumps(envelope))
+    return "INSERT OR IGNORE INTO mail VALUES (?, ?, ?)", values
+
+
+def save_lease(lease: SessionLease) -> Statement:
+    return "REPLACE INTO leases VALUES (?, ?)", (lease.id, dumps(lease))
+
+
+def add_spending(launch: Launch, day: str, output_tokens: float, cost: float) -> Statement:
+    spec = launch.spec
+    about = (spec.account, spec.project, spec.process.agent, spec.process.model.reference)
+    return (
+        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+        " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost",
+        (launch.id, day, *map(key, about), int(output_tokens), cost),
+    )

@@ -1,0 +1,130 @@
+"""Reads and writes the records."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pi_subagents.supervisor.data import Json, dumps, loads
+from pi_subagents.supervisor.store import schema
+from pi_subagents.supervisor.store.database import Database
+from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
+from pi_subagents.supervisor.store.schema import key
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_ORDER = "ORDER BY kept DESC, ended DESC"
+_WITHOUT_TEXTS = (
+    "CASE WHEN json_valid(record) THEN"
+    " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report') ELSE record END"
+)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.database = Database(path)
+        self._unsaved: dict[str, Launch] = {}
+        """The latest updates, which may still be in the database's backlog."""
+
+    def check_writable(self) -> str | None:
+        """Why not, if it is not. Only a write can tell."""
+        self.database.write(f"PRAGMA user_version = {schema.FORMAT}", subject="check")
+        return self.database.write_problem
+
+    # Launches.
+
+    def add(self, launch: Launch) -> None:
+        """It takes the place of any earlier launch of its session file."""
+        replaced = "UPDATE launches SET replaced = 1 WHERE session_file = ?"
+        with self.database.transaction():
+            self.database.write(replaced, key(launch.session.path))
+            self._write(schema.insert_launch(launch))
+
+    def update(self, launch: Launch) -> None:
+        if self.database.is_saved:
+            self._unsaved.clear()
+        self._unsaved[launch.id] = launch
+        self._write(schema.update_launch(launch), ("launch", launch.id))
+
+    def launch(self, launch_id: str) -> Launch | None:
+        if launch_id in self._unsaved or not launch_id.isascii():
+            return self._unsaved.get(launch_id)
+        return next(iter(self._launches("id = ?", launch_id)), None)
+
+    def has_id(self, launch_id: str) -> bool:
+        return bool(self.database.read("SELECT 1 FROM launches WHERE id = ?", launch_id))
+
+    def unfinished(self) -> list[Launch]:
+        return self._launches("ended IS NULL ORDER BY rowid")
+
+    def named(self, name: str) -> list[Launch]:
+        """The latest launch of each session with this name, the newest first."""
+        condition = "name = ? AND NOT replaced ORDER BY rowid DESC"
+        return self._launches(condition, name) if name.isascii() else []
+
+    def latest_in(self, session_file: str) -> Launch | None:
+        found = self._launches("session_file = ? AND NOT replaced", key(session_file))
+        return next(iter(found), None)
+
+    def history(self, project: str | None, limit: int, offset: int) -> list[Launch]:
+        """Those with a kept worktree first, then the newest. Tasks and reports are left out."""
+        where, values = ("AND project = ?", [key(project)]) if project else ("", [])
+        return self._records(
+            Launch,
+            f"SELECT {_WITHOUT_TEXTS} FROM launches WHERE rowid IN (SELECT rowid FROM launches"
+            f" WHERE ended NOT NULL AND NOT replaced {where} {_ORDER} LIMIT ? OFFSET ?) {_ORDER}",
+            *(*values, limit, offset),
+        )
+
+    # Mail.
+
+    def post(self, envelope: Envelope) -> None:
+        self._write(schema.insert_mail(envelope))
+
+    def mail(self, parent: str) -> list[Envelope]:
+        query = "SELECT record FROM mail WHERE parent = ? ORDER BY rowid"
+        return self._records(Envelope, query, key(parent))
+
+    def drop_mail(self, ids: Iterable[str]) -> None:
+        with self.database.transaction():
+            for each in ids:
+                self.database.write("DELETE FROM mail WHERE id = ?", each)
+
+    # Leases.
+
+    def save_lease(self, lease: SessionLease) -> None:
+        self._write(schema.save_lease(lease), ("lease", lease.id))
+
+    def drop_lease(self, lease_id: str) -> None:
+        self._write(("DELETE FROM leases WHERE id = ?", (lease_id,)), ("lease", lease_id))
+
+    def leases(self) -> list[SessionLease]:
+        return self._records(SessionLease, "SELECT record FROM leases")
+
+    # The last good values of each settings file.
+
+    def save_settings(self, path: str, values: Json) -> None:
+        self._write(("REPLACE INTO settings VALUES (?, ?)", (key(path), dumps(values))))
+
+    def settings(self, path: str) -> Json | None:
+        found = self._records(Json, "SELECT record FROM settings WHERE path = ?", key(path))
+        return next(iter(found), None)
+
+    def _write(self, statement: schema.Statement, subject: object = None) -> None:
+        self.database.write(statement[0], *statement[1], subject=subject)
+
+    def _launches(self, condition: str, *values: object) -> list[Launch]:
+        found = self._records(Launch, f"SELECT record FROM launches WHERE {condition}", *values)
+        return [self._unsaved.get(each.id, each) for each in found]
+
+    def _records(self, kind: type[T], query: str, *values: object) -> list[T]:
+        records = []
+        for (text,) in self.database.read(query, *values):
+            try:
+                records.append(loads(text, kind))
+            except (TypeError, ValueError, msgspec.ValidationError) as error:
+                log.warning("Skipped a stored record that cannot be read: %s", error)
+        return records

@@ -1,0 +1,80 @@
+"""A disk that is full or damaged ends no Pi, and loses no result."""
+
+import os
+import resource
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pi_subagents.supervisor.data import State
+from tests.support.folders import entries, entry
+from tests.support.world import until
+
+needs_prlimit = pytest.mark.skipif(
+    not hasattr(psutil.Process, "rlimit"), reason="Only Linux has prlimit."
+)
+
+
+def limit_file_size(pid, size=resource.RLIM_INFINITY):
+    psutil.Process(pid).rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def was_warned(parent, words):
+    return any(words in notice for notice in parent.notices())
+
+
+@needs_prlimit
+@pytest.mark.parametrize("room", [40, 700], ids=["tears the usage", "tears the result"])
+async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(world, room):
+    gate, parent = world.gate(), await world.pi()
+    await parent.start(gate.before("The report. " * 200))
+    limit_file_size(parent.process.pid, os.path.getsize(parent.file) + room)
+    gate.set()
+    await until(lambda: was_warned(parent, "cannot be saved"))
+    limit_file_size(parent.process.pid)
+    (mail,) = await until(parent.mail)
+    assert mail["details"]["status"] == "completed"
+    (request,) = await parent.run("Still here.")
+    assert request.text.count("Subagent test-worker (") == 1
+    assert [each["type"] for each in entries(parent.file)].count("usage") == 1
+
+
+async def test_a_parent_whose_sessions_folder_is_deleted_lives_and_gets_its_result(world):
+    gate = world.gate()
+    parent = await world.pi(PI_SUBAGENT_SESSION_DIR=str(world.root / "children"))
+    await parent.start(gate.before("The report."))
+    shutil.rmtree(world.home.agent_dir / "sessions")
+    gate.set()
+    await until(lambda: was_warned(parent, "cannot be saved"))
+    assert (await world.api.wait("test-worker")).report == "The report."
+    Path(parent.file).parent.mkdir(parents=True)
+    assert len(await until(parent.mail)) == 1
+
+
+@needs_prlimit
+async def test_a_full_store_is_reported_and_the_work_is_delivered_and_not_rerun(world):
+    gate, parent = world.gate(), await world.pi()
+    started = await parent.start(gate.before("The report."))
+    limit_file_size(supervisor := await world.supervisor_pid(), 0)
+    gate.set()
+    assert (await parent.result(started))["report"] == "The report."
+    await until(lambda: was_warned(parent, "Cannot write"))
+    assert "Cannot write" in await parent.refusal(**entry("next-worker"))
+    limit_file_size(supervisor)
+    assert [row.state for row in await until(world.api.history)] == [State.COMPLETED]
+    assert len(world.model.asked(started["cue"])) == len(parent.mail()) == 1
+
+
+async def test_a_damaged_store_is_set_aside_everyone_is_told_and_work_goes_on(world):
+    world.home.make_state()
+    world.home.database.write_bytes(b"Not a database. " * 999)
+    status = await world.cli("status")
+    assert status.returncode == 0
+    assert "is set aside" in status.stderr
+    parent = await world.pi()
+    assert (await parent.delegate("Works."))["report"] == "Works."
+    assert was_warned(parent, "is set aside")
+    (aside,) = world.home.state.glob("*.damaged-*")
+    assert aside.read_bytes().startswith(b"Not a database.")

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.clock import fake_the_clock
+from tests.support.rig import Rig
+
+
+@pytest.fixture
+async def rig(tmp_path, monkeypatch):
+    fake_the_clock(monkeypatch)
+    async with Rig(tmp_path.resolve()) as made:
+        yield made
