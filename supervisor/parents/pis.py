@@ -94,9 +94,11 @@ class Pis:
         self.changes.publish(None)
 
     def expect_back(self, pi: ConnectedPi) -> None:
-        key = pi.caller.parent, pi.caller.client
-        loop = asyncio.get_running_loop()
-        self._reloading[key] = loop.call_later(self._timings.reload, self._give_up_on, key)
+        key = parent, client = pi.caller.parent, pi.caller.client
+        is_back = any(e is not pi and e.caller.client == client for e in self.on_session(parent))
+        if not is_back:
+            loop = asyncio.get_running_loop()
+            self._reloading[key] = loop.call_later(self._timings.reload, self._give_up_on, key)
         self.disconnect(pi.peer)
 
     def disconnect(self, peer: Peer) -> None:
@@ -126,9 +128,8 @@ class Pis:
         )
 
     def _is_expected(self, parent: str, client: str) -> bool:
-        if (parent, client) in self._reloading:
-            return True
-        if self._seen_since_start is None or client in self._seen_since_start:
+        reconnecting = self._seen_since_start is not None and client not in self._seen_since_start
+        if not reconnecting and (parent, client) not in self._reloading:
             return False
         pid = client.partition("-")[0]
         return pid.isdecimal() and psutil.pid_exists(int(pid))

@@ -28,6 +28,7 @@ def was_warned(parent, words):
 @needs_prlimit
 @pytest.mark.parametrize("room", [40, 700], ids=["tears the usage", "tears the result"])
 async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(world, room):
+    world.extension('process.on("SIGXFSZ", () => {});')  # A full disk sends no signal.
     gate, parent = world.gate(), await world.pi()
     await parent.start(gate.before("The report. " * 200))
     limit_file_size(parent.process.pid, os.path.getsize(parent.file) + room)

@@ -161,7 +161,7 @@ async def test_the_idle_budget_and_a_time_limit_each_keep_the_findings(world):
 
 async def test_a_malformed_answer_about_pending_work_means_waiting(world):
     world.extension("""
-        const answers = { "odd-0": () => 7, "odd-1": () => { throw new Error("x"); }, "odd-2": null };
+        const answers = { "odd-0": () => 7, "odd-1": () => { throw Error(); }, "odd-2": null };
         pi.events.on("pi-subagents:pending-work:v1", (child) =>
           child.pending(answers[process.env.PI_SUBAGENT_NAME]));""")
     parent = await world.pi()

@@ -68,7 +68,8 @@ async def test_neither_a_stored_key_nor_a_password_in_a_flag_reaches_the_store(w
     world.write("agent/auth.json", {"scripted": {"type": "api_key", "key": key}})
     world.extension("""
         pi.registerFlag("db", { type: "string" });
-        pi.on("session_start", () => inChild && fs.writeFileSync(`${root}/db`, pi.getFlag("db")));""")
+        pi.on("session_start", () =>
+          inChild && fs.writeFileSync(`${root}/db`, pi.getFlag("db")));""")
     parent = await world.pi("--db", url)
     result = await parent.delegate(lambda request: Reply(f"Wrong key {request.key}", status=401))
     assert "Wrong key [hidden]" in result["errorMessage"]

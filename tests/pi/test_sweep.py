@@ -30,7 +30,8 @@ async def test_leftovers_are_named_and_swept_but_shared_daemons_and_strangers_ar
         assert f"(pid {pid})" in result["text"]
         await until(lambda pid=pid: not is_alive(pid), 20)
     assert is_alive(stranger)
-    assert is_alive(helper := await world.pid_in("helper"))
+    helper = await world.pid_in("helper")
+    assert is_alive(helper)
     os.kill(helper, signal.SIGKILL)
 
 

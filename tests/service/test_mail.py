@@ -85,6 +85,27 @@ async def test_the_other_pi_gets_it_once_the_launcher_is_gone(rig, when):
     assert [mail.details["status"] for mail in other.received] == ["completed"]
 
 
+async def test_a_pi_that_died_while_it_reloaded_is_not_waited_for(rig, monkeypatch):
+    launcher = await rig.pi("shared")
+    await launcher.start()
+    await launcher.reload()
+    await rig.child().finishes()
+    monkeypatch.setattr("psutil.pid_exists", lambda _: False)
+    assert list((await rig.pi("shared")).results()) == ["test-worker"]
+
+
+async def test_a_reload_whose_new_connection_comes_first_leaves_no_wait_behind(rig):
+    other, launcher = await rig.pi("shared"), await rig.pi("shared")
+    await launcher.start()
+    old = launcher.peer
+    await launcher.connect()
+    await rig.supervisor.handle(requests.Reloading(), old)
+    rig.supervisor.disconnect(old)
+    await launcher.disconnect()
+    await rig.child().finishes()
+    assert [mail.details["status"] for mail in other.received] == ["completed"]
+
+
 async def test_a_pi_that_leaves_stops_only_its_own_children(rig):
     one, two = await rig.pi("shared"), await rig.pi("shared")
     await one.start("first-one")

@@ -1,4 +1,4 @@
-"""A runner that starts no process. Its children do what a test tells them; files and git are real."""
+"""A runner that starts no process. Its children do what a test says; files and git are real."""
 
 import asyncio
 import itertools

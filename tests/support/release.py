@@ -31,6 +31,7 @@ def unpack(place):
         place.write(path.relative_to(RECORDED), read(path))
     place.home.loader.unlink(missing_ok=True)
     place.write(place.home.loader, read(RECORDED / "loader.ts"))
+    place.write("gate.ts", "export default () => {};")
     place.home.make_state()
     with closing(sqlite3.connect(place.home.database)) as database:
         database.executescript(read(RECORDED / "launches.sql"))

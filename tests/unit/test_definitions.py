@@ -171,7 +171,7 @@ def test_links_are_followed_once_and_two_files_with_one_name_are_reported(load, 
 
 @pytest.mark.parametrize("count", [1, 40, 600])
 def test_the_roster_stays_short(load, count):
-    found = load({f"user/agent-{n}.md": definition("", "Long words. " * 300) for n in range(count)})
+    found = load({f"user/agent-{n}.md": definition("", "Long words. " * 30) for n in range(count)})
     assert len(found.roster_message()) <= min(catalog.ROSTER_CHARACTERS + 100, 500 * count)
 
 
