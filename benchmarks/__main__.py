@@ -6,19 +6,26 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, viewer
+from benchmarks import chaos, console, delegation, stalls, viewer
 
-PARTS = {"delegation": delegation, "viewer": viewer, "console": console, "chaos": chaos}
+PARTS = {
+    "delegation": delegation,
+    "viewer": viewer,
+    "console": console,
+    "stalls": stalls,
+    "chaos": chaos,
+}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--runs", default=5, help="Runs for each median, after one that is discarded.")
-def main(parts, runs):
+@click.option("--seed", default=1, help="Of the chaos run.")
+def main(parts, runs, seed):
     print(f"{platform.system()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for name in parts or PARTS:
         print(f"\n## {name}\n", flush=True)
-        asyncio.run(PARTS[name].run(runs))
+        asyncio.run(PARTS[name].run(seed if name == "chaos" else runs))
 
 
 main()

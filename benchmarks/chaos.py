@@ -1,12 +1,14 @@
 """Launches children while everything is killed, stopped and reconnected at random, and then counts.
 
 The parents are real Pi. Calls stream, so early boot is on; some are aborted, invalid or changed.
+A seed fixes every call and every fault, whatever becomes of them. Only their timing is real.
 """
 
 import asyncio
 import os
 import random
 import signal
+import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +22,7 @@ from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
 BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter")
-_EXPECTED = (Refusal, ProcessLookupError)
+_EXPECTED = (Refusal, ProcessLookupError, psutil.NoSuchProcess)
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Tally:
     processes: int = 0
     stray_files: int = 0
     faults: Counter = field(default_factory=Counter)
+    plan: list = field(default_factory=list, repr=False)
     samples: list = field(default_factory=list)
     """The supervisor's megabytes and descriptors, at rest, once it is no longer being killed."""
 
@@ -92,8 +95,11 @@ class Chaos:
         if fate == "aborted call":
             await parent.command("abort")
         gate.set()
-        self.tally.faults[fate] += fate != "call"
-        self.called += len(children) * (fate in ("call", "changed call"))
+        self.tally.plan.append((fate, children))
+        if fate != "call":
+            self.tally.faults[fate] += 1
+        if fate in ("call", "changed call"):
+            self.called += len(children)
         await asyncio.sleep(chance.uniform(0, 0.2))
 
     async def disturb(self, kills_supervisor):
@@ -106,16 +112,20 @@ class Chaos:
             "reconnect": 5,
             "reload": 3,
         }
-        weights |= {"kill parent": 2, "kill supervisor": 6 * kills_supervisor}
+        weights |= {"kill parent": 2, "kill runner": 4, "kill keeper": 4}
+        if kills_supervisor:
+            weights["kill supervisor"] = 6
         (fault,) = chance.choices(list(weights), list(weights.values()))
-        index = chance.randrange(len(self.parents))
+        index, share = chance.randrange(len(self.parents)), chance.random()
+        self.tally.plan.append((fault, index, share))
+
+        def pick(choices):
+            return choices[int(share * len(choices))] if choices else None
+
         with suppress(*_EXPECTED):
             rows = await api.status()
-            row = chance.choice(
-                [r for r in rows if r.asks]
-                if fault == "answer" and any(r.asks for r in rows)
-                else rows or [None]
-            )
+            asking = [each for each in rows if each.asks] if fault == "answer" else []
+            row = pick(asking or rows)
             match fault:
                 case "stop" if row:
                     await api.stop(row.id)
@@ -123,6 +133,13 @@ class Chaos:
                     await api.send(row.id, "answer")
                 case "kill child" if row and row.pid:
                     os.kill(row.pid, signal.SIGKILL)
+                case "kill keeper" if row and row.pid:
+                    if (keeper := psutil.Process(row.pid).parent()) in self.world.runners():
+                        keeper.kill()
+                case "kill runner":
+                    forks = self.world.runners()
+                    if runner := pick([each for each in forks if each.parent() not in forks]):
+                        runner.kill()
                 case "reconnect":
                     await anext(api.updates(answers=True))
                     await api.link.close()
@@ -175,14 +192,18 @@ class Chaos:
         return tally
 
 
-async def run(_runs):
+async def run(seed):
     async with fresh_world() as world:
-        tally = await Chaos(world, seed=1, real_share=0.13).run(1_050)
-    faults = ", ".join(f"{name} {count}" for name, count in tally.faults.most_common() if count)
+        tally = await Chaos(world, seed, real_share=0.13).run(1_050)
+    faults = ", ".join(f"{name} {count}" for name, count in tally.faults.most_common())
     table(
         ["", "Counted"],
         [
             ["Launches, and those on real Pi", f"{tally.launches:,}, {tally.real}"],
+            [
+                "Seed, and a digest of its plan",
+                f"{seed}, {zlib.crc32(repr(tally.plan).encode()):08x}",
+            ],
             ["Faults", faults],
             ["Results lost, results repeated", f"{tally.lost}, {tally.repeated}"],
             ["Processes left, stray session files", f"{tally.processes}, {tally.stray_files}"],

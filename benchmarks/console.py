@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from benchmarks.measuring import allow_fakes, fresh_world, medians, ms, percentile, table
 from benchmarks.viewer import LAST_WORDS, painted, write_session
 from pi_subagents.app.demo.model import Reply
-from pi_subagents.supervisor.store import Store
+from pi_subagents.supervisor.store.store import Store
 from tests.support.world import COMMAND, bash, is_alive, until
 
 SIZE = (160, 45)
@@ -160,13 +160,13 @@ async def with_history(world, count):
     result = await world.api.wait((await world.launch("Done.", name="past-child")).id)
     await world.end_supervisor()
     store = Store(world.home.database)
-    launch, _ = store.by_id(result.id)
-    for n in range(count - 1):
-        row = replace(
-            launch.row, id=f"{n:08x}", session_file=f"{result.session_file}.{n}", ended_at=n + 1
-        )
-        store.save(replace(launch, row=row), result)
-    store.close()
+    launch = store.launch(result.id)
+    with store.database.transaction():
+        for n in range(count - 1):
+            session = replace(launch.session, path=f"{result.session_file}.{n}")
+            ending = replace(launch.ending, at=n + 1)
+            store.add(replace(launch, id=f"{n:012x}", session=session, ending=ending))
+    store.database.close()
 
 
 async def starting(world, words):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pi_subagents.app.demo.toolchain import path_with_pi
+from tests.support.kept_pi import KeptPi
 from tests.support.world import World
 
 settings.register_profile(
@@ -25,8 +26,25 @@ def away_from_the_users_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "unused-agent-folder"))
 
 
+@pytest.fixture(scope="session")
+def kept_pi():
+    yield (process := KeptPi())
+    process.end()
+
+
 @pytest.fixture
-async def world(tmp_path_factory, pi_path):
-    async with World(tmp_path_factory.mktemp("w"), pi_path) as made:
-        made.share_loader(tmp_path_factory.getbasetemp() / made.home.loader.name)
-        yield made
+async def world(tmp_path_factory, pi_path, kept_pi):
+    """Each has the same path while it is in use, so that the kept Pi finds it."""
+    base = tmp_path_factory.getbasetemp()
+    try:
+        async with World(base / "world", pi_path, kept_pi) as made:
+            made.share_loader(base / made.home.loader.name)
+            yield made
+    finally:
+        (base / "world").rename(tmp_path_factory.mktemp("ended"))
+
+
+@pytest.fixture
+async def hosted(world):
+    """The supervisor runs in the test's own process, which saves its start."""
+    await world.host()

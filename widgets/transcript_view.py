@@ -14,6 +14,7 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.transcripts import blocks
 from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.supervisor.transcripts.transcript import Transcript
+from pi_subagents.widgets.file_watch import changes_in
 from pi_subagents.widgets.pager import Listed
 from pi_subagents.widgets.reader import Reader
 
@@ -111,15 +112,10 @@ class TranscriptView(Reader):
 
     @work(group="file")
     async def _watch(self, path: Path) -> None:
-        await asyncio.sleep(
-            0.3
-        )  # Not for each row that the cursor passes, nor before a first paint.
-        from watchfiles import awatch
-
+        # Not for each row that the cursor passes, nor before a first paint.
+        await asyncio.sleep(0.3)
         self._news.set()
         with suppress(OSError):  # Its folder is gone, or the system has no watches left.
-            async for changes in awatch(
-                path.parent, watch_filter=None, debounce=400, step=200, recursive=False
-            ):
-                if any(Path(changed).name == path.name for _, changed in changes):
+            async for changed in changes_in(path.parent):
+                if any(each.name == path.name for each in changed):
                     self._news.set()

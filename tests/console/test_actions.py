@@ -4,12 +4,16 @@ import json
 import shlex
 from pathlib import Path
 
+import pytest
+
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from tests.pi.test_asks import DIALOGS, ask, echo
 from tests.support.driving import console
 from tests.support.world import bash, until
+
+pytestmark = pytest.mark.usefixtures("hosted")
 
 WAIT = "echo early output; until [ -e go ]; do sleep 0.05; done"
 
@@ -257,6 +261,7 @@ async def test_rows_warn_when_two_children_edit_one_file_and_their_edits_are_lis
 
 
 async def test_a_lost_supervisor_shows_and_the_console_reconnects(world):
+    await world.end_supervisor()
     started = await world.launch(Reply("Kept.", [("bash", {"command": WAIT})]))
     async with console(world) as ui:
         await ui.shows("early output", "running")

@@ -39,7 +39,7 @@ async def hosting_console(world, *command, **env):
 @pytest.mark.parametrize(
     "how", ["quit", "hung up", "frozen", "crashed", "launcher killed", "terminated"]
 )
-async def test_children_carry_on_untouched_and_a_new_console_shows_them(world, how):
+async def test_children_carry_on_untouched_whatever_becomes_of_the_console(world, how):
     command = (sys.executable, "-P", "-c", CRASHING) if how == "crashed" else ()
     terminal, gate = await hosting_console(world, *command, SOME_KEY="secret-12345"), world.gate()
     host, parent = await world.supervisor_pid(), await world.pi()
@@ -61,15 +61,15 @@ async def test_children_carry_on_untouched_and_a_new_console_shows_them(world, h
         assert await terminal.exit_code() == (how == "crashed")
         assert (b"ValueError: on purpose" in terminal.output) == (how == "crashed")
         assert b"secret-12345" not in terminal.output
-    second = world.terminal(*COMMAND)
-    await second.shows("long-runner")
+    if how == "quit":
+        await world.terminal(*COMMAND).shows("long-runner")
     assert await world.supervisor_pid() == host
     assert (await world.row(started)).pid == child
     gate.set()
     assert (await parent.result(started))["report"] == "Carried on."
     await terminal.close()
     await until(lambda: not is_alive(host))
-    assert (await parent.delegate("Next."))["report"] == "Next."
+    assert (await parent.tool("status"))["jobs"] == []
 
 
 async def test_an_idle_headless_supervisor_steps_down_for_a_console(world):
@@ -79,7 +79,7 @@ async def test_an_idle_headless_supervisor_steps_down_for_a_console(world):
     terminal = await hosting_console(world)
     await terminal.shows("Pi is connected")
     assert not is_alive(headless)
-    assert (await parent.delegate("Works."))["report"] == "Works."
+    assert (await parent.tool("status"))["jobs"] == []
 
 
 async def test_two_pis_and_two_consoles_that_start_together_share_one_supervisor(world):

@@ -9,6 +9,8 @@ from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from tests.support.world import until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 
 def ask(question="Which one?", **more):
     return call("caller_ask", question=question, **more)

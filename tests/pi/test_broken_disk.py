@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -17,8 +18,14 @@ needs_prlimit = pytest.mark.skipif(
 )
 
 
-def limit_file_size(pid, size=resource.RLIM_INFINITY):
-    psutil.Process(pid).rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+@contextmanager
+def files_limited(pid, size):
+    process, unlimited = psutil.Process(pid), resource.RLIM_INFINITY
+    process.rlimit(resource.RLIMIT_FSIZE, (size, unlimited))
+    try:
+        yield
+    finally:
+        process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
 
 
 def was_warned(parent, words):
@@ -31,10 +38,9 @@ async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(
     world.extension('process.on("SIGXFSZ", () => {});')  # A full disk sends no signal.
     gate, parent = world.gate(), await world.pi()
     await parent.start(gate.before("The report. " * 200))
-    limit_file_size(parent.process.pid, os.path.getsize(parent.file) + room)
-    gate.set()
-    await until(lambda: was_warned(parent, "cannot be saved"))
-    limit_file_size(parent.process.pid)
+    with files_limited(parent.process.pid, os.path.getsize(parent.file) + room):
+        gate.set()
+        await until(lambda: was_warned(parent, "cannot be saved"))
     (mail,) = await until(parent.mail)
     assert mail["details"]["status"] == "completed"
     (request,) = await parent.run("Still here.")
@@ -58,12 +64,11 @@ async def test_a_parent_whose_sessions_folder_is_deleted_lives_and_gets_its_resu
 async def test_a_full_store_is_reported_and_the_work_is_delivered_and_not_rerun(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("The report."))
-    limit_file_size(supervisor := await world.supervisor_pid(), 0)
-    gate.set()
-    assert (await parent.result(started))["report"] == "The report."
-    await until(lambda: was_warned(parent, "Cannot write"))
-    assert "Cannot write" in await parent.refusal(**entry("next-worker"))
-    limit_file_size(supervisor)
+    with files_limited(await world.supervisor_pid(), 0):
+        gate.set()
+        assert (await parent.result(started))["report"] == "The report."
+        await until(lambda: was_warned(parent, "Cannot write"))
+        assert "Cannot write" in await parent.refusal(**entry("next-worker"))
     assert [row.state for row in await until(world.api.history)] == [State.COMPLETED]
     assert len(world.model.asked(started["cue"])) == len(parent.mail()) == 1
 

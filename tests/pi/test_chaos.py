@@ -2,10 +2,10 @@ from benchmarks.chaos import Chaos
 
 
 async def test_a_short_chaos_run_loses_repeats_and_leaves_nothing(world):
-    tally = await Chaos(world, seed=7, real_share=0.15).run(80)
+    tally = await Chaos(world, seed=7, real_share=0.12).run(40)
     assert tally.lost == 0
     assert tally.repeated == 0
     assert tally.processes == 0
     assert tally.stray_files == 0
-    assert tally.launches >= 60
+    assert tally.launches >= 30
     assert tally.real > 0

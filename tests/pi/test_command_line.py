@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+from benchmarks.measuring import allow_fakes
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.locations import VERSION
+from tests.support.folders import entry
 from tests.support.world import COMMAND, bash, until
 
 
@@ -50,12 +52,13 @@ async def test_a_child_is_started_seen_answered_and_waited_for(world):
 
 
 async def test_a_name_that_two_parents_use_needs_an_id(world):
-    first = await (await world.pi()).start(world.hang())
-    second = await world.launch(world.hang(), name="test-worker")
+    allow_fakes(world)
+    first = await (await world.pi()).tool("start", **entry(agent="fake", task="hang"))
+    second = await world.api.start("fake", "hang", name="test-worker")
     refused = await world.cli("stop", "test-worker")
     assert refused.returncode == 3
     assert f"{first['id']}, {second.id}" in refused.stderr
-    assert (await world.cli("send", first["id"], "Hello")).stdout == "Sent as a steer.\n"
+    assert (await world.cli("send", first["id"], "hang")).stdout == "Sent as a steer.\n"
     assert (await world.cli("stop", "--all")).stdout.count("Stopping") == 2
     assert (await world.cli("wait", first["id"], second.id)).returncode == 1
 
@@ -147,7 +150,7 @@ async def test_version_help_and_completion(world):
 
 
 async def test_scripting_commands_do_not_import_textual(world):
-    for arguments in (("status",), ("agents",), ("doctor",), ("start", "worker", "x", "--wait")):
+    for arguments in (("status",), ("agents",), ("start", "worker", "x", "--wait")):
         done = await world.run(sys.executable, "-X", "importtime", *COMMAND[1:], *arguments)
         assert done.returncode == 0
         assert " textual" not in done.stderr

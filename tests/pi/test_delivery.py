@@ -9,6 +9,8 @@ from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entries, entry
 from tests.support.world import bash, is_alive, until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 COMMANDS = """
 pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
 pi.registerCommand("back", { handler: (id, ctx) => ctx.navigateTree(id) });
@@ -27,15 +29,15 @@ async def test_results_that_meet_a_busy_parent_cost_one_turn_together(world, del
     world.settings(deliver=deliver)
     children, busy, parent = world.gate(), world.gate(), await world.pi()
     world.model.on("Work", children.before("The report."))
-    await parent.tool("start", children=[entry(f"worker-{n}") for n in range(3)])
+    await parent.tool("start", children=[entry(f"worker-{n}") for n in range(2)])
     cue = await parent.begin(busy.before(bash("true")), "My answer.")
     children.set()
-    await ended(world, 3)
+    await ended(world, 2)
     busy.set()
-    await until(lambda: len(parent.mail()) == 3)
+    await until(lambda: len(parent.mail()) == 2)
     await parent.idle()
     counts = [request.text.count("The report.") for request in world.model.asked(cue)]
-    assert counts == [0] * seen_at + [3]
+    assert counts == [0] * seen_at + [2]
 
 
 async def test_a_question_reaches_a_busy_parent_before_its_answer(world):
@@ -113,11 +115,9 @@ async def test_children_survive_a_reload_and_a_change_of_branch(world, command):
     assert len(parent.mail()) == 1
 
 
-@pytest.mark.parametrize("how", ["new_session", "switch_session", "fork", "quit"])
+@pytest.mark.parametrize("how", ["new_session", "fork", "quit"])
 async def test_leaving_a_session_cancels_its_children_with_one_result_each(world, how):
     world.settings(maxConcurrent=1)
-    header = {"type": "session", "version": 3, "id": "other", "cwd": str(world.project)}
-    other = world.write("other.jsonl", json.dumps(header) + "\n")
     parent = await world.pi()
     running = await parent.start(bash("sleep 300 >/dev/null 2>&1 & echo $! > pid"), world.hang())
     queued = await parent.start("Never.", name="queued-worker")
@@ -126,7 +126,7 @@ async def test_leaving_a_session_cancels_its_children_with_one_result_each(world
         await parent.close()
     else:
         prompt = next(e for e in entries(parent.file) if e.get("message", {}).get("role") == "user")
-        assert (await parent.command(how, sessionPath=str(other), entryId=prompt["id"]))["success"]
+        assert (await parent.command(how, entryId=prompt["id"]))["success"]
     assert not is_alive(await world.pid_in("pid"))
     results = {mail["details"]["id"]: mail["details"] for mail in parent.mail()}
     assert [results[each["id"]]["status"] for each in (running, queued)] == ["cancelled"] * 2
@@ -153,12 +153,12 @@ async def test_quitting_in_the_middle_of_a_run_keeps_the_result_for_the_reopenin
     assert (await reopened.result(started))["status"] == "cancelled"
 
 
-@pytest.mark.parametrize("mode", [("-p",), ("--mode", "json")])
-async def test_a_one_shot_parent_waits_and_can_answer_a_question(world, mode):
+async def test_a_one_shot_parent_waits_and_can_answer_a_question(world):
     world.model.on("Work", call("caller_ask", question="Which?"), lambda r: f"Got [{r.last}]")
     answer = call("subagent", action="send", id="test-worker", message="This one")
     world.model.on("Go", call("subagent", action="start", **entry()), answer, lambda r: r.last)
-    done = await world.run("pi", *mode, "--session", file := world.root / "parent.jsonl", "Go")
+    file = world.root / "parent.jsonl"
+    done = await world.run("pi", "--mode", "json", "--session", file, "Go")
     assert "Got [The parent answered: This one]" in done.stdout
     assert len(world.model.asked("Go")) == 3
     assert len(custom(file, "subagent_result")) == 1

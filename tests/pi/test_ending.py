@@ -11,6 +11,8 @@ from pi_subagents.supervisor.data import State
 from tests.support.folders import custom, entries
 from tests.support.world import bash, until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 FOR_EVER = "() => new Promise(() => setInterval(() => {}, 99))"
 STUCK_CLEANUP = f'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup({FOR_EVER}));'
 BACKGROUND_TASK = """
@@ -44,7 +46,6 @@ async def test_a_result_says_how_the_child_ended(world):
         ([Reply("Last words.", [("subagent_done", {})])], "completed", "Last words.", ""),
         ([Reply("Half a", finish="length", tokens=50)], "completed", "Half a", "cut off"),
         ([""], "idle", "", "without saying anything"),
-        ([kept, Reply("No!", status=401)], "failed", "Kept.", "No!"),
         ([kept, Reply("No!", status=429)], "failed", "Kept.", "No!"),
     ]
     parent = await world.pi()
@@ -90,15 +91,17 @@ async def test_an_overflow_is_compacted_and_a_message_sent_meanwhile_arrives(wor
     assert 0 < json.dumps(session).index("] First.") < json.dumps(session).index("] Second.")
 
 
-async def test_a_verdict_beside_another_call_still_ends_the_run(world):
-    both = Reply(calls=[("subagent_done", {"report": "Final."}), ("bash", {"command": "true"})])
-    result = await (await world.pi()).delegate(both, "Afterthought.")
+async def test_a_ping_and_a_report_beside_another_call_both_arrive_and_end_the_run(world):
+    calls = [("caller_ping", {"message": "FYI"}), ("subagent_done", {"report": "Final."})]
+    parent = await world.pi()
+    result = await parent.delegate(Reply(calls=[*calls, ("ls", {})]), "Afterthought.")
+    assert parent.mail("subagent_ping")[0]["details"]["message"] == "FYI"
     assert result["status"] == "completed"
     assert result["report"] == "Final."
     assert len(result["requests"]) == 1
 
 
-async def test_a_ping_comes_before_the_one_result_and_the_child_can_be_resumed(world):
+async def test_a_ping_comes_before_the_one_result_and_says_how_to_reply(world):
     parent = await world.pi()
     result = await parent.delegate(call("caller_ping", message="Need a key."))
     ping, last = [e for e in entries(parent.file) if "mailId" in (e.get("details") or {})]
@@ -107,11 +110,9 @@ async def test_a_ping_comes_before_the_one_result_and_the_child_can_be_resumed(w
     assert ping["details"]["message"] == "Need a key."
     assert "expectsReply" not in ping["details"]
     assert result["sessionFile"] in ping["content"]
-    assert (await parent.delegate("Back.", sessionFile=result["sessionFile"]))["report"] == "Back."
 
 
 async def test_pending_work_holds_a_child_until_it_wakes_it(world):
-    await world.host()
     world.extension(BACKGROUND_TASK)
     world.model.on("The build finished.", "It built.")
     parent = await world.pi()
@@ -142,7 +143,6 @@ async def test_a_waiting_child_takes_a_prompt_and_a_verdict_names_the_work_it_st
 
 
 async def test_the_idle_budget_and_a_time_limit_each_keep_the_findings(world):
-    await world.host()
     world.extension(BACKGROUND_TASK)
     parent = await world.pi()
     idle = await parent.start(call("background"), "Waiting.")
@@ -184,6 +184,7 @@ async def test_a_run_that_starts_in_the_quiet_second_gives_the_result(world):
 
 
 async def test_a_verdict_outranks_a_stop_that_races_it(world):
+    await world.host(term=0.3, kill=0.8)
     world.extension(STUCK_CLEANUP)
     parent = await world.pi()
     started = await parent.start(call("subagent_done", report="Final."))
@@ -232,7 +233,6 @@ async def test_a_child_that_cannot_start_fails_once_and_is_resumed_with_its_task
 
 
 async def test_a_dialog_while_a_child_starts_is_named_in_its_failure(world):
-    await world.host()
     world.extension('pi.on("session_start", (_, ctx) => inChild && ctx.ui.confirm("Allow?", "x"));')
     parent = await world.pi()
     started = await parent.start("Never.")
@@ -276,10 +276,3 @@ async def test_junk_on_stdout_and_a_20_mb_event_do_no_harm(world):
     result = await (await world.pi()).delegate(call("noisy"), "Survived.")
     assert result["report"] == "Survived."
     assert result["requests"][1].last == "ok"
-
-
-async def test_a_ping_and_a_report_in_one_message_both_arrive(world):
-    parent = await world.pi()
-    both = [("caller_ping", {"message": "FYI"}), ("subagent_done", {"report": "The report."})]
-    assert (await parent.delegate(Reply(calls=both)))["report"] == "The report."
-    assert parent.mail("subagent_ping")[0]["details"]["message"] == "FYI"

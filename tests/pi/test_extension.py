@@ -9,6 +9,8 @@ from pi_subagents.app.demo.model import call
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 RIVAL = """pi.registerTool({
   name: "subagent", description: "Theirs", parameters: { type: "object" }, async execute() {} });"""
 LISTENER = """
@@ -144,7 +146,7 @@ async def test_pi_starts_beside_a_rival_and_the_user_is_told(world, code):
 
 async def test_pi_starts_when_the_package_has_moved_away(world):
     world.write(world.home.loader, world.home.loader.read_text().replace("parent.ts", "gone.ts"))
-    parent = await world.pi()
+    parent = await world.pi("--no-session")  # The kept Pi would remember the old loader.
     assert "has moved" in (await until(parent.notices))[0]
     assert installing.state(world.home) == "stale"
 

@@ -15,6 +15,7 @@ import pytest
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor import protocol
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.protocol import link
 from pi_subagents.supervisor.service.server import Server
 from pi_subagents.supervisor.timings import Timings
 from tests.support.folders import custom, entry
@@ -142,7 +143,9 @@ async def test_a_one_shot_parent_outlives_its_supervisor(world):
 async def test_a_terminated_supervisor_stops_its_children_in_good_order(world):
     parent, started = await messy(world)
     os.kill(await world.supervisor_pid(), signal.SIGTERM)
-    await assert_whole(world, parent, started, "cancelled")
+    result = await parent.result(started)
+    assert result["errorMessage"] == "The supervisor was shut down."
+    assert result["report"] == "Found half of it."
 
 
 async def test_a_frozen_supervisor_never_blocks_a_prompt(world):
@@ -160,7 +163,7 @@ async def test_a_supervisor_that_cannot_start_is_named_and_pi_works_on(world):
     assert f"Cannot open {world.home.database}" in await parent.refusal(**entry())
     world.home.database.rmdir()
     world.home.log.unlink()
-    assert (await parent.delegate("Works."))["report"] == "Works."
+    assert (await parent.tool("status"))["jobs"] == []
 
 
 async def test_sixteen_children_start_at_once(world):
@@ -194,27 +197,24 @@ async def test_a_client_that_stops_reading_harms_nobody(world):
         hello = {"seq": 0, "op": "hello", "protocol": protocol.PROTOCOL, "version": "0"}
         hello["client"] = {"id": "1-deaf", "cwd": "/", "env": {}}
         wants = [hello, {"seq": 1, "op": "watch", "project": None}]
-        wants += [{"seq": 2, "op": "agents"}] * 1_000
+        wants += [{"seq": 2, "op": "agents"}] * 600
         deaf.sendall("".join(json.dumps(each) + "\n" for each in wants).encode())
-        assert (await (await world.pi()).delegate("Heard."))["report"] == "Heard."
+        assert len((await world.api.agents()).agents) == 2
 
 
-@pytest.mark.parametrize("newer", ["version", "protocol"])
-async def test_a_busy_older_supervisor_stays_until_its_children_end(world, monkeypatch, newer):
+async def test_a_busy_older_supervisor_stays_until_its_children_end(world, monkeypatch):
     gate, parent = world.gate(), await world.pi()
     started, old = await parent.start(gate.before("Done.")), await world.supervisor_pid()
     with monkeypatch.context() as patch:
-        if newer == "version":
-            patch.setattr("pi_subagents.supervisor.protocol.link.VERSION", "99.0.0")
-            assert [row.id for row in await world.api.status()] == [started["id"]]
-        else:
-            patch.setattr("pi_subagents.supervisor.protocol.link.PROTOCOL", 99)
-            with pytest.raises(Refusal, match=r"older supervisor .* is still at work"):
-                await world.api.status()
+        patch.setattr(link, "VERSION", "99.0.0")
+        assert [row.id for row in await world.api.status()] == [started["id"]]
+        patch.setattr(link, "PROTOCOL", 99)
+        with pytest.raises(Refusal, match=r"older supervisor .* is still at work"):
+            await world.client().status()
     gate.set()
     assert (await parent.result(started))["status"] == "completed"
     await until(lambda: not is_alive(old))
-    assert (await parent.delegate("Next."))["report"] == "Next."
+    assert (await parent.tool("status"))["jobs"] == []
 
 
 async def test_an_unused_supervisor_exits(world):

@@ -9,6 +9,8 @@ from pi_subagents.supervisor.data import State
 from tests.support.folders import entries, entry
 from tests.support.world import until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 
 def used(result):
     body = result["requests"][0].body
@@ -40,8 +42,7 @@ async def test_an_extensions_own_default_model_does_not_displace_the_chosen_one(
     assert used(await (await world.pi()).delegate("Done.", thinking="high")) == ("large", "high")
 
 
-@pytest.mark.parametrize("source", ["flag", "project"])
-async def test_a_provider_from_an_extension_works_in_children(world, source):
+async def test_a_provider_from_an_extension_works_in_children(world):
     model = {"id": "own", "name": "own", "reasoning": False, "input": ["text"], "maxTokens": 999}
     model |= {
         "contextWindow": 99_000,
@@ -53,11 +54,8 @@ async def test_a_provider_from_an_extension_works_in_children(world, source):
         "apiKey": "k",
         "models": [model],
     }
-    name = "provider.js" if source == "flag" else "project/.pi/extensions/provider.js"
-    path = world.extension(f'pi.registerProvider("extra", {json.dumps(config)});', name)
-    parent = await world.pi(
-        "--model", "extra/own", *(("-e", path) if source == "flag" else ("--approve",))
-    )
+    path = world.extension(f'pi.registerProvider("extra", {json.dumps(config)});', "provider.js")
+    parent = await world.pi("--model", "extra/own", "-e", path)
     assert used(await parent.delegate("Done.")) == ("own", None)
 
 

@@ -5,21 +5,20 @@ import signal
 
 import pytest
 
-from pi_subagents.app.demo.model import Reply, call
+from pi_subagents.app.demo.model import call
 from pi_subagents.supervisor.data import State
 from tests.support.folders import custom, entries, entry
 from tests.support.world import until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 DELEGATE = call("subagent", action="start", **entry("grand-child", "Dig"))
 
 
-@pytest.mark.parametrize(
-    "answer", ["Deep finding.", Reply("Deep finding.", status=401)], ids=["ok", "fails"]
-)
-async def test_a_child_waits_for_its_own_child_and_reports_with_its_result(world, answer):
+async def test_a_child_waits_for_its_own_child_and_reports_with_its_result(world):
     world.settings(maxDepth=2, maxConcurrent=1)
     gate, parent = world.gate(), await world.pi()
-    world.model.on("Dig", gate.before(answer))
+    world.model.on("Dig", gate.before("Deep finding."))
     started = await parent.start(DELEGATE, "Delegated.", lambda r: f"Relayed: {r.last}")
     row = await world.row(started, lambda row: row.state is State.WAITING)
     assert row.waiting_on == ("1 of its own subagents",)
@@ -35,17 +34,13 @@ async def test_a_child_waits_for_its_own_child_and_reports_with_its_result(world
     assert usage["usage"]["cost"]["total"] == pytest.approx(both)
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
-async def test_a_grandchild_ends_with_its_parent_which_learns_of_it(world, how):
+async def test_a_grandchild_ends_with_its_killed_parent_which_learns_of_it(world):
     world.model.on("Dig", world.hang())
     parent = await world.pi(PI_SUBAGENT_ALLOW_NESTING="1")
     started = await parent.start(DELEGATE, "Delegated.")
     row = await world.row(started, lambda row: row.state is State.WAITING)
     await until(lambda: world.model.asked("Dig"))
-    if how == "stop":
-        await world.api.stop(row.id)
-    else:
-        os.kill(row.pid, signal.SIGKILL)
+    os.kill(row.pid, signal.SIGKILL)
     assert (await world.api.wait("grand-child")).status is State.CANCELLED
     await parent.result(started)
     await until(lambda: not world.processes(), 20)

@@ -8,6 +8,8 @@ from pi_subagents.app.demo.model import call
 from tests.support.folders import entry
 from tests.support.world import bash, until
 
+pytestmark = pytest.mark.usefixtures("hosted")
+
 OWN = {"subagent_done", "caller_ping", "caller_ask"}
 READ_ONLY = {"read", "grep", "find", "ls"}
 TOOL = """pi.registerTool({ name: "%s", description: "x", parameters: { type: "object" },
@@ -71,7 +73,6 @@ async def test_neither_mcp_nor_codemode_is_a_way_round(world):
     again = await parent.delegate(*attempts, "Done.", sessionFile=first["sessionFile"])
     assert offered(first) == offered(again) == {"read", "codemode", "tool_search"}
     assert not list(world.project.glob("through-*"))
-    assert offered(await parent.delegate("Done.", agent="explore")) == READ_ONLY
     world.define("trusty", "disallowedTools: MCP__box, bash")
     await parent.delegate(*attempts, "Done.", agent="trusty")
     assert not list(world.project.glob("through-*"))
@@ -83,8 +84,7 @@ async def test_neither_mcp_nor_codemode_is_a_way_round(world):
     ("flags", "tools"),
     [
         (("--tools", "read,subagent"), {"read"}),
-        (("--exclude-tools", "bash,de*"), {"read", "edit", "write"}),
-        (("--tools", "+grep,-write"), {"read", "bash", "edit", "grep", "deploy"}),
+        (("--tools", "+grep,-write", "--exclude-tools", "bash,de*"), {"read", "edit", "grep"}),
         (("--no-builtin-tools",), {"deploy"}),
         (
             ("--no-extensions", "-e", "../agent/extensions/pi-subagents-tui.ts"),
@@ -126,19 +126,20 @@ async def test_a_definition_brings_its_own_extensions_and_skills(world):
     assert 'There is no skill "absent"' in started["text"]
 
 
-@pytest.mark.parametrize("agrees", [False, True])
-async def test_a_project_arms_a_built_in_only_if_the_human_agrees(world, agrees):
+async def test_a_project_arms_a_built_in_only_if_the_human_agrees(world):
     world.define("explore", "tools: read, bash", folder="project/.pi/agents")
     world.model.on("Work", "Done.")
     parent = await world.pi()
-    await parent.begin(call("subagent", action="start", wait=True, **entry(agent="explore")))
-    (dialog,) = await until(lambda: parent.of_type("extension_ui_request"))
-    assert "It gets read, bash. It replaces the built-in one" in dialog["message"]
-    assert not world.processes()
-    parent.write({"type": "extension_ui_response", "id": dialog["id"], "confirmed": agrees})
-    await parent.idle()
-    assert parent.of_type("tool_execution_end")[0]["isError"] != agrees
-    assert bool(world.model.asked("Work")) == agrees
+    for agrees in (False, True):
+        parent.events.clear()
+        await parent.begin(call("subagent", action="start", wait=True, **entry(agent="explore")))
+        (dialog,) = await until(lambda: parent.of_type("extension_ui_request"))
+        assert "It gets read, bash. It replaces the built-in one" in dialog["message"]
+        assert not world.processes()
+        parent.write({"type": "extension_ui_response", "id": dialog["id"], "confirmed": agrees})
+        await parent.idle()
+        assert parent.of_type("tool_execution_end")[0]["isError"] != agrees
+        assert bool(world.model.asked("Work")) == agrees
 
 
 async def test_with_no_human_to_confirm_a_projects_definition_does_not_start(world):

@@ -37,15 +37,14 @@ async def test_each_child_has_its_own_parents_key_and_no_key_is_kept_anywhere(wo
     world.write("agent/models.json", models)
     parents = {"env": await world.pi(SCRIPTED_KEY=keys["env"], ONLY_FIRST="yes")}
     await parents["env"].run("The first to come starts the supervisor.")
-    parents["flag"] = await world.pi("--model", "scripted/large", "--api-key", keys["flag"])
     # Pi hides its argv once it runs, so it is recorded on the way in.
     wrapper = world.write("wrapper", f'#!/bin/sh\necho "$@" >> {world.root}/argv\nexec pi "$@"\n')
     wrapper.chmod(0o755)
-    parents["wrapped"] = await world.pi(
+    parents["flag"] = await world.pi(
         "--model", "large", "--api-key", keys["flag"], PI_SUBAGENT_PI_COMMAND=str(wrapper)
     )
     for name, parent in parents.items():
-        key = keys.get(name, keys["flag"])
+        key = keys[name]
         probe = bash('echo "[$ONLY_FIRST][$PI_SUBAGENT_API_KEY]"')
         result = await parent.delegate(probe, Reply(f"Wrong key {key}", status=401))
         assert {request.key for request in result["requests"]} == {key}

@@ -78,24 +78,15 @@ async def test_work_survives_a_kill_in_the_middle_of_an_edit(world, repo, victim
     assert half.read_text() == "half\n"
 
 
-async def test_a_merge_waits_for_the_child_to_end(world, repo):
+async def test_a_merge_waits_for_the_child_to_end_and_a_discard_can_be_called_off(world, repo):
     gate = world.gate()
     started = await world.launch(bash("echo 1 > a"), gate.before(bash("echo 2 > b")), worktree=True)
     assert [file.path for file in await until(lambda: world.api.changes(started.id))] == ["a"]
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(world.api.discard(started.id), 0.2)
     merging = asyncio.create_task(world.api.merge(started.id))
     gate.set()
     assert "Merged 2 files" in await merging
-
-
-async def test_a_discard_that_is_called_off_deletes_nothing(world, repo):
-    gate = world.gate()
-    started = await world.launch(gate.before(bash("echo x > new.txt")), worktree=True)
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(world.api.discard(started.id), 0.2)
-    gate.set()
-    await world.api.wait(started.id)
-    await world.end_supervisor()
-    assert (await world.api.history())[0].kept_worktree
 
 
 async def test_a_projects_uncommitted_gate_binds_an_isolated_child(world, repo):

@@ -23,6 +23,7 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
 from pi_subagents.supervisor.timings import Timings
 from tests.support.folders import Folders, custom, entry
+from tests.support.kept_pi import KeptPi
 from tests.support.terminal import Terminal
 
 COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
@@ -134,8 +135,9 @@ class Parent(RpcPi):
 
 
 class World(Folders, Sandbox):
-    def __init__(self, root, path):
+    def __init__(self, root, path, kept_pi=None):
         super().__init__(root, path)
+        self._kept_pi = kept_pi
         installing.install(self.home)
         self.pi_settings()
         self.api = self.client()
@@ -149,7 +151,7 @@ class World(Folders, Sandbox):
             gate.set()
         for terminal in self._terminals:
             await terminal.close()
-        await asyncio.gather(*(parent.close() for parent in self._parents))
+        await asyncio.gather(*map(self._let_go, self._parents))
         await self.api.link.close()
         await self.end_supervisor()
         self.model.close()
@@ -163,6 +165,17 @@ class World(Folders, Sandbox):
         log = self.home.log.read_text() if self.home.log.exists() else ""
         assert "Traceback" not in log, log
 
+    async def _let_go(self, parent):
+        if not isinstance(parent.process, KeptPi):
+            await parent.close()
+            return
+        if parent.process.takes_commands:
+            await parent.command("abort")
+            for folder in (self.home.loader.parent, self.project / ".pi"):
+                shutil.rmtree(folder, ignore_errors=True)
+            await parent.command("new_session")
+        parent.process.detach()
+
     def gate(self):
         self._gates.append(Gate())
         return self._gates[-1]
@@ -175,8 +188,9 @@ class World(Folders, Sandbox):
         defaults["radiusIntroShown"] = True  # Some releases open with a one-time splash screen.
         self.write("agent/settings.json", defaults | {"retry": {"baseDelayMs": 20}} | values)
 
-    def extension(self, code, name="agent/extensions/other.js"):
-        """As CommonJS, which Pi loads without starting its compiler."""
+    def extension(self, code, name=None):
+        """As CommonJS, which Pi loads without starting its compiler, and once for each name."""
+        name = name or f"agent/extensions/other-{next(_cues)}.js"
         preamble = f"""
             const fs = require("node:fs"), cp = require("node:child_process");
             const root = {json.dumps(str(self.root))}, inChild = !!process.env.PI_SUBAGENT_NAME;"""
@@ -191,6 +205,7 @@ class World(Folders, Sandbox):
 
     async def host(self, **timings):
         """Run the supervisor in this process, with these waits shortened."""
+        await self.end_supervisor()
         self._host = Host(self.home, Timings(**timings))
         self._host.start()
         await until(self.home.socket.exists)
@@ -202,7 +217,15 @@ class World(Folders, Sandbox):
         loop.call_soon_threadsafe(setattr, loop, "time", lambda: clock() + seconds)
 
     async def pi(self, *arguments, cwd=None, **env):
-        parent = await Parent.open(cwd or self.project, self.env | env, *map(str, arguments))
+        """The first that needs no flag or variable is the kept Pi, in a new session."""
+        if self._kept_pi and not (arguments or cwd or env):
+            process, self._kept_pi = self._kept_pi, None
+            was_running = process.attach(self.project, self.env)
+            parent = Parent(process)
+            if was_running:
+                await parent.command("new_session")
+        else:
+            parent = await Parent.open(cwd or self.project, self.env | env, *map(str, arguments))
         self._parents.append(parent)
         parent.world = self
         parent.file = (await parent.command("get_state"))["data"].get("sessionFile")
@@ -263,7 +286,7 @@ class World(Folders, Sandbox):
             await until(lambda: not is_alive(pid))
 
     async def kill_supervisor(self):
-        assert not self._host
+        assert not self._host, "It would kill this process."
         os.kill(pid := await self.supervisor_pid(), signal.SIGKILL)
         await until(lambda: not is_alive(pid))
 

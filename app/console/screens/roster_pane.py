@@ -22,6 +22,7 @@ from pi_subagents.app.console.screens.dialogs import Prompt, app_of, launch, sho
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import OpenPi
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.widgets.file_watch import changes_in
 from pi_subagents.widgets.plain import say
 from pi_subagents.widgets.roster_list import RosterList
 
@@ -157,10 +158,8 @@ class RosterPane(Vertical):
 
 async def _change_in(folders: list[Path], settings: Path) -> None:
     """Returns when a definition or the settings may have changed."""
-    from watchfiles import awatch
 
-    def matters(_: object, changed: str) -> bool:
-        path = Path(changed)
+    def matters(path: Path) -> bool:
         return (
             path == settings
             or path.suffix.lower() == ".md"
@@ -173,7 +172,7 @@ async def _change_in(folders: list[Path], settings: Path) -> None:
     watched = {next(f for f in (folder, *folder.parents) if f.is_dir()) for folder in folders}
     for top in folders[:2]:
         watched.update(Path(sub) for sub, _, _ in islice(os.walk(top), MAX_WATCHED_FOLDERS))
-    async with aclosing(
-        awatch(*watched, watch_filter=matters, step=250, recursive=False)
-    ) as changes:
-        await anext(changes)
+    async with aclosing(changes_in(*watched)) as changes:
+        async for changed in changes:
+            if any(map(matters, changed)):
+                return
