@@ -201,7 +201,7 @@ async def run(seed):
         [
             ["Launches, and those on real Pi", f"{tally.launches:,}, {tally.real}"],
             [
-                "Seed, and a digest of its plan",
+                "Seed; digest of its plan",
                 f"{seed}, {zlib.crc32(repr(tally.plan).encode()):08x}",
             ],
             ["Faults", faults],

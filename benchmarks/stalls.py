@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import partial
+from pathlib import Path
 
 from benchmarks.measuring import allow_fakes, fresh_world, medians, ms, table
 from tests.support.folders import entry
@@ -36,9 +37,10 @@ async def trial():
         children = [entry(f"child-{n}", "hang", "fake") for n in range(ENTRIES)]
 
         async def stop_all():
-            heard = len(parent.of_type("message_end"))
             await world.api.stop_all()
-            await until(lambda: len(parent.of_type("message_end")) >= heard + ENTRIES)
+            await until(
+                lambda: Path(parent.file).read_bytes().count(b'"subagent_result"') == ENTRIES
+            )
 
         figures = {}
         for name, work in (
