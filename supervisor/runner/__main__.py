@@ -4,6 +4,7 @@ It has one thread and no event loop, so that it is small and safe to fork. It st
 supervisor dismisses it. If the supervisor dies, it takes its client's secrets to the next one.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -94,6 +95,7 @@ class Runner:
 def main() -> None:
     ready = daemon.detach()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system then reaps each finished job.
+    gc.freeze()  # A collection in a fork would copy the pages that it shares with us.
     Runner(Home(sys.argv[1]), sys.argv[2]).run(ready)
 
 

@@ -106,14 +106,13 @@ class FromPi:
 
     async def _briefing(self, caller: Caller) -> Briefing:
         profile = caller.profile
-        if self.store.history(caller.project, 1, 0):
-            # Some providers give no sign of a call before it is whole. This project does delegate.
-            self.runners.want(caller.client)
         found = await asyncio.to_thread(
             catalog.load, self.home.definitions, profile.cwd, profile.trust
         )
         settings = self.launches.settings.load(settings_source(self.home, caller)).settings
         on_demand = settings.activation == "on-demand"
+        if not on_demand:  # Some providers give no sign of a call before it is whole.
+            self.runners.want(caller.client)
         return Briefing(
             found.roster_message(), on_demand=on_demand, problems=self._problems(caller)
         )

@@ -79,7 +79,6 @@ async def test_what_the_console_starts_for_an_open_pi_is_confined_as_that_pi_is(
 
 async def test_a_runner_comes_with_the_first_need_and_goes_with_the_last(rig):
     parent, shell = await rig.pi(), await rig.shell()
-    await parent.request(requests.Brief())
     await shell.states()
     assert parent.runner is shell.runner is None
     await shell.launch("first-one")
@@ -88,7 +87,7 @@ async def test_a_runner_comes_with_the_first_need_and_goes_with_the_last(rig):
     assert not shell.runner.gone
     await rig.child("first-one").finishes()
     assert shell.runner.gone
-    await parent.request(requests.Brief())  # This project has now delegated.
+    await parent.request(requests.Brief())  # Its model is about to be offered the tool.
     await asyncio.sleep(299)
     assert not parent.runner.gone
     await asyncio.sleep(2)
