@@ -2,7 +2,7 @@
 
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { readFileSync, realpathSync, statSync } from "node:fs";
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -24,8 +24,11 @@ export const PYTHON_OPTIONS = ["-E", "-P", "-X", "utf8"];
 /** Pi takes a relative agent folder from where it was started. */
 export const agentDir = () => resolve(getAgentDir());
 
+const pidNamespace = () => (existsSync("/proc/self/ns/pid") ? statSync("/proc/self/ns/pid").ino : 0);
+const newClientId = () => `${process.pid}-${pidNamespace()}-${randomBytes(8).toString("hex")}`;
+
 /** Kept across reloads, so that this Pi keeps its runner and its children. */
-const clientId: string = ((globalThis as any)[Symbol.for("pi-subagents-tui.client")] ??= `${process.pid}-${randomBytes(8).toString("hex")}`);
+const clientId: string = ((globalThis as any)[Symbol.for("pi-subagents-tui.client")] ??= newClientId());
 
 export type Json = Record<string, any>;
 export type Op = keyof Requests;

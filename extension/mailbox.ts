@@ -20,6 +20,8 @@ interface Held {
 	offset: number;
 	/** It has started a run, and is not given a second. */
 	hasWoken?: boolean;
+	/** Pi was left to write it, with a wake or at a boundary, and that may have failed halfway. */
+	handedOver?: boolean;
 	/** The supervisor has been told that the model has it and the file does not. */
 	unsaved?: boolean;
 }
@@ -29,8 +31,11 @@ export class Mailbox {
 	quiet = false;
 	/** The model has waited, so all mail joins this turn. */
 	awaited = false;
-	/** Pi still calls itself idle while it checks a prompt, and a wake then makes it reject that. */
-	promptDue = 0;
+	/**
+	 * Nothing is placed before this time, or before the next run starts. Pi calls itself idle while it
+	 * checks a prompt, which a wake makes it reject, and while slow settle handlers put off our own wake.
+	 */
+	runDueBy = 0;
 	private held = new Map<string, Held>();
 	private inMemory = new Set<string>();
 	private entriesRead = 0;
@@ -73,7 +78,7 @@ export class Mailbox {
 		try {
 			this.recordUsage();
 			this.acknowledge();
-			if (this.ctx.isIdle() && performance.now() >= this.promptDue) this.place(this.unplaced());
+			if (this.ctx.isIdle() && performance.now() >= this.runDueBy) this.place(this.unplaced());
 			this.pauseMs = LOOK_AGAIN_MS;
 		} catch (error) {
 			this.pauseMs = Math.min(2 * this.pauseMs, LONGEST_PAUSE_MS);
@@ -90,10 +95,11 @@ export class Mailbox {
 	atBoundary(event: BoundaryState, { last }: { last: boolean }): BoundaryResult | undefined {
 		const all = last || this.awaited;
 		this.awaited = false;
-		const due = this.unplaced().map(({ mail }) => mail).filter((mail) => all || mail.steer);
+		const due = this.unplaced().filter(({ mail }) => all || mail.steer);
 		if (!due.length || event.outcome !== "completed") return undefined;
-		const entries = due.map((mail) => ({ type: "custom_message" as const, ...messageOf(mail) }));
-		return { entries: [...event.entries, ...entries], continue: event.continue || due.some((mail) => mail.wake) };
+		for (const each of due) each.handedOver = true;
+		const entries = due.map(({ mail }) => ({ type: "custom_message" as const, ...messageOf(mail) }));
+		return { entries: [...event.entries, ...entries], continue: event.continue || due.some(({ mail }) => mail.wake) };
 	}
 
 	close(): void {
@@ -106,15 +112,15 @@ export class Mailbox {
 	}
 
 	private place(due: Held[]): void {
-		// A wake is written later, by its run. If that failed, its mail is now placed without one.
-		const failed = due.find((each) => each.hasWoken);
+		const failed = due.find((each) => each.handedOver);
 		if (failed && this.file) dropTornEnd(this.file, failed.offset);
 		const wakes = !this.quiet && due.some(({ mail, hasWoken }) => mail.wake && !hasWoken);
 		for (const each of due) {
-			const triggerTurn = wakes && each === due.at(-1);
-			each.hasWoken ||= triggerTurn;
-			if (triggerTurn) this.pi.sendMessage(messageOf(each.mail), { triggerTurn });
-			else this.write(each.mail.id, () => this.pi.sendMessage(messageOf(each.mail), { triggerTurn }));
+			if (wakes && each === due.at(-1)) {
+				each.hasWoken = each.handedOver = true;
+				this.runDueBy = Infinity;
+				this.pi.sendMessage(messageOf(each.mail), { triggerTurn: true });
+			} else this.write(each.mail.id, () => this.pi.sendMessage(messageOf(each.mail), { triggerTurn: false }));
 		}
 		this.acknowledge();
 	}

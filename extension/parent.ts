@@ -130,10 +130,10 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	});
 
 	pi.on("input", (_, ctx) => {
-		if (session && ctx.isIdle()) session.mailbox.promptDue = performance.now() + PROMPT_CHECK_MS;
+		if (session && ctx.isIdle()) session.mailbox.runDueBy = Math.max(session.mailbox.runDueBy, performance.now() + PROMPT_CHECK_MS);
 	});
 	pi.on("agent_start", () => {
-		if (session) Object.assign(session.mailbox, { quiet: false, promptDue: 0 });
+		if (session) Object.assign(session.mailbox, { quiet: false, runDueBy: 0 });
 	});
 	pi.on("turn_start", () => session?.mailbox.acknowledge());
 	pi.on("model_select", () => session?.link.describe());
@@ -169,7 +169,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("session_shutdown", async (event) => {
 		if (!session) return;
 		const { link, mailbox } = session;
-		Object.assign(mailbox, { quiet: true, promptDue: 0 });
+		Object.assign(mailbox, { quiet: true, runDueBy: 0 });
 		if (event.reason !== "reload") {
 			if (link.connected) await within(LEAVE_MS, link.request("leave", {}));
 			mailbox.placeIfIdle();

@@ -7,6 +7,7 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, dumps
 from pi_subagents.supervisor.locations import EXTENSION
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store.records import ProcessSpec
@@ -33,6 +34,7 @@ def arguments(
         restrictions &= Restrictions(Tools(deny=("subagent",)))  # Another package's, that is.
     return [
         *spec.command,
+        *program.chosen_command(secrets.env)[1:],
         *("--mode", "rpc", "--session", session_file, "-e", str(Path(EXTENSION, "child.ts"))),
         *("--model", spec.model.reference, "--thinking", spec.thinking),
         "--approve" if spec.trust == "granted" else "--no-approve",

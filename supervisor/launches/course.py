@@ -45,7 +45,7 @@ class Course:
         return self._records[self.id]
 
     async def run(self) -> None:
-        """Whatever goes wrong here, the launch gets its result."""
+        """Whatever goes wrong here, the launch gets its result and its sweep."""
         try:
             await self._run()
         except Exception as error:
@@ -56,6 +56,7 @@ class Course:
                     State.FAILED, self.child.lifecycle.facts.text, 1, "interrupted", message
                 )
                 await self._end(outcome, self.child.figures, Leftovers())
+            await self._end_processes(self._launch)
 
     async def _run(self) -> None:
         if self.recovering and await self._recover():

@@ -40,7 +40,8 @@ class Processes:
             env=without_repository(env) if worktree else env,
             session_file=lease.file.path,
             keep=lease.keep,
-            deadlines=self._deadlines(self._timings.term),
+            # The next supervisor gets the time to sweep first, since it can tell the parent.
+            deadlines=self._deadlines(self._timings.term + self._timings.reconnect),
         )
         pi = PiProcess(spec.model, spec.thinking)
         await pi.start(lambda listener: self._runners.spawn(spec.client, job, listener))
@@ -52,7 +53,10 @@ class Processes:
         """What its commands left, apart from Pi and what ends with Pi."""
         lease = self._leases[lease_id]
         job = jobs.ListLeftovers(lease.family, lease.keep, pi.pid)
-        return await self._runners.run_or_do_here(lease.client, job)
+        try:
+            return await self._runners.run_or_do_here(lease.client, job)
+        except Refusal:
+            return Leftovers()  # The sweep will name them.
 
     async def take_census(self, lease_ids: Iterable[str]) -> None:
         """Record what is under each child now, in case its keeper dies or cannot adopt orphans."""

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.publisher import Publisher, Tasks
 from pi_subagents.supervisor.runner import work
@@ -168,6 +169,8 @@ class Runners:
                     return await use(runner)
                 except NotTaken:
                     runner.dismiss()
+                except OSError as error:
+                    raise Refusal(f"The runner could not be given its job: {error}.") from error
 
     async def _hand_over_secrets(self, client: _Client, runner: Runner) -> None:
         if client.held != client.secrets:

@@ -38,8 +38,10 @@ class Standbys:
 
     async def boot(self, spec: ProcessSpec, keep: tuple[str, ...]) -> None:
         booted = {(each.spec.client, each.spec.name) for each in self._waiting.values()}
-        if (spec.client, spec.name) in booted or (spec.resume and self._leases.on(spec.resume)):
+        if (spec.client, spec.name) in booted:
             return
+        if spec.resume:  # Its last launch may have reported and not yet been swept.
+            await self._leases.until_free(spec.resume, self._timings.term)
         with self._runners.claim(spec.client):
             lease_id = self._leases.new_id()
             job = jobs.OpenSessions((session_to_open(spec, lease_id, spec.cwd),))

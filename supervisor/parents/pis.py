@@ -6,6 +6,7 @@ other only when that one is gone for good.
 
 import asyncio
 import os
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -57,6 +58,21 @@ class Caller:
 class ConnectedPi:
     peer: Peer
     caller: Caller
+
+
+def pid_namespace() -> int:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
+
+
+def _has_exited(client: str) -> bool:
+    """A Pi's id starts with its pid, which means nothing to us if it runs in a container."""
+    found = re.match(r"(\d+)-(\d+)-", client)
+    if found is None:
+        return True
+    return int(found[2]) == pid_namespace() and not psutil.pid_exists(int(found[1]))
 
 
 def parent_key(profile: Profile) -> str:
@@ -131,8 +147,7 @@ class Pis:
         reconnecting = self._seen_since_start is not None and client not in self._seen_since_start
         if not reconnecting and (parent, client) not in self._reloading:
             return False
-        pid = client.partition("-")[0]
-        return pid.isdecimal() and psutil.pid_exists(int(pid))
+        return not _has_exited(client)
 
     def _give_up_on(self, key: tuple[str, str]) -> None:
         self._reloading.pop(key, None)

@@ -1,5 +1,6 @@
 """From one entry of a call to a launch's spec: its definition, tools, model and limits."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -133,7 +134,7 @@ class Planner:
             resume=resumed.path if resumed else None,
             session_dir=self._session_dir(),
             parent_session=profile.session_file,
-            command=program.command_for(profile.env, profile.cwd, profile.command),
+            command=program.program_for(profile.env, profile.cwd, profile.command),
             trust=self._trust(resumed),
             delegates=self.caller.depth + 2 <= self.settings.max_depth,
             skills=tuple(filter(None, skills.values())),
@@ -181,8 +182,8 @@ class Planner:
         if self.caller.above:
             return str(Path(self.caller.above.session.path).parent)
         if profile.session_file:
-            return str(Path(profile.session_file).resolve().parent / "subagents")
-        return str(self.home.sessions)
+            return os.path.realpath(Path(profile.session_file).resolve().parent / "subagents")
+        return os.path.realpath(self.home.sessions)
 
     def _trust(self, resumed: ResumedSession | None) -> Trust:
         """A parent's trust covers its own folder and the worktrees made from it."""

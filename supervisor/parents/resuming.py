@@ -90,7 +90,8 @@ def _earlier(last: Launch) -> Earlier | None:
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:
     if replay.has_begun(last):
         return ()
-    # What the user said in a side chat was for that moment, and is not the parent's task.
-    return (
-        last.spec.unseen_tasks if last.spec.private else (*last.spec.unseen_tasks, last.spec.task)
-    )
+    if last.spec.private:  # What the user said in a side chat is not the parent's task.
+        return last.spec.unseen_tasks
+    if last.ending and last.ending.error == "stopped":
+        return ()
+    return (*last.spec.unseen_tasks, last.spec.task)

@@ -34,6 +34,8 @@ from pi_subagents.supervisor.text import dollars
 
 MAX_LIVE_CHILDREN = 1_024
 QUICK_SET_UP_SECONDS = 0.5
+HOOK_SECONDS = 10
+"""A Pi that is suspended does not run its launch hook."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,7 @@ class Starter:
 
         events = self._launches.events
         await events.until(lambda: not preparing(), QUICK_SET_UP_SECONDS)
-        await events.until(lambda: all(each.worktree for each in preparing()))
+        await events.until(lambda: all(each.worktree for each in preparing()), HOOK_SECONDS)
 
 
 @contextmanager

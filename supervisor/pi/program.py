@@ -16,13 +16,22 @@ from pi_subagents.supervisor.pi.profile import Trust
 
 def command_for(env: Mapping[str, str], cwd: str, own: Sequence[str] = ()) -> tuple[str, ...]:
     """`PI_SUBAGENT_PI_COMMAND`, else the parent's own command, else `pi` on its PATH."""
+    return (*program_for(env, cwd, own), *chosen_command(env)[1:])
+
+
+def chosen_command(env: Mapping[str, str]) -> list[str]:
     try:
-        words = shlex.split(env.get("PI_SUBAGENT_PI_COMMAND", ""))
+        return shlex.split(env.get("PI_SUBAGENT_PI_COMMAND", ""))
     except ValueError as error:
         raise Refusal(f"PI_SUBAGENT_PI_COMMAND cannot be read: {error}.") from error
+
+
+def program_for(env: Mapping[str, str], cwd: str, own: Sequence[str]) -> tuple[str, ...]:
+    """The part of the command that may be stored: the user's arguments may hold a key."""
+    words = chosen_command(env)
     if own and not words:
         return tuple(own)
-    name, *arguments = words or ["pi"]
+    name = words[0] if words else "pi"
     path = os.pathsep.join(os.path.join(cwd, each) for each in os.get_exec_path(env))
     program = shutil.which(os.path.join(cwd, name) if os.sep in name else name, path=path)
     if program is None:
@@ -30,7 +39,7 @@ def command_for(env: Mapping[str, str], cwd: str, own: Sequence[str] = ()) -> tu
             f'Cannot find Pi: "{name}" is no program on PATH. Install it with `npm install -g'
             " @earendil-works/pi-coding-agent`, or set PI_SUBAGENT_PI_COMMAND."
         )
-    return (program, *arguments)
+    return (program,)
 
 
 def saved_trust(agent_dir: Path, cwd: str) -> Trust:

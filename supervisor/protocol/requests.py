@@ -27,7 +27,7 @@ class Request(Data, Generic[T], frozen=True, tag_field="op", tag=str.lower):
 
 class ClientInfo(Data, frozen=True):
     id: str
-    """Its pid and a random part. It stays the same through reconnections and reloads."""
+    """It stays the same through reconnections and reloads. A Pi's is `pid-namespace-random`."""
     cwd: str
     env: dict[str, str]
 

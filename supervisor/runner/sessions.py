@@ -72,10 +72,12 @@ def _open(wanted: NewSession | str) -> SessionFile:
 def restore(file: SessionFile) -> None:
     path = Path(file.path)
     with suppress(OSError):
+        if _holds_conversation(file):
+            return
         if file.created:
-            path.unlink(missing_ok=True)
+            path.unlink()
             path.parent.rmdir()  # Only if this file was alone in it.
-        elif path.stat().st_size > file.size and not _holds_conversation(file):
+        elif path.stat().st_size > file.size:
             os.truncate(path, file.size)
             os.utime(path, ns=(file.modified, file.modified))
 
@@ -86,6 +88,6 @@ def save_report(path: str, report: str) -> None:
 
 
 def _holds_conversation(file: SessionFile) -> bool:
-    """A Pi that knows nothing of our lock may have used the file meanwhile."""
+    """Its record may have been lost with a damaged store, or another Pi may have used the file."""
     added = session_file.entries_from(Path(file.path), file.size)
     return any(entry.type == "message" for entry in added)

@@ -5,6 +5,7 @@ takes its place with every row that can still be read.
 """
 
 import logging
+import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -18,9 +19,6 @@ from pi_subagents.supervisor.store import migration
 from pi_subagents.supervisor.store.schema import FORMAT, TABLES, create_tables
 
 log = logging.getLogger(__name__)
-
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-"""The last is a missing table or column."""
 
 
 class Database:
@@ -113,31 +111,53 @@ class Database:
                     migration.from_format_1(db)
                 else:
                     create_tables(db)
+        if found == 1:  # Its freed pages may hold passwords.
+            with suppress(sqlite3.OperationalError):
+                db.execute("VACUUM")
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _replace_if_damaged(self, error: sqlite3.Error) -> None:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+        if not _is_damage(error):
             raise error
         self._db.close()
         aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns() // 10**6}")
         for suffix in ("", "-wal"):
             with suppress(FileNotFoundError):
                 Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
+        _salvage(aside, self._path)
         self._open()
-        self._salvage(aside)
         self.damage.append(
             f"{self._path.name} was damaged ({error}) and is set aside as {aside}."
             " Work goes on, with the history that could still be read."
         )
         self._report(self.damage[-1])
 
-    def _salvage(self, damaged: Path) -> None:
-        with closing(sqlite3.connect(damaged)) as old, self._db:
-            for table in TABLES:
-                # From both ends, to keep what lies on either side of a bad page.
-                for order in ("ASC", "DESC"):
-                    with suppress(sqlite3.Error):
-                        rows = old.execute(f"SELECT rowid, * FROM {table} ORDER BY rowid {order}")
-                        names = ",".join(["rowid", *(each[0] for each in rows.description[1:])])
-                        marks = ",".join("?" for _ in rows.description)
-                        insert = f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})"
-                        self._db.executemany(insert, rows)
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    is_incomplete = re.search("no such (table|column)|has no column", str(error)) is not None
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or is_incomplete
+
+
+def _salvage(damaged: Path, fresh: Path) -> None:
+    """Copy the rows that can be read into a new file of the same format."""
+    with closing(sqlite3.connect(damaged)) as old, closing(sqlite3.connect(fresh)) as new, new:
+        found, tables = FORMAT, TABLES
+        with suppress(sqlite3.Error):
+            (found,) = old.execute("PRAGMA user_version").fetchone()
+        if found == 1:
+            tables = migration.FORMAT_1_TABLES
+            for table, columns in tables.items():
+                new.execute(f"CREATE TABLE {table} ({columns})")
+            new.execute("PRAGMA user_version = 1")
+        else:
+            create_tables(new)
+        for table in tables:
+            names = ["rowid", *(each[1] for each in new.execute(f"PRAGMA table_info({table})"))]
+            columns, marks = ",".join(names), ",".join("?" for _ in names)
+            # From both ends, to keep what lies on either side of a bad page.
+            for order in ("ASC", "DESC"):
+                with suppress(sqlite3.Error):
+                    rows = old.execute(f"SELECT {columns} FROM {table} ORDER BY rowid {order}")
+                    insert = f"INSERT OR IGNORE INTO {table} ({columns}) VALUES ({marks})"
+                    new.executemany(insert, rows)

@@ -25,11 +25,18 @@ _NO_CLIENT = ""
 _NO_LIMITS = records.Limits(SettingsSource(""), 1, None, 3600, None)
 
 
+FORMAT_1_TABLES = {
+    "launches": "launch, result, replaced",
+    "mail": "parent, mail",
+    "leases": "lease",
+}
+"""With the columns that are carried over."""
+
+
 def from_format_1(db: sqlite3.Connection) -> None:
-    old_tables = ("launches", "mail", "leases")
     for index in ("by_file", "by_name", "by_payer", "by_age", "unfinished"):
         db.execute(f"DROP INDEX IF EXISTS {index}")
-    for table in old_tables:
+    for table in FORMAT_1_TABLES:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     schema.create_tables(db)
     launches = db.execute("SELECT launch, result, replaced FROM old_launches ORDER BY rowid")
@@ -50,7 +57,7 @@ def from_format_1(db: sqlite3.Connection) -> None:
     for (text,) in db.execute("SELECT lease FROM old_leases"):
         with _skipping_damage():
             db.execute(*schema.save_lease(_lease(json.loads(text))))
-    for table in old_tables:
+    for table in FORMAT_1_TABLES:
         db.execute(f"DROP TABLE old_{table}")
 
 
@@ -117,7 +124,8 @@ def _launch(old: Json, result: Result | None) -> records.Launch:
 def _restrictions(old: Json) -> Restrictions:
     """A launch with no Pi recorded our own probe as one of its caller's extensions."""
     extensions = [each for each in old["extensions"] if not each.endswith("/extension/probe.ts")]
-    return msgspec.convert(old | {"extensions": extensions}, Restrictions)
+    masked, _ = msgspec.convert(old | {"extensions": extensions}, Restrictions).masked(())
+    return masked
 
 
 def _ending(row: Row, result: Result) -> records.Ending:

@@ -75,7 +75,7 @@ def add_spending(launch: Launch, day: str, output_tokens: float, cost: float) ->
     spec = launch.spec
     about = (spec.account, spec.project, spec.process.agent, spec.process.model.reference)
     return (
-        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (launch, day) DO UPDATE SET"
         " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost",
         (launch.id, day, *map(key, about), int(output_tokens), cost),
     )

@@ -84,3 +84,17 @@ async def test_a_damaged_store_is_set_aside_everyone_is_told_and_work_goes_on(wo
     assert was_warned(parent, "is set aside")
     (aside,) = world.home.state.glob("*.damaged-*")
     assert aside.read_bytes().startswith(b"Not a database.")
+
+
+@needs_prlimit
+async def test_a_result_that_is_torn_at_the_end_of_a_run_is_placed_once_it_can_be(world):
+    world.extension('process.on("SIGXFSZ", () => {});')
+    child, busy, parent = world.gate(), world.gate(), await world.pi()
+    await parent.start(child.before("The report. " * 900))
+    await parent.begin(busy.before("My answer."))
+    child.set()
+    await until(lambda: any(each["type"] == "usage" for each in entries(parent.file)))
+    with files_limited(parent.process.pid, os.path.getsize(parent.file) + 3_000):
+        busy.set()
+        await until(lambda: was_warned(parent, "cannot be saved"))
+    assert len(await until(parent.mail)) == 1

@@ -232,3 +232,16 @@ async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
     (world.root / "go").touch()
     assert (await prompting)["success"]
     await parent.result(started)
+
+
+async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world):
+    world.extension("""if (!inChild) pi.on("agent_settled", async () => {
+      while (!fs.existsSync(`${root}/go`)) await new Promise((done) => setTimeout(done, 20));
+    });""")
+    parent = await world.pi()
+    await parent.start("The report.")
+    await until(lambda: any(each["type"] == "usage" for each in entries(parent.file)))
+    await asyncio.sleep(0.5)  # Long enough for the mailbox to look again several times.
+    (world.root / "go").touch()
+    await until(lambda: "The report." in world.model.requests[-1].text)
+    assert len(parent.mail()) == 1

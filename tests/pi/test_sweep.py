@@ -51,3 +51,11 @@ async def test_a_daemon_that_detaches_and_wipes_its_environment_is_named_and_swe
     assert "stopped with it: store-server" in result["text"]
     assert "keepProcesses" in result["text"]
     await until(lambda: not is_alive(pid), 20)
+
+
+async def test_what_is_swept_after_the_supervisors_death_is_named_too(world):
+    parent = await world.pi()
+    started = await parent.start(bash("sleep 300 >/dev/null 2>&1 & echo $! > pid"), world.hang())
+    await world.row(started, lambda row: row.latest)
+    await world.kill_supervisor()
+    assert f"(pid {await world.pid_in('pid')})" in (await parent.result(started))["text"]

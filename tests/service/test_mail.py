@@ -94,6 +94,18 @@ async def test_a_pi_that_died_while_it_reloaded_is_not_waited_for(rig, monkeypat
     assert list((await rig.pi("shared")).results()) == ["test-worker"]
 
 
+async def test_a_reloading_pi_in_a_container_is_waited_for(rig, monkeypatch):
+    other, launcher = await rig.pi("shared"), await rig.pi("shared")
+    await launcher.start()
+    monkeypatch.setattr("psutil.pid_exists", lambda _: False)
+    monkeypatch.setattr("pi_subagents.supervisor.parents.pis.pid_namespace", lambda: 1)
+    await launcher.reload()
+    await rig.child().finishes()
+    await launcher.connect()
+    assert other.received == []
+    assert len(launcher.received) == 1
+
+
 async def test_a_reload_whose_new_connection_comes_first_leaves_no_wait_behind(rig):
     other, launcher = await rig.pi("shared"), await rig.pi("shared")
     await launcher.start()

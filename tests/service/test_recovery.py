@@ -221,3 +221,36 @@ async def test_with_no_runner_a_worktree_is_kept_without_running_git(rig):
     result = await later.result(row.id)
     assert "could not be inspected, so it is kept" in result.notes[0]
     assert Path(result.worktree.path).is_dir()
+
+
+async def test_a_task_that_was_stopped_on_purpose_does_not_come_back_with_a_resume(rig):
+    rig.settings(maxConcurrent=1)
+    parent = await rig.pi()
+    await parent.start("first-one")
+    queued = await parent.start("second-one", "Drop the tables")
+    await parent.tool("stop", id="second-one")
+    await rig.child("first-one").finishes()
+    await parent.start(sessionFile=queued["sessionFile"], task="List the tables")
+    assert "Drop" not in rig.child("second-one").prompts[0]
+
+
+@pytest.mark.parametrize("job", [jobs.ListLeftovers, jobs.SaveReport])
+async def test_a_job_that_fails_at_the_end_costs_neither_the_result_nor_the_sweep(rig, job):
+    parent = await rig.pi()
+    await parent.start()
+    rig.failing_jobs[job] = OSError("Too many open files")
+    rig.child().late_leftovers = ("server (pid 7)",)
+    await rig.child().says("", WORK)
+    await rig.child().finishes("Long. " * 20_000)
+    await asyncio.sleep(1)
+    assert parent.results()["test-worker"]["status"] == "completed"
+    assert "server (pid 7)" in parent.mail("subagent_note")[0].content
+
+
+async def test_a_start_for_a_suspended_pi_returns_and_can_be_stopped(rig):
+    parent, console = await rig.pi(), await rig.shell()
+    await parent.request(requests.Brief())
+    parent.on_event = lambda _: None
+    row = await console.launch(parent=parent.session)
+    await console.request(requests.Stop(row.id))
+    assert (await console.result(row.id)).status == "cancelled"

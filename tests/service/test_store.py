@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import json
 import sqlite3
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,53 @@ async def test_a_damaged_store_is_set_aside_the_user_is_told_and_work_goes_on(ri
     assert shell.problems[0] in (await parent.request(requests.Brief())).problems
     if damage in ("a bad page", "a lost table"):
         assert len(history) >= 25
+
+
+def spoil_page(path, offset):
+    content, page = path.read_bytes(), offset // 4096 * 4096
+    path.write_bytes(content[:page] + b"\xff" * 4096 + content[page + 4096 :])
+
+
+async def test_a_transcript_outlives_the_loss_of_its_record(rig):
+    row = await (await rig.shell()).launch(task="An unusual task")
+    await rig.child().says("An hour of work.")
+    rig.kill_supervisor()
+    spoil_page(rig.home.database, rig.home.database.read_bytes().rindex(b"An unusual task"))
+    await rig.restart()
+    await asyncio.sleep(10)
+    assert "An hour of work." in Path(row.session_file).read_text()
+
+
+async def test_a_damaged_store_of_the_first_release_keeps_what_can_be_read(rig):
+    release.unpack(rig)
+    with closing(sqlite3.connect(rig.home.database)) as old:
+        (page,) = old.execute("SELECT rootpage FROM sqlite_master WHERE name = 'leases'").fetchone()
+    spoil_page(rig.home.database, (page - 1) * 4096)
+    assert (await (await rig.shell()).result("old-reader")).report == "Second finding."
+    assert [m.details["report"] for m in (await rig.pi("parent")).mail()] == ["Unread report."]
+
+
+def test_a_statement_that_sqlite_does_not_understand_is_no_damage(tmp_path):
+    database = Store(tmp_path / "launches.sqlite").database
+    with pytest.raises(sqlite3.OperationalError):
+        database.read("SELECT SOMETHING NEWER THAN THIS SQLITE")
+    assert database.damage == []
+
+
+async def test_a_password_that_the_first_release_stored_is_gone_after_the_migration(rig):
+    release.unpack(rig)
+    with closing(sqlite3.connect(rig.home.database)) as old, old:
+        flag = "json_set(launch, '$.bounds.flags.db', 'postgres://app:hunter2@db/app')"
+        old.execute(f"UPDATE launches SET launch = {flag}")
+    assert await (await rig.shell()).history()
+    assert b"hunter2" not in rig.stored()
+
+
+async def test_a_key_in_the_pi_command_reaches_the_child_and_not_the_store(rig):
+    shell = await rig.shell(PI_SUBAGENT_PI_COMMAND=f"{sys.executable} --api-key hunter2")
+    await shell.launch()
+    assert rig.child().job.argv[:3] == (sys.executable, "--api-key", "hunter2")
+    assert b"hunter2" not in rig.stored()
 
 
 async def test_an_id_that_was_used_before_is_never_used_again(rig, monkeypatch):

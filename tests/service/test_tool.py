@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from pi_subagents.supervisor.pi.profile import Flags
 from tests.support.folders import entry
 
 
@@ -144,3 +145,12 @@ async def test_a_projects_definition_cannot_load_code_and_a_declined_project_has
     trusting, declining = await rig.pi(trust="granted"), await rig.pi(trust="declined")
     assert "cannot load code" in await trusting.refusal(**entry(agent="helper"))
     assert 'No agent "helper"' in await declining.refusal(**entry(agent="helper"))
+
+
+async def test_a_resume_keeps_its_gate_when_the_session_folder_is_a_link(rig):
+    for folder in ("sessions", "big-disk"):
+        (rig.root / folder).mkdir()
+    (rig.root / "sessions/subagents").symlink_to(rig.root / "big-disk")
+    result = await (await rig.pi(flags=Flags(extensions=("/gate.ts",)))).delegate()
+    await (await rig.shell()).launch(sessionFile=result["sessionFile"])
+    assert "/gate.ts" in rig.child().job.argv

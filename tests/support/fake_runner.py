@@ -210,6 +210,8 @@ class FakeRunner:
         await asyncio.sleep(0)
         if self.gone:
             raise NotTaken("The runner has gone.")
+        if error := self._rig.failing_jobs.get(type(job)):
+            raise error
         if gate := self._rig.held_jobs.get(type(job)):
             await gate.wait()
         if self._cut_off:

@@ -10,6 +10,7 @@ import sys
 from pi_subagents.supervisor.data import answer_type, dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import Home
+from pi_subagents.supervisor.parents.pis import pid_namespace
 from pi_subagents.supervisor.pi.profile import Model, Profile
 from pi_subagents.supervisor.protocol import events, requests
 from pi_subagents.supervisor.service.supervisor import Supervisor
@@ -42,7 +43,7 @@ class FakeClient:
 
     def __init__(self, rig, env):
         self.rig, self.env = rig, rig.env | env
-        self.id = f"{os.getpid()}-{next(rig.numbers)}"
+        self.id = f"{os.getpid()}-{pid_namespace()}-{next(rig.numbers)}"
         self.peer = self.runner = None
         self.updates, self.problems = [], []
 
@@ -196,7 +197,7 @@ class Rig(Folders):
         self.home.make_state()
         self.numbers, self.sessions = itertools.count(), {}
         self.clients, self.children, self.tasks = [], [], set()
-        self.held_jobs, self.children_read_prompts = {}, True
+        self.held_jobs, self.failing_jobs, self.children_read_prompts = {}, {}, True
         self._errors = _Errors()
         self._tests_own = asyncio.all_tasks()
         self._supervisor = None

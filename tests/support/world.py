@@ -155,8 +155,14 @@ class World(Folders, Sandbox):
         await self.api.link.close()
         await self.end_supervisor()
         self.model.close()
+
+        async def is_quiet():  # A runner on its way out may have started one more supervisor.
+            quiet = not self.processes() and not self.runners()
+            await self.end_supervisor()
+            return quiet and not self._daemons(daemon.SUPERVISOR)
+
         with suppress(AssertionError):
-            await until(lambda: not self.processes() and not self.runners(), 10)
+            await until(is_quiet, 10)
         left = self.processes() + self.runners()
         described = [process.cmdline() for process in left]
         for process in left:
@@ -277,13 +283,14 @@ class World(Folders, Sandbox):
             await asyncio.to_thread(self._host.join, 30)
             self._host = None
 
-        async def listening_or_absent():  # One that a Pi has just started may not listen yet.
-            starting = self._daemons(daemon.SUPERVISOR)
-            return [pid] if (pid := await self.supervisor_pid()) or not starting else None
+        async def has_ended():  # One that a Pi has just started may not listen yet.
+            if pid := await self.supervisor_pid():
+                psutil.Process(pid).send_signal(signal.SIGTERM)
+                await until(lambda: not is_alive(pid))
+                return True
+            return not self._daemons(daemon.SUPERVISOR)
 
-        if pid := (await until(listening_or_absent))[0]:
-            psutil.Process(pid).send_signal(signal.SIGTERM)
-            await until(lambda: not is_alive(pid))
+        await until(has_ended)
 
     async def kill_supervisor(self):
         assert not self._host, "It would kill this process."
