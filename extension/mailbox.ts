@@ -32,10 +32,10 @@ export class Mailbox {
 	/** The model has waited, so all mail joins this turn. */
 	awaited = false;
 	/**
-	 * Nothing is placed before this time, or before the next run starts. Pi calls itself idle while it
-	 * checks a prompt, which a wake makes it reject, and while slow settle handlers put off our own wake.
+	 * Until then, or until a run has settled, mail is placed only at boundaries. Pi calls itself idle
+	 * while it checks a prompt, which a wake makes it reject, and while slow settle handlers run.
 	 */
-	runDueBy = 0;
+	busyUntil = 0;
 	private held = new Map<string, Held>();
 	private inMemory = new Set<string>();
 	private entriesRead = 0;
@@ -78,7 +78,7 @@ export class Mailbox {
 		try {
 			this.recordUsage();
 			this.acknowledge();
-			if (this.ctx.isIdle() && performance.now() >= this.runDueBy) this.place(this.unplaced());
+			if (this.ctx.isIdle() && performance.now() >= this.busyUntil) this.place(this.unplaced());
 			this.pauseMs = LOOK_AGAIN_MS;
 		} catch (error) {
 			this.pauseMs = Math.min(2 * this.pauseMs, LONGEST_PAUSE_MS);
@@ -118,7 +118,7 @@ export class Mailbox {
 		for (const each of due) {
 			if (wakes && each === due.at(-1)) {
 				each.hasWoken = each.handedOver = true;
-				this.runDueBy = Infinity;
+				this.busyUntil = Infinity;
 				this.pi.sendMessage(messageOf(each.mail), { triggerTurn: true });
 			} else this.write(each.mail.id, () => this.pi.sendMessage(messageOf(each.mail), { triggerTurn: false }));
 		}

@@ -130,10 +130,10 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	});
 
 	pi.on("input", (_, ctx) => {
-		if (session && ctx.isIdle()) session.mailbox.runDueBy = Math.max(session.mailbox.runDueBy, performance.now() + PROMPT_CHECK_MS);
+		if (session && ctx.isIdle()) session.mailbox.busyUntil = Math.max(session.mailbox.busyUntil, performance.now() + PROMPT_CHECK_MS);
 	});
 	pi.on("agent_start", () => {
-		if (session) Object.assign(session.mailbox, { quiet: false, runDueBy: 0 });
+		if (session) Object.assign(session.mailbox, { quiet: false, busyUntil: Infinity });
 	});
 	pi.on("turn_start", () => session?.mailbox.acknowledge());
 	pi.on("model_select", () => session?.link.describe());
@@ -157,6 +157,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		if (!session) return;
 		const { mailbox } = session;
 		mailbox.quiet = event.aborted || isHeadless(ctx);
+		mailbox.busyUntil = 0;
 		// From inside this handler, Pi would put off a wake until other runs had come and gone.
 		const place = () => {
 			if (session?.mailbox !== mailbox) return;
@@ -169,7 +170,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("session_shutdown", async (event) => {
 		if (!session) return;
 		const { link, mailbox } = session;
-		Object.assign(mailbox, { quiet: true, runDueBy: 0 });
+		Object.assign(mailbox, { quiet: true, busyUntil: 0 });
 		if (event.reason !== "reload") {
 			if (link.connected) await within(LEAVE_MS, link.request("leave", {}));
 			mailbox.placeIfIdle();

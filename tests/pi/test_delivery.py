@@ -234,10 +234,12 @@ async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
     await parent.result(started)
 
 
-async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world):
-    world.extension("""if (!inChild) pi.on("agent_settled", async () => {
+@pytest.mark.parametrize("name", ["before-ours", "then-after-ours"])
+async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world, name):
+    slow = """if (!inChild) pi.on("agent_settled", async () => {
       while (!fs.existsSync(`${root}/go`)) await new Promise((done) => setTimeout(done, 20));
-    });""")
+    });"""
+    world.extension(slow, f"agent/extensions/{name}.js")
     parent = await world.pi()
     await parent.start("The report.")
     await until(lambda: any(each["type"] == "usage" for each in entries(parent.file)))

@@ -31,15 +31,16 @@ _cues = itertools.count()
 
 
 async def until(condition, seconds=60):
-    """The condition's first true value."""
-    deadline = asyncio.get_running_loop().time() + seconds
+    """The condition's first true value. It looks less and less often, since looking costs too."""
+    clock = asyncio.get_running_loop().time
+    began = clock()
     while True:
         value = condition()
         if value := (await value if inspect.isawaitable(value) else value):
             return value
-        if asyncio.get_running_loop().time() > deadline:
+        if clock() > began + seconds:
             raise AssertionError(f"Never came true: {inspect.getsource(condition).strip()}")
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(min(0.02 + (clock() - began) / 5, 0.25))
 
 
 def bash(command):
