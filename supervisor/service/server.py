@@ -35,6 +35,7 @@ class Server:
         """The caller holds the home's lock."""
         self._home, self._timings, self._hosted = home, timings, hosted
         self._supervisor = Supervisor(home, timings)
+        self._lock = _identity(home.lock)
         self._connections: set[Connection] = set()
         self._tasks = Tasks()
         self._requests_under_way = 0
@@ -47,6 +48,10 @@ class Server:
         supervisor = self._supervisor
         unsaved = not supervisor.store.database.is_saved and not self._shutting_down
         return supervisor.launches.busy or self._requests_under_way > 0 or unsaved
+
+    def _is_displaced(self) -> bool:
+        """The state folder was deleted, so another supervisor may have taken a new lock."""
+        return _identity(self._home.lock) != self._lock
 
     def retire(self) -> None:
         """Leave as soon as no child lives. Clients reconnect to whoever comes next."""
@@ -81,7 +86,9 @@ class Server:
                 await asyncio.wait_for(
                     self._retiring.wait(), min(_LOOK_SECONDS, self._timings.unused)
                 )
-            if self._busy or self._hosted or self._connections:
+            if self._is_displaced():
+                self.retire()
+            elif self._busy or self._hosted or self._connections:
                 self._last_used = clock()
             elif clock() - self._last_used >= self._timings.unused:
                 return
@@ -128,6 +135,13 @@ class Server:
         self, connection: Connection, seq: int | None, request: ClientRequest
     ) -> None:
         starts = isinstance(request, requests.Call | requests.Start | requests.Standby)
+        if starts and self._is_displaced():
+            self.retire()
+            if not self._supervisor.launches.busy:
+                return
+            cause = f"{self._home.state} was deleted while children ran."
+            connection.reply(seq, {"error": f"{cause} New ones can start once those have ended."})
+            return
         if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
         only_waits = isinstance(request, requests.Wait | requests.HoldExit | requests.WaitForResult)
@@ -180,6 +194,13 @@ class Server:
         return Welcome(VERSION, os.getpid(), hosted=self._hosted, problems=damage)
 
 
+def _identity(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
+
+
 @contextmanager
 def _socket_path(home: Home) -> Iterator[Path]:
     """Where that path is too long for a socket, it becomes a link to a short, private one."""
@@ -193,9 +214,11 @@ def _socket_path(home: Home) -> Iterator[Path]:
     if len(bytes(home.socket.resolve())) > MAX_SOCKET_PATH_BYTES:
         folder = Path(tempfile.mkdtemp(prefix="pi-subagents-", dir="/tmp"))
         home.socket.symlink_to(folder / "socket")
+    lock = _identity(home.lock)
     try:
         yield home.socket.resolve()
     finally:
-        home.socket.unlink(missing_ok=True)
+        if _identity(home.lock) == lock:  # Otherwise the socket is the next supervisor's.
+            home.socket.unlink(missing_ok=True)
         if folder:
             shutil.rmtree(folder, ignore_errors=True)

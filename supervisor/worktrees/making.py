@@ -19,7 +19,7 @@ from pi_subagents.supervisor.worktrees.git import Git
 from pi_subagents.supervisor.worktrees.worktree import exists, folder_of, in_primary, source_of
 
 STATUS_SECONDS = 2
-_EXCLUDE = b"/.worktrees/"
+_EXCLUDE = b"/.worktrees"
 _ENTRY_POINTS = ("index.ts", "index.js", "package.json")
 _HALF_MADE = "pi-subagents-tui is setting it up"
 
@@ -92,7 +92,7 @@ def _add(worktree: Worktree, env: Mapping[str, str]) -> None:
 
 
 def _remove_if_half_made(worktree: Worktree, git: Git) -> None:
-    own = {f"worktree {worktree.path}", f"locked {_HALF_MADE}"}
+    own = {f"worktree {os.path.realpath(worktree.path)}", f"locked {_HALF_MADE}"}
     if any(own <= set(fields) for fields in _listed(git)):
         shutil.rmtree(worktree.path, ignore_errors=True)
         with git.registry_lock():

@@ -11,7 +11,7 @@ import pytest
 
 from pi_subagents.supervisor.data import State
 from tests.support.folders import entries, entry
-from tests.support.world import until
+from tests.support.world import is_alive, until
 
 needs_prlimit = pytest.mark.skipif(
     not hasattr(psutil.Process, "rlimit"), reason="Only Linux has prlimit."
@@ -98,3 +98,16 @@ async def test_a_result_that_is_torn_at_the_end_of_a_run_is_placed_once_it_can_b
         busy.set()
         await until(lambda: was_warned(parent, "cannot be saved"))
     assert len(await until(parent.mail)) == 1
+
+
+async def test_a_supervisor_whose_state_folder_is_deleted_finishes_and_gives_way(world):
+    gate, parent = world.gate(), await world.pi()
+    started = await parent.start(gate.before("The report."))
+    first = await world.supervisor_pid()
+    shutil.rmtree(world.home.state)
+    assert await world.api.status() == []
+    assert "was deleted while children ran" in await parent.refusal(**entry("next-worker"))
+    gate.set()
+    assert (await parent.result(started))["report"] == "The report."
+    await until(lambda: not is_alive(first))
+    assert (await parent.delegate("Works."))["report"] == "Works."

@@ -219,7 +219,11 @@ async def test_the_checkouts_hook_runs_as_it_does_for_git_worktree_add(rig, shel
     assert ours == gits
 
 
-async def test_a_half_made_worktree_is_made_again(rig, shell, repo, monkeypatch):
+@pytest.mark.parametrize("linked", [False, True], ids=["in the checkout", "behind a link"])
+async def test_a_half_made_worktree_is_made_again(rig, shell, repo, monkeypatch, linked):
+    if linked:
+        (rig.root / "big-disk").mkdir()
+        (repo / ".worktrees").symlink_to(rig.root / "big-disk")
     add = making._add
     rig.script("project/.git/hooks/post-checkout", "rm base.txt; exit 1")
 
