@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo import toolchain
-from tests.support.folders import entry
 
 _PACKAGES = ("pi-subagents@0.88.1", "@tintinweb/pi-subagents@0.19.0")
 
@@ -32,13 +31,6 @@ class Contender:
         world.model.requests.clear()
 
 
-def _ours(tasks):
-    children = [entry(f"scout-{n}", task, "scout") for n, task in enumerate(tasks)]
-    return [
-        ("subagent", {"action": "start", **({"children": children} if tasks[1:] else children[0])})
-    ]
-
-
 def _batch(wrap):
     def calls(tasks):
         each = [{"agent": "scout", "task": task} for task in tasks]
@@ -54,7 +46,7 @@ def _tintinweb(tasks):
     ]
 
 
-OURS, BARE = Contender("ours", _ours), Contender("bare Pi")
+OURS, BARE = Contender("ours", _batch(lambda each: {"children": each})), Contender("bare Pi")
 
 
 def competitors():

@@ -26,8 +26,8 @@ async def delegate(contender, count, rate=CALL_RATE, resumes=False, extension=Fa
         tasks = [f"JOB-{n}: {_WORDS * 10}"[:TASK_CHARACTERS] for n in range(count)]
         calls = contender.calls(tasks)
         if resumes:
-            file = (await parent.delegate("Earlier."))["sessionFile"]
-            calls = [("subagent", {"action": "start", "sessionFile": file, "task": tasks[0]})]
+            name = (await parent.delegate("Earlier."))["name"]
+            calls = [("subagent", {"action": "send", "id": name, "message": tasks[0]})]
         await asyncio.sleep(SETTLE_SECONDS)
         answer, own, children = world.gate(), [], {}
 

@@ -26,9 +26,9 @@ const inline = (...words: unknown[]) => printable(words.filter(Boolean).join(" Â
 
 export function callCard(given: unknown, theme: Theme): Component {
 	const args = (given ?? {}) as Json;
-	const heading = `${theme.fg("toolTitle", theme.bold("subagent"))} ${inline(args.action)}`;
+	const heading = `${theme.fg("toolTitle", theme.bold("subagent"))} ${inline(args.action || (args.task || args.children ? "start" : ""))}`;
 	const about = (entry?: Json) =>
-		`${theme.fg("accent", inline(entry?.name || entry?.id || entry?.sessionFile))} ${theme.fg("muted", inline(entry?.agent, entry?.title, entry?.message))}`;
+		`${theme.fg("accent", inline(entry?.name || entry?.id || entry?.sessionFile))} ${theme.fg("muted", inline(entry?.agent, entry?.title || entry?.task, entry?.message))}`;
 	const batch: Json[] = Array.isArray(args.children) ? args.children : [];
 	return clipped(batch.length ? [heading, ...batch.map((entry) => `  ${about(entry)}`)] : [`${heading} ${about(args)}`]);
 }

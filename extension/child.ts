@@ -1,7 +1,9 @@
 /** The child's side: its three tools, its launch record and its settle reports. */
 
 import type { ExtensionAPI, ExtensionContext, ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { asGiven, pastValidation } from "./arguments.ts";
 import { guarded } from "./guard.ts";
+import { limitTurns, skipLastCompaction } from "./last-turn.ts";
 import type { Control } from "./protocol.ts";
 import { Settling } from "./settling.ts";
 
@@ -13,7 +15,12 @@ const GUIDANCE = [
 ];
 
 const said = (text: string) => ({ content: [{ type: "text" as const, text }], details: {} });
-const object = (properties: object, required: string[] = []) => ({ type: "object", properties, required }) as any;
+
+/** Pi refuses nothing, since the supervisor reads whatever the model put in the call. */
+function taking(properties: object) {
+	const parameters = { type: "object", properties } as any;
+	return { parameters, prepareArguments: pastValidation(parameters) };
+}
 
 export default async function child(pi: ExtensionAPI): Promise<void> {
 	const settling = new Settling(pi);
@@ -22,6 +29,9 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
+	let turnLimit: number | null = null;
+	limitTurns(pi, () => turnLimit);
+	skipLastCompaction(pi);
 
 	pi.on("session_start", async (_, ctx) => {
 		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.
@@ -32,8 +42,9 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, pending, closing }: Control = JSON.parse(text);
+			const { launch, maxTurns, pending, closing }: Control = JSON.parse(text);
 			if (launch) {
+				turnLimit = maxTurns;
 				pi.appendEntry("subagent_launch", launch);
 				delegate?.();
 			}
@@ -59,7 +70,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		label: "Done",
 		description: "Ends your work and gives your report to the agent that started you.",
 		promptGuidelines: GUIDANCE,
-		parameters: object({ report: { type: "string", description: "Without it, your last message is the report." } }),
+		...taking({ report: { type: "string", description: "All that you found, in full. Without it, your last message is the report." } }),
 		execute: (_id, _args, _signal, _update, ctx) => finish(ctx),
 	});
 
@@ -67,24 +78,24 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		name: "caller_ping",
 		label: "Ping",
 		description: "Sends a message to the agent that started you and ends your work. It can resume you later.",
-		parameters: object({ message: { type: "string" } }, ["message"]),
-		execute: (_id, _args, _signal, _update, ctx) => finish(ctx),
+		...taking({ message: { type: "string" } }),
+		async execute(_id, args, _signal, _update, ctx) {
+			if (!Object.values(args as object).some(Boolean)) throw new Error("caller_ping needs message.");
+			return finish(ctx);
+		},
 	});
 
 	pi.registerTool({
 		name: "caller_ask",
 		label: "Ask",
 		description: "Asks the user or the agent that started you one question, and returns the answer.",
-		parameters: object(
-			{
-				question: { type: "string" },
-				options: { type: "array", items: { type: "string" }, description: "Suggested answers" },
-				wait: { type: "boolean", description: "false: keep working; the answer arrives as a message" },
-			},
-			["question"],
-		),
+		...taking({
+			question: { type: "string" },
+			options: { type: "array", items: { type: "string" }, description: "Suggested answers" },
+			wait: { type: "boolean", description: "false: keep working; the answer arrives as a message" },
+		}),
 		// Without the signal, an abort would hang on the open dialog.
 		execute: async (_id, args, signal, _update, ctx) =>
-			said((await ctx.ui.input(ASK_TITLE, JSON.stringify(args), { signal })) ?? "No answer arrived."),
+			said((await ctx.ui.input(ASK_TITLE, JSON.stringify(asGiven(args as object)), { signal })) ?? "No answer arrived."),
 	});
 }

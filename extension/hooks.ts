@@ -20,6 +20,10 @@ export class Hooks {
 		];
 	}
 
+	get hasLiveChildren(): boolean {
+		return this.active.size > 0;
+	}
+
 	close(): void {
 		for (const each of this.unsubscribe) each();
 	}
@@ -52,7 +56,10 @@ export class Hooks {
 	}
 
 	private start({ entry, metadata, respond }: Json): void {
-		confirming(this.session, "call", { arguments: { ...entry, action: "start" }, metadata }).then(
+		// A model's empty list of tools is a blank. A program's means none.
+		const meant = (each?: Json) => (Array.isArray(each?.tools) && !each.tools.length ? { ...each, tools: ["none"] } : each);
+		const children = Array.isArray(entry?.children) ? entry.children.map(meant) : undefined;
+		confirming(this.session, "call", { arguments: { ...meant(entry), children, action: "start" }, metadata }).then(
 			guarded((reply) => respond?.(reply.details)),
 			guarded((error: Error) => respond?.({ action: "start", status: "refused", errorMessage: error.message })),
 		);

@@ -9,6 +9,7 @@ import type { BoundaryResult, BoundaryState, ExtensionAPI, ExtensionContext } fr
 import { guarded } from "./guard.ts";
 import type { Link } from "./link.ts";
 import type { Mail } from "./protocol.ts";
+import { Room } from "./room.ts";
 import { dropTornEnd, mailIn, sizeOf } from "./session-file.ts";
 
 const LOOK_AGAIN_MS = 100;
@@ -29,32 +30,37 @@ interface Held {
 export class Mailbox {
 	/** While true, mail never starts a run: a prompt is on its way, or the user pressed Esc. */
 	quiet = false;
-	/** The model has waited, so all mail joins this turn. */
+	/** The model has asked how its children stand, so all mail joins this turn. */
 	awaited = false;
 	/**
 	 * Until then, or until a run has settled, mail is placed only at boundaries. Pi calls itself idle
 	 * while it checks a prompt, which a wake makes it reject, and while slow settle handlers run.
 	 */
 	busyUntil = 0;
+	readonly room: Room;
 	private held = new Map<string, Held>();
 	private inMemory = new Set<string>();
 	private entriesRead = 0;
 	private timer?: NodeJS.Timeout;
 	private pauseMs = LOOK_AGAIN_MS;
+	private fitting?: Promise<void>;
+	private closed = false;
 
 	constructor(
 		private pi: ExtensionAPI,
 		private ctx: ExtensionContext,
 		private link: Link,
 		private warn: (problem: string) => void,
-	) {}
+	) {
+		this.room = new Room(ctx, link);
+	}
 
 	receive(items: Mail[], held: string[]): void {
 		const size = this.file ? sizeOf(this.file) : 0;
 		for (const mail of items) this.held.set(mail.id, { mail, offset: this.read().has(mail.id) ? 0 : size });
 		const current = new Set(held);
 		for (const id of this.held.keys()) if (!current.has(id) && !this.read().has(id)) this.held.delete(id);
-		this.placeIfIdle();
+		guarded(() => this.placeIfIdle())();
 	}
 
 	/** Tell the supervisor what the session now holds. */
@@ -73,12 +79,12 @@ export class Mailbox {
 		if (saved.length || unsaved.length) this.link.tell("placed", { saved: ids(saved), unsaved: ids(unsaved) });
 	}
 
-	placeIfIdle(): void {
+	async placeIfIdle(): Promise<void> {
 		clearTimeout(this.timer);
 		try {
 			this.recordUsage();
 			this.acknowledge();
-			if (this.ctx.isIdle() && performance.now() >= this.busyUntil) this.place(this.unplaced());
+			if (this.isIdle()) await this.placeWhatFits();
 			this.pauseMs = LOOK_AGAIN_MS;
 		} catch (error) {
 			this.pauseMs = Math.min(2 * this.pauseMs, LONGEST_PAUSE_MS);
@@ -88,21 +94,26 @@ export class Mailbox {
 			);
 		}
 		// Compaction ends with no settle, so we look again until everything is placed.
-		if (this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
+		clearTimeout(this.timer);
+		if (!this.closed && this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
 	}
 
 	/** Pi ignores `continue` after an error or an abort, so then the mail stays for the settle. */
-	atBoundary(event: BoundaryState, { last }: { last: boolean }): BoundaryResult | undefined {
+	async atBoundary(event: BoundaryState, { last }: { last: boolean }): Promise<BoundaryResult | undefined> {
 		const all = last || this.awaited;
 		this.awaited = false;
-		const due = this.unplaced().filter(({ mail }) => all || mail.steer);
+		const due = this.unplaced().filter((mail) => all || mail.steer);
 		if (!due.length || event.outcome !== "completed") return undefined;
-		for (const each of due) each.handedOver = true;
-		const entries = due.map(({ mail }) => ({ type: "custom_message" as const, ...messageOf(mail) }));
-		return { entries: [...event.entries, ...entries], continue: event.continue || due.some(({ mail }) => mail.wake) };
+		const mails = this.room.admits(due) ? due : this.stillDue(await this.room.fit(due).catch(() => []));
+		this.room.use(mails);
+		for (const { id } of mails) this.held.get(id)!.handedOver = true;
+		const entries = mails.map((mail) => ({ type: "custom_message" as const, ...messageOf(mail) }));
+		const wakes = mails.length > 0 && due.some((mail) => mail.wake);
+		return { entries: [...event.entries, ...entries], continue: event.continue || wakes };
 	}
 
 	close(): void {
+		this.closed = true;
 		clearTimeout(this.timer);
 		this.acknowledge();
 	}
@@ -111,18 +122,46 @@ export class Mailbox {
 		return this.ctx.sessionManager.getSessionFile();
 	}
 
-	private place(due: Held[]): void {
-		const failed = due.find((each) => each.handedOver);
+	private isIdle(): boolean {
+		return !this.closed && this.ctx.isIdle() && performance.now() >= this.busyUntil;
+	}
+
+	private async placeWhatFits(): Promise<void> {
+		const due = this.unplaced();
+		if (this.room.admits(due)) return this.place(due, due);
+		this.fitting ??= this.room
+			.fit(due)
+			.catch(() => undefined) // The next supervisor is asked again.
+			.then((fitted) => {
+				this.fitting = undefined;
+				if (!fitted || !this.isIdle()) return;
+				this.place(this.stillDue(fitted), due);
+				if (fitted.length < due.length) this.busyUntil = Infinity; // The rest waits for the model's next turn.
+			});
+		await this.fitting;
+	}
+
+	/** `mails` are those of `due` that there is room for. */
+	private place(mails: Mail[], due: Mail[]): void {
+		const held = (mail: Mail) => this.held.get(mail.id);
+		const failed = mails.map(held).find((each) => each?.handedOver);
 		if (failed && this.file) dropTornEnd(this.file, failed.offset);
-		const wakes = !this.quiet && due.some(({ mail, hasWoken }) => mail.wake && !hasWoken);
-		for (const each of due) {
-			if (wakes && each === due.at(-1)) {
-				each.hasWoken = each.handedOver = true;
+		const wakes = !this.quiet && due.some((mail) => mail.wake && !held(mail)?.hasWoken);
+		for (const mail of mails) {
+			if (wakes && mail === mails.at(-1)) {
+				Object.assign(held(mail)!, { hasWoken: true, handedOver: true });
 				this.busyUntil = Infinity;
-				this.pi.sendMessage(messageOf(each.mail), { triggerTurn: true });
-			} else this.write(each.mail.id, () => this.pi.sendMessage(messageOf(each.mail), { triggerTurn: false }));
+				this.pi.sendMessage(messageOf(mail), { triggerTurn: true });
+			} else this.write(mail.id, () => this.pi.sendMessage(messageOf(mail), { triggerTurn: false }));
+			this.room.use([mail]);
 		}
 		this.acknowledge();
+	}
+
+	/** A question may have closed while its mail was being cut. */
+	private stillDue(mails: Mail[]): Mail[] {
+		const ids = new Set(this.unplaced().map(({ id }) => id));
+		return mails.filter(({ id }) => ids.has(id));
 	}
 
 	private recordUsage(): void {
@@ -142,9 +181,9 @@ export class Mailbox {
 		if (!this.read().has(id)) throw new Error("Pi could not write it");
 	}
 
-	private unplaced(): Held[] {
+	private unplaced(): Mail[] {
 		const inMemory = this.held.size ? this.read() : this.inMemory;
-		return [...this.held.values()].filter(({ mail }) => !inMemory.has(mail.id));
+		return [...this.held.values()].map(({ mail }) => mail).filter(({ id }) => !inMemory.has(id));
 	}
 
 	/** The ids of all mail and the notes of all usage that Pi has in memory, on any branch. */

@@ -14,6 +14,7 @@ import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 const ROSTER_MS = 2_000;
 const PROMPT_CHECK_MS = 10_000;
 const LEAVE_MS = 15_000;
+const NAMING_CHARACTERS = 64;
 const SKILL = "skill/SKILL.md";
 const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui is off. Remove one of them: see `pi list`.";
 
@@ -117,12 +118,13 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		return { message: { customType: "subagent_roster", content: briefing.roster, display: false } };
 	});
 
-	// Early boot: the supervisor sees a streaming call as it begins, and each time it begins another task.
+	// Early boot: the supervisor sees a streaming call as it begins, as each task begins, and once that can give a name.
 	pi.on("message_update", ({ assistantMessageEvent: event }) => {
 		const call = event.type === "toolcall_delta" ? event.partial.content[event.contentIndex] : undefined;
 		if (!session || call?.type !== "toolCall" || call.name !== "subagent") return;
 		const entries = [call.arguments, call.arguments?.children].flat() as (Json | undefined)[];
-		const tasks = entries.filter((entry) => entry?.task !== undefined).length;
+		const longerThan = (length: number) => entries.filter((entry) => (entry?.task || entry?.message)?.length > length).length;
+		const tasks = longerThan(0) + longerThan(NAMING_CHARACTERS);
 		if (streamed === `${call.id} ${tasks}`) return;
 		streamed = `${call.id} ${tasks}`;
 		session.link.describe();
@@ -142,6 +144,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("turn_end", (event) => {
 		if (streamed) session?.link.tell("standby", { arguments: null });
 		streamed = "";
+		if (event.outcome === "completed") session?.mailbox.room.renew();
 		return session?.mailbox.atBoundary(event, { last: false });
 	});
 
@@ -159,9 +162,9 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		mailbox.quiet = event.aborted || isHeadless(ctx);
 		mailbox.busyUntil = 0;
 		// From inside this handler, Pi would put off a wake until other runs had come and gone.
-		const place = () => {
+		const place = async () => {
 			if (session?.mailbox !== mailbox) return;
-			mailbox.placeIfIdle();
+			await mailbox.placeIfIdle();
 			mailbox.quiet = isHeadless(ctx);
 		};
 		setImmediate(guarded(place));
@@ -172,8 +175,8 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		const { link, mailbox } = session;
 		Object.assign(mailbox, { quiet: true, busyUntil: 0 });
 		if (event.reason !== "reload") {
-			if (link.connected) await within(LEAVE_MS, link.request("leave", {}));
-			mailbox.placeIfIdle();
+			if (link.connected || hooks?.hasLiveChildren) await within(LEAVE_MS, link.request("leave", {}));
+			await mailbox.placeIfIdle();
 		}
 		guarded(() => mailbox.close())();
 		if (event.reason === "reload") link.tell("reloading", {});

@@ -15,6 +15,7 @@ export interface Requests {
 	holdexit: { fields: HoldExit; reply: null };
 	standby: { fields: Standby; reply: null };
 	hookran: { fields: HookRan; reply: null };
+	fit: { fields: Fit; reply: Array<Mail> };
 	placed: { fields: Placed; reply: null };
 	menu: { fields: Menu; reply: Array<MenuItem> };
 	reloading: { fields: Reloading; reply: null };
@@ -117,12 +118,14 @@ export interface ToolWait {
 	ids: Array<string>;
 	ms: number | null;
 	details: Record<string, any>;
+	notes: Array<string>;
 }
 
 export interface ToolReply {
 	text: string;
 	details: Record<string, any>;
 	wait: ToolWait | null;
+	handsOver: boolean;
 }
 
 export interface Wait {
@@ -140,6 +143,58 @@ export interface Standby {
 export interface HookRan {
 	launch: string;
 	data: Record<string, any>;
+}
+
+export interface Fit {
+	ids: Array<string>;
+	room: number;
+}
+
+export interface Cost {
+	input: number;
+	output: number;
+	cacheRead: number;
+	cacheWrite: number;
+	total: number;
+}
+
+export interface Usage {
+	input: number;
+	output: number;
+	cacheRead: number;
+	cacheWrite: number;
+	totalTokens: number;
+	cost: Cost;
+}
+
+export interface UsageEntry {
+	kind: string;
+	provider: string;
+	model: string;
+	usage: Usage;
+	note: string;
+}
+
+export interface AgentLifecycle {
+	version: number;
+	eventId: string;
+	runId: string;
+	agentId: string;
+	parentSessionId: string;
+	status: "completed" | "failed" | "interrupted" | "queued" | "running" | "stopped";
+	timestamp: string;
+	metadata: Record<string, string>;
+}
+
+export interface Mail {
+	id: string;
+	customType: "subagent_note" | "subagent_ping" | "subagent_result";
+	content: string;
+	details: Record<string, any>;
+	wake: boolean;
+	steer: boolean;
+	usage: UsageEntry | null;
+	lifecycle: AgentLifecycle | null;
 }
 
 export interface Placed {
@@ -234,6 +289,7 @@ export interface Row {
 	queuedMessages: Array<string>;
 	statuses: Array<string>;
 	overlap: string;
+	loop: string;
 	worktree: Worktree | null;
 	metadata: Record<string, string>;
 }
@@ -299,53 +355,6 @@ export interface Updated {
 	update: Update;
 }
 
-export interface Cost {
-	input: number;
-	output: number;
-	cacheRead: number;
-	cacheWrite: number;
-	total: number;
-}
-
-export interface Usage {
-	input: number;
-	output: number;
-	cacheRead: number;
-	cacheWrite: number;
-	totalTokens: number;
-	cost: Cost;
-}
-
-export interface UsageEntry {
-	kind: string;
-	provider: string;
-	model: string;
-	usage: Usage;
-	note: string;
-}
-
-export interface AgentLifecycle {
-	version: number;
-	eventId: string;
-	runId: string;
-	agentId: string;
-	parentSessionId: string;
-	status: "completed" | "failed" | "interrupted" | "queued" | "running" | "stopped";
-	timestamp: string;
-	metadata: Record<string, string>;
-}
-
-export interface Mail {
-	id: string;
-	customType: "subagent_note" | "subagent_ping" | "subagent_result";
-	content: string;
-	details: Record<string, any>;
-	wake: boolean;
-	steer: boolean;
-	usage: UsageEntry | null;
-	lifecycle: AgentLifecycle | null;
-}
-
 export interface MailDue {
 	event: "mail";
 	items: Array<Mail>;
@@ -402,6 +411,7 @@ export interface Work {
 
 export interface Control {
 	launch: LaunchEntry | null;
+	maxTurns: number | null;
 	pending: Work | null;
 	closing: boolean;
 }

@@ -1,44 +1,36 @@
 /** The `subagent` tool as the model sees it. Every character here is in every request. */
 
 import type { ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { asGiven, pastValidation } from "./arguments.ts";
 import { callCard, resultCard } from "./cards.ts";
 import { type Fields, type Json, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
 import type { Mailbox } from "./mailbox.ts";
 
-export const DESCRIPTION = `Delegate to helper agents, each a separate Pi that sees only its task.
-start: launch (agent, name, title, task), resume a finished child (sessionFile, task), or several as children[]. Write task last.
-status (id optional), send (id, message: answers its question or steers it), stop (id). id is a child's name or id.
-start returns at once and each report later wakes you. Do not poll, redo the work or state a result before it arrives. Use wait only if you cannot go on without it.`;
+export const DESCRIPTION = `Delegates work to helper agents. Each is a separate Pi that sees only its task.
+To start one, give agent and task, and leave out every other field.
+It returns at once, and the report later wakes you. Do not poll, redo the work or state a result before it arrives.`;
 
-const text = { type: "string" };
-// `task` comes last, so that a child can boot while the model is still writing it.
-const entry = ({ described }: { described: boolean }) => {
-	const field = (description: string, type: Json = text) => (described ? { ...type, description } : type);
-	return {
-		agent: text,
-		name: field("kebab-case <scope>-<role>, 2-4 words"),
-		title: text,
-		sessionFile: text,
-		model: text,
-		thinking: text,
-		tools: field("Narrows the agent's tools", { type: "array", items: text }),
-		isolation: field('"worktree": own git branch'),
-		timeoutMs: { type: "number" },
-		task: text,
-	};
-};
+const text = (description?: string) => ({ type: "string", ...(description && { description }) });
+const names = { type: "array", items: text() };
 
 const parameters = {
 	type: "object",
-	required: ["action"],
 	properties: {
-		action: { type: "string", enum: ["start", "status", "send", "stop"] },
-		id: text,
-		message: text,
-		wait: { type: "boolean" },
-		waitMs: { type: "number" },
-		children: { type: "array", items: { type: "object", properties: entry({ described: false }) } },
-		...entry({ described: true }),
+		agent: text("A name from the subagent roster."),
+		task: text("Complete instructions: the goal, what you already know, and what to report."),
+		children: {
+			type: "array",
+			description: "Only to start several at once, in place of task. Other fields are their defaults.",
+			items: { type: "object", properties: { agent: text(), task: text(), tools: names, isolation: text(), model: text() } },
+		},
+		action: { ...text("Leave out to start. send answers or steers a child, or resumes a finished one."), enum: ["start", "status", "send", "stop"] },
+		id: text("Only for send, stop or status: the name that start gave a child."),
+		message: text("Only for send."),
+		wait: { type: "boolean", description: "Leave out unless you cannot go on without the report." },
+		tools: { ...names, description: "Leave out unless it must have fewer tools than its agent has." },
+		isolation: text('Leave out unless it must edit on a git branch of its own: "worktree".'),
+		model: text("Leave out unless the user asked for a model."),
+		thinking: text("Leave out unless the user asked for a thinking level."),
 	},
 };
 
@@ -84,14 +76,13 @@ export function subagentTool(session: Session): ToolDefinition<any, Json> {
 		label: "Subagent",
 		description: DESCRIPTION,
 		parameters,
+		prepareArguments: pastValidation(parameters),
 		renderCall: callCard,
 		renderResult: resultCard,
 		async execute(_, args, signal) {
-			let reply = await confirming(session, "call", { arguments: args as Json });
-			if (reply.wait) {
-				reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
-				session.mailbox.awaited = true;
-			}
+			let reply = await confirming(session, "call", { arguments: asGiven(args as Json) });
+			if (reply.wait) reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
+			if (reply.handsOver) session.mailbox.awaited = true;
 			return { content: [{ type: "text", text: reply.text }], details: reply.details };
 		},
 	};

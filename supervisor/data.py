@@ -120,6 +120,8 @@ class Row(Data, frozen=True):
     statuses: tuple[str, ...] = ()
     overlap: str = ""
     """Names a file that another live child edits too."""
+    loop: str = ""
+    """Says which calls it keeps repeating."""
     worktree: Worktree | None = None
     metadata: dict[str, str] = {}
 

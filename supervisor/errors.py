@@ -15,12 +15,16 @@ class NeedsConfirmation(Refusal):
     """A human must agree first. The text is the question: repeat the request with it confirmed."""
 
 
-def suggestion(wrong: str, choices: Iterable[str]) -> str:
-    """` Did you mean "x"?` for the nearest choice, or nothing."""
+def nearest(wrong: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """Empty if no choice is near."""
     import difflib  # Only a failing command pays for the import.
 
-    nearest = difflib.get_close_matches(wrong[:200], list(choices), n=1)
-    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+    return "".join(difflib.get_close_matches(wrong[:200], list(choices), n=1, cutoff=cutoff))
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """` Did you mean "x"?` for the nearest choice, or nothing."""
+    return f' Did you mean "{near}"?' if (near := nearest(wrong, choices)) else ""
 
 
 def listing(choices: Iterable[str], most: int = 40) -> str:

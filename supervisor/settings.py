@@ -25,6 +25,9 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
+TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "turnlimit")
+"""`maxTurns` as other products spell it, without capitals and separators."""
+
 SHARED_DAEMONS = (
     *("tmux", "screen", "SCREEN", "zellij"),
     *("ssh-agent", "gpg-agent", "dirmngr", "keyboxd", "scdaemon", "ssh: * [[]mux]*"),
@@ -38,6 +41,7 @@ class Settings(Data, frozen=True):
     max_depth: Annotated[int, Meta(ge=1, le=8)] = 1
     idle_minutes: _Amount = 60
     max_minutes: _Amount | None = None
+    max_turns: Annotated[int, Meta(ge=0)] | None = None
     max_cost_usd: _Amount | None = None
     free_models: tuple[str, ...] = ()
     ask_head_start_seconds: Annotated[float, Meta(ge=0, le=1e6)] = 20
@@ -50,8 +54,15 @@ class Settings(Data, frozen=True):
 
 
 _FIELDS = {each.encode_name: each for each in msgspec.structs.fields(Settings)}
-_BY_LOWER_CASE = {key.lower(): key for key in _FIELDS}
-_LIMITS = ("maxConcurrent", "idleMinutes", "maxMinutes", "maxCostUsd", "confirmProjectAgents")
+_BY_LOWER_CASE = {key.lower(): key for key in _FIELDS} | dict.fromkeys(TURN_KEYS, "maxTurns")
+_LIMITS = (
+    "maxConcurrent",
+    "idleMinutes",
+    "maxMinutes",
+    "maxTurns",
+    "maxCostUsd",
+    "confirmProjectAgents",
+)
 """The settings whose default may allow more than the user meant."""
 
 
@@ -68,7 +79,7 @@ class SettingsSource(Data, frozen=True):
 class Loaded:
     settings: Settings
     values: Json | None
-    """The file's good values, to be remembered. None if it is missing, empty or of no use."""
+    """The file's good values, to be remembered. None if there are none, and no earlier ones."""
     causes: tuple[str, ...]
     """What is wrong with the file or with an override."""
     refusal: str | None
@@ -108,6 +119,8 @@ def load(source: SettingsSource, last_good: Json | None = None) -> Loaded:
         reading = _parse(path, _read(path))
     except Refusal as error:
         reading = _Reading(problems=[str(error)])
+    if reading.values is None and not reading.problems and last_good and path.exists():
+        reading = _Reading(problems=[f"{path} is empty. To have the defaults, write {{}} in it."])
     problems, broken = list(reading.problems), reading.values is None and bool(reading.problems)
     if broken:
         values = last_good
@@ -182,7 +195,7 @@ def _parse(path: Path, text: str) -> _Reading:
     values: Json = {}
     reading = _Reading(values)
     for name, value in written.items():
-        lower_case = name.strip().lower()[:200]
+        lower_case = re.sub(r"[-_\s]", "", name[:200]).lower()
         if key := _BY_LOWER_CASE.get(lower_case):
             try:
                 values[key] = _checked(key, value, f"{path}: {key}")

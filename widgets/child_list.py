@@ -209,6 +209,8 @@ def _lines(
 
 
 def _remark(row: Row, now: float, palette: Palette) -> Span:
+    if row.loop:
+        return text.one_line(f"! {row.loop}", 44), palette.bad
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
     if row.queued_messages:

@@ -161,7 +161,9 @@ async def status(
         words += f"\n\nSession: {rows[0].session_file}"
     report(
         rows,
-        words if rows else "No child is live. --history 10 lists finished ones.",
+        words
+        if rows
+        else f"No child is live.{'' if history else ' --history 10 lists finished ones.'}",
         as_json=as_json,
     )
 

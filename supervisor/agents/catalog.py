@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pi_subagents.supervisor.agents import definition as definitions
 from pi_subagents.supervisor.agents.definition import Definition, Scope
-from pi_subagents.supervisor.agents.frontmatter import Unreadable
+from pi_subagents.supervisor.agents.frontmatter import Unreadable, normal
+from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.data import Agent
 from pi_subagents.supervisor.errors import Refusal, listing, suggestion
 from pi_subagents.supervisor.locations import repository_root
@@ -18,6 +19,8 @@ from pi_subagents.supervisor.text import one_line
 MAX_ENTRIES = 10_000
 MAX_FOLDER_DEPTH = 8
 ROSTER_CHARACTERS = 4_000
+_GENERAL = ("", "general", "generalpurpose", "generalist", *NO_WISH)
+"""What other products call the agent that does anything."""
 _BUILT_IN = Path(__file__).with_name("builtin")
 
 
@@ -30,6 +33,8 @@ class Catalog:
 
     def find(self, name: str) -> Definition:
         found = self.definitions.get(name.lower())
+        if found is None and normal(name) in _GENERAL:
+            found = self.definitions.get("worker")
         if found is None:
             names = [each.name for each in self.definitions.values()]
             causes = [f" {p}" for p in self.problems if f"/{name}.md:".lower() in p.lower()]
@@ -52,7 +57,7 @@ class Catalog:
             )
         else:
             lines = listing((each.name for each in usable), most=200)
-        return f"<subagent-roster>\nHelper types for start's agent:\n{lines}\n</subagent-roster>"
+        return f"<subagent-roster>\nValues for subagent's agent:\n{lines}\n</subagent-roster>"
 
     def agents(self, known_tools: Collection[str]) -> tuple[Agent, ...]:
         return tuple(_shown(each, known_tools) for each in self.definitions.values())

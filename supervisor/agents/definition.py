@@ -11,6 +11,7 @@ from pi_subagents.supervisor.agents import frontmatter, tools
 from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
 from pi_subagents.supervisor.agents.models import THINKING_LEVELS
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.settings import TURN_KEYS
 from pi_subagents.supervisor.text import one_line
 
 MAX_BYTES = 1 << 20
@@ -24,8 +25,9 @@ _TEXT_KEYS = {
     "color": "color",
     "model": "model",
 }
-_DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
-_KEYS = {*_TEXT_KEYS, *_DENY_KEYS, "thinking", "isolation", "skills", "extensions", "tools"}
+DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
+_OTHER_KEYS = ("thinking", "isolation", "skills", "extensions", "tools")
+_KEYS = {*_TEXT_KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
 _PACKAGE_SOURCE = re.compile(r"(npm|git|https|ssh|builtin):")
 
 
@@ -41,6 +43,7 @@ class Definition:
     model: str = ""
     thinking: str = ""
     isolated: bool = False
+    max_turns: int = 0
     skills: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
@@ -72,7 +75,7 @@ def read(path: Path, scope: Scope) -> Definition | None:
     for field in fields:
         key = frontmatter.normal(field.key)
         try:
-            if key in _KEYS - {*_DENY_KEYS} and seen.setdefault(key, field.value) != field.value:
+            if key in _KEYS - {*DENY_KEYS} and seen.setdefault(key, field.value) != field.value:
                 raise ValueError("it is given twice, with different values")
             definition = _with(definition, key, field)
         except ValueError as error:
@@ -87,7 +90,10 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
     value = field.value
     if key in _TEXT_KEYS:
         return replace(definition, **{_TEXT_KEYS[key]: _text(value)})  # type: ignore[arg-type]
-    if key in _DENY_KEYS:
+    if key in TURN_KEYS or (key == "steps" and str(value).isdecimal()):  # OpenCode's spelling.
+        limits = filter(None, (definition.max_turns, _count(value)))
+        return replace(definition, max_turns=min(limits, default=0))
+    if key in DENY_KEYS:
         return replace(definition, tools=definition.tools & Tools(deny=tools.names_in(value)))
     match key:
         case "tools":
@@ -101,7 +107,7 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
             return replace(definition, skills=_items(value))
         case "extensions":
             return replace(definition, extensions=_extensions(value, definition.scope))
-    if difflib.get_close_matches(key, ("tools", *_DENY_KEYS), cutoff=0.85):
+    if difflib.get_close_matches(key, ("tools", *DENY_KEYS), cutoff=0.85):
         raise ValueError("it looks like a restriction; write `tools` or `disallowedTools`")
     return replace(definition, ignored=(*definition.ignored, field.key))
 
@@ -112,6 +118,15 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("expected text")
     return value.strip()
+
+
+def _count(value: object) -> int:
+    word = _text(value).lower()
+    if word in ("", "none", "null", "unlimited", "false", "-1"):
+        return 0
+    if not re.fullmatch("[0-9]{1,9}", word):
+        raise ValueError("expected a whole number")
+    return int(word)
 
 
 def _choice(value: object, choices: tuple[str, ...]) -> str:

@@ -13,6 +13,8 @@ from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import one_line
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+NO_WISH = ("default", "auto", "any")
+"""What models put in a field that they should have left out."""
 
 
 def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> tuple[Model, str]:
@@ -34,6 +36,12 @@ def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> 
             " If it is free, add it to freeModels."
         )
     return model, thinking or suffix or profile.thinking
+
+
+def is_no_wish(wanted: str, profile: Profile, settings: Settings) -> bool:
+    """A class, or a router's model, may really be called `auto`."""
+    names = (*settings.model_classes, *(model.id for model in profile.models))
+    return wanted.lower() in NO_WISH and all(name.lower() != wanted.lower() for name in names)
 
 
 def is_priced(model: Model, settings: Settings) -> bool:
@@ -72,7 +80,7 @@ def _find(wanted: str, profile: Profile) -> tuple[Model | None, str]:
     name, _, suffix = wanted.lower().rpartition(":")
     if not name or suffix not in THINKING_LEVELS:
         name, suffix = wanted.lower(), ""
-    if name == "inherit":
+    if name in ("inherit", "same", "current", "parent"):
         name = (profile.model or "").lower()
     provider, _, family = name.rpartition("/")
     matches = (

@@ -9,6 +9,7 @@ from pi_subagents.supervisor.pi.profile import Flags
 
 CHILD_TOOLS = ("subagent_done", "caller_ping", "caller_ask")
 BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls")
+READING = ("read", "grep", "find", "ls")
 _ALWAYS_KNOWN = (*BUILT_IN, *CHILD_TOOLS, "codemode", "tool_search", "subagent")
 _MCP = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
 _CLAUDE_CODE = {"glob": "find", "multiedit": "edit", "task": "subagent", "agent": "subagent"}

@@ -8,11 +8,11 @@ import json
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-import msgspec
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Ask, AskKind, Data
+from pi_subagents.supervisor.data import Ask, AskKind
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches.findings import words_in
 from pi_subagents.supervisor.launches.lifecycle_events import Send, Write
 from pi_subagents.supervisor.pi.events import UiRequest
 from pi_subagents.supervisor.text import duration, one_line
@@ -21,12 +21,6 @@ ASK_TITLE = "pi-subagents-tui:ask"
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 
 Answerer = Literal["user", "parent"]
-
-
-class _Question(Data, frozen=True):
-    question: str
-    options: tuple[str, ...] = ()
-    wait: bool = True
 
 
 @dataclass(frozen=True)
@@ -112,21 +106,18 @@ class Asks:
         self, request: UiRequest, now: float, head_start: float | None
     ) -> list[AskEffect]:
         try:
-            asked = msgspec.convert(json.loads(request.placeholder or ""), _Question)
-        except (ValueError, msgspec.ValidationError) as error:
+            ask = _question(request.id, json.loads(request.placeholder or ""))
+        except ValueError as error:
             return [_reply(request.id, value=f"Not asked: {error}.")]
-        if not asked.question.strip():
-            return [_reply(request.id, value="Not asked: caller_ask needs question.")]
         if self.question:
             return [_reply(request.id, value="Not asked: wait for your open question's answer.")]
-        ask = Ask(request.id, "question", asked.question, asked.options, blocking=asked.wait)
         expires = now + self._timeout
         self._open[ask.id] = each = _Open(ask, expires, expires)
         if head_start is not None:
             # The parent always gets half the time, unless the human is typing.
             each.to_parent, each.head_start = now + min(head_start, self._timeout / 2), head_start
         going_on = _reply(ask.id, value="Asked. Keep working; the answer will come as a message.")
-        return ([] if asked.wait else [going_on]) + self.tick(now)
+        return ([] if ask.blocking else [going_on]) + self.tick(now)
 
     def answer(self, ask_id: str, text: str | None, by: Answerer) -> list[AskEffect]:
         """None cancels a dialog."""
@@ -192,6 +183,19 @@ class Asks:
         if ask.blocking:
             return [_reply(ask.id, value=words), closed]
         return [Send(f'You asked: "{one_line(ask.question)}"\n{words}'), closed]
+
+
+def _question(ask_id: str, arguments: object) -> Ask:
+    """Whatever else the model put in the call is part of the question."""
+    fields = dict(arguments) if isinstance(arguments, dict) else {}
+    wait, options = fields.pop("wait", True), tuple[str, ...]()
+    if isinstance(fields.get("options"), list):
+        options = tuple(filter(None, map(words_in, fields.pop("options"))))
+    parts = (words_in(fields.pop("question", "")), words_in(fields))
+    if not any(parts):
+        raise ValueError("caller_ask needs question")
+    question = "\n\n".join(filter(None, parts))
+    return Ask(ask_id, "question", question, options, blocking=str(wait).lower() != "false")
 
 
 def _reply(dialog_id: str, **fields: str | bool) -> Write:

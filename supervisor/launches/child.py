@@ -40,6 +40,9 @@ from pi_subagents.supervisor.protocol.child import Control, LaunchEntry, Task, W
 from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch
 from pi_subagents.supervisor.timings import Timings
 
+MAX_QUESTIONS_TO_PARENT = 10
+"""Each costs the parent a turn, and two models can keep that up for ever."""
+
 
 @dataclass(frozen=True)
 class Grew:
@@ -84,7 +87,8 @@ class Child:
         self._timer: asyncio.TimerHandle | None = None
         self._last_event_at = time.time()
         self._stopwatch = Stopwatch()
-        self._subagents = 0
+        self._max_turns = limits.max_turns
+        self._subagents = self._questions_to_parent = 0
         self._pending = Work()
         self._unanswered: list[str] = []
 
@@ -117,7 +121,7 @@ class Child:
 
     def attach(self, process: PiProcess, entry: LaunchEntry) -> None:
         self.pi, self._last_event_at = process, time.time()
-        process.control(Control(launch=entry))
+        process.control(Control(launch=entry, max_turns=self._max_turns))
         self.handle(LifecycleEvent.SPAWNED)
         process.listen(self.handle)
 
@@ -161,7 +165,10 @@ class Child:
         self._apply([*effects, *self.lifecycle.handle(event, now)], urgent=urgent)
 
     def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
-        head_start = self._head_start() if request.title == ASK_TITLE else None
+        parent_may_answer = self._questions_to_parent < MAX_QUESTIONS_TO_PARENT
+        head_start = (
+            self._head_start() if request.title == ASK_TITLE and parent_may_answer else None
+        )
         effects = self.asks.open(request, now, head_start)
         if (question := self.asks.question) and question.id == request.id:
             self._notices.append(Asked(question))
@@ -189,6 +196,7 @@ class Child:
                 case Send():
                     self._carry_out(self.lifecycle.handle(effect, self._loop.time()))
                 case ToParent():
+                    self._questions_to_parent += 1
                     self._notices.append(effect)
                 case Closed(ask, by):
                     if by is None and ask.kind == "question":

@@ -53,7 +53,11 @@ class Course:
             if self._records.is_live(self.id):
                 message = f"The supervisor could not see it through: {error}"
                 outcome = Outcome(
-                    State.FAILED, self.child.lifecycle.facts.text, 1, "interrupted", message
+                    State.FAILED,
+                    self.child.lifecycle.facts.findings.last,
+                    1,
+                    "interrupted",
+                    message,
                 )
                 await self._end(outcome, self.child.figures, Leftovers())
             await self._end_processes(self._launch)

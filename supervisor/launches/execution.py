@@ -39,6 +39,7 @@ class Execution:
         self._agent_dir, self._runners, self._processes = agent_dir, runners, processes
         self._hook, self._timings = hook, timings
         self._turn = asyncio.Lock()
+        self.awaiting_hook: set[str] = set()
 
     async def take_turn(self) -> None:
         """Of many launches that end at once, only one concludes in each pass of the event loop."""
@@ -57,7 +58,11 @@ class Execution:
                 loads_project=spec.trust == "granted" and not spec.restrictions.no_extensions,
             )
             extensions = await self._runners.run(spec.client, job)
-        added = await self._hook(launch)
+        self.awaiting_hook.add(launch.id)
+        try:
+            added = await self._hook(launch)
+        finally:
+            self.awaiting_hook.discard(launch.id)
         return replace(added, extensions=added.extensions + extensions)
 
     async def end_processes(self, launch: Launch, child: Child) -> Leftovers:
@@ -133,6 +138,6 @@ class Execution:
         if results.start_of_long(report) is not None:
             path = Path(launch.session.path).with_name(f"{launch.name}-{launch.id}.report.md")
             with suppress(Refusal):
-                await self._runners.run(launch.client, jobs.SaveReport(str(path), report))
+                await self._runners.run(launch.client, jobs.SaveReports({str(path): report}))
                 return str(path)
         return None

@@ -46,9 +46,11 @@ class SessionLeases:
             if not in_use and not self._store.has_id(launch_id):
                 return launch_id
 
-    def save(self, lease: SessionLease) -> None:
-        self._by_id[lease.id] = lease
-        self._store.save_lease(lease)
+    def save(self, *leases: SessionLease) -> None:
+        with self._store.database.transaction():
+            for lease in leases:
+                self._by_id[lease.id] = lease
+                self._store.save_lease(lease)
 
     def note_processes(
         self, lease_id: str, seen: Iterable[Identity], keeper: Identity | None = None

@@ -21,6 +21,7 @@ from collections import deque
 from enum import Enum, auto
 from typing import Literal
 
+from pi_subagents.supervisor.launches import reminders
 from pi_subagents.supervisor.launches.lifecycle_events import (
     Conclude,
     Effect,
@@ -35,6 +36,7 @@ from pi_subagents.supervisor.launches.lifecycle_events import (
 from pi_subagents.supervisor.launches.outcome import Cause, Facts, judge
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.protocol.child import SettleReport, settle_report
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 
 
@@ -63,7 +65,7 @@ class Lifecycle:
         self._timers: dict[_Timer, float] = {}
         self._effects: list[Effect] = []
         self._now = 0.0
-        self._ready = self._pending = self._reported_done = False
+        self._ready = self._pending = self._reported_done = self._asked_for_report = False
         self._unsent = deque([task])
         self._in_flight: str | None = None
         self._queued_in_pi: tuple[str, ...] = ()
@@ -82,7 +84,8 @@ class Lifecycle:
         unread = list(self._queued_in_pi)
         if self._in_flight is not None and self._in_flight not in unread:
             unread.append(self._in_flight)
-        return tuple(text for text in (*unread, *self._unsent) if text is not self._task)
+        sent = (text for text in (*unread, *self._unsent) if text is not self._task)
+        return tuple(text for text in sent if text not in reminders.ALL)
 
     def handle(self, event: Input, now: float) -> list[Effect]:
         self._now, self._effects = now, []
@@ -131,9 +134,10 @@ class Lifecycle:
                 self._run_started()
             case pi.RunSettled() if self.phase in WORKING:
                 self._settle()
-            case pi.MessageEnded(message) if message.role in ("assistant", "toolResult"):
+            case pi.MessageEnded(message) if message.role in ("user", "assistant", "toolResult"):
                 self.facts.hear(message)
                 self._did_work()
+                self._check_for_a_loop()
             case pi.ToolStarted(call, tool, arguments):
                 self.facts.hear_call(call, tool, arguments)
                 self._did_work()
@@ -153,12 +157,20 @@ class Lifecycle:
                     self._settle()
             case pi.UiRequest(method="select" | "confirm" | "input" | "editor") if self._ready:
                 self._timers.pop("start", None)
+            case pi.UiRequest(method="notify", message=words) | pi.ExtensionFailed(error=words):
+                self.facts.signs.append(one_line(words, 300))
             case pi.EntryAppended(entry) if entry.custom_type == "subagent_settle":
                 self._reported(settle_report(entry.data))
+            case pi.EntryAppended(entry) if entry.custom_type == "subagent_turn_limit":
+                self.facts.out_of_turns = True
 
     def _advance(self) -> None:
         if self.phase not in WORKING or self._in_flight is not None:
             return
+        is_finishing = self._reported_done and not self._unsent
+        if is_finishing and self.facts.owes_a_report and not self._asked_for_report:
+            self._asked_for_report = True
+            self._unsent.append(reminders.ASK_FOR_REPORT)
         if self._unsent and self.listening:
             if self._ready and not self.compacting:
                 self._in_flight = text = self._unsent.popleft()
@@ -198,8 +210,14 @@ class Lifecycle:
         self._did_work()
 
     def _did_work(self) -> None:
-        if self.phase in WORKING:
+        if self.phase in WORKING and not self.facts.repetition.is_unchanged:
             self._set("idle", self._idle)
+
+    def _check_for_a_loop(self) -> None:
+        if self.facts.repetition.take_warning():
+            self._unsent.append(reminders.LOOP_WARNING)
+        elif self.facts.repetition.must_stop:
+            self._stop(Cause.LOOP)
 
     def _settle(self) -> None:
         if self.facts.verdict:
@@ -210,6 +228,8 @@ class Lifecycle:
 
     def _reported(self, report: SettleReport) -> None:
         settled = self.phase in (Phase.SETTLED, Phase.WAITING)
+        if report.state != "done":
+            self.facts.findings.forget_answers()
         if settled or self.facts.verdict:
             self.facts.waiting_on = report.waiting_on.names()
         if settled:
@@ -241,7 +261,8 @@ class Lifecycle:
     def _exited(self, event: Exited) -> None:
         if self.phase is not Phase.CLOSING:
             facts = self.facts
-            facts.exit_code, facts.text = event.code, event.unfinished_text.strip() or facts.text
+            facts.exit_code = event.code
+            facts.findings.add(event.unfinished_text, meant_as_last=False)
             if self.phase is not Phase.SETTLED or event.code != 0:
                 how = f"signal {-event.code}" if event.code < 0 else f"status {event.code}"
                 when = "before it took the task" if self.phase is Phase.STARTING else "unfinished"

@@ -1,11 +1,16 @@
 """Judges how a launch ended, from that launch's own messages alone."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum
 
 from pi_subagents.supervisor.data import State
-from pi_subagents.supervisor.pi.messages import Message
+from pi_subagents.supervisor.launches.findings import Findings, words_in
+from pi_subagents.supervisor.launches.repetition import Repetition
+from pi_subagents.supervisor.pi.messages import Message, parts_of
 from pi_subagents.supervisor.text import one_line
+
+_ANSWERED = ("stop", "length")
 
 
 class Cause(Enum):
@@ -19,6 +24,7 @@ class Cause(Enum):
     SHUTDOWN = State.CANCELLED, "interrupted", "The supervisor was shut down."
     CRASH = State.FAILED, "interrupted", "The supervisor died while it ran."
     RUNNER_LOST = State.FAILED, "interrupted", "The runner that was to look after it died."
+    LOOP = State.FAILED, "loop", "It kept making the same calls, also after it was told so."
     IDLE = State.TIMED_OUT, "idle-timeout", "It did nothing for its whole idle budget."
     TIME = State.TIMED_OUT, "timeout", "It reached its time limit."
 
@@ -44,8 +50,8 @@ class Outcome:
 
 @dataclass
 class Facts:
-    text: str = ""
-    """The last assistant text that was not empty."""
+    findings: Findings = field(default_factory=Findings)
+    repetition: Repetition = field(default_factory=Repetition)
     stop_reason: str | None = None
     provider_error: str = ""
     cause: Cause | None = None
@@ -55,21 +61,34 @@ class Facts:
     waiting_on: tuple[str, ...] = ()
     unread: list[str] = field(default_factory=list)
     silent: bool = False
+    out_of_turns: bool = False
+    signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
+    """What extensions have said, and calls have failed with, since its last whole reply."""
+    _last_was_empty: bool = False
     _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
     def hear(self, message: Message) -> None:
-        if message.role == "assistant" and self.verdict is None:
-            self.text = message.text.strip() or self.text
+        if self.verdict:
+            return
+        self.repetition.hear(message)
+        if message.role == "assistant":
+            calls = {part.name for part in parts_of(message.content) if part.type == "toolCall"}
+            is_last = message.stop_reason in _ANSWERED or "subagent_done" in calls
+            self.findings.add(message.text, meant_as_last=is_last)
+            self._last_was_empty = not message.text.strip()
             self.stop_reason = message.stop_reason
             self.provider_error = message.error_message or ""
+            if message.stop_reason != "aborted":
+                self.signs.clear()
+        elif message.role == "toolResult" and message.is_error:
+            self.signs.append(f"{message.tool_name} failed: {one_line(message.text, 300)}")
 
     def hear_call(self, call_id: str, tool: str, arguments: object) -> None:
         """A verdict freezes the report, since the model may go on."""
-        given = arguments if isinstance(arguments, dict) else {}
         if tool == "subagent_done":
-            self._verdicts[call_id] = Verdict(str(given.get("report") or "").strip())
+            self._verdicts[call_id] = Verdict(words_in(arguments))
         elif tool == "caller_ping":
-            self._verdicts[call_id] = Verdict("", str(given.get("message") or ""))
+            self._verdicts[call_id] = Verdict("", words_in(arguments))
 
     def hear_failed_call(self, call_id: str) -> None:
         """A verdict that was blocked or invalid is none."""
@@ -79,43 +98,66 @@ class Facts:
     def verdict(self) -> Verdict | None:
         """One message may hold both a ping and a report."""
         given = self._verdicts.values()
-        report = "\n\n".join(each.report for each in given if each.report) or self.text
+        report = "\n\n".join(each.report for each in given if each.report)
         pings = [each.ping for each in given if each.ping is not None]
         return Verdict(report, "\n\n".join(pings) if pings else None) if given else None
 
+    @property
+    def owes_a_report(self) -> bool:
+        """Its run ended with an empty reply, and what it said before was not meant as an answer."""
+        fell_silent = self.stop_reason in _ANSWERED and self._last_was_empty
+        return fell_silent and not self.findings.has_answer and self.verdict is None
+
 
 def judge(facts: Facts) -> Outcome:
-    notes = []
-    if facts.waiting_on:
-        notes.append(
-            f"It still had work under way, which was stopped: {', '.join(facts.waiting_on)}."
-        )
-    notes += [f'It never read this message: "{one_line(text, 2000)}"' for text in facts.unread]
-    if facts.silent:
-        notes.append("It went silent after its last run, so it was ended as it stood.")
+    verdict, notes = facts.verdict, _notes(facts)
+    report = facts.findings.ending_with((verdict and verdict.report) or facts.findings.last)
 
     def ended(status: State, error: str, message: str) -> Outcome:
-        return Outcome(status, facts.text, facts.exit_code or 1, error, message, tuple(notes))
+        return Outcome(status, report, facts.exit_code or 1, error, message, tuple(notes))
 
-    if verdict := facts.verdict:
-        return Outcome(State.COMPLETED, verdict.report, 0, notes=tuple(notes), ping=verdict.ping)
+    if verdict and (report or verdict.ping):
+        return Outcome(State.COMPLETED, report, 0, notes=tuple(notes), ping=verdict.ping)
+    if verdict:
+        return ended(State.IDLE, "no-report", "It ended without saying anything.")
     if facts.cause:
         return ended(*facts.cause.value)
     if facts.failure:
         return ended(State.FAILED, *facts.failure)
+    signs = f" Last seen: {' | '.join(facts.signs)}" if facts.signs else ""
     match facts.stop_reason:
-        case "aborted":
-            return ended(State.CANCELLED, "aborted", "Its run was aborted.")
         case "error":
-            return ended(
-                State.FAILED, "provider-error", facts.provider_error or "The model failed."
-            )
+            error = facts.provider_error or "The model failed."
+            return ended(State.FAILED, "provider-error", error)
+        case "aborted" | "toolUse" if facts.out_of_turns:
+            return ended(State.CANCELLED, "turn-limit", "It used its last turn and did not report.")
+        case "aborted":
+            message = f"One of its extensions aborted its run.{signs or ' It gave no reason.'}"
+            return ended(State.CANCELLED, "aborted", message)
         case "toolUse":
-            return ended(State.FAILED, "tool-boundary", "It stopped after a tool call, unfinished.")
-    if not facts.text:
+            message = f"It stopped after a tool call, unfinished.{signs}"
+            return ended(State.FAILED, "tool-boundary", message)
+    if not report:
         return ended(State.IDLE, "no-report", "It ended without saying anything.")
+    if facts.owes_a_report:
+        return ended(State.IDLE, "no-report", "It ended with an empty reply, and gave no report.")
     if facts.stop_reason == "length":
         notes.insert(0, "The report was cut off at the model's output limit.")
     else:
         notes.insert(0, "It did not call subagent_done; its last message is the report.")
-    return Outcome(State.COMPLETED, facts.text, 0, notes=tuple(notes))
+    return Outcome(State.COMPLETED, report, 0, notes=tuple(notes))
+
+
+def _notes(facts: Facts) -> list[str]:
+    notes = []
+    if facts.out_of_turns:
+        notes.append("It reached maxTurns, so its work may be unfinished.")
+    if loop := facts.repetition.description:
+        notes.append(f"It {loop}")
+    if facts.waiting_on:
+        names = ", ".join(facts.waiting_on)
+        notes.append(f"It still had work under way, which was stopped: {names}.")
+    notes += [f'It never read this message: "{one_line(text, 2000)}"' for text in facts.unread]
+    if facts.silent:
+        notes.append("It went silent after its last run, so it was ended as it stood.")
+    return notes

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -16,7 +16,13 @@ from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.jobs import Deadlines, Leftovers
+from pi_subagents.supervisor.runner.jobs import (
+    Deadlines,
+    Family,
+    Leftovers,
+    NewSession,
+    SessionFile,
+)
 from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
 from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees.git import without_repository
@@ -26,6 +32,27 @@ from pi_subagents.supervisor.worktrees.worktree import folder_of
 class Processes:
     def __init__(self, runners: Runners, leases: SessionLeases, timings: Timings) -> None:
         self._runners, self._leases, self._timings = runners, leases, timings
+
+    async def open_sessions(
+        self, client: str, wanted: Mapping[str, NewSession | str], keep: tuple[str, ...]
+    ) -> dict[str, SessionFile]:
+        """By lease id, all or none. A new file is leased before it is made, in case of a crash."""
+        new = {key: each for key, each in wanted.items() if isinstance(each, NewSession)}
+        self._leases.save(
+            *(
+                SessionLease(
+                    client, SessionFile(each.path, "", 0, 0, created=True), Family(key), keep
+                )
+                for key, each in new.items()
+            )
+        )
+        try:
+            opened = await self._runners.run(client, jobs.OpenSessions(tuple(wanted.values())))
+        except Refusal:
+            for lease_id in new:
+                await self.give_back(lease_id)
+            raise
+        return dict(zip(wanted, opened, strict=True))
 
     async def boot(
         self, lease_id: str, spec: ProcessSpec, added: Additions, worktree: Worktree | None = None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 
+from pi_subagents.supervisor.launches import reminders
 from pi_subagents.supervisor.launches.lifecycle import Lifecycle
 from pi_subagents.supervisor.launches.lifecycle_events import Conclude, Exited, LifecycleEvent
 from pi_subagents.supervisor.launches.outcome import Cause, Outcome
@@ -58,6 +59,8 @@ def _events(entries: Iterable[Entry], cause: Cause) -> Iterator[pi.Event | Cause
     settled: list[pi.Event] = []  # Held back, since a message may have crossed the report.
     for entry in entries:
         if message := entry.message:
+            if message.role == "user" and message.text in reminders.ALL:
+                yield from (*settled, pi.Response("prompt", success=True))
             if settled:
                 yield pi.RunStarted()
                 settled = []

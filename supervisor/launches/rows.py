@@ -38,6 +38,7 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
         waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
         statuses=tuple(progress.statuses.values()),
         overlap=overlap,
+        loop=lifecycle.facts.repetition.description,
     )
 
 

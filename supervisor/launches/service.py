@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows, scheduling
@@ -46,7 +48,9 @@ class Launches:
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
         self.standbys = Standbys(runners, self._leases, self._processes, timings)
-        self._drafting = Drafting(store, runners, self._leases, self.standbys, timings)
+        self._drafting = Drafting(
+            store, runners, self._leases, self._processes, self.standbys, timings
+        )
         self._courses: dict[str, Course] = {}
         """Each lasts until its launch's sweep is done."""
         self._overlaps: dict[str, str] = {}
@@ -102,7 +106,10 @@ class Launches:
         if launch.ending:
             return rows.ended_row(launch, launch.ending)
         child, overlap = self._courses[launch_id].child, self._overlaps.get(launch_id, "")
-        return rows.live_row(launch, child, overlap, partial(self._execution.mask, launch))
+        row = rows.live_row(launch, child, overlap, partial(self._execution.mask, launch))
+        if launch_id in self._execution.awaiting_hook:
+            return replace(row, waiting_on=("its parent Pi",))
+        return row
 
     def message_in_progress(self, launch_id: str) -> Live | None:
         course = self._courses.get(launch_id)
@@ -126,12 +133,12 @@ class Launches:
         with self._runners.claim(client):
             self._require_writable_store()
             await self._runners.ready(client)
-            drafts = await self._drafting.drafts(client, specs)
+            drafts = await self._drafting.drafts(client, specs, keep)
             try:
                 self._drafting.require_recordable(drafts)
                 self._require_writable_store()
             except Refusal:
-                await self._drafting.undo(client, drafts)
+                await self._drafting.undo(drafts)
                 raise
             with self._store.database.transaction():
                 for draft in drafts:

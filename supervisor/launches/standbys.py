@@ -44,9 +44,9 @@ class Standbys:
             await self._leases.until_free(spec.resume, self._timings.term)
         with self._runners.claim(spec.client):
             lease_id = self._leases.new_id()
-            job = jobs.OpenSessions((session_to_open(spec, lease_id, spec.cwd),))
-            (file,) = await self._runners.run(spec.client, job)
-            if self._leases.on(file.path):
+            wanted = {lease_id: session_to_open(spec, lease_id, spec.cwd)}
+            file = (await self._processes.open_sessions(spec.client, wanted, keep))[lease_id]
+            if spec.resume and self._leases.on(file.path):
                 return
             self._leases.save(SessionLease(spec.client, file, jobs.Family(lease_id), keep))
             secrets = self._runners.secrets(spec.client)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_open
+from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.standbys import Standby, Standbys
 from pi_subagents.supervisor.runner import jobs
@@ -33,17 +34,20 @@ class Drafting:
         store: Store,
         runners: Runners,
         leases: SessionLeases,
+        processes: Processes,
         standbys: Standbys,
         timings: Timings,
     ) -> None:
         self._store, self._runners, self._leases = store, runners, leases
-        self._standbys, self._timings = standbys, timings
+        self._processes, self._standbys, self._timings = processes, standbys, timings
 
-    async def drafts(self, client: str, specs: Sequence[LaunchSpec]) -> list[Draft]:
+    async def drafts(
+        self, client: str, specs: Sequence[LaunchSpec], keep: tuple[str, ...]
+    ) -> list[Draft]:
         """All or none. Nothing here takes long, so a caller may wait for its refusals."""
         checkouts: dict[str, Checkout] = {}
         placed: list[tuple[str, Standby | None, Worktree | None]] = []
-        wanted: list[jobs.NewSession | str] = []
+        wanted: dict[str, jobs.NewSession | str] = {}
         for spec in specs:
             if not spec.isolated and (standby := self._standbys.find(spec.process)):
                 placed.append((standby.id, standby, None))
@@ -54,12 +58,11 @@ class Drafting:
             worktree = await self._worktree(spec, launch_id, checkouts) if spec.isolated else None
             placed.append((launch_id, None, worktree))
             cwd = worktrees.folder_of(worktree) if worktree else spec.process.cwd
-            wanted.append(session_to_open(spec.process, launch_id, cwd))
-        job = jobs.OpenSessions(tuple(wanted))
-        opened = iter(await self._runners.run(client, job) if wanted else ())
+            wanted[launch_id] = session_to_open(spec.process, launch_id, cwd)
+        opened = await self._processes.open_sessions(client, wanted, keep) if wanted else {}
         drafts = []
         for spec, (launch_id, standby, worktree) in zip(specs, placed, strict=True):
-            file = standby.file if standby else next(opened)
+            file = standby.file if standby else opened[launch_id]
             checkout = checkouts.get(spec.process.cwd) if worktree and file.created else None
             notes = (UNSEEN_CHANGES,) if checkout and checkout.dirty else ()
             launch = Launch(launch_id, spec, file, time.time(), worktree=worktree)
@@ -75,14 +78,12 @@ class Drafting:
             if not draft.launch.session.created and not draft.standby and self._leases.on(path):
                 raise Refusal(f"{path} is in use by another child.")
 
-    async def undo(self, client: str, drafts: Sequence[Draft]) -> None:
+    async def undo(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
             if draft.standby:
                 self._standbys.drop(draft.standby.id)
             elif draft.launch.session.created:
-                await self._runners.run_or_do_here(
-                    client, jobs.RestoreSession(draft.launch.session)
-                )
+                await self._processes.give_back(draft.launch.id)
 
     async def _free(self, path: str) -> None:
         """The last launch's result has gone, but its processes may still be ending."""

@@ -43,12 +43,13 @@ def worded(result: Result) -> str:
 
 def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
     details, bill = result_for_model(launch, ending), ending.figures.usage + launch.delegated
+    is_only_a_ping = ending.ping is not None and ending.report == ending.ping
     provider, _, model = ending.figures.model.partition("/")
     usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
     return Mail(
         launch.id,
         "subagent_result",
-        worded(details),
+        worded(replace(details, report="") if is_only_a_ping else details),
         msgspec.to_builtins(details),
         steer=steer,
         usage=usage if bill != Usage() else None,
@@ -58,7 +59,7 @@ def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
 
 def ping(launch: Launch, message: str) -> Mail:
     words = f"Subagent {launch.name} sent a message and ended:\n\n{message}"
-    words += f"\n\nTo reply, resume {launch.session.path}"
+    words += f'\n\nTo reply, use send, id "{launch.name}". Its session is {launch.session.path}'
     details = _about(launch, message=message)
     return Mail(f"ping-{launch.id}", "subagent_ping", words, details, steer=True)
 

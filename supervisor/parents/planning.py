@@ -1,7 +1,7 @@
 """From one entry of a call to a launch's spec: its definition, tools, model and limits."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pi_subagents.supervisor.agents import models, tools
@@ -9,9 +9,11 @@ from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.locations import Home
+from pi_subagents.supervisor.errors import Refusal, listing, nearest
+from pi_subagents.supervisor.locations import Home, repository_root
+from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
 from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.naming import TITLE_CHARACTERS
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
@@ -57,31 +59,38 @@ class Planner:
     catalog: Catalog
     probes: Probes
 
-    async def plan(self, entry: Entry, resumed: ResumedSession | None, terms: Terms) -> Plan:
+    async def plan(
+        self, entry: Entry, name: str, resumed: ResumedSession | None, terms: Terms
+    ) -> Plan:
         caller, settings = self.caller, self.settings
         earlier = resumed.entry if resumed else LaunchEntry()
-        if not (agent := entry.agent or earlier.agent):
-            raise Refusal(f"{entry.session_file} records no agent, so the resume needs agent.")
-        definition = self.catalog.find(agent)
+        definition = self._definition(entry, resumed)
         isolated = definition.isolated or entry.isolation == "worktree"
-        if resumed and isolated and not resumed.worktree:
-            raise Refusal("That session began with no worktree and cannot move into one.")
+        with mended_as(replace(entry, isolation="")):
+            if resumed and isolated and not resumed.worktree:
+                raise Refusal("That session began with no worktree and cannot move into one.")
+            if isolated and not resumed and repository_root(Path(caller.profile.cwd)) is None:
+                raise Refusal(
+                    f"A worktree needs a git checkout, and {caller.profile.cwd} is in none."
+                )
         notes: list[str] = []
         restrictions = await self._restrictions(entry, definition, notes)
         restrictions, originals = restrictions.masked(secrets.in_environment(caller.profile.env))
         if resumed:
             restrictions &= resumed.restrictions
-        process = self._process(entry, definition, resumed, restrictions, notes)
+        process = self._process(entry, name, definition, resumed, restrictions, notes)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
+        turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
         spec = LaunchSpec(
             process=process,
-            title=one_line(entry.title or earlier.title or entry.task, 120),
+            title=one_line(entry.title or earlier.title or entry.task, TITLE_CHARACTERS),
             limits=Limits(
                 source=self.source,
                 max_concurrent=settings.max_concurrent,
                 max_cost_usd=settings.max_cost_usd,
                 idle_seconds=settings.idle_minutes * 60,
                 time_seconds=min(time_limits, default=None),
+                max_turns=min(turn_limits, default=None),
             ),
             parent=caller.parent,
             project=caller.project,
@@ -103,9 +112,22 @@ class Planner:
         )
         return Plan(spec, tuple(notes), self._confirmation(definition), originals)
 
+    def _definition(self, entry: Entry, resumed: ResumedSession | None) -> Definition:
+        agent = entry.agent or (resumed.entry.agent if resumed else "")
+        if resumed and not agent:
+            fault = f"{entry.session_file} records no agent, so the resume needs agent."
+            raise BadField(fault, replace(entry, agent="worker"))
+        try:
+            return self.catalog.find(agent)
+        except Refusal as error:
+            usable = (each.name for each in self.catalog.definitions.values() if not each.faults)
+            mended = replace(entry, agent=nearest(agent, usable) or "worker")
+            raise BadField(str(error), mended) from error
+
     def _process(
         self,
         entry: Entry,
+        name: str,
         definition: Definition,
         resumed: ResumedSession | None,
         restrictions: Restrictions,
@@ -114,18 +136,20 @@ class Planner:
         profile = self.caller.profile
         earlier = resumed.entry if resumed else LaunchEntry()
         asked_thinking = entry.thinking or earlier.thinking or definition.thinking
-        wanted = entry.model or earlier.model or definition.model
-        model, thinking = models.choose(wanted, asked_thinking, profile, self.settings)
+        asked_model = "" if models.is_no_wish(entry.model, profile, self.settings) else entry.model
+        wanted = asked_model or earlier.model or definition.model
+        with mended_as(replace(entry, model="" if entry.model else "inherit")):
+            model, thinking = models.choose(wanted, asked_thinking, profile, self.settings)
         if asked_thinking and asked_thinking not in model.levels:
             notes.append(
                 f"{model.reference} has no thinking level {thinking}; the nearest is used."
             )
-        skills = {name: profile.skills.get(name) for name in definition.skills}
-        notes += [f'There is no skill "{name}".' for name, path in skills.items() if not path]
+        skills = {skill: profile.skills.get(skill) for skill in definition.skills}
+        notes += [f'There is no skill "{skill}".' for skill, path in skills.items() if not path]
         ask_timeout = profile.env.get("PI_SUBAGENT_ASK_TIMEOUT_MS", "")[:12]
         return ProcessSpec(
             client=self.caller.client,
-            name=entry.name or (resumed.name if resumed else ""),
+            name=name,
             agent=definition.name,
             model=model,
             thinking=thinking,
@@ -158,7 +182,7 @@ class Planner:
         if own.allow is not None:
             own = Tools((*own.allow, *brought), own.deny)
         own, unknown = own.resolved([*known, *brought])
-        narrowed, unknown_asked = Tools(entry.tools).resolved([*known, *brought])
+        narrowed, unknown_asked = _narrowing(entry, [*known, *brought])
         inherited, _ = tools.of_parent(flags).resolved(known)
         unusable = _ungranted(own, unknown) + unknown_asked
         allowed = (own & narrowed).without(unusable) & inherited
@@ -207,6 +231,25 @@ class Planner:
         elif not self.settings.confirm_project_agents:
             return None
         return one_line(question, 2000)
+
+
+def _narrowing(entry: Entry, known: list[str]) -> tuple[Tools, list[str]]:
+    """The call's limits in Pi's spelling, and the names in them that grant nothing."""
+    limits, unusable = Tools(), []
+    for given, without_it in (
+        (entry.tools, replace(entry, tools=Tools())),
+        (entry.shared_tools, replace(entry, shared_tools=Tools())),
+    ):
+        asked, unknown = given.resolved(known)
+        if asked.allow and set(asked.allow) <= set(unknown):
+            real = (name for name in (*tools.BUILT_IN, *known) if not name.startswith("subagent"))
+            fault = (
+                f"No tool is called {listing(asked.allow)}. Tools: {listing(dict.fromkeys(real))}."
+            )
+            raise BadField(fault, without_it)
+        limits &= asked
+        unusable += _ungranted(asked, unknown)
+    return limits, unusable
 
 
 def _ungranted(allowed: Tools, unknown: list[str]) -> list[str]:

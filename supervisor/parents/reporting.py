@@ -4,6 +4,7 @@ from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents import parent_messages
+from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail
@@ -17,12 +18,6 @@ from pi_subagents.supervisor.store.records import (
     Stage,
 )
 from pi_subagents.supervisor.timings import Timings
-
-
-def children_of(pi: ConnectedPi, launches: Launches, pis: Pis) -> list[Launch]:
-    """Its live children, apart from the human's side chats."""
-    on_session = (each for each in launches.live() if each.spec.parent == pi.caller.parent)
-    return [each for each in on_session if not each.spec.private and pis.parent_of(each) is pi]
 
 
 class Reporting:

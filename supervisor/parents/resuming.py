@@ -13,7 +13,7 @@ from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import replay, rows
 from pi_subagents.supervisor.locations import absolute
-from pi_subagents.supervisor.parents.calls import is_name
+from pi_subagents.supervisor.parents import naming
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.store.records import Earlier, Launch
@@ -34,7 +34,7 @@ class ResumedSession:
     @property
     def name(self) -> str:
         made_up = f"resumed-{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:6]}"
-        return self.entry.name if is_name(self.entry.name) else made_up
+        return naming.tidy(self.entry.name) or made_up
 
 
 def real_path(given: str, cwd: str, env: dict[str, str]) -> str:

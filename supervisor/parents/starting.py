@@ -1,8 +1,8 @@
-"""Checks a caller's entries, plans them and submits them to the launch service, all or none."""
+"""Has a caller's entries checked, and submits them to the launch service, all or none."""
 
 import asyncio
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
@@ -14,11 +14,12 @@ from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME, Home
-from pi_subagents.supervisor.parents import calls, resuming
-from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents import calls
+from pi_subagents.supervisor.parents.calls import Call
+from pi_subagents.supervisor.parents.checking import Checker
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Pis
-from pi_subagents.supervisor.parents.planning import Plan, Planner, Terms
+from pi_subagents.supervisor.parents.planning import Planner, Terms
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi.profile import require_supported
 from pi_subagents.supervisor.settings import SettingsSource
@@ -71,33 +72,21 @@ class Starter:
         return self._turns.setdefault(parent, asyncio.Lock())
 
     async def start(
-        self,
-        caller: Caller,
-        entries: Sequence[Entry],
-        terms: Terms,
-        confirmed: Collection[str],
-        positions: Sequence[str] = (),
+        self, caller: Caller, call: Call, terms: Terms, confirmed: Collection[str]
     ) -> list[Accepted]:
-        """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn.
-
-        `positions` says where each entry stands in a model's call, for its refusals.
-        """
-        whole = "subagent start" if positions else ""
+        """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn."""
+        prefix = "" if terms.by_human else "subagent start: "
         async with self.turn(caller.parent):
             with self._runners.claim(caller.client):
-                with _refusing_as(whole):
+                with _refusing_with(prefix):
                     planner = await self._planner(caller)
-                plans: list[Plan] = []
-                for index, entry in enumerate(entries):
-                    with _refusing_as(positions[index] if positions else ""):
-                        plans.append(await self._plan(planner, entry, terms, plans))
-                    await asyncio.sleep(0)  # A long batch must not hold up other clients.
-                with _refusing_as(whole):
-                    self._require_room(planner, len(plans))
+                    self._require_room(planner, len(call.entries))
+                plans = await self._checker(planner, terms).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
-                with _refusing_as(whole):
+                with _refusing_with(prefix):
+                    self._require_room(planner, len(plans))
                     specs = [plan.spec for plan in plans]
                     drafts = await self._launches.submit(specs, planner.settings.keep_processes)
         await self._until_under_way([draft.launch.id for draft in drafts])
@@ -116,8 +105,9 @@ class Starter:
                 planner = await self._planner(caller)
                 self._require_room(planner, 1)
                 running = [e for e in self._children(caller) if e.stage is not Stage.QUEUED]
+                checker = self._checker(planner, terms)
                 for entry in entries[: max(0, planner.settings.max_concurrent - len(running))]:
-                    plan = await self._plan(planner, entry, terms, [])
+                    plan = await checker.plan(entry)
                     if not plan.spec.isolated and not plan.confirmation:
                         await standbys.boot(plan.spec.process, planner.settings.keep_processes)
 
@@ -141,34 +131,8 @@ class Starter:
         )
         return Planner(self._home, caller, source, loaded.settings, found, self._probes)
 
-    async def _plan(self, planner: Planner, entry: Entry, terms: Terms, others: list[Plan]) -> Plan:
-        caller, resumed = planner.caller, None
-        if entry.session_file:
-            path = resuming.real_path(entry.session_file, caller.profile.cwd, caller.profile.env)
-            self._require_free(path, caller)
-            resumed = await asyncio.to_thread(resuming.recall, path, self._store.latest_in(path))
-        plan = await planner.plan(entry, resumed, terms)
-        process = plan.spec.process
-        if process.resume and any(other.spec.process.resume == process.resume for other in others):
-            raise Refusal(f"{process.resume} is resumed twice in this batch.")
-        if any(other.spec.process.name == process.name for other in others):
-            raise Refusal(f'The name "{process.name}" is used twice in this batch.')
-        if any(e.name == process.name and not e.spec.private for e in self._children(caller)):
-            raise Refusal(f'A live child is already named "{process.name}". Choose another name.')
-        self._runners.keep_originals(caller.client, plan.originals)
-        process.restrictions.unmasked(self._runners.secrets(caller.client).originals)
-        return plan
-
-    def _require_free(self, path: str, caller: Caller) -> None:
-        for launch in self._launches.live():
-            if launch.session.path != path:
-                continue
-            if launch.spec.parent == caller.parent and not launch.spec.private:
-                name = launch.name
-                raise Refusal(f'{name} is still running in that file. Use send, id "{name}".')
-            raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
-        if any(pi.caller.above is None for pi in self._pis.on_session(path)):
-            raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
+    def _checker(self, planner: Planner, terms: Terms) -> Checker:
+        return Checker(self._store, self._runners, self._launches, self._pis, planner, terms)
 
     def _require_room(self, planner: Planner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
@@ -199,8 +163,7 @@ class Starter:
 
 
 @contextmanager
-def _refusing_as(where: str) -> Iterator[None]:
-    prefix = f"{where}: " if where else ""
+def _refusing_with(prefix: str) -> Iterator[None]:
     try:
         yield
     except Refusal as error:

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 import msgspec
 
 from pi_subagents.supervisor import text
-from pi_subagents.supervisor.data import Ask, Json, Row, State
+from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
+from pi_subagents.supervisor.parents.parent_messages import headline
 
 WAIT_RULE = (
     "Each report will arrive as a message that wakes you. Keep working or answer; do not poll."
 )
+_MOST_LINES = 40
+_MOST_PATHS = 8
+_QUESTION_CHARACTERS = 500
+"""A question's own message has all of it."""
 _STARTED_FIELDS = ("id", "name", "title", "agent", "model", "thinking", "sessionFile", "worktree")
 
 
@@ -21,10 +26,44 @@ def batch(records: list[Json]) -> Json:
     return {"status": "completed" if statuses == {"completed"} else "failed", "children": records}
 
 
-def started_line(row: Row, notes: Sequence[str]) -> str:
-    verb = "Queued" if row.state is State.QUEUED else "Started"
+def with_results(details: Json, results: Sequence[Result], live: Sequence[Row]) -> Json:
+    """A child's started record gives way to its result."""
+    records = {result.id: msgspec.to_builtins(result) for result in results}
+
+    def latest(started: Json) -> Json:
+        result = records.get(started["id"], {})
+        notes = [*started.get("notes", ()), *result.get("notes", ())]
+        return result | {"notes": list(dict.fromkeys(notes))} if result else started
+
+    details = details | {"jobs": list(map(job_record, live)), "results": list(records.values())}
+    if "children" in details:
+        return details | batch(list(map(latest, details["children"])))
+    return details | latest(details) if details["action"] == "start" else details
+
+
+def overview(ready: Sequence[Result], seen: Sequence[Result], live: Sequence[Row]) -> str:
+    lines = [f"{headline(result)} Its report follows." for result in ready]
+    lines += [
+        f"{headline(result)} You have had its report. To give it more work, use send, or start with"
+        f" sessionFile {result.session_file} and a task."
+        for result in seen
+    ]
+    asking = [job_line(row) for row in live if question_in(row)]
+    others = [job_line(row) for row in live if not question_in(row)]
+    return "\n".join([*bounded(lines), *asking, *bounded(others)]) or "No child is live."
+
+
+def bounded(lines: list[str]) -> list[str]:
+    more = [f"And {len(lines) - _MOST_LINES} more."] if len(lines) > _MOST_LINES else []
+    return lines[:_MOST_LINES] + more
+
+
+def started_line(row: Row, among: int) -> str:
+    line = f"{'Queued' if row.state is State.QUEUED else 'Started'} {row.name} ({row.id})"
+    if among > _MOST_PATHS:
+        return line
     place = f" Worktree: {row.worktree.path}" if row.worktree else ""
-    return " ".join((f"{verb} {row.name} ({row.id}): {row.session_file}{place}", *notes))
+    return f"{line}: {row.session_file}{place}"
 
 
 def started_record(row: Row, notes: Sequence[str]) -> Json:
@@ -65,15 +104,16 @@ def job_line(row: Row) -> str:
     ]
     if row.tool:
         facts.append(f"in {row.tool} {row.tool_argument}")
+    if row.loop:
+        facts.append(row.loop)
     if row.waiting_on:
         facts.append(f"waits on {', '.join(row.waiting_on)}")
     line = f"{row.name} ({row.id}): {row.state}, {', '.join(facts)}."
     if row.latest:
         line += f"\n  Latest: {row.latest}"
-    if (question := question_in(row)) and question.with_parent:
-        line += f"\n  Answer with send. It asks: {question.question}"
-    elif question:
-        line += f"\n  The user is being asked: {question.question}"
+    if question := question_in(row):
+        who = "Answer with send. It asks" if question.with_parent else "The user is being asked"
+        line += f"\n  {who}: {text.one_line(question.question, _QUESTION_CHARACTERS)}"
     return line
 
 

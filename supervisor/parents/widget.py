@@ -4,8 +4,8 @@ import asyncio
 
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
-from pi_subagents.supervisor.parents.reporting import children_of
 from pi_subagents.supervisor.protocol.events import WidgetChanged
 from pi_subagents.supervisor.text import one_line
 
@@ -46,6 +46,5 @@ class Widgets:
 
 def _line(row: Row) -> str:
     mark = "?" if row.asks else "•"
-    return one_line(
-        f"{mark} {row.label} · {row.state} · {row.context} · {row.activity or row.title}"
-    )
+    doing = row.loop or row.activity or row.title
+    return one_line(f"{mark} {row.label} · {row.state} · {row.context} · {doing}")

@@ -99,6 +99,10 @@ class CompactionEnded(_Record, frozen=True, tag="compaction_end"):
     result: Compaction | None = None
 
 
+class ExtensionFailed(_Record, frozen=True, tag="extension_error"):
+    error: str = ""
+
+
 class UiRequest(_Record, frozen=True, tag="extension_ui_request"):
     id: str
     method: str
@@ -127,6 +131,7 @@ Event = (
     | RetryStarted
     | CompactionStarted
     | CompactionEnded
+    | ExtensionFailed
     | UiRequest
 )
 

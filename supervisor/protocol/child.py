@@ -40,6 +40,7 @@ class Control(Data, frozen=True):
     """The argument of the child's `/subagent-control` command."""
 
     launch: LaunchEntry | None = None
+    max_turns: int | None = None
     pending: Work | None = None
     closing: bool = False
 

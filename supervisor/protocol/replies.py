@@ -39,12 +39,16 @@ class ToolWait(Data, frozen=True):
     ids: tuple[str, ...]
     ms: float | None
     details: Json
+    notes: tuple[str, ...] = ()
+    """What the model must still be told after the wait."""
 
 
 class ToolReply(Data, frozen=True):
     text: str
     details: Json
     wait: ToolWait | None = None
+    hands_over: bool = False
+    """All mail is to join this turn."""
 
 
 class MenuQuestion(Data, frozen=True):

@@ -4,6 +4,7 @@ from typing import Generic, Literal, TypeVar
 
 from pi_subagents.supervisor.data import Data, FileChange, Json, Result, Roster, Row
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.protocol.replies import (
     Briefing,
     MenuItem,
@@ -118,6 +119,13 @@ class HookRan(Request[None], frozen=True):
     data: Json
 
 
+class Fit(Request[list[Mail]], frozen=True):
+    """As much of this mail as fits `room` bytes, cut if need be, and always the first message."""
+
+    ids: tuple[str, ...]
+    room: int
+
+
 class Placed(Request[None], frozen=True):
     saved: tuple[str, ...]
     """Mail that the session file holds."""
@@ -145,6 +153,7 @@ PiRequest = (
     | HoldExit
     | Standby
     | HookRan
+    | Fit
     | Placed
     | Menu
     | Reloading

@@ -68,9 +68,8 @@ class RestoreSession(Job[None], frozen=True):
     file: SessionFile
 
 
-class SaveReport(Job[None], frozen=True):
-    path: str
-    report: str
+class SaveReports(Job[None], frozen=True):
+    by_path: dict[str, str]
 
 
 # Processes.
@@ -199,7 +198,7 @@ class DiscardWorktree(Job[None], frozen=True):
 
 
 ProcessJob = ListLeftovers | Sweep | Census
-SessionJob = OpenSessions | RestoreSession | SaveReport
+SessionJob = OpenSessions | RestoreSession | SaveReports
 WorktreeJob = (
     LocateCheckout
     | ReopenWorktree

@@ -54,8 +54,9 @@ def _perform(job: Job[T]) -> object:
             return job.result(sessions.open_all(files))
         case jobs.RestoreSession(file):
             sessions.restore(file)
-        case jobs.SaveReport(path, report):
-            sessions.save_report(path, report)
+        case jobs.SaveReports(by_path):
+            for path, report in by_path.items():
+                sessions.save_report(path, report)
         case jobs.ListLeftovers(family, keep, pi):
             return job.result(sweep.list_leftovers(family, keep, pi))
         case jobs.Sweep(family, keep, deadlines):

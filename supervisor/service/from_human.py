@@ -4,9 +4,7 @@ import asyncio
 import os
 import re
 import secrets
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
@@ -16,7 +14,7 @@ from pi_subagents.supervisor.launches import prompts, rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import calls, resuming
+from pi_subagents.supervisor.parents import calls, naming, resuming
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
 from pi_subagents.supervisor.parents.planning import Terms
 from pi_subagents.supervisor.parents.probes import Probes
@@ -109,14 +107,12 @@ class FromHuman:
         """A live child before a finished one. An id works from any project."""
         if by_id := self.launches.find(name_or_id):
             return by_id
-        live = self.launches.live(project)
-        named = [each for each in live if each.name == name_or_id]
+        live, name = self.launches.live(project), naming.tidy(name_or_id)
+        named = [each for each in live if each.name == name]
         if len(named) > 1:
             ids = listing(each.id for each in named)
             raise Refusal(f'Several children are named "{name_or_id}". Give an id: {ids}.')
-        named = named or [
-            e for e in self.store.named(name_or_id) if project in (None, e.spec.project)
-        ]
+        named = named or [e for e in self.store.named(name) if project in (None, e.spec.project)]
         if named:
             return named[0]
         names = listing(each.name for each in live)
@@ -130,7 +126,7 @@ class FromHuman:
         return launch
 
     async def _start(self, request: requests.Start, client: ClientInfo) -> Started:
-        entry = calls.parse_entry(_with_defaults(request.entry), "The launch")
+        entry = calls.parse_entry(_with_defaults(request.entry))
         if entry.session_file:
             path = resuming.real_path(entry.session_file, client.cwd, client.env)
             entry = replace(entry, session_file=path)
@@ -144,7 +140,8 @@ class FromHuman:
             private=request.private,
             metadata=request.metadata,
         )
-        (accepted,) = await self.starter.start(caller, [entry], terms, request.confirmed)
+        call = calls.Call("start", wait=False, wait_ms=None, entries=(entry,))
+        (accepted,) = await self.starter.start(caller, call, terms, request.confirmed)
         if reports:
             launch = self._find(accepted.id, None)
             verb = "resumed" if entry.session_file else "started"

@@ -14,10 +14,11 @@ from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.parents.children import children_of
+from pi_subagents.supervisor.parents.fitting import fit
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
-from pi_subagents.supervisor.parents.reporting import children_of
 from pi_subagents.supervisor.parents.starting import Starter, settings_source
 from pi_subagents.supervisor.parents.tool import Tool
 from pi_subagents.supervisor.pi.profile import Profile
@@ -60,9 +61,9 @@ class FromPi:
             case requests.Call(arguments, confirmed, metadata):
                 return request.reply(await self.tool.call(pi, arguments, confirmed, metadata))
             case requests.Wait(wait):
-                return request.reply(await self.tool.wait(pi, wait))
+                return request.reply(await self.tool.status.after(pi, wait))
             case requests.HoldExit(wakeable):
-                await self.tool.hold_exit(pi, wakeable=wakeable)
+                await self.tool.status.hold_exit(pi, wakeable=wakeable)
             case requests.Standby(dict() as arguments):
                 await self.starter.stand_by(pi.caller, arguments)
                 if self.pis.of_peer(peer) is None:
@@ -73,6 +74,10 @@ class FromPi:
                 self.hooks.answered(launch, data)
             case requests.Placed(saved, unsaved):
                 self.outbox.placed(pi, saved, unsaved)
+            case requests.Fit(ids, room):
+                unplaced = {mail.id: mail for mail in self.outbox.unplaced(pi)}
+                due = [unplaced[each] for each in ids if each in unplaced]
+                return request.reply(await fit(due, room, client.id, self.launches, self.runners))
             case requests.Menu():
                 return request.reply(self._menu(pi))
             case requests.Reloading():

@@ -47,6 +47,7 @@ class Limits(Data, frozen=True):
     max_cost_usd: float | None
     idle_seconds: float
     time_seconds: float | None
+    max_turns: int | None = None
 
 
 class Nobody(Data, frozen=True, tag="nobody"):

@@ -45,7 +45,7 @@ async def test_a_result_says_how_the_child_ended(world):
         ([odd], "completed", odd, "did not call subagent_done"),
         ([Reply("Last words.", [("subagent_done", {})])], "completed", "Last words.", ""),
         ([Reply("Half a", finish="length", tokens=50)], "completed", "Half a", "cut off"),
-        ([""], "idle", "", "without saying anything"),
+        (["", ""], "idle", "", "without saying anything"),
         ([kept, Reply("No!", status=429)], "failed", "Kept.", "No!"),
     ]
     parent = await world.pi()

@@ -62,7 +62,7 @@ async def test_an_extension_starts_a_child_and_follows_its_lifecycle(world):
     assert resumed["agentId"] == queued["agentId"]
     assert resumed["runId"] != queued["runId"]
     await parent.prompt("/launch {}")
-    assert (await heard(10))[9]["errorMessage"] == "subagent start needs agent."
+    assert "It needs task." in (await heard(10))[9]["errorMessage"]
 
 
 async def test_the_launch_hook_adds_to_each_new_process_and_is_not_stored(world):

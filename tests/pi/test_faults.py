@@ -221,3 +221,13 @@ async def test_an_unused_supervisor_exits(world):
     world.home.make_state()
     await asyncio.wait_for(Server(world.home, Timings(unused=0.05), hosted=False).run(), 30)
     assert not world.home.socket.exists()
+
+
+async def test_a_pi_that_quits_just_after_the_supervisors_death_still_cancels_its_queue(world):
+    world.settings(maxConcurrent=1)
+    parent = await world.pi("--no-mcp")
+    await parent.start(world.hang())
+    queued = await parent.start("Never.", name="queued-worker")
+    await world.kill_supervisor()
+    await parent.close()
+    assert (await world.api.find(queued["id"])).state == "cancelled"

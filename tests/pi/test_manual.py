@@ -47,7 +47,7 @@ async def test_the_call_definition_settings_and_extension_examples(world):
     world.write("agent/agents/a.md", example("definitions.md", "markdown definition"))
     world.write("agent/extensions/team.ts", example("hooks.md", "ts extension"))
     parent = await world.pi()
-    batch = await parent.tool(**json.loads(example("tool.md", "json subagent")))
+    batch = await parent.tool("start", **json.loads(example("tool.md", "json subagent")))
     assert [(await parent.result(c))["status"] for c in batch["children"]] == ["completed"] * 2
     review = await parent.delegate("Fine.", agent="reviewer", model="fast")
     assert review["requests"][0].body["model"] == "small"

@@ -88,7 +88,7 @@ async def test_status_send_and_stop_reach_a_child_by_name_or_id(world):
     wait = "until [ -e go ]; do sleep 0.05; done"
     started = await parent.start(Reply("So far.", [("bash", {"command": wait})]), world.hang())
     await world.row(started, lambda row: row.tool == "bash")
-    assert "already named" in await parent.refusal(**entry())
+    assert "already running" in await parent.refusal(**entry(task=started["cue"]))
     status = await parent.tool("status")
     (job,) = status["jobs"]
     assert job["status"] == "active"

@@ -8,6 +8,7 @@ import pytest
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
+from tests.support.fake_runner import FakeRunner
 from tests.support.folders import entry
 
 WORK = ("bash", {"command": "make"})
@@ -234,7 +235,7 @@ async def test_a_task_that_was_stopped_on_purpose_does_not_come_back_with_a_resu
     assert "Drop" not in rig.child("second-one").prompts[0]
 
 
-@pytest.mark.parametrize("job", [jobs.ListLeftovers, jobs.SaveReport])
+@pytest.mark.parametrize("job", [jobs.ListLeftovers, jobs.SaveReports])
 async def test_a_job_that_fails_at_the_end_costs_neither_the_result_nor_the_sweep(rig, job):
     parent = await rig.pi()
     await parent.start()
@@ -252,5 +253,25 @@ async def test_a_start_for_a_suspended_pi_returns_and_can_be_stopped(rig):
     await parent.request(requests.Brief())
     parent.on_event = lambda _: None
     row = await console.launch(parent=parent.session)
+    assert row.activity == "waits on its parent Pi"
     await console.request(requests.Stop(row.id))
     assert (await console.result(row.id)).status == "cancelled"
+
+
+@pytest.mark.parametrize("asked", [requests.Call, requests.Standby])
+async def test_a_supervisor_that_dies_as_a_session_file_is_made_leaves_none(
+    rig, monkeypatch, asked
+):
+    async def made_and_never_reported(runner, job):
+        monkeypatch.setattr(FakeRunner, "run", run)
+        await run(runner, job)
+        await asyncio.Event().wait()
+
+    run, parent = FakeRunner.run, await rig.pi()
+    monkeypatch.setattr(FakeRunner, "run", made_and_never_reported)
+    rig.tasks.add(asyncio.create_task(rig.supervisor.handle(asked(entry()), parent.peer)))
+    await asyncio.sleep(1)
+    assert list(rig.root.glob("sessions/subagents/*"))
+    await rig.restart()
+    await asyncio.sleep(10)
+    assert list(rig.root.glob("sessions/subagents/*")) == []

@@ -21,7 +21,7 @@ async def test_an_unwanted_standby_leaves_no_file_changed(rig, how, resumes):
         return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in earlier.parent.iterdir()}
 
     before = files()
-    fields = {"sessionFile": str(earlier), "task": "Wo"} if resumes else entry()
+    fields = {"action": "send", "id": "test-worker", "message": "Wo"} if resumes else entry()
     await parent.request(requests.Standby({"action": "start", **fields}))
     rig.child()._entry("booted", {})
     assert files() != before

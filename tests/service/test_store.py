@@ -30,7 +30,7 @@ async def test_the_store_of_the_first_release_opens_whole(rig):
     assert [row.id for row in await shell.history()] == history
     assert len(stored) == 6
     for launch_id, row, result in stored:
-        assert json.loads(dumps(await shell.row(launch_id))) == json.loads(row)
+        assert json.loads(dumps(await shell.row(launch_id))).items() >= json.loads(row).items()
         assert json.loads(dumps(await shell.result(launch_id))) == json.loads(result)
     assert (await shell.result("old-reader")).report == "Second finding."
     assert (await shell.result("old-running")).report == "Half way."

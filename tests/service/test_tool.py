@@ -1,51 +1,10 @@
-"""What the tool refuses, and how its calls become children."""
+"""How the tool's calls become children, and which children they reach."""
 
 import json
 from pathlib import Path
 
 from pi_subagents.supervisor.pi.profile import Flags
 from tests.support.folders import entry
-
-
-def option(child, name):
-    return child.job.argv[child.job.argv.index(name) + 1]
-
-
-async def test_bad_calls_name_the_action_and_field_and_start_nothing(rig):
-    parent, good = await rig.pi(), entry("good-worker")
-    for arguments, words in [
-        ({"action": "send", "message": "x"}, "subagent send needs id."),
-        ({"action": "send", "id": "x", "message": " "}, "subagent send needs message."),
-        ({"action": "stop"}, "subagent stop needs id."),
-        (entry() | {"title": ""}, "subagent start needs title."),
-        (entry("Worker"), 'name "Worker" must be lower-kebab'),
-        ({"children": [good, {"task": "x"}]}, "subagent start: children[1] needs agent."),
-        ({"children": [good, good]}, 'children[1]: The name "good-worker" is used twice'),
-        ({"children": [good], "sessionFile": "x"}, "sessionFile cannot stand beside children[]"),
-        ({"children": [good, entry(agent="wroker")]}, 'Did you mean "worker"? Agents: explore, w'),
-        ({"children": [good, entry(isolation="worktree")]}, "needs a git checkout"),
-        (entry(model="sma"), "Choices: scripted/large, scripted/small"),
-        (entry(thinking="hard"), "thinking must be one of off,"),
-    ]:
-        assert words in await parent.refusal(**arguments)
-    assert not (rig.root / "sessions").exists()
-    assert await (await rig.shell()).history() == rig.children == []
-
-
-async def test_a_batch_mixes_launches_and_resumes_and_ignores_top_level_fields(rig):
-    parent = await rig.pi()
-    first = await parent.delegate()
-    resume = {"sessionFile": first["sessionFile"], "task": "More", "name": ""}
-    batch = await parent.tool(
-        "start", children=[entry("new-worker"), resume], agent="nobody", name="Not Valid"
-    )
-    assert batch["status"] == "started"
-    assert (
-        [child["name"] for child in batch["children"]]
-        == rig.running()
-        == ["new-worker", "test-worker"]
-    )
-    assert len(batch["text"].split("\n")) == 3
 
 
 async def test_the_session_folder_can_be_chosen_and_one_that_cannot_be_written_is_refused(rig):
@@ -58,8 +17,8 @@ async def test_the_session_folder_can_be_chosen_and_one_that_cannot_be_written_i
 async def test_an_id_that_is_not_live_is_an_answer_and_not_an_error(rig):
     parent = await rig.pi()
     result = await parent.delegate()
-    for action, more in (("status", {}), ("stop", {}), ("send", {"message": "x"})):
-        reply = await parent.tool(action, id="test-worker", **more)
+    for action in ("status", "stop"):
+        reply = await parent.tool(action, id="test-worker")
         assert reply["action"] == action
         assert reply["error"] == "not-found"
         assert f"sessionFile {result['sessionFile']}" in reply["text"]
@@ -69,7 +28,7 @@ async def test_an_id_that_is_not_live_is_an_answer_and_not_an_error(rig):
 async def test_names_and_actions_are_scoped_to_one_parent(rig):
     one, two = await rig.pi(), await rig.pi()
     started = await one.start()
-    assert "already named" in await one.refusal(**entry())
+    assert "already running" in await one.refusal(**entry())
     assert (await two.tool("stop", id=started["id"]))["error"] == "not-found"
     assert (await two.delegate("Mine."))["report"] == "Mine."
     assert one.placed == []
@@ -127,8 +86,8 @@ async def test_the_call_outranks_the_definition_the_pool_and_the_parent(rig):
 
     async def used(**fields):
         await parent.delegate(**fields)
-        return option(rig.child(), "--model").removeprefix("scripted/"), option(
-            rig.child(), "--thinking"
+        return rig.child().option("--model").removeprefix("scripted/"), rig.child().option(
+            "--thinking"
         )
 
     assert await used() == ("large", "high")

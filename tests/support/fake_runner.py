@@ -60,10 +60,18 @@ class FakeChild:
         await rest()
         return [part["id"] for part in parts]
 
-    async def tool_ends(self, call, text="ok", *, error=False):
+    async def tool_ends(self, call, text="ok", *, error=False, **more):
         self._emit("tool_execution_end", toolCallId=call, toolName="", isError=error)
-        self._message("toolResult", text, toolCallId=call, isError=error)
+        self._message("toolResult", text, toolCallId=call, isError=error, **more)
         await rest()
+
+    async def uses(self, tool, result="ok", *, saying="", error=False, ms=0, **arguments):
+        (call,) = await self.says(saying, (tool, arguments))
+        await self.tool_ends(call, result, error=error, toolName=tool, durationMs=ms)
+
+    def option(self, name):
+        argv = self.job.argv
+        return argv[argv.index(name) + 1] if name in argv else None
 
     async def settles(self, state="done", *tasks):
         self._emit("agent_settled")
@@ -127,6 +135,7 @@ class FakeChild:
             control = json.loads(text.partition(" ")[2])
             self._closing = control["closing"]
             if control["launch"]:
+                self.max_turns = control["maxTurns"]
                 self._entry("subagent_launch", control["launch"])
         elif kind == "prompt" and self.reads_prompts:
             self.prompts.append(text)

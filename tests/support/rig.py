@@ -155,6 +155,8 @@ class FakeParent(FakeClient):
         reply = await self.request(requests.Call({"action": action, **arguments}))
         if reply.wait:
             reply = await self.request(requests.Wait(reply.wait))
+        if reply.hands_over:
+            self.place()
         return reply.details | {"text": reply.text}
 
     async def start(self, name="test-worker", task="Work", **more):

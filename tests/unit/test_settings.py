@@ -73,3 +73,12 @@ def test_the_flag_outranks_the_variable_which_outranks_the_file(path):
     assert load(path, "4", **env).settings.max_concurrent == 4
     assert load(path, **env).settings.max_depth == 4
     assert "--subagent-concurrency cannot be" in load(path, "many").problems[0]
+
+
+@pytest.mark.parametrize("left", ["", "// My lim"])
+def test_a_file_that_a_failed_save_cut_off_keeps_the_last_good_limits(path, left):
+    path.write_text(left)
+    loaded = settings.load(settings.SettingsSource(str(path)), {"maxCostUsd": 1})
+    assert loaded.settings.max_cost_usd == 1
+    assert "is empty" in loaded.problems[0]
+    assert load(path).problems == ()

@@ -1,0 +1,36 @@
+/**
+ * Keeps a child from spending more once its work is over: at its turn limit, and after its last answer.
+ * Both are decided here because a word from the supervisor would come a turn late.
+ */
+
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+
+const REPORT_NOW = "You have reached your limit of turns. Report now: what you found, and what is left to do. Call no other tool.";
+const REPORTING_TOOLS = ["subagent_done", "caller_ping"];
+
+export function limitTurns(pi: ExtensionAPI, limit: () => number | null): void {
+	let turns = 0;
+	let told = false;
+	pi.on("turn_end", (event, ctx) => {
+		if (event.outcome === "completed") turns++;
+		if (!event.toolResults.length || turns < (limit() ?? Infinity)) return undefined;
+		if (told) return ctx.abort();
+		if (event.toolResults.some(({ toolName, isError }) => REPORTING_TOOLS.includes(toolName) && !isError)) return undefined;
+		told = true;
+		const notice = { type: "custom_message" as const, customType: "subagent_turn_limit", content: REPORT_NOW, display: true };
+		return { entries: [...event.entries, notice] };
+	});
+	pi.on("tool_call", ({ toolName }) => (told && !REPORTING_TOOLS.includes(toolName) ? { block: true, reason: REPORT_NOW } : undefined));
+}
+
+/** Near its window Pi compacts between its last answer and its settle. It does so again before any later run. */
+export function skipLastCompaction(pi: ExtensionAPI): void {
+	let runHasEnded = false;
+	pi.on("agent_end", () => void (runHasEnded = true));
+	pi.on("agent_start", () => void (runHasEnded = false));
+	pi.on("agent_settled", () => void (runHasEnded = false));
+	pi.on("session_before_compact", ({ reason, willRetry }, ctx) => {
+		const isOfNoUse = runHasEnded && reason !== "manual" && !willRetry && !ctx.hasPendingMessages();
+		return isOfNoUse ? { cancel: true } : undefined;
+	});
+}

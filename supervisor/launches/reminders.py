@@ -1,0 +1,11 @@
+"""What the supervisor itself says to a child."""
+
+ASK_FOR_REPORT = (
+    "Your last reply was empty. Finish your task if you have not, and give your report."
+)
+LOOP_WARNING = (
+    "You have made the same calls ten times and got the same results. Try something else, or report"
+    " what you have found and what blocks you. If you are waiting for something, put `sleep 30`"
+    " before the command. Otherwise you may be stopped."
+)
+ALL = (ASK_FOR_REPORT, LOOP_WARNING)

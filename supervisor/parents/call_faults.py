@@ -1,0 +1,75 @@
+"""One refusal for all that is wrong with a start, with a call that would work in its place."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.parents.calls import SAME_TASK, Entry
+
+_SHOWN_FAULTS = 12
+_SHOWN_ENTRIES = 5
+_SHOWN_TASK_CHARACTERS = 300
+
+
+class BadField(Refusal):
+    """A fault that goes away with the entry `mended`."""
+
+    def __init__(self, fault: str, mended: Entry) -> None:
+        super().__init__(fault)
+        self.mended = mended
+
+
+@contextmanager
+def mended_as(mended: Entry) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        raise BadField(str(error), mended) from error
+
+
+def refusal(
+    faults: Sequence[str], entries: Sequence[Entry], *, batch: bool, would_work: bool
+) -> Refusal:
+    """`entries` are as mended, each with the faults that it had."""
+    places: dict[str, list[str]] = {fault: [] for fault in faults}
+    for index, entry in enumerate(entries):
+        for fault in entry.faults:
+            places.setdefault(fault, []).extend([f"children[{index}]"] if batch else [])
+    lines = [f"- {listing(at, 3)}: {fault}" if at else f"- {fault}" for fault, at in places.items()]
+    if len(lines) > _SHOWN_FAULTS:
+        lines[_SHOWN_FAULTS:] = [f"- and {len(lines) - _SHOWN_FAULTS} more"]
+    if would_work and len(entries) > _SHOWN_ENTRIES:
+        first = next((each for each in entries if each.faults), entries[0])
+        lines.append(f"Each entry would work in this form: {_written(_fields(first))}")
+    elif would_work:
+        call = {"children": list(map(_fields, entries))} if batch else _fields(entries[0])
+        lines.append(f"This call would work: {_written(call)}")
+    return Refusal("\n".join(["subagent start: nothing was started.", *lines]))
+
+
+def _fields(entry: Entry) -> Json:
+    if len(entry.task) > _SHOWN_TASK_CHARACTERS:
+        entry = replace(entry, task=SAME_TASK)
+    tools = entry.tools & entry.shared_tools
+    fields = {
+        "agent": entry.agent,
+        "task": entry.task,
+        "id": entry.id,
+        "sessionFile": entry.session_file,
+        "name": entry.name,
+        "tools": ["none"] if tools.allow == () else tools.allow,
+        "disallowedTools": tools.deny,
+        "isolation": entry.isolation,
+        "model": entry.model,
+        "thinking": entry.thinking,
+        "timeoutMs": int(entry.timeout_ms),
+        "maxTurns": entry.max_turns,
+    }
+    return {field: value for field, value in fields.items() if value}
+
+
+def _written(call: Json) -> str:
+    return json.dumps(call, ensure_ascii=False)

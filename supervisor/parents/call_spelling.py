@@ -1,0 +1,93 @@
+"""A call's fields in our own spelling, whatever the model's.
+
+Models learn other products' tools, fill optional fields with blanks and encode lists twice. A field
+that we do not know is kept, so that it is refused: it may have been a restriction.
+"""
+
+import json
+from contextlib import suppress
+
+from pi_subagents.supervisor.agents.definition import DENY_KEYS
+from pi_subagents.supervisor.agents.frontmatter import normal
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.settings import TURN_KEYS
+
+Fields = dict[str, list[object]]
+"""Each field's values. There are several if it was given in several spellings."""
+
+_OTHER_SPELLINGS = {
+    "action": "operation op",
+    "agent": "subagenttype agenttype agentname subagent",
+    "task": "prompt instructions instruction goal objective query taskdescription",
+    "message": "text answer reply",
+    "description": "",
+    "context": "",
+    "id": "agentid subagentid childid taskid jobid runid resume",
+    "sessionFile": "session sessionpath",
+    "children": "tasks agents subagents",
+    "name": "",
+    "title": "label",
+    "model": "",
+    "thinking": "thinkinglevel reasoningeffort effort",
+    "tools": "allowedtools",
+    "disallowedTools": " ".join(DENY_KEYS),
+    "readOnly": "",
+    "isolation": "worktree",
+    "timeoutMs": "",
+    "timeoutSeconds": "timeoutsec timeouts",
+    "maxTurns": " ".join(TURN_KEYS),
+    "wait": "block blocking",
+    "waitMs": "",
+    "background": "runinbackground async",
+}
+KNOWN = tuple(_OTHER_SPELLINGS)
+_OURS = {
+    word: field
+    for field, others in _OTHER_SPELLINGS.items()
+    for word in (field.lower(), *others.split())
+}
+_WRAPPERS = ("arguments", "args", "input", "parameters", "params")
+_COMMENTS = ("reason", "rationale", "explanation", "intent", "thought")
+_OFF_BY_DEFAULT = ("clarify", "inheritcontext", "forkcontext", "verbose", "isolated")
+_FREE_TEXT = ("task", "message")
+_NOTHING = ("null", "undefined", "nil", "n/a", "[]", "{}")
+_MAX_WRAPPERS = 3
+
+
+def respelled(arguments: Json) -> Fields:
+    fields: Fields = {}
+    for key, value in _unwrapped(arguments, _MAX_WRAPPERS):
+        word = normal(key)
+        field = _OURS.get(word, key)
+        asks_nothing = word in _COMMENTS or (word in _OFF_BY_DEFAULT and value is False)
+        is_placeholder = isinstance(value, str) and value.strip().lower() in _NOTHING
+        if asks_nothing or is_blank(value) or (is_placeholder and field not in _FREE_TEXT):
+            continue
+        if value not in fields.setdefault(field, []):
+            fields[field].append(value)
+    return fields
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(item is None or (isinstance(item, str) and not item.strip()) for item in value)
+    return value is None or value == {} or (isinstance(value, str) and not value.strip())
+
+
+def decoded(value: object) -> object:
+    """The list or object that a string holds as JSON, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
+
+
+def _unwrapped(arguments: Json, depth: int) -> list[tuple[str, object]]:
+    pairs: list[tuple[str, object]] = []
+    for key, value in arguments.items():
+        inner = decoded(value) if normal(key) in _WRAPPERS and depth else None
+        if isinstance(inner, dict):
+            pairs += _unwrapped(inner, depth - 1)
+        else:
+            pairs.append(("task" if normal(key) == "input" else key, value))
+    return pairs

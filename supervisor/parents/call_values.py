@@ -1,0 +1,131 @@
+"""What each value in a call means. None is a blank, and a ValueError says what was expected."""
+
+import json
+import math
+import re
+
+from pi_subagents.supervisor.agents import tools
+from pi_subagents.supervisor.agents.frontmatter import normal
+from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.parents.call_spelling import decoded
+
+_ACTIONS = {
+    "start": "start launch spawn run create delegate new execute resume continue",
+    "status": "status list ls check poll get info result results getresult",
+    "wait": "wait await join",
+    "send": "send steer message reply answer tell respond sendmessage",
+    "stop": "stop cancel kill abort interrupt terminate close",
+}
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "none")
+_THINKING = {"none": "off", "disabled": "off", "min": "minimal", "med": "medium", "maximum": "max"}
+_NAMESPACE = re.compile(r"(?<![\w.])(?:functions|tools|default_api)[.:]")
+_LARGEST = 1e12
+
+
+def prose(value: object) -> str | None:
+    if isinstance(value, bool):
+        return None
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def word(value: object) -> str | None:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, bool):
+        return None
+    if not isinstance(value, str | int | float):
+        raise ValueError("one piece of text")
+    return None if str(value).strip().lower() == "none" else str(value).strip()
+
+
+def reference(value: object) -> str | None:
+    """To a child."""
+    return None if str(value).strip().lower() in ("0", "new", "false") else word(value)
+
+
+def action(value: object) -> str:
+    for name, spellings in _ACTIONS.items():
+        if normal(str(value)) in spellings.split():
+            return name
+    raise ValueError("start, status, send or stop")
+
+
+def truth(value: object) -> bool:
+    if str(value).strip().lower() not in (*_YES, *_NO):
+        raise ValueError("true or false")
+    return str(value).strip().lower() in _YES
+
+
+def amount(value: object) -> float | None:
+    if isinstance(value, bool) or str(value).strip().lower() in (*NO_WISH, "none", "unlimited"):
+        return None
+    try:
+        number = float(str(value))
+    except ValueError:
+        raise ValueError("a number") from None
+    return min(number, _LARGEST) if number > 0 and math.isfinite(number) else None
+
+
+def thinking(value: object) -> str | None:
+    level = normal(str(value))
+    if level in (*NO_WISH, "inherit", "true", "false"):
+        return None
+    if (level := _THINKING.get(level, level)) not in THINKING_LEVELS:
+        raise ValueError(f"one of {', '.join(THINKING_LEVELS)}")
+    return level
+
+
+def isolation(value: object) -> str | None:
+    choice = normal(str(value))
+    if choice in ("worktree", "gitworktree", "git", "branch", "isolated", *_YES):
+        return "worktree"
+    if choice not in (*_NO, *NO_WISH, "shared", "inherit"):
+        raise ValueError('"worktree", or left out')
+    return None
+
+
+def context(value: object) -> str | None:
+    """Background for the task, unless it names one of other products' modes."""
+    mode = str(value).strip().lower()
+    if mode in ("fork", "inherit", "parent", "full", "true"):
+        raise ValueError("left out: a child sees only its task, so put there what it must know")
+    return None if mode in ("fresh", "new", "none", *NO_WISH) else prose(value)
+
+
+def allowed_tools(value: object) -> Tools | None:
+    value = decoded(value)
+    if isinstance(value, dict):
+        return _tools({_NAMESPACE.sub("", k): str(v) for k, v in value.items()})
+    if value is True:
+        return None
+    names = _names("none" if value is False else value)
+    if not names or any(name.lower() in ("*", "all", "inherit", *NO_WISH) for name in names):
+        return None
+    return _tools(names)
+
+
+def denied_tools(value: object) -> Tools | None:
+    return None if value is False else Tools(deny=_tools(_names(decoded(value))).allow or ())
+
+
+def read_only(value: object) -> Tools | None:
+    return Tools(tools.READING) if truth(value) else None
+
+
+def _names(value: object) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(item is None or isinstance(item, str) for item in items):
+        raise ValueError('a list of names, such as ["read", "grep"]')
+    # A list that was written as Python or YAML, inside a string, has its marks left.
+    text = _NAMESPACE.sub("", ",".join(str(item) for item in items if item))
+    return [name.strip() for name in re.sub(r"""[\[\]'"]""", "", text).split(",") if name.strip()]
+
+
+def _tools(value: object) -> Tools:
+    try:
+        return tools.allowed_by(value) if isinstance(value, dict) else Tools(tools.names_in(value))
+    except ValueError:
+        raise ValueError('a list of names, such as ["read", "grep"]') from None

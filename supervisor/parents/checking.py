@@ -1,0 +1,150 @@
+"""Plans all the entries of one call, and finds all their faults. It starts nothing."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pi_subagents.supervisor.errors import Refusal, listing, nearest
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents import call_faults, naming, resuming
+from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
+from pi_subagents.supervisor.parents.calls import Call, Entry
+from pi_subagents.supervisor.parents.children import find_child
+from pi_subagents.supervisor.parents.pis import Pis
+from pi_subagents.supervisor.parents.planning import Plan, Planner, Terms
+from pi_subagents.supervisor.parents.resuming import ResumedSession
+from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import one_line
+
+_RECENT_CHILDREN = 100
+
+
+@dataclass(frozen=True)
+class Checker:
+    store: Store
+    runners: Runners
+    launches: Launches
+    pis: Pis
+    planner: Planner
+    terms: Terms
+    plans: list[Plan] = field(default_factory=list)
+    """Of the entries so far."""
+
+    async def check(self, call: Call) -> Sequence[Plan]:
+        entries = []
+        for entry in call.entries:
+            entries.append(await self._plan_mending(entry))
+            await asyncio.sleep(0)  # A long batch must not hold up other clients.
+        if not call.faults and not any(entry.faults for entry in entries):
+            return self.plans
+        if self.terms.by_human:
+            raise Refusal(" ".join(fault for entry in entries for fault in entry.faults))
+        would_work = len(self.plans) == len(entries)
+        raise call_faults.refusal(call.faults, entries, batch=call.batch, would_work=would_work)
+
+    async def plan(self, entry: Entry) -> Plan:
+        entry, notes = self._with_session_file(entry)
+        resumed = await self._recall(entry) if entry.session_file else None
+        wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
+        name = naming.numbered(wanted, self._names_taken())
+        plan = await self.planner.plan(entry, name, resumed, self.terms)
+        if name != wanted and self.terms.by_human:
+            raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
+        if name != wanted and not resumed:
+            self._require_no_twin(wanted, plan)
+        if name != wanted and entry.name:
+            notes += (f'It has this name because "{wanted}" is taken.',)
+        client = self.planner.caller.client
+        self.runners.keep_originals(client, plan.originals)
+        plan.spec.process.restrictions.unmasked(self.runners.secrets(client).originals)
+        self.plans.append(replace(plan, notes=notes + plan.notes))
+        return self.plans[-1]
+
+    async def _plan_mending(self, entry: Entry) -> Entry:
+        """Mends one field at a time until the entry can be planned. Returns it with its faults."""
+        faults = list(entry.faults)
+        while True:
+            try:
+                await self.plan(entry)
+            except OSError as error:
+                faults.append(f"{error.filename}: {error.strerror}.")
+            except Refusal as error:
+                faults.append(str(error))
+                if isinstance(error, BadField) and error.mended != entry:
+                    entry = error.mended
+                    continue
+            return replace(entry, faults=tuple(dict.fromkeys(faults)))
+
+    def _with_session_file(self, entry: Entry) -> tuple[Entry, tuple[str, ...]]:
+        """Either field may name a child or a file. Models also use `id` to label a new child."""
+        if not (reference := entry.session_file or entry.id):
+            return entry, ()
+        child = find_child(self.planner.caller.parent, reference, self.launches, self.store)
+        if child and not entry.session_file:
+            agent = child.spec.process.agent
+            if entry.agent.lower() not in ("", agent.lower()):
+                fault = (
+                    f'id "{child.name}" would resume your {agent}. For a new child, leave it out.'
+                )
+                raise BadField(fault, replace(entry, id=""))
+        if child:
+            return replace(entry, session_file=child.session.path), ()
+        if entry.session_file or reference.endswith(".jsonl"):
+            return replace(entry, session_file=reference), ()
+        names = [each.name for each in (*self._children(), *self._recent_children())]
+        near = nearest(naming.tidy(reference), names, cutoff=0.8)
+        if entry.agent and not near:
+            note = f'You had no child "{one_line(reference, 80)}", so this is a new one.'
+            return replace(entry, name=entry.name or naming.tidy(reference)), (note,)
+        fault = f'There is no child "{one_line(reference, 80)}" to resume. Yours: {listing(names)}.'
+        raise BadField(fault, replace(entry, id=near))
+
+    async def _recall(self, entry: Entry) -> ResumedSession:
+        profile = self.planner.caller.profile
+        as_new_child = replace(entry, session_file="", id="")
+        with mended_as(as_new_child):
+            path = resuming.real_path(entry.session_file, profile.cwd, profile.env)
+        self._require_free(path)
+        if not os.path.isfile(path):
+            fault = f"The session file {path} does not exist. For a new child, name none."
+            raise BadField(fault, as_new_child)
+        return await asyncio.to_thread(resuming.recall, path, self.store.latest_in(path))
+
+    def _require_free(self, path: str) -> None:
+        if any(plan.spec.process.resume == path for plan in self.plans):
+            raise Refusal(f"{path} is resumed twice in this batch.")
+        for launch in (each for each in self.launches.live() if each.session.path == path):
+            if launch in self._children():
+                raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')
+            raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
+        if any(pi.caller.above is None for pi in self.pis.on_session(path)):
+            raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
+
+    def _require_no_twin(self, name: str, plan: Plan) -> None:
+        """Some models repeat a call many times, and each copy would be paid for."""
+        for child in self._children():
+            own, new = child.spec, plan.spec
+            alike = (
+                own.process.agent == new.process.agent and own.process.model == new.process.model
+            )
+            if child.name == name and own.task == new.task and alike:
+                raise Refusal(
+                    f"{name} is already running with this task, and its report will follow."
+                    " To run the task twice, give another name."
+                )
+
+    def _names_taken(self) -> set[str]:
+        planned = {plan.spec.process.name for plan in self.plans}
+        return planned | {child.name for child in self._children()}
+
+    def _children(self) -> list[Launch]:
+        parent = self.planner.caller.parent
+        return [e for e in self.launches.live() if e.spec.parent == parent and not e.spec.private]
+
+    def _recent_children(self) -> list[Launch]:
+        caller = self.planner.caller
+        recent = self.store.history(caller.project, _RECENT_CHILDREN, 0)
+        return [each for each in recent if each.spec.parent == caller.parent]

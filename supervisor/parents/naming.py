@@ -1,0 +1,33 @@
+"""Children's names. One is also part of a file's name, and a word on a command line."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Container
+
+MAX_CHARACTERS = 64
+TITLE_CHARACTERS = 120
+TASK_CHARACTERS = 60
+"""A name is made from only this much of a task, so that a standby can boot before the rest."""
+_FILLERS = "a an and are as at be for from i in is it of on please that the this to with you your"
+
+
+def tidy(written: str) -> str:
+    """`Fix_Bug 123` becomes `fix-bug-123`. It is empty if no Latin letter or digit is left."""
+    return "-".join(_words(written[: 4 * MAX_CHARACTERS]))[:MAX_CHARACTERS].rstrip("-")
+
+
+def from_task(task: str) -> str:
+    words = [each for each in _words(task[:TASK_CHARACTERS]) if each not in _FILLERS.split()]
+    return tidy("-".join(words[:3])) or "helper"
+
+
+def numbered(name: str, taken: Container[str]) -> str:
+    stem = name[: MAX_CHARACTERS - 5].rstrip("-")
+    choices = itertools.chain([name], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(each for each in choices if each not in taken)
+
+
+def _words(text: str) -> list[str]:
+    decomposed = unicodedata.normalize("NFKD", text.casefold())
+    return re.findall("[a-z0-9]+", "".join(c for c in decomposed if not unicodedata.combining(c)))

@@ -1,0 +1,88 @@
+"""Tells a parent's model how its children stand, now or after a wait, and hands over what is ready.
+
+Reports themselves are placed as messages at the end of the turn, so that each is read once.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from pi_subagents.supervisor.data import Json, Result, Row
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents import parent_messages, tool_replies
+from pi_subagents.supervisor.parents.children import children_of
+from pi_subagents.supervisor.parents.outbox import Outbox
+from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
+from pi_subagents.supervisor.parents.shown_questions import ShownQuestions
+from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
+from pi_subagents.supervisor.store.records import Launch
+
+
+class Status:
+    def __init__(self, launches: Launches, pis: Pis, outbox: Outbox, shown: ShownQuestions) -> None:
+        self._launches, self._pis, self._outbox, self._shown = launches, pis, outbox, shown
+
+    def now(self, pi: ConnectedPi, children: Sequence[Launch], details: Json) -> ToolReply:
+        return self._reply(pi, children, [], details)
+
+    async def after(self, pi: ConnectedPi, wait: ToolWait) -> ToolReply:
+        """The wait ends when its children have, when any child asks, or when the time is up."""
+
+        def is_over() -> bool:
+            return not any(map(self._launches.is_live, wait.ids)) or self._needs_an_answer(pi)
+
+        await self._launches.events.until(is_over, wait.ms and wait.ms / 1000)
+        live = [
+            each
+            for each in children_of(pi, self._launches, self._pis)
+            if each.id in wait.ids or self._launches.question(each.id)
+        ]
+        reply = self._reply(pi, live, self._results(wait.ids), wait.details)
+        rule = [tool_replies.WAIT_RULE] if live and not is_over() else []
+        return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
+
+    async def hold_exit(self, pi: ConnectedPi, *, wakeable: bool) -> None:
+        """A one-shot parent may exit only when it has no live child and no unread mail."""
+
+        def is_over() -> bool:
+            is_woken = wakeable and any(mail.wake for mail in self._outbox.unplaced(pi))
+            return is_woken or not children_of(pi, self._launches, self._pis)
+
+        await self._launches.events.until(is_over)
+        self._outbox.deliver(pi.caller.parent)
+
+    def unread(self, pi: ConnectedPi) -> list[str]:
+        """The launches whose results its model has not seen."""
+        return [m.id for m in self._outbox.unplaced(pi) if m.custom_type == "subagent_result"]
+
+    def _reply(
+        self, pi: ConnectedPi, live: Sequence[Launch], awaited: list[Result], details: Json
+    ) -> ToolReply:
+        self._outbox.deliver(pi.caller.parent)
+        ready, rows = self._results(self.unread(pi)), self._show(live)
+        following = {result.id for result in ready}
+        seen = [result for result in awaited if result.id not in following]
+        words = tool_replies.overview(ready, seen, rows)
+        return ToolReply(
+            words, tool_replies.with_results(details, seen + ready, rows), hands_over=True
+        )
+
+    def _show(self, children: Iterable[Launch]) -> list[Row]:
+        """The rows for a reply. The model reads their questions, so its next `send` answers."""
+        rows = [self._launches.row(each.id) for each in children]
+        for row in rows:
+            if (question := tool_replies.question_in(row)) and question.with_parent:
+                self._shown.show(row.id, question.id)
+        return rows
+
+    def _needs_an_answer(self, pi: ConnectedPi) -> bool:
+        asked = (self._launches.question(e.id) for e in children_of(pi, self._launches, self._pis))
+        for question in (each for each in asked if each and each.with_parent):
+            mail_id = parent_messages.question_id(question.id)
+            if question.blocking or any(mail.id == mail_id for mail in self._outbox.unplaced(pi)):
+                return True
+        return False
+
+    def _results(self, launch_ids: Iterable[str]) -> list[Result]:
+        found = filter(None, map(self._launches.find, launch_ids))
+        return [parent_messages.result_for_model(e, e.ending) for e in found if e.ending]

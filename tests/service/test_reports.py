@@ -1,0 +1,100 @@
+"""Reports as real models make them. No findings are lost behind `completed`."""
+
+import asyncio
+
+import pytest
+
+from pi_subagents.supervisor.launches import reminders
+
+FOUND = "The leak is in pool.py, line 40."
+LONG = "The pool never closes a connection that has timed out. " * 6
+
+
+async def reported(rig, story):
+    parent = await rig.pi()
+    await parent.start()
+    await story(rig.child())
+    await rig.child().settles()
+    await asyncio.sleep(1)
+    return parent.results()["test-worker"]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "report"),
+    [
+        ("", {"summary": FOUND}, FOUND),
+        ("Here it is:", {"result": FOUND}, FOUND),
+        ("", {"report": {"file": "pool.py"}}, '{"file": "pool.py"}'),
+        ("", {"report": "One leak.", "files": ["a"], "x": ""}, 'One leak.\n\nfiles: ["a"]'),
+        (FOUND, {"report": "See above."}, f"{FOUND}\n\nSee above."),
+        ("Two.", {"report": "As stated in my message."}, "Two.\n\nAs stated in my message."),
+        (FOUND, {"success": True}, f"{FOUND}\n\nsuccess: true"),
+        (FOUND, {"report": FOUND}, FOUND),
+        ("Finishing.", {"report": FOUND}, FOUND),
+    ],
+)
+async def test_a_verdict_keeps_the_findings_wherever_they_are(rig, text, arguments, report):
+    result = await reported(rig, lambda child: child.says(text, ("subagent_done", arguments)))
+    assert (result["status"], result["report"]) == ("completed", report)
+
+
+@pytest.mark.parametrize(
+    ("beside_a_call", "last", "kept"),
+    [
+        (FOUND, "Done.", True),
+        (FOUND, "All done, the task is complete!", True),
+        (LONG, "Fertig.", True),
+        ("Let me count the files.", "42", False),
+        (LONG, LONG.upper(), False),
+    ],
+)
+async def test_findings_beside_a_last_call_survive_a_closing_word(rig, beside_a_call, last, kept):
+    async def story(child):
+        await child.uses("bash", saying=beside_a_call, command="rm scratch")
+        await child.says(last)
+
+    before = f"{beside_a_call.strip()}\n\n" if kept else ""
+    assert (await reported(rig, story))["report"] == before + last.strip()
+
+
+@pytest.mark.parametrize("last", ["The diagram renders.", ""])
+async def test_a_turn_after_a_full_answer_does_not_replace_it(rig, last):
+    async def story(child):
+        await child.says(FOUND)
+        await child.says(last)
+
+    result = await reported(rig, story)
+    assert (result["status"], result["report"]) == ("completed", f"{FOUND}\n\n{last}".strip())
+
+
+@pytest.mark.parametrize("supervisor_dies", [False, True])
+@pytest.mark.parametrize(("second", "status"), [("", "idle"), (FOUND, "completed")])
+async def test_an_empty_reply_is_asked_once_for_the_report(rig, second, status, supervisor_dies):
+    parent = await rig.pi()
+    await parent.start()
+    child = rig.child()
+    await child.uses("bash", saying="I will start with the tests.", command="make test")
+    await child.finishes("")
+    if supervisor_dies:
+        child._listener = None
+    await child.finishes(second)
+    if supervisor_dies:
+        await rig.restart()
+    assert child.prompts[1:] == [reminders.ASK_FOR_REPORT]
+    result = parent.results()["test-worker"]
+    assert result["status"] == status
+    assert result["report"] == (second or "I will start with the tests.")
+    assert not any("never read" in note for note in result.get("notes", ()))
+
+
+async def test_a_verdict_with_no_words_at_all_is_no_success(rig):
+    result = await reported(rig, lambda child: child.says("", ("subagent_done", {"report": ""})))
+    assert result["error"] == "no-report"
+
+
+async def test_a_question_is_read_whatever_its_fields(rig):
+    parent = await rig.pi()
+    await parent.start()
+    await rig.child().asks("", prompt="Which?", options=["A", {"label": "B"}], wait="false")
+    (ask,) = (await (await rig.shell()).row("test-worker")).asks
+    assert (ask.question, ask.options, ask.blocking) == ("Which?", ("A", "B"), False)
