@@ -30,7 +30,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
 	let turnLimit: number | null = null;
-	limitTurns(pi, () => turnLimit);
+	limitTurns(pi, () => turnLimit, () => settling.finished);
 	skipLastCompaction(pi);
 
 	pi.on("session_start", async (_, ctx) => {

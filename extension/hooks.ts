@@ -58,7 +58,7 @@ export class Hooks {
 	private start({ entry, metadata, respond }: Json): void {
 		// A model's empty list of tools is a blank. A program's means none.
 		const meant = (each?: Json) => (Array.isArray(each?.tools) && !each.tools.length ? { ...each, tools: ["none"] } : each);
-		const children = Array.isArray(entry?.children) ? entry.children.map(meant) : undefined;
+		const children = Array.isArray(entry?.children) ? entry.children.map(meant) : entry?.children;
 		confirming(this.session, "call", { arguments: { ...meant(entry), children, action: "start" }, metadata }).then(
 			guarded((reply) => respond?.(reply.details)),
 			guarded((error: Error) => respond?.({ action: "start", status: "refused", errorMessage: error.message })),

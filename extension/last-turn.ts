@@ -8,14 +8,18 @@ import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 const REPORT_NOW = "You have reached your limit of turns. Report now: what you found, and what is left to do. Call no other tool.";
 const REPORTING_TOOLS = ["subagent_done", "caller_ping"];
 
-export function limitTurns(pi: ExtensionAPI, limit: () => number | null): void {
+export function limitTurns(pi: ExtensionAPI, limit: () => number | null, isFinished: () => boolean): void {
 	let turns = 0;
 	let told = false;
-	pi.on("turn_end", (event, ctx) => {
+	pi.on("turn_start", (_, ctx) => {
+		if (turns <= (limit() ?? Infinity)) return;
+		if (!told && !isFinished()) pi.appendEntry("subagent_turn_limit");
+		ctx.abort();
+	});
+	pi.on("turn_end", (event) => {
 		if (event.outcome === "completed") turns++;
-		if (!event.toolResults.length || turns < (limit() ?? Infinity)) return undefined;
-		if (told) return ctx.abort();
-		if (event.toolResults.some(({ toolName, isError }) => REPORTING_TOOLS.includes(toolName) && !isError)) return undefined;
+		const hasReported = event.toolResults.some(({ toolName, isError }) => REPORTING_TOOLS.includes(toolName) && !isError);
+		if (turns !== limit() || !event.toolResults.length || hasReported) return undefined;
 		told = true;
 		const notice = { type: "custom_message" as const, customType: "subagent_turn_limit", content: REPORT_NOW, display: true };
 		return { entries: [...event.entries, notice] };

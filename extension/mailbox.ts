@@ -19,7 +19,7 @@ interface Held {
 	mail: Mail;
 	/** The session file cannot hold it before this offset. */
 	offset: number;
-	/** It has started a run, and is not given a second. */
+	/** A run was started while it was due, and it is not given a second. */
 	hasWoken?: boolean;
 	/** Pi was left to write it, with a wake or at a boundary, and that may have failed halfway. */
 	handedOver?: boolean;
@@ -44,6 +44,8 @@ export class Mailbox {
 	private timer?: NodeJS.Timeout;
 	private pauseMs = LOOK_AGAIN_MS;
 	private fitting?: Promise<void>;
+	/** There is no room before the model's next turn, and so no use in looking again. */
+	private isFull = false;
 	private closed = false;
 
 	constructor(
@@ -52,7 +54,7 @@ export class Mailbox {
 		private link: Link,
 		private warn: (problem: string) => void,
 	) {
-		this.room = new Room(ctx, link);
+		this.room = new Room(pi, ctx, link);
 	}
 
 	receive(items: Mail[], held: string[]): void {
@@ -81,6 +83,7 @@ export class Mailbox {
 
 	async placeIfIdle(): Promise<void> {
 		clearTimeout(this.timer);
+		this.isFull = false;
 		try {
 			this.recordUsage();
 			this.acknowledge();
@@ -95,7 +98,7 @@ export class Mailbox {
 		}
 		// Compaction ends with no settle, so we look again until everything is placed.
 		clearTimeout(this.timer);
-		if (!this.closed && this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
+		if (!this.closed && !this.isFull && this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
 	}
 
 	/** Pi ignores `continue` after an error or an abort, so then the mail stays for the settle. */
@@ -128,28 +131,28 @@ export class Mailbox {
 
 	private async placeWhatFits(): Promise<void> {
 		const due = this.unplaced();
-		if (this.room.admits(due)) return this.place(due, due);
+		const wakes = !this.quiet && due.some((mail) => mail.wake && !this.held.get(mail.id)?.hasWoken);
+		if (this.room.admits(due)) return this.place(due, { wakes });
 		this.fitting ??= this.room
-			.fit(due)
+			.fit(due, { startsTurn: wakes })
 			.catch(() => undefined) // The next supervisor is asked again.
 			.then((fitted) => {
 				this.fitting = undefined;
 				if (!fitted || !this.isIdle()) return;
-				this.place(this.stillDue(fitted), due);
-				if (fitted.length < due.length) this.busyUntil = Infinity; // The rest waits for the model's next turn.
+				this.isFull = !wakes && !fitted.length;
+				this.place(this.stillDue(fitted), { wakes });
 			});
 		await this.fitting;
 	}
 
-	/** `mails` are those of `due` that there is room for. */
-	private place(mails: Mail[], due: Mail[]): void {
-		const held = (mail: Mail) => this.held.get(mail.id);
-		const failed = mails.map(held).find((each) => each?.handedOver);
+	private place(mails: Mail[], { wakes }: { wakes: boolean }): void {
+		const failed = mails.map(({ id }) => this.held.get(id)).find((each) => each?.handedOver);
 		if (failed && this.file) dropTornEnd(this.file, failed.offset);
-		const wakes = !this.quiet && due.some((mail) => mail.wake && !held(mail)?.hasWoken);
 		for (const mail of mails) {
 			if (wakes && mail === mails.at(-1)) {
-				Object.assign(held(mail)!, { hasWoken: true, handedOver: true });
+				// What found no room joins this run at its boundaries.
+				for (const each of this.held.values()) each.hasWoken = true;
+				this.held.get(mail.id)!.handedOver = true;
 				this.busyUntil = Infinity;
 				this.pi.sendMessage(messageOf(mail), { triggerTurn: true });
 			} else this.write(mail.id, () => this.pi.sendMessage(messageOf(mail), { triggerTurn: false }));

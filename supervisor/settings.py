@@ -25,7 +25,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
-TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "turnlimit")
+TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "maxiter", "turnlimit")
 """`maxTurns` as other products spell it, without capitals and separators."""
 
 SHARED_DAEMONS = (
@@ -198,7 +198,10 @@ def _parse(path: Path, text: str) -> _Reading:
         lower_case = re.sub(r"[-_\s]", "", name[:200]).lower()
         if key := _BY_LOWER_CASE.get(lower_case):
             try:
-                values[key] = _checked(key, value, f"{path}: {key}")
+                checked = _checked(key, value, f"{path}: {key}")
+                if values.setdefault(key, checked) != checked:
+                    del values[key]
+                    raise Refusal(f"{path}: {key} is given twice, with different values.")
             except Refusal as error:
                 reading.bad_keys.add(key)
                 reading.problems.append(str(error))

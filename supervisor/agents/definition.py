@@ -93,6 +93,10 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
     if key in TURN_KEYS or (key == "steps" and str(value).isdecimal()):  # OpenCode's spelling.
         limits = filter(None, (definition.max_turns, _count(value)))
         return replace(definition, max_turns=min(limits, default=0))
+    if (
+        key in ("run", "runconfig") and isinstance(value, dict) and "max_turns" in value
+    ):  # Gemini's.
+        return _with(definition, "maxturns", replace(field, value=value["max_turns"]))
     if key in DENY_KEYS:
         return replace(definition, tools=definition.tools & Tools(deny=tools.names_in(value)))
     match key:

@@ -15,6 +15,10 @@ _MCP = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp
 _CLAUDE_CODE = {"glob": "find", "multiedit": "edit", "task": "subagent", "agent": "subagent"}
 _NAME = re.compile(r"[\w*][\w*.:-]*", re.ASCII)
 _WORD = re.compile(r"[^\s,;()]+(?:\([^()]*\))?")
+_RESTRICTION = re.compile(
+    r"permi|sandbox|read.?only|writ|allow|den[yi]|forbid|restrict|approv|access|polic|^mode$|tool",
+    re.IGNORECASE,
+)
 _TRUTH = {"true": True, "yes": True, "on": True, "allow": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "deny": False}
 
@@ -136,6 +140,11 @@ def allowed_by(value: object) -> Tools:
     if not off or "*" in off:
         return Tools(on)
     return Tools(None, off, tuple(name for name in on if "*" not in name))
+
+
+def looks_like_a_restriction(key: str) -> bool:
+    """For a key that we do not know. To ignore such a one could let a child do too much."""
+    return _RESTRICTION.search(key) is not None
 
 
 def of_parent(flags: Flags) -> Tools:

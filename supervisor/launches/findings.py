@@ -8,8 +8,13 @@ import json
 import re
 from collections import deque
 
-SUBSTANTIAL_CHARACTERS = 200
-_TEXTS_KEPT = 3
+BRIEF_CHARACTERS = 400
+_RECENT = 3
+_ANNOUNCES = re.compile(
+    r"(\w+,? )?(let me|let's|i'll|i will|i'm going|i need to|here('s| is) (my|the) report)"
+    r"((?![.!?:] |\n).)*|.*(:|\.\.\.)",
+    re.IGNORECASE,
+)
 _POINTS_BACK = re.compile(r"\b(above|previous|prior|earlier|already|as (stated|noted|described))\b")
 _CLOSING_WORDS = frozenset(
     [
@@ -24,6 +29,7 @@ _CLOSING_WORDS = frozenset(
         "done",
         "everything",
         "finished",
+        "finishing",
         "has",
         "have",
         "i",
@@ -32,6 +38,7 @@ _CLOSING_WORDS = frozenset(
         "m",
         "my",
         "now",
+        "null",
         "ok",
         "okay",
         "report",
@@ -55,37 +62,48 @@ _CLOSING_WORDS = frozenset(
 
 class Findings:
     def __init__(self) -> None:
-        self._texts: deque[str] = deque(maxlen=_TEXTS_KEPT + 1)
-        self._answers: list[str] = []
-
-    @property
-    def last(self) -> str:
-        return self._texts[-1] if self._texts else ""
+        self.last = ""
+        self._recent: deque[str] = deque(maxlen=_RECENT + 1)
+        self._longest = ""
+        self._answers: deque[str] = deque(maxlen=_RECENT + 1)
 
     @property
     def has_answer(self) -> bool:
         return bool(self._answers)
 
     def add(self, text: str, *, meant_as_last: bool) -> None:
-        if text := text.strip():
-            self._texts.append(text)
-            is_introduction = text.endswith(":") and len(text) < SUBSTANTIAL_CHARACTERS
-            if meant_as_last and not is_introduction:
-                self._answers.append(text)
+        self.last = text.strip() or self.last
+        if text.strip() and not only_announces(self.last):
+            if self.last not in self._recent:
+                self._recent.append(self.last)
+            self._longest = max(self._longest, self.last, key=len)
+            if meant_as_last and self.last not in self._answers:
+                self._answers.append(self.last)
 
-    def forget_answers(self) -> None:
-        """The child waits for other work, so what it has said was not its last word."""
+    def note_waiting(self) -> None:
+        """The child waits for other work, so a brief answer only said that it would."""
+        for text in self._answers:
+            if len(text) < BRIEF_CHARACTERS // 4 and text in self._recent:
+                self._recent.remove(text)
+                self._longest = "" if text == self._longest else self._longest
         self._answers.clear()
 
     def ending_with(self, last: str) -> str:
-        earlier = [text for text in self._texts if text not in last][-_TEXTS_KEPT:]
-        if not _says_nothing(last):
-            floor = max(SUBSTANTIAL_CHARACTERS, 2 * len(last))
-            earlier = [text for text in earlier if len(text) > floor]
-        floor = min(SUBSTANTIAL_CHARACTERS, len(last))
-        answers = [text for text in self._answers if len(text) > floor and text not in last]
-        lost = [text for text in answers if text not in earlier]
-        return "\n\n".join(dict.fromkeys(filter(None, (*lost, *earlier, last))))
+        def would_be_lost(text: str) -> bool:
+            if text in last or _only_closes(text):
+                return False
+            if text in self._answers or _only_closes(last) or _points_back(last):
+                return True
+            return len(text) > (len(last) if len(last) < BRIEF_CHARACTERS else 2 * len(last))
+
+        older = [text for text in (self._longest, *self._answers) if text not in self._recent]
+        kept = filter(would_be_lost, dict.fromkeys((*older, *self._recent)))
+        return "\n\n".join((*kept, last))
+
+
+def only_announces(text: str) -> bool:
+    """As in "I'll start by running the tests." Whatever is not plainly so may be a finding."""
+    return len(text) < BRIEF_CHARACTERS // 2 and _ANNOUNCES.fullmatch(text) is not None
 
 
 def words_in(arguments: object) -> str:
@@ -105,8 +123,10 @@ def _as_text(value: object) -> str:
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _says_nothing(text: str) -> bool:
-    if len(text) >= SUBSTANTIAL_CHARACTERS:
-        return False
-    only_closes = _CLOSING_WORDS.issuperset(re.findall(r"\w+", text.lower()))
-    return only_closes or _POINTS_BACK.search(text.lower()) is not None
+def _only_closes(text: str) -> bool:
+    words = re.findall(r"\w+", text.lower()) if len(text) < BRIEF_CHARACTERS else []
+    return bool(words) and _CLOSING_WORDS.issuperset(words)
+
+
+def _points_back(text: str) -> bool:
+    return len(text) < BRIEF_CHARACTERS and _POINTS_BACK.search(text.lower()) is not None

@@ -134,9 +134,10 @@ class Lifecycle:
                 self._run_started()
             case pi.RunSettled() if self.phase in WORKING:
                 self._settle()
-            case pi.MessageEnded(message) if message.role in ("user", "assistant", "toolResult"):
+            case pi.MessageEnded(message) if message.role != "system":
                 self.facts.hear(message)
-                self._did_work()
+                if message.role != "custom":
+                    self._did_work()
                 self._check_for_a_loop()
             case pi.ToolStarted(call, tool, arguments):
                 self.facts.hear_call(call, tool, arguments)
@@ -229,7 +230,7 @@ class Lifecycle:
     def _reported(self, report: SettleReport) -> None:
         settled = self.phase in (Phase.SETTLED, Phase.WAITING)
         if report.state != "done":
-            self.facts.findings.forget_answers()
+            self.facts.findings.note_waiting()
         if settled or self.facts.verdict:
             self.facts.waiting_on = report.waiting_on.names()
         if settled:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from pi_subagents.supervisor.data import State
-from pi_subagents.supervisor.launches.findings import Findings, words_in
+from pi_subagents.supervisor.launches.findings import Findings, only_announces, words_in
 from pi_subagents.supervisor.launches.repetition import Repetition
 from pi_subagents.supervisor.pi.messages import Message, parts_of
 from pi_subagents.supervisor.text import one_line
@@ -116,10 +116,10 @@ def judge(facts: Facts) -> Outcome:
     def ended(status: State, error: str, message: str) -> Outcome:
         return Outcome(status, report, facts.exit_code or 1, error, message, tuple(notes))
 
-    if verdict and (report or verdict.ping):
+    if verdict and (verdict.report or verdict.ping or (report and not only_announces(report))):
         return Outcome(State.COMPLETED, report, 0, notes=tuple(notes), ping=verdict.ping)
     if verdict:
-        return ended(State.IDLE, "no-report", "It ended without saying anything.")
+        return ended(State.IDLE, "no-report", "It said that it was done, and gave no report.")
     if facts.cause:
         return ended(*facts.cause.value)
     if facts.failure:
@@ -129,6 +129,8 @@ def judge(facts: Facts) -> Outcome:
         case "error":
             error = facts.provider_error or "The model failed."
             return ended(State.FAILED, "provider-error", error)
+        case "aborted" if facts.out_of_turns and facts.findings.has_answer:
+            pass  # An extension went on after its answer.
         case "aborted" | "toolUse" if facts.out_of_turns:
             return ended(State.CANCELLED, "turn-limit", "It used its last turn and did not report.")
         case "aborted":
@@ -154,6 +156,8 @@ def _notes(facts: Facts) -> list[str]:
         notes.append("It reached maxTurns, so its work may be unfinished.")
     if loop := facts.repetition.description:
         notes.append(f"It {loop}")
+    elif facts.cause is Cause.IDLE and facts.repetition.is_unchanged:
+        notes.append("It was polling, and the results did not change.")
     if facts.waiting_on:
         names = ", ".join(facts.waiting_on)
         notes.append(f"It still had work under way, which was stopped: {names}.")

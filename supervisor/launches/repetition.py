@@ -8,7 +8,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from pi_subagents.supervisor.agents.tools import BUILT_IN
+from pi_subagents.supervisor.agents.tools import BUILT_IN, CHILD_TOOLS
 from pi_subagents.supervisor.launches import reminders
 from pi_subagents.supervisor.pi.messages import Message, Part, argument_of, parts_of
 from pi_subagents.supervisor.text import one_line
@@ -16,7 +16,10 @@ from pi_subagents.supervisor.text import one_line
 REPEATS = 10
 LONGEST_CYCLE = 5
 _PATIENT_MS = 20_000
-_SLEEPS = re.compile(r"(?i)\bsleep\s+(-s\w*\s+)?0*[1-9]")
+_SLEEP_MS = 900
+_SLEEPS = re.compile(r"(?i)\bsleep\b")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_EDITS = re.compile(r">>(?!\s*/dev/null)|\b(sed|perl) +-\w*i")
 _INCIDENTAL = re.compile(r"pi-bash-\w+|(?<![\d.])\d++(\.\d++)? ?(ms|s|secs?|seconds)\b")
 """What differs between two runs of one command: its output's file, and how long it took."""
 
@@ -40,6 +43,7 @@ class Repetition:
         """For each length of cycle, how many steps in a row equalled the one a cycle before."""
         self._calls: list[Part] = []
         self._results: list[Message] = []
+        self._prompted_by = 0
         self._is_warned = False
         self._read_warning_at: int | None = None
 
@@ -54,7 +58,10 @@ class Repetition:
     @property
     def must_stop(self) -> bool:
         count, cycle = self._cycle()
-        if self._read_warning_at is None or count < self._read_warning_at + REPEATS:
+        told_at = (
+            self._read_warning_at or 3 * REPEATS
+        )  # An extension may have swallowed the warning.
+        if not self._is_warned or count < told_at + REPEATS:
             return False
         return all(step.is_futile for step in cycle)
 
@@ -65,10 +72,18 @@ class Repetition:
         return is_due
 
     def hear(self, message: Message) -> None:
-        if message.role == "user" and message.text == reminders.LOOP_WARNING and self._is_warned:
-            self._read_warning_at = self._cycle()[0]
+        if message.role == "user" and reminders.LOOP_WARNING in message.text:
+            self._read_warning_at = self._cycle()[0] if self._is_warned else None
+        elif message.role in ("user", "custom"):
+            self._prompted_by = hash(message.text)
+        elif (
+            message.role == "assistant" and message.stop_reason == "stop" and not _calls_in(message)
+        ):
+            # An extension may answer each answer, and so keep a child going without any call.
+            answer, label = hash(message.text), "its answer"
+            self._add(_Step(answer, self._prompted_by, label, is_patient=False, is_futile=True))
         elif message.role == "assistant":
-            self._calls = [part for part in parts_of(message.content) if part.type == "toolCall"]
+            self._calls = _calls_in(message)
             self._results = []
             is_new = all(step.calls != _hash_of(self._calls) for step in self._steps)
             self.is_unchanged = self.is_unchanged and not is_new
@@ -94,23 +109,47 @@ class Repetition:
         return self._matches[length] // length + 1, list(self._steps)[-length:]
 
 
+def _calls_in(message: Message) -> list[Part]:
+    return [part for part in parts_of(message.content) if part.type == "toolCall"]
+
+
 def _hash_of(calls: list[Part]) -> int:
-    return hash(json.dumps([(call.name, call.arguments) for call in calls], sort_keys=True))
+    shapes = [(c.name, argument_of(c.arguments) if _is_command(c) else c.arguments) for c in calls]
+    return hash(json.dumps(shapes, sort_keys=True))
 
 
 def _step(calls: list[Part], results: list[Message]) -> _Step:
-    commands = [argument_of(c.arguments) for c in calls if c.name in ("bash", "powershell")]
-    is_slow = sum(result.duration_ms or 0 for result in results) >= _PATIENT_MS
-    # Another tool's unchanged "ok" may hide progress, and so may a command that appends to a file.
-    changes_nothing = [call.name in BUILT_IN and not _appends(call) for call in calls]
+    pairs = list(zip(calls, results, strict=True))
     return _Step(
         calls=_hash_of(calls),
-        results=hash(tuple((each.is_error, _INCIDENTAL.sub("", each.text)) for each in results)),
+        results=hash(tuple(map(_essence, results))),
         label=one_line(f"{calls[0].name} {argument_of(calls[0].arguments)}", 80),
-        is_patient=is_slow or any(map(_SLEEPS.search, commands)),
-        is_futile=all(r.is_error or c for r, c in zip(results, changes_nothing, strict=True)),
+        is_patient=any(_is_patient(call, result) for call, result in pairs),
+        is_futile=all(_changes_nothing(call, result) for call, result in pairs),
     )
 
 
-def _appends(call: Part) -> bool:
-    return call.name in ("bash", "powershell") and ">>" in argument_of(call.arguments)
+def _essence(result: Message) -> object:
+    if any(part.type == "image" for part in parts_of(result.content)):
+        return result.tool_call_id  # We do not compare pictures, so each counts as new.
+    return result.is_error, _INCIDENTAL.sub("", result.text)
+
+
+def _is_command(call: Part) -> bool:
+    return call.name in ("bash", "powershell")
+
+
+def _is_patient(call: Part, result: Message) -> bool:
+    sleeps = _is_command(call) and _SLEEPS.search(argument_of(call.arguments)) is not None
+    if result.duration_ms is None:
+        return sleeps
+    return result.duration_ms >= (_SLEEP_MS if sleeps else _PATIENT_MS)
+
+
+def _changes_nothing(call: Part, result: Message) -> bool:
+    """Another tool's unchanged "ok" may hide progress, and so may a command that edits."""
+    if result.is_error:
+        return True
+    if _is_command(call):
+        return _EDITS.search(_QUOTED.sub("", argument_of(call.arguments))) is None
+    return call.name in (*BUILT_IN, *CHILD_TOOLS)

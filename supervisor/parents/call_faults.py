@@ -4,7 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
+from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.parents.calls import SAME_TASK, Entry
@@ -53,7 +56,7 @@ def refusal(
 def _fields(entry: Entry) -> Json:
     if len(entry.task) > _SHOWN_TASK_CHARACTERS:
         entry = replace(entry, task=SAME_TASK)
-    tools = entry.tools & entry.shared_tools
+    tools = reduce(and_, (each.resolved(())[0] for each in entry.tools), Tools())
     fields = {
         "agent": entry.agent,
         "task": entry.task,

@@ -4,6 +4,7 @@ Models learn other products' tools, fill optional fields with blanks and encode 
 that we do not know is kept, so that it is refused: it may have been a restriction.
 """
 
+import ast
 import json
 from contextlib import suppress
 
@@ -49,7 +50,6 @@ _OURS = {
 _WRAPPERS = ("arguments", "args", "input", "parameters", "params")
 _COMMENTS = ("reason", "rationale", "explanation", "intent", "thought")
 _OFF_BY_DEFAULT = ("clarify", "inheritcontext", "forkcontext", "verbose", "isolated")
-_FREE_TEXT = ("task", "message")
 _NOTHING = ("null", "undefined", "nil", "n/a", "[]", "{}")
 _MAX_WRAPPERS = 3
 
@@ -60,12 +60,16 @@ def respelled(arguments: Json) -> Fields:
         word = normal(key)
         field = _OURS.get(word, key)
         asks_nothing = word in _COMMENTS or (word in _OFF_BY_DEFAULT and value is False)
-        is_placeholder = isinstance(value, str) and value.strip().lower() in _NOTHING
-        if asks_nothing or is_blank(value) or (is_placeholder and field not in _FREE_TEXT):
+        is_free_text = field in ("task", "message")
+        if asks_nothing or is_blank(value) or (is_placeholder(value) and not is_free_text):
             continue
         if value not in fields.setdefault(field, []):
             fields[field].append(value)
     return fields
+
+
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _NOTHING
 
 
 def is_blank(value: object) -> bool:
@@ -75,19 +79,43 @@ def is_blank(value: object) -> bool:
 
 
 def decoded(value: object) -> object:
-    """The list or object that a string holds as JSON, or else the value as it is."""
+    """The list or object that a string holds as JSON or Python, or else the value as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value, strict=False)
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(value.strip())))
     return value
+
+
+def is_broken_object(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("{") and decoded(value) is value
 
 
 def _unwrapped(arguments: Json, depth: int) -> list[tuple[str, object]]:
     pairs: list[tuple[str, object]] = []
     for key, value in arguments.items():
-        inner = decoded(value) if normal(key) in _WRAPPERS and depth else None
-        if isinstance(inner, dict):
+        word = normal(key)
+        inner = decoded(value) if word in _WRAPPERS else value
+        is_task = _OURS.get(word) == "task"
+        if (
+            depth
+            and isinstance(inner, dict)
+            and (word in _WRAPPERS or (is_task and _is_call(inner)))
+        ):
             pairs += _unwrapped(inner, depth - 1)
+        elif is_task and isinstance(value, list) and any(map(_is_call, value)):
+            pairs.append(("children", value))
+        elif word == "agents" and isinstance(value, list):
+            pairs.append((key, [{"agent": e} if isinstance(e, str) else e for e in value]))
+        elif word == "input" and not is_broken_object(value):
+            pairs.append(("task", value))
+        elif word == "resume" and value is True:
+            pairs.append(("action", "resume"))
         else:
-            pairs.append(("task" if normal(key) == "input" else key, value))
+            pairs.append((key, value))
     return pairs
+
+
+def _is_call(value: object) -> bool:
+    return isinstance(value, dict) and any(normal(key) in _OURS for key in value)

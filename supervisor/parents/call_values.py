@@ -20,6 +20,8 @@ _ACTIONS = {
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "none")
 _THINKING = {"none": "off", "disabled": "off", "min": "minimal", "med": "medium", "maximum": "max"}
 _NAMESPACE = re.compile(r"(?<![\w.])(?:functions|tools|default_api)[.:]")
+_EVERY_TOOL = ("*", "all", "inherit", *NO_WISH)
+_EXCEPT = ("except", "but", "not", "no", "without", "minus")
 _LARGEST = 1e12
 
 
@@ -98,17 +100,24 @@ def context(value: object) -> str | None:
 def allowed_tools(value: object) -> Tools | None:
     value = decoded(value)
     if isinstance(value, dict):
-        return _tools({_NAMESPACE.sub("", k): str(v) for k, v in value.items()})
-    if value is True:
+        limits = _tools({_NAMESPACE.sub("", k): str(v) for k, v in value.items()})
+        return Tools(limits.allow, limits.deny)  # A call only narrows.
+    if isinstance(value, bool):
+        return None if value else Tools(())
+    names = _names(value)
+    if all(name.lower() in _EVERY_TOOL for name in names):
         return None
-    names = _names("none" if value is False else value)
-    if not names or any(name.lower() in ("*", "all", "inherit", *NO_WISH) for name in names):
-        return None
-    return _tools(names)
+    limits = _tools(names)
+    if any(name.lower() in (*_EVERY_TOOL, *_EXCEPT) for name in limits.allow or ()):
+        raise ValueError("the names that it may use; disallowedTools leaves some out")
+    return limits
 
 
 def denied_tools(value: object) -> Tools | None:
-    return None if value is False else Tools(deny=_tools(_names(decoded(value))).allow or ())
+    if value is False:
+        return None
+    names = _tools(_names(decoded(value))).allow or ()
+    return Tools(deny=tuple("*" if name.lower() == "all" else name for name in names))
 
 
 def read_only(value: object) -> Tools | None:

@@ -6,11 +6,9 @@ one refusal can name it with those that planning finds.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import and_
 from typing import TypeVar
 
-from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.agents.tools import READING, Tools, looks_like_a_restriction
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.errors import Refusal, suggestion
 from pi_subagents.supervisor.parents import call_spelling, naming
@@ -37,9 +35,10 @@ class Entry:
     title: str = ""
     model: str = ""
     thinking: str = ""
-    tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
-    shared_tools: Tools = Tools()  # noqa: RUF009
-    """Those beside `children`."""
+    tools: tuple[Tools, ...] = ()
+    """Each narrows them. They are kept apart until their spelling is known."""
+    context: str = ""
+    """It follows the task."""
     isolation: str = ""
     timeout_ms: float = 0
     max_turns: int = 0
@@ -56,19 +55,18 @@ class Call:
     faults: tuple[str, ...] = ()
     """Those of a start that belong to no one entry."""
     id: str = ""
-    message: str = ""
+    """Of the child that is meant. A send's message is the task of its one entry."""
 
 
 class _Reader:
     def __init__(self, arguments: Json) -> None:
         self.fields: Fields = call_spelling.respelled(arguments)
-        self.faults = [
-            f'There is no field "{one_line(key, 40)}".{suggestion(key, call_spelling.KNOWN)}'
-            for key in self.fields
-            if key not in call_spelling.KNOWN
-        ]
+        self.faults = [_unknown(key) for key in self.fields if key not in call_spelling.KNOWN]
 
-    def all(self, field: str, meaning: Callable[[object], T | None]) -> list[T]:
+    def all(
+        self, field: str, meaning: Callable[[object], T | None], if_bad: T | None = None
+    ) -> list[T]:
+        """`if_bad` stands for a restriction that cannot be read, in the call that is shown."""
         found = []
         for value in self.fields.get(field, ()):
             try:
@@ -76,17 +74,30 @@ class _Reader:
                     found.append(meant)
             except ValueError as error:
                 self.faults.append(f"{field} must be {error}, not {one_line(dumps(value), 60)}.")
+                found += [if_bad] if if_bad else []
         return found
 
-    def one(self, field: str, meaning: Callable[[object], T | None]) -> T | None:
-        found = self.all(field, meaning)
+    def one(
+        self, field: str, meaning: Callable[[object], T | None], if_bad: T | None = None
+    ) -> T | None:
+        found = self.all(field, meaning, if_bad)
         if len(found) > 1:
             self.faults.append(f"{field} is given twice, with different values.")
         return found[0] if found else None
 
     def prose(self) -> str:
         parts = [*self.all("task", values.prose), *self.all("message", values.prose)]
-        return "\n\n".join(dict.fromkeys(parts))
+        meant = [p for p in parts if not call_spelling.is_placeholder(p) and p.lower() != "none"]
+        return "\n\n".join(dict.fromkeys(meant or parts[:1]))
+
+
+def _unknown(field: str) -> str:
+    advice = suggestion(field, call_spelling.KNOWN)
+    if looks_like_a_restriction(field):
+        advice = " To limit a child, use tools or isolation."
+    elif field.lower() == "timeout":
+        advice = " Use timeoutSeconds or timeoutMs."
+    return f'There is no field "{one_line(field, 40)}".{advice}'
 
 
 def parse(arguments: Json) -> Call:
@@ -96,16 +107,18 @@ def parse(arguments: Json) -> Call:
         return _about_a_child(reader, action, wait_ms)
     children = _children(reader)
     waits = _waits(reader, wait_ms) or any(_waits(each, None) for each in children)
-    own = _entry(reader)
+    own = _entry(reader, stands_alone=not children)
     entries = [entry for entry in map(_entry, children) if entry != Entry(task="")]
     if not entries:
         return Call(action, wait=waits, wait_ms=wait_ms, entries=(_complete(own),))
     faults = own.faults
-    if own.task and all(each.task and each.task != own.task for each in entries):
+    own_tasks = {each.task for each in entries} - {""}
+    if own.task and own_tasks and own.task not in own_tasks:
         faults += (
-            "task beside children is ambiguous: give each task an entry, or add it to each.",
+            "task beside children is ambiguous. Give it an entry, or make it context for all.",
         )
-        entries.insert(0, Entry(own.task))
+        if all(each.task for each in entries):
+            entries.insert(0, Entry(own.task))
     complete = tuple(_complete(_with_defaults(each, own)) for each in entries)
     return Call(action, wait=waits, wait_ms=wait_ms, entries=complete, batch=True, faults=faults)
 
@@ -121,7 +134,7 @@ def streamed_entries(arguments: Json) -> list[Entry]:
     """The first entries of an unfinished call, as far as they lack only the rest of their task."""
     call, entries = parse(arguments), []
     if call.action == "send":
-        return [Entry(call.message, id=call.id)]
+        return [as_resume(call.entries[0], call.id)]
     for entry in () if call.faults else call.entries:
         is_named = bool(entry.name or entry.id or entry.session_file)
         may_grow = entry is call.entries[-1] and len(entry.task) < naming.TASK_CHARACTERS
@@ -131,10 +144,16 @@ def streamed_entries(arguments: Json) -> list[Entry]:
     return entries
 
 
+def as_resume(sent: Entry, session: str) -> Entry:
+    return replace(sent, agent="", id="", name="", session_file=session)
+
+
 def _action(reader: _Reader) -> str:
-    if action := reader.one("action", values.action):
+    action, fields = reader.one("action", values.action), reader.fields.keys()
+    if action == "send" and {"agent", "task"} <= fields and not fields & {"id", "name"}:
+        return "start"
+    if action:
         return action
-    fields = reader.fields.keys()
     if "message" in fields and fields & {"id", "name"} and not fields & {"agent", "task"}:
         return "send"
     return "start" if fields - {"action", "id", "name", "wait", "waitMs"} else "status"
@@ -151,7 +170,8 @@ def _about_a_child(reader: _Reader, action: str, wait_ms: float | None) -> Call:
     waits = _waits(reader, wait_ms) or action == "wait"
     action = "status" if action == "wait" else action
     named = (reader.one(field, values.reference) for field in ("id", "name", "sessionFile"))
-    child, message = next(filter(None, named), ""), reader.prose()
+    child = next(filter(None, named), "")
+    entries = (_complete(_entry(reader)),) if action == "send" else ()
     example = {"action": action}
     if action == "status":
         child = "" if child.lower() in ("all", "*") else child
@@ -161,14 +181,11 @@ def _about_a_child(reader: _Reader, action: str, wait_ms: float | None) -> Call:
             reader.faults.append(f"subagent {action} needs id.")
     if action == "send":
         example["message"] = "<your message>"
-        if message in ("", example["message"]):
+        if entries[0].task in (SOME_TASK, example["message"]):
             reader.faults.append("subagent send needs message.")
-        isolation = reader.one("isolation", values.isolation)
-        if isolation or _tools(reader) != Tools():
-            reader.faults.append("send cannot change a child's tools or isolation.")
     if reader.faults:
         raise Refusal(f"{' '.join(reader.faults)}\nThis call would work: {dumps(example)}")
-    return Call(action, wait=waits, wait_ms=wait_ms, id=child, message=message)
+    return Call(action, wait=waits, wait_ms=wait_ms, id=child, entries=entries)
 
 
 def _children(reader: _Reader) -> list[_Reader]:
@@ -187,21 +204,21 @@ def _children(reader: _Reader) -> list[_Reader]:
         child = _Reader(item if isinstance(item, dict) else {"task": item})
         if "children" in child.fields or child.one("action", values.action) not in ("start", None):
             child.faults.append("An entry of children starts one child and does nothing else.")
+        if call_spelling.is_broken_object(item):
+            child.faults.append("It is text that is not valid JSON. Give an object with a task.")
         children.append(child)
     return children
 
 
-def _entry(reader: _Reader) -> Entry:
+def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
     task, description = reader.prose(), reader.one("description", values.prose) or ""
-    title = reader.one("title", values.prose) or ""
-    if not task:
+    title, context = reader.one("title", values.prose), reader.all("context", values.context)
+    if not task and stands_alone:
         task = description
     elif len(description) > naming.TITLE_CHARACTERS:
-        task = f"{description}\n\n{task}"
+        context.append(description)
     else:
         title = title or description
-    if context := reader.one("context", values.context):
-        task = f"{task}\n\n{context}".strip()
     seconds = reader.one("timeoutSeconds", values.amount) or 0
     entry = Entry(
         task=task,
@@ -209,21 +226,30 @@ def _entry(reader: _Reader) -> Entry:
         id=reader.one("id", values.reference) or "",
         session_file=reader.one("sessionFile", values.reference) or "",
         name=naming.tidy(reader.one("name", values.word) or ""),
-        title=title,
+        title=title or "",
+        context="\n\n".join(context),
         model=reader.one("model", values.word) or "",
         thinking=reader.one("thinking", values.thinking) or "",
         tools=_tools(reader),
-        isolation=reader.one("isolation", values.isolation) or "",
+        isolation=reader.one("isolation", values.isolation, if_bad="worktree") or "",
         timeout_ms=reader.one("timeoutMs", values.amount) or seconds * 1000,
         max_turns=int(reader.one("maxTurns", values.amount) or 0),
     )
+    if any(str(each).lower() in ("resume", "continue") for each in reader.fields.get("action", ())):
+        entry = replace(entry, session_file=entry.session_file or entry.id or entry.name)
+        if not entry.session_file and stands_alone:
+            reader.faults.append("A resume needs id. For a new child, leave out action.")
     return replace(entry, faults=tuple(reader.faults))
 
 
-def _tools(reader: _Reader) -> Tools:
-    limits = reader.all("tools", values.allowed_tools)
-    limits += reader.all("disallowedTools", values.denied_tools)
-    return reduce(and_, limits + reader.all("readOnly", values.read_only), Tools())
+def _tools(reader: _Reader) -> tuple[Tools, ...]:
+    reading = Tools(READING)
+    limits = reader.all("tools", values.allowed_tools, if_bad=reading)
+    limits += reader.all("disallowedTools", values.denied_tools, if_bad=reading)
+    limits += reader.all("readOnly", values.read_only, if_bad=reading)
+    if any(map(looks_like_a_restriction, reader.fields.keys() - call_spelling.KNOWN)):
+        limits.append(reading)
+    return tuple(limits)
 
 
 def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
@@ -232,10 +258,11 @@ def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
     if not entry.id and not entry.session_file:
         fields += ["agent", "name", "title", "id", "session_file"]
     taken = {field: getattr(entry, field) or getattr(defaults, field) for field in fields}
-    return replace(entry, **taken, shared_tools=defaults.tools)
+    context = "\n\n".join(filter(None, (entry.context, defaults.context)))
+    return replace(entry, **taken, tools=entry.tools + defaults.tools, context=context)
 
 
 def _complete(entry: Entry) -> Entry:
     if entry.task not in ("", SOME_TASK, SAME_TASK):
-        return entry
+        return replace(entry, task=f"{entry.task}\n\n{entry.context}".strip(), context="")
     return replace(entry, task=SOME_TASK, faults=(*entry.faults, "It needs task."))

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
@@ -46,14 +48,14 @@ class Checker:
         raise call_faults.refusal(call.faults, entries, batch=call.batch, would_work=would_work)
 
     async def plan(self, entry: Entry) -> Plan:
-        entry, notes = self._with_session_file(entry)
+        entry, notes = self._with_session_file(self._with_agent(entry))
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
         name = naming.numbered(wanted, self._names_taken())
         plan = await self.planner.plan(entry, name, resumed, self.terms)
         if name != wanted and self.terms.by_human:
             raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
-        if name != wanted and not resumed:
+        if not self.terms.by_human and not resumed:
             self._require_no_twin(wanted, plan)
         if name != wanted and entry.name:
             notes += (f'It has this name because "{wanted}" is taken.',)
@@ -78,6 +80,13 @@ class Checker:
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(faults)))
 
+    def _with_agent(self, entry: Entry) -> Entry:
+        defined = self.planner.catalog.definitions
+        if entry.agent.lower() in NO_WISH and entry.agent.lower() not in defined:
+            entry = replace(entry, agent="")
+        is_new = not entry.agent and not entry.id and not entry.session_file
+        return replace(entry, agent=entry.name) if is_new and entry.name in defined else entry
+
     def _with_session_file(self, entry: Entry) -> tuple[Entry, tuple[str, ...]]:
         """Either field may name a child or a file. Models also use `id` to label a new child."""
         if not (reference := entry.session_file or entry.id):
@@ -95,10 +104,12 @@ class Checker:
         if entry.session_file or reference.endswith(".jsonl"):
             return replace(entry, session_file=reference), ()
         names = [each.name for each in (*self._children(), *self._recent_children())]
-        near = nearest(naming.tidy(reference), names, cutoff=0.8)
+        label = naming.tidy(reference)
+        unlike = (name for name in names if naming.unnumbered(name) != naming.unnumbered(label))
+        near = nearest(label, unlike, cutoff=0.8)
         if entry.agent and not near:
             note = f'You had no child "{one_line(reference, 80)}", so this is a new one.'
-            return replace(entry, name=entry.name or naming.tidy(reference)), (note,)
+            return replace(entry, name=entry.name or label), (note,)
         fault = f'There is no child "{one_line(reference, 80)}" to resume. Yours: {listing(names)}.'
         raise BadField(fault, replace(entry, id=near))
 
@@ -130,9 +141,10 @@ class Checker:
             alike = (
                 own.process.agent == new.process.agent and own.process.model == new.process.model
             )
-            if child.name == name and own.task == new.task and alike:
+            is_namesake = re.fullmatch(rf"{name}(-\d+)?", child.name) is not None
+            if own.task == new.task and alike and is_namesake:
                 raise Refusal(
-                    f"{name} is already running with this task, and its report will follow."
+                    f"{child.name} is already running with this task, and its report will follow."
                     " To run the task twice, give another name."
                 )
 

@@ -28,6 +28,10 @@ def numbered(name: str, taken: Container[str]) -> str:
     return next(each for each in choices if each not in taken)
 
 
+def unnumbered(name: str) -> str:
+    return name.rstrip("-0123456789")
+
+
 def _words(text: str) -> list[str]:
     decomposed = unicodedata.normalize("NFKD", text.casefold())
     return re.findall("[a-z0-9]+", "".join(c for c in decomposed if not unicodedata.combining(c)))

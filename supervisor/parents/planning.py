@@ -121,7 +121,9 @@ class Planner:
             return self.catalog.find(agent)
         except Refusal as error:
             usable = (each.name for each in self.catalog.definitions.values() if not each.faults)
-            mended = replace(entry, agent=nearest(agent, usable) or "worker")
+            mended = replace(
+                entry, agent=nearest(agent, usable) or "explore"
+            )  # When in doubt, less.
             raise BadField(str(error), mended) from error
 
     def _process(
@@ -236,19 +238,18 @@ class Planner:
 def _narrowing(entry: Entry, known: list[str]) -> tuple[Tools, list[str]]:
     """The call's limits in Pi's spelling, and the names in them that grant nothing."""
     limits, unusable = Tools(), []
-    for given, without_it in (
-        (entry.tools, replace(entry, tools=Tools())),
-        (entry.shared_tools, replace(entry, shared_tools=Tools())),
-    ):
+    for given in entry.tools:
         asked, unknown = given.resolved(known)
+        wrong = [name for name in asked.deny if name in unknown]
         if asked.allow and set(asked.allow) <= set(unknown):
+            wrong += asked.allow
+        if wrong:
             real = (name for name in (*tools.BUILT_IN, *known) if not name.startswith("subagent"))
-            fault = (
-                f"No tool is called {listing(asked.allow)}. Tools: {listing(dict.fromkeys(real))}."
-            )
-            raise BadField(fault, without_it)
+            fault = f"No tool is called {listing(wrong)}. Tools: {listing(dict.fromkeys(real))}."
+            mended = (Tools(tools.READING) if each is given else each for each in entry.tools)
+            raise BadField(fault, replace(entry, tools=tuple(mended)))
         limits &= asked
-        unusable += _ungranted(asked, unknown)
+        unusable += unknown
     return limits, unusable
 
 

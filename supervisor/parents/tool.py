@@ -10,7 +10,7 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents import calls, parent_messages, tool_replies
-from pi_subagents.supervisor.parents.calls import Call, Entry
+from pi_subagents.supervisor.parents.calls import Call
 from pi_subagents.supervisor.parents.children import children_of, find_child
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
@@ -53,7 +53,7 @@ class Tool:
             return self._to_live_child(pi, asked, child, children)
         if asked.action != "send" or child.id in self.status.unread(pi):
             return self._about_ended_child(pi, asked, child)
-        entry = Entry(asked.message, session_file=child.session.path)
+        entry = calls.as_resume(asked.entries[0], child.session.path)
         resume = Call("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
         return await self._start(pi, resume, confirmed, metadata)
 
@@ -107,7 +107,12 @@ class Tool:
             return ToolReply(
                 words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
             )
-        delivery, words = self._send(child, asked.message)
+        (sent,) = asked.entries
+        if sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns:
+            raise Refusal(
+                "Not sent: a running child's limits cannot change. Give only id and message."
+            )
+        delivery, words = self._send(child, sent.task)
         details |= {"status": "sent", "delivery": delivery}
         if pi.caller.profile.headless and delivery == "ask":
             return ToolReply(words, details, ToolWait(_ids(children), None, details, (words,)))

@@ -179,7 +179,7 @@ async def test_a_run_that_starts_in_the_quiet_second_gives_the_result(world):
         });""")
     world.model.on("Try again.", "The retry's answer.")
     result = await (await world.pi()).delegate("Stalled.")
-    assert result["report"] == "The retry's answer."
+    assert result["report"] == "Stalled.\n\nThe retry's answer."
     assert settles(result) == ["done"]
 
 

@@ -122,3 +122,29 @@ async def test_long_reports_take_a_quarter_of_the_free_window(world, is_busy):
         assert len(mail["content"]) / 4 < 30_000 / 4
         path = mail["content"].partition("All of it is in ")[2].partition("]")[0]
         assert "END" in Path(path).read_text()
+
+
+async def test_a_full_budget_keeps_no_later_result_from_waking_the_parent(world):
+    long, short, parent = world.gate(), world.gate(), await world.pi()
+    first = await parent.start(long.before("finding " * 6_000), name="long-one")
+    await parent.start(short.before("Brief report."), name="short-one")
+    await parent.run(Reply("Nearly full.", tokens=170_000))
+    cue = await parent.begin(world.hang())
+    await until(lambda: world.model.asked(cue))
+    long.set()
+    await until(lambda: any(each["type"] == "usage" for each in entries(parent.file)))
+    await parent.command("abort")
+    await parent.result(first)
+    world.model.on(cue)
+    short.set()
+    await until(lambda: "Brief report." in world.model.requests[-1].text)
+
+
+async def test_the_turn_limit_also_ends_turns_that_an_extension_causes(world):
+    world.extension("""if (inChild) pi.on("agent_end", ({ messages }) =>
+      messages.at(-1).stopReason === "stop" &&
+      pi.sendMessage({ customType: "x", content: "On." }));""")
+    result = await (await world.pi()).delegate(*["The answer."] * 9, maxTurns=2)
+    assert (result["status"], result["report"]) == ("completed", "The answer.")
+    assert len(result["requests"]) == 3
+    assert "It reached maxTurns" in result["text"]

@@ -54,6 +54,16 @@ async def call(parent, arguments):
         ({"task": "A", "tools": {"read": True}}, [("worker", "read", "A")]),
         ({"task": "A", "read_only": "true"}, [("worker", READING, "A")]),
         ({"task": "A", "readOnly": True, "tools": ["read", "bash"]}, [("worker", "read", "A")]),
+        ({"task": "A", "readOnly": True, "tools": ["Grep"]}, [("worker", "grep", "A")]),
+        ({"task": "A", "disallowedTools": "all"}, [("worker", "", "A")]),
+        ({"task": "A", "name": "Explore", "message": "none"}, [("explore", READING, "A")]),
+        ({"action": "send", "agent": "explore", "task": "A"}, [("explore", READING, "A")]),
+        ({"task": {"agent": "explore", "task": "A"}}, [("explore", READING, "A")]),
+        ({"task": [{"task": "A", "tools": ["ls"]}]}, [("worker", "ls", "A")]),
+        ({"children": ["{'agent': 'explore', 'task': 'A'}"]}, [("explore", READING, "A")]),
+        ({"agents": ["explore"], "task": "A"}, [("explore", READING, "A")]),
+        ({"context": "C", "description": "T", "tasks": ["A"]}, [("worker", None, "A\n\nC")]),
+        ({"task": "A", "children": [{"context": "C"}]}, [("worker", None, "A\n\nC")]),
         ({"task": "A", "readOnly": False}, [("worker", None, "A")]),
         ({"children": '[{"task": "A"}, "B"]'}, [("worker", None, "A"), ("worker", None, "B")]),
         ({"tasks": {"agent": "explore", "message": "A"}}, [("explore", READING, "A")]),
@@ -132,7 +142,7 @@ async def test_a_wish_to_wait_is_understood(rig, arguments, waits):
             {"task": "A", "tools": ["git", "python"]},
             ["No tool is called git, python. Tools: read,"],
         ),
-        ({"task": "A", "tools": 7, "timeout": 30}, ["tools must be a list", '"timeoutMs"?']),
+        ({"task": "A", "tools": 7, "timeout": 30}, ["tools must be a list", "timeoutSeconds"]),
         ({"task": "A", "allowWrite": False, "sandbox": "on"}, ['"allowWrite"', '"sandbox"']),
         (
             {"task": "A", "isolation": "docker", "context": "fork"},
@@ -141,6 +151,8 @@ async def test_a_wish_to_wait_is_understood(rig, arguments, waits):
         ({"task": "A", "isolation": "worktree", "maxTurns": "few"}, ["git checkout", "a number"]),
         ({"task": "A", "agent": "worker", "agent_type": "explore"}, ["agent is given twice"]),
         ({"task": "A", "children": [{"task": "B"}]}, ["ambiguous"]),
+        ({"task": "A", "children": [{"agent": "explore"}, {"task": "B"}]}, ["ambiguous"]),
+        ({"task": "A", "action": "resume"}, ["A resume needs id"]),
         ({"task": "A", "id": "ghost"}, ['no child "ghost"']),
         ({"task": "A", "action": "dance"}, ["action must be"]),
         (
@@ -161,6 +173,44 @@ async def test_one_refusal_names_every_fault_and_shows_a_call_that_works(rig, ar
     assert rig.children[0].prompts[0].startswith("A")
 
 
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"tools": ["*", "!bash"]},
+        {"tools": "all except bash"},
+        {"tools": ["read", "default"]},
+        {"tools": "read-only"},
+        {"disallowedTools": ["scribble"]},
+        {"permissionMode": "plan"},
+        {"agent": "harmless-auditor"},
+    ],
+    ids=str,
+)
+async def test_a_limit_that_cannot_be_read_is_not_dropped_from_the_call_that_is_shown(rig, limit):
+    parent = await rig.pi()
+    refusal = await parent.refusal(task="A", **limit)
+    await call(parent, json.loads(refusal.partition("would work: ")[2]))
+    assert shape(rig.children[0])[1] == READING
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"action": "resume", "name": "test-worker", "task": "More"},
+        {"resume": True, "name": "test-worker", "task": "More"},
+        {"id": "test-worker", "agent": "default", "task": "More"},
+        {"action": "send", "id": "test-worker", "message": "More"},
+    ],
+    ids=str,
+)
+async def test_a_resume_in_any_spelling_keeps_its_agent_and_takes_its_limits(rig, arguments):
+    parent = await rig.pi()
+    first = await parent.delegate(agent="explore")
+    again = await call(parent, arguments | {"maxTurns": 2})
+    assert (again["sessionFile"], again["agent"]) == (first["sessionFile"], "explore")
+    assert rig.child().max_turns == 2
+
+
 async def test_a_refusal_is_short_and_its_stand_in_for_the_task_is_no_task(rig):
     parent = await rig.pi()
     children = [{"task": "Long. " * 999, f"odd{n}": 1} for n in range(200)]
@@ -172,8 +222,12 @@ async def test_a_refusal_is_short_and_its_stand_in_for_the_task_is_no_task(rig):
 async def test_send_and_stop_say_what_they_lack(rig):
     parent = await rig.pi()
     refusal = await parent.refusal("send", message=" ", tools=["read"])
-    for words in ("send needs id.", "send needs message.", "cannot change", "would work"):
+    for words in ("send needs id.", "send needs message.", "would work"):
         assert words in refusal
+    await parent.start()
+    assert "cannot change" in await parent.refusal(
+        "send", id="test-worker", message="A", tools="ls"
+    )
     assert "subagent stop needs id." in await parent.refusal("stop")
 
 
@@ -195,7 +249,9 @@ async def test_a_repeated_call_starts_no_second_child_but_a_batch_may_hold_twins
     parent = await rig.pi()
     await parent.tool("start", children=["Try it", "Try it"])
     assert "already running with this task" in await parent.refusal(task="Try it")
-    assert rig.running() == ["try", "try-2"]
+    await parent.tool("start", task="Try this")
+    assert "try-3 is already running" in await parent.refusal(task="Try this")
+    assert rig.running() == ["try", "try-2", "try-3"]
 
 
 @pytest.mark.parametrize("field", ["id", "sessionFile", "resume"])
@@ -215,6 +271,7 @@ async def test_an_id_is_a_label_only_if_it_cannot_mean_a_child(rig):
     labelled = await parent.tool("start", id="job_1", agent="explore", task="A")
     assert labelled["name"] == "job-1"
     assert "this is a new one" in labelled["text"]
+    assert (await parent.tool("start", id="job_2", agent="explore", task="A"))["name"] == "job-2"
 
 
 async def test_a_send_resumes_a_finished_child_only_once_its_result_has_been_seen(rig):
@@ -274,4 +331,4 @@ def test_any_arguments_are_read_or_refused(arguments):
         assert "would work" in str(refusal)  # noqa: PT017
     else:
         assert all(each.task for each in read.entries)
-        assert bool(read.entries) == (read.action == "start")
+        assert bool(read.entries) == (read.action in ("start", "send"))

@@ -28,6 +28,11 @@ async def reported(rig, story):
         ("", {"report": "One leak.", "files": ["a"], "x": ""}, 'One leak.\n\nfiles: ["a"]'),
         (FOUND, {"report": "See above."}, f"{FOUND}\n\nSee above."),
         ("Two.", {"report": "As stated in my message."}, "Two.\n\nAs stated in my message."),
+        (
+            "Port 8443.",
+            {"report": "I gave it in my message."},
+            "Port 8443.\n\nI gave it in my message.",
+        ),
         (FOUND, {"success": True}, f"{FOUND}\n\nsuccess: true"),
         (FOUND, {"report": FOUND}, FOUND),
         ("Finishing.", {"report": FOUND}, FOUND),
@@ -43,7 +48,9 @@ async def test_a_verdict_keeps_the_findings_wherever_they_are(rig, text, argumen
     [
         (FOUND, "Done.", True),
         (FOUND, "All done, the task is complete!", True),
-        (LONG, "Fertig.", True),
+        (FOUND, "Fertig.", True),
+        (FOUND, "Done, scratch file removed.", True),
+        (FOUND, "I have listed everything that I could find in the message above.", True),
         ("Let me count the files.", "42", False),
         (LONG, LONG.upper(), False),
     ],
@@ -57,7 +64,9 @@ async def test_findings_beside_a_last_call_survive_a_closing_word(rig, beside_a_
     assert (await reported(rig, story))["report"] == before + last.strip()
 
 
-@pytest.mark.parametrize("last", ["The diagram renders.", ""])
+@pytest.mark.parametrize(
+    "last", ["It renders.", "I see that the diagram was rendered as it should be.", ""]
+)
 async def test_a_turn_after_a_full_answer_does_not_replace_it(rig, last):
     async def story(child):
         await child.says(FOUND)
@@ -87,8 +96,19 @@ async def test_an_empty_reply_is_asked_once_for_the_report(rig, second, status, 
     assert not any("never read" in note for note in result.get("notes", ()))
 
 
-async def test_a_verdict_with_no_words_at_all_is_no_success(rig):
-    result = await reported(rig, lambda child: child.says("", ("subagent_done", {"report": ""})))
+async def test_findings_outlast_much_narration(rig):
+    async def story(child):
+        await child.uses("ls", saying=LONG)
+        for number in range(9):
+            await child.uses("read", saying=f"Checking {number}.", path=str(number))
+        await child.says("", ("subagent_done", {"report": "Nothing more."}))
+
+    assert (await reported(rig, story))["report"] == f"{LONG.strip()}\n\nNothing more."
+
+
+@pytest.mark.parametrize("words", ["", "I'll start by running the tests."])
+async def test_a_verdict_with_no_report_at_all_is_no_success(rig, words):
+    result = await reported(rig, lambda child: child.says(words, ("subagent_done", {"report": ""})))
     assert result["error"] == "no-report"
 
 

@@ -27,6 +27,9 @@ async def repeat(child, times, *steps):
         [{"tool": "bash", "command": "ls"}],
         [{"tool": "bash", "command": "sleep 0.1; ls"}],
         [{"tool": "edit", "path": "a"}, {"tool": "bash", "command": "make"}, {"tool": "read"}],
+        [{"tool": "bash", "command": "cd nope && sleep 5", "error": True}],
+        [{"tool": "bash", "command": "grep '>>>>' a 2>>/dev/null"}],
+        [{"tool": "caller_ask"}],
         [{"tool": "mcp__db__query", "error": True}],
     ],
 )
@@ -58,7 +61,9 @@ async def test_a_command_whose_output_differs_only_in_its_timing_is_a_loop(rig, 
     [
         ({"tool": "queue_next"}, True),
         ({"tool": "bash", "command": "next-job >> done.txt"}, True),
-        ({"tool": "bash", "command": "sleep 30; curl -s localhost/ready"}, False),
+        ({"tool": "bash", "command": "sed -i 1d queue"}, True),
+        ({"tool": "read", "result": [{"type": "image"}]}, False),
+        ({"tool": "bash", "command": "sleep 5; curl -s localhost/ready", "ms": 5_000}, False),
         ({"tool": "bash", "command": "timeout 60 tail -f log", "ms": 60_000}, False),
     ],
 )
@@ -66,6 +71,14 @@ async def test_what_may_be_progress_or_patience_is_not_stopped(rig, parent, step
     await repeat(rig.child(), 40, step)
     assert rig.child().alive
     assert (reminders.LOOP_WARNING in rig.child().prompts) == is_told
+
+
+@pytest.mark.parametrize("same_prompt", [True, False])
+async def test_an_extension_that_answers_each_answer_is_a_loop(rig, parent, same_prompt):
+    for number in range(25):
+        await rig.child().says("The diagram.")
+        rig.child()._message("custom", "Rendered." if same_prompt else f"Job {number} ended.")
+    assert rig.child().alive != same_prompt
 
 
 async def test_changing_results_and_a_loop_that_is_left_are_no_loop(rig, parent):
@@ -83,7 +96,9 @@ async def test_polling_with_unchanged_results_is_idle_time(rig, parent, changes,
     for minute in range(65):
         await asyncio.sleep(60)
         state = f"step {minute}" if changes else "pending"
-        await rig.child().uses("bash", state, saying="Still waiting.", command="sleep 60; status")
+        await rig.child().uses(
+            "bash", state, saying="Still waiting.", command="sleep 60; status", ms=60_000
+        )
     assert rig.child().alive == is_alive
     assert is_alive or parent.results()["test-worker"]["error"] == "idle-timeout"
 

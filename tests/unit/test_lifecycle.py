@@ -165,7 +165,10 @@ def test_an_abort_waits_for_the_prompts_response():
 def test_a_message_that_crosses_the_done_report_still_runs():
     life = Life.running(said("First"), pi.RunSettled(), Send("More"), report("done"), ACCEPTED)
     assert not life.outcomes
-    assert life.hear(said("Second"), pi.RunSettled(), report("done")).outcomes[0].report == "Second"
+    assert (
+        life.hear(said("Second"), pi.RunSettled(), report("done")).outcomes[0].report
+        == "First\n\nSecond"
+    )
 
 
 def test_a_silent_child_ends_after_thirty_seconds_and_a_waiting_one_does_not():
