@@ -1,23 +1,24 @@
 """Checks each thing that delegation needs. Every failure comes with its fix."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import psutil
 
 from pi_subagents.app import installing
+from pi_subagents.app.folders import offer
 from pi_subagents.supervisor import settings
-from pi_subagents.supervisor.agents import catalog, models
+from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Data
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.locations import NAME, VERSION, Home
+from pi_subagents.supervisor.locations import NAME, VERSION
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.runner import sweep
-from pi_subagents.supervisor.runner.jobs import Family, Probe
-from pi_subagents.supervisor.runner.probe import probe
+from pi_subagents.supervisor.runner.jobs import CheckSandbox, Family, Probe
+from pi_subagents.supervisor.runner.probe import probe, sandbox_problem
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import counted
 
@@ -67,7 +68,8 @@ async def examine(client: Client) -> list[Check]:
     ] or [
         _passed("settings", str(home.settings(env)) if home.settings(env).exists() else "defaults")
     ]
-    checks += _definitions(home, client.cwd, profile, chosen)
+    has_pi = all(check.ok for check in checks if check.name in ("Pi", "models"))
+    checks += [_sandbox(client), *await _definitions(client, loaded.causes, has_pi=has_pi)]
     checks += await _supervisor(client, chosen)
     for damaged in sorted(home.state.glob("launches.sqlite.damaged-*[0-9]")):
         found = f"A damaged store was set aside as {damaged}."
@@ -90,20 +92,30 @@ def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
         yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
 
 
-def _definitions(home: Home, cwd: str, profile: Profile | None, chosen: Settings) -> list[Check]:
-    found = catalog.load(home.definitions, cwd, program.saved_trust(home.agent_dir, cwd))
-    faults = [*found.problems, *(f for each in found.definitions.values() for f in each.faults)]
-    for each in found.definitions.values():
-        try:
-            if profile and profile.models and each.model:
-                models.choose(each.model, each.thinking, profile, chosen)
-        except Refusal as refusal:
-            faults.append(f"{each.path}: {refusal}")
-    names = listing((each.name for each in found.definitions.values()), 10)
-    failed = [
+def _sandbox(client: Client) -> Check:
+    """Where there is none, delegation still works."""
+    found = []
+    for mode in ("read-only", "workspace"):
+        problem = sandbox_problem(CheckSandbox(mode, client.cwd, client.env))
+        found.append(f"{mode} is not available. {problem}" if problem else f"{mode} works.")
+    return _passed("sandbox", " ".join(found))
+
+
+async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -> list[Check]:
+    try:
+        roster = await client.agents(check=has_pi)
+    except Refusal:
+        return []  # The supervisor's own check says why.
+    faults = [each for each in roster.problems if not each.startswith(tuple(said))]
+    for agent in (each for each in roster.agents if not each.usable and not each.disabled):
+        faults += [p if agent.path in p else f"{agent.path}: {p}" for p in agent.problems]
+    checks = [
         _failed("definitions", fault, "Correct that file.") for fault in dict.fromkeys(faults)
     ]
-    return failed or [_passed("definitions", names)]
+    checks = checks or [_passed("definitions", listing((each.name for each in roster.agents), 10))]
+    if roster.offered_folders:
+        checks.append(_passed("folders", offer(roster.offered_folders)))
+    return checks
 
 
 async def _supervisor(client: Client, chosen: Settings) -> list[Check]:

@@ -1,10 +1,13 @@
 /** The child's side: its three tools, its launch record and its settle reports. */
 
-import type { ExtensionAPI, ExtensionContext, ModelRuntime } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { asGiven, pastValidation } from "./arguments.ts";
 import { guarded } from "./guard.ts";
 import { limitTurns, skipLastCompaction } from "./last-turn.ts";
-import type { Control } from "./protocol.ts";
+import { exitBeforeOtherHooks, modelRuntime } from "./leaving.ts";
+import { keepTools } from "./own-tools.ts";
+import type { Assignment, Control } from "./protocol.ts";
+import { confine } from "./sandbox.ts";
 import { Settling } from "./settling.ts";
 
 const ASK_TITLE = "pi-subagents-tui:ask";
@@ -29,27 +32,32 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
-	let turnLimit: number | null = null;
-	limitTurns(pi, () => turnLimit, () => settling.finished);
+	let assignment: Assignment | undefined;
+	limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
 	skipLastCompaction(pi);
+	keepTools(pi, () => assignment?.entry.tools.allow?.some((name) => name.startsWith("mcp__")) ?? false);
 
 	pi.on("session_start", async (_, ctx) => {
 		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.
-		const { runtime } = ctx.modelRegistry as unknown as { runtime: ModelRuntime };
-		if (apiKey) await runtime.setRuntimeApiKey(...(JSON.parse(apiKey) as [string, string]));
+		if (apiKey) await modelRuntime(ctx).setRuntimeApiKey(...(JSON.parse(apiKey) as [string, string]));
+	});
+	pi.on("tool_call", () => (assignment ? undefined : { block: true, reason: "This child's limits could not be set up." }));
+	pi.on("session_shutdown", async ({ reason }, ctx) => {
+		if (reason === "quit" && (!assignment || assignment.readOnly)) await exitBeforeOtherHooks(ctx);
 	});
 
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, maxTurns, pending, closing }: Control = JSON.parse(text);
+			const { launch, pending, closing }: Control = JSON.parse(text);
+			expectsInput = !closing;
 			if (launch) {
-				turnLimit = maxTurns;
-				pi.appendEntry("subagent_launch", launch);
+				if (launch.confinement) confine(pi, ctx, launch.confinement);
+				assignment = launch;
+				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();
 			}
 			if (pending) settling.expect(pending, ctx);
-			expectsInput = !closing;
 		},
 	});
 

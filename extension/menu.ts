@@ -27,6 +27,12 @@ async function actOn(item: MenuItem, session: Session): Promise<void> {
 	const action = await ctx.ui.select(item.label, item.live ? [item.ask ? "Answer" : "Steer", "Stop"] : ["Resume"]);
 	if (action === "Stop") await link.request("stop", { child: item.id });
 	if (!action || action === "Stop") return;
+	if (item.ask?.choices.length) {
+		const labels = item.ask.choices.map(printable);
+		const text = item.ask.choices[labels.indexOf((await ctx.ui.select(item.ask.question, labels)) ?? "")];
+		if (text !== undefined) await link.request("answer", { ask: item.ask.id, text });
+		return;
+	}
 	const text = await ctx.ui.input(item.ask?.question ?? action);
 	if (!text?.trim()) return;
 	try {

@@ -7,7 +7,7 @@ import { guarded } from "./guard.ts";
 import { Hooks } from "./hooks.ts";
 import { type Json, Link, ownFile } from "./link.ts";
 import { Mailbox } from "./mailbox.ts";
-import { CONCURRENCY_FLAG, commandLine, profileOf } from "./profile.ts";
+import { CONCURRENCY_FLAG, commandLine, noteFirstTools, profileOf } from "./profile.ts";
 import type { Event } from "./protocol.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 
@@ -44,6 +44,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		} else if (event.event === "hook") hooks?.runLaunchHook(event.launch);
 		else if (event.event === "lifecycle") hooks?.announce(event.data);
 		else if (event.event === "problem") warn(ctx, event.text);
+		else if (event.event === "notice") ctx.ui.notify(printable(event.text), "warning");
 	}
 
 	const ownTool = () => pi.getAllTools().find((tool) => tool.name === "subagent");
@@ -59,34 +60,49 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	if (commandLine.unknownFlags.has(CONCURRENCY_FLAG)) pi.registerFlag(CONCURRENCY_FLAG, { type: "string" });
 	for (const type of ["subagent_result", "subagent_ping", "subagent_note"]) pi.registerMessageRenderer(type, messageCard);
 
-	// The tool is registered here, not at load, where a rival's would stop Pi from starting.
+	noteFirstTools(pi);
+
+	const current = () => session!;
+	let isRegistered = false;
+	function register(): void {
+		if (isRegistered || ownTool() || !pi.appendUsage) return;
+		isRegistered = true;
+		pi.registerTool(subagentTool(current));
+		if (pi.getActiveTools().includes("subagent")) offer("subagent");
+	}
+
+	// Registered at load, `subagent` would stop Pi from starting beside a rival's. Registered in `session_start`,
+	// it would miss the list that plan mode saves and a preset filters. Pi prepares its first loadout in between.
+	pi.registerTool({
+		name: "subagent_enable",
+		label: "Enable subagents",
+		description: "Turns on the subagent tool, which delegates work to helper agents.",
+		parameters: { type: "object", properties: {} },
+		prepareLoadout: () => void queueMicrotask(guarded(register)),
+		async execute() {
+			const { roster } = await current().link.request("brief", {});
+			offer("subagent");
+			const text = `The subagent tool is on. For advice on using it well, read ${ownFile(SKILL)}\n${roster}`;
+			return { content: [{ type: "text", text }], details: { roster } };
+		},
+	});
+
 	pi.on("session_start", (event, ctx) => {
-		if (!pi.appendUsage) return warn(ctx, `Pi ${VERSION} is too old for subagents. Run \`pi update\`.`);
-		if (ownTool()) return warn(ctx, RIVAL);
+		register();
+		if (!isRegistered) {
+			pi.setActiveTools(pi.getActiveTools().filter((name) => name !== "subagent_enable"));
+			return warn(ctx, ownTool() ? RIVAL : `Pi ${VERSION} is too old for subagents. Run \`pi update\`.`);
+		}
 		const tell = (problem: string) => warn(ctx, problem);
 		const link = new Link({ python, nested, profile: () => profileOf(pi, ctx), onEvent, warn: tell });
-		const current = (session = { ctx, link, mailbox: new Mailbox(pi, ctx, link, tell) });
+		session = { ctx, link, mailbox: new Mailbox(pi, ctx, link, tell) };
 		const prompted = event.reason === "startup" && commandLine.messages.length + commandLine.fileArgs.length > 0;
-		current.mailbox.quiet = prompted || isHeadless(ctx) || nested;
-		hooks = new Hooks(pi, current);
-		pi.registerTool(subagentTool(current));
-		pi.registerTool({
-			name: "subagent_enable",
-			label: "Enable subagents",
-			description: "Turns on the subagent tool, which delegates work to helper agents.",
-			parameters: { type: "object", properties: {} },
-			defaultActive: false,
-			async execute() {
-				const { roster } = await link.request("brief", {});
-				offer("subagent");
-				const text = `The subagent tool is on. For advice on using it well, read ${ownFile(SKILL)}\n${roster}`;
-				return { content: [{ type: "text", text }], details: { roster } };
-			},
-		});
+		session.mailbox.quiet = prompted || isHeadless(ctx) || nested;
+		hooks = new Hooks(pi, session);
 		if (nested) return;
 		pi.registerCommand("agents", {
 			description: "Answer, stop or resume subagents",
-			handler: async () => (await import("./menu.ts")).showMenu(pi, current, python),
+			handler: async () => (await import("./menu.ts")).showMenu(pi, current(), python),
 		});
 		// A command, since discovering it as a skill would slow every start of Pi.
 		pi.registerCommand("skill:subagents", {

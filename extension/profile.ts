@@ -21,6 +21,14 @@ export const commandLine = parseArgs(process.argv.slice(2));
 /** Kept across reloads: what appears in a project later was never put to the user. */
 const trustByFolder: Map<string, Profile["trust"]> = ((globalThis as any)[Symbol.for("pi-subagents-tui.trust")] ??= new Map());
 
+/** Kept across reloads too. */
+const atStart: { tools?: string[] } = ((globalThis as any)[Symbol.for("pi-subagents-tui.start")] ??= {});
+
+/** Pi sends this event right after every extension has heard `session_start`. */
+export function noteFirstTools(pi: ExtensionAPI): void {
+	pi.on("resources_discover", () => void (atStart.tools ??= pi.getActiveTools()));
+}
+
 /** Pi also says "trusted" when there was nothing to ask about. */
 function trustOf(ctx: ExtensionContext): Profile["trust"] {
 	if (!ctx.isProjectTrusted()) return "declined";
@@ -45,7 +53,9 @@ const startFolder = process.cwd();
 const absolute = (source: string) => (existsSync(resolve(startFolder, source)) ? resolve(startFolder, source) : source);
 
 export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
-	const { tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, apiKey } = commandLine;
+	const { tools, excludeTools, noTools, noExtensions, noMcp, apiKey } = commandLine;
+	const { systemPrompt, appendSystemPrompt, noContextFiles, noSkills } = commandLine;
+	const allTools = pi.getAllTools();
 	const { [CONCURRENCY_FLAG]: concurrency, ...extensionFlags } = Object.fromEntries(commandLine.unknownFlags);
 	const models = ctx.modelRegistry.getAvailable();
 	const providers = [...new Set(models.map((model) => model.provider))];
@@ -74,10 +84,20 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 			contextWindow: model.contextWindow,
 		})),
 		scopedModels: ctx.scopedModels.map((scoped) => reference(scoped.model)),
-		tools: Object.fromEntries(pi.getAllTools().map((tool) => [tool.name, tool.sourceInfo.path])),
+		tools: Object.fromEntries(allTools.map((tool) => [tool.name, tool.sourceInfo.path])),
+		activeTools: pi.getActiveTools(),
+		firstTools: atStart.tools,
+		indirectTools: allTools.filter(({ exposure }) => exposure === "codemode" || exposure === "deferred").map(({ name }) => name),
+		connecting: pi.getPendingNamespaces?.().map(({ namespace }) => namespace.name),
 		skills: Object.fromEntries(skills.map((skill) => [skill.name.replace(/^skill:/, ""), resolve(startFolder, skill.sourceInfo.path)])),
 		flags: {
-			...{ tools, excludeTools, noTools, noBuiltinTools, noExtensions, noMcp, extensionFlags },
+			...{ tools, excludeTools, noTools, noExtensions, noMcp, extensionFlags },
+			prompt: {
+				...{ noContextFiles, noSkills },
+				systemPrompt: systemPrompt && absolute(systemPrompt),
+				appendSystemPrompt: appendSystemPrompt?.map(absolute),
+				skills: commandLine.skills?.map(absolute),
+			},
 			extensions: commandLine.extensions?.map(absolute).filter((source) => !isOurs(source)),
 		},
 		apiKey: keyed ? [keyed, apiKey] : undefined,

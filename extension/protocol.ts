@@ -2,7 +2,7 @@
 
 export type Protocol = 2;
 
-export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem;
+export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice;
 
 export interface Requests {
 	hello: { fields: Hello; reply: Welcome };
@@ -62,15 +62,23 @@ export interface Model {
 	contextWindow?: number | null;
 }
 
+export interface PromptFlags {
+	systemPrompt?: string | null;
+	appendSystemPrompt?: Array<string>;
+	noContextFiles?: boolean;
+	noSkills?: boolean;
+	skills?: Array<string>;
+}
+
 export interface Flags {
 	tools?: Array<string> | null;
 	excludeTools?: Array<string>;
 	noTools?: boolean;
-	noBuiltinTools?: boolean;
 	extensions?: Array<string>;
 	noExtensions?: boolean;
 	noMcp?: boolean;
 	extensionFlags?: Record<string, string | boolean>;
+	prompt?: PromptFlags;
 }
 
 export interface Profile {
@@ -89,6 +97,11 @@ export interface Profile {
 	models?: Array<Model>;
 	scopedModels?: Array<string>;
 	tools?: Record<string, string>;
+	activeTools?: Array<string>;
+	firstTools?: Array<string> | null;
+	indirectTools?: Array<string>;
+	connecting?: Array<string>;
+	discovered?: Array<string>;
 	skills?: Record<string, string>;
 	flags?: Flags;
 	apiKey?: [string, string] | null;
@@ -208,6 +221,7 @@ export interface Menu {
 export interface MenuQuestion {
 	id: string;
 	question: string;
+	choices: Array<string>;
 }
 
 export interface MenuItem {
@@ -289,6 +303,7 @@ export interface Row {
 	queuedMessages: Array<string>;
 	statuses: Array<string>;
 	overlap: string;
+	sandbox: string;
 	loop: string;
 	worktree: Worktree | null;
 	metadata: Record<string, string>;
@@ -381,6 +396,11 @@ export interface Problem {
 	text: string;
 }
 
+export interface Notice {
+	event: "notice";
+	text: string;
+}
+
 export interface Tools {
 	allow: Array<string> | null;
 	deny: Array<string>;
@@ -396,7 +416,20 @@ export interface LaunchEntry {
 	session: string;
 	title: string;
 	tools: Tools;
+	sandbox: "none" | "read-only" | "workspace";
 	version: number;
+}
+
+export interface Confinement {
+	mode: "none" | "read-only" | "workspace";
+	command: Array<string>;
+}
+
+export interface Assignment {
+	entry: LaunchEntry;
+	maxTurns: number | null;
+	confinement: Confinement | null;
+	readOnly: boolean;
 }
 
 export interface Task {
@@ -407,11 +440,11 @@ export interface Task {
 export interface Work {
 	tasks: Array<Task>;
 	subagents: number;
+	commands: Array<string>;
 }
 
 export interface Control {
-	launch: LaunchEntry | null;
-	maxTurns: number | null;
+	launch: Assignment | null;
 	pending: Work | null;
 	closing: boolean;
 }

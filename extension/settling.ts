@@ -1,14 +1,9 @@
 /** Decides, after each run, whether the child is done or other work will wake it. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import {
-	DefaultPackageManager,
-	type ExtensionAPI,
-	type ExtensionContext,
-	getAgentDir,
-	parseArgs,
-	SettingsManager,
-} from "@earendil-works/pi-coding-agent";
+import { type ExtensionAPI, type ExtensionContext, parseArgs } from "@earendil-works/pi-coding-agent";
+import { Background } from "./background.ts";
+import { discoveredExtensions } from "./discovery.ts";
 import { guarded } from "./guard.ts";
 import type { SettleReport, Work } from "./protocol.ts";
 
@@ -23,10 +18,14 @@ export class Settling {
 	private settled = false;
 	private answered = false;
 	private alone = false;
-	private known: Work = { tasks: [], subagents: 0 };
+	private known: Work = { tasks: [], subagents: 0, commands: [] };
+	private background: Background;
+	private ctx?: ExtensionContext;
 
 	constructor(private pi: ExtensionAPI) {
+		this.background = new Background(pi, () => this.ctx && this.expect(this.known, this.ctx));
 		pi.on("session_start", (_, ctx) => {
+			this.ctx = ctx;
 			loadsOnlyUs(ctx).then((alone) => (this.alone = alone), () => {});
 		});
 		pi.on("agent_start", () => {
@@ -76,7 +75,7 @@ export class Settling {
 		while (!overtaken()) {
 			const { work, unknown, cleanups } = this.survey(ctx);
 			if (!ctx.isIdle() || ctx.hasPendingMessages()) await sleep(QUIET_MS);
-			else if (unknown || work.tasks.length || work.subagents) return this.report("waiting", work);
+			else if (unknown || work.tasks.length || work.subagents || work.commands.length) return this.report("waiting", work);
 			else if (cleaned) return this.report("done", work);
 			else {
 				await Promise.allSettled(cleanups.map(async (cleanup) => cleanup()));
@@ -87,7 +86,7 @@ export class Settling {
 
 	/** Asks the other extensions. Whatever cannot be understood means waiting, never done. */
 	private survey(ctx: ExtensionContext) {
-		const work: Work = { ...this.known, tasks: [...this.known.tasks] };
+		const work: Work = { ...this.known, tasks: [...this.known.tasks], commands: this.background.commands };
 		const cleanups: (() => unknown)[] = [];
 		let unknown = false;
 		const isTask = (task: any) => typeof task?.id === "string" && typeof (task.name ?? "") === "string";
@@ -108,6 +107,7 @@ export class Settling {
 			// For work that ends without waking the child.
 			recheck: () => this.expect(this.known, ctx),
 		});
+		if (unknown) work.commands = []; // They are then not all that it waits for.
 		return { work, unknown, cleanups };
 	}
 
@@ -120,11 +120,6 @@ export class Settling {
 async function loadsOnlyUs(ctx: ExtensionContext): Promise<boolean> {
 	const { extensions = [], noExtensions } = parseArgs(process.argv.slice(2));
 	const sources = extensions.slice(1); // The first is child.ts.
-	if (!noExtensions) {
-		const [cwd, agentDir] = [ctx.cwd, getAgentDir()];
-		const settingsManager = SettingsManager.create(cwd, agentDir, { projectTrusted: ctx.isProjectTrusted() });
-		const found = await new DefaultPackageManager({ cwd, agentDir, settingsManager }).resolve(async () => "error");
-		sources.push(...found.extensions.filter((each) => each.enabled).map((each) => each.path));
-	}
+	if (!noExtensions) sources.push(...(await discoveredExtensions(ctx)));
 	return sources.every((source) => OURS.test(source));
 }

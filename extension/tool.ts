@@ -70,7 +70,7 @@ export async function waiting<O extends "wait" | "holdexit">(link: Link, op: O, 
 	}
 }
 
-export function subagentTool(session: Session): ToolDefinition<any, Json> {
+export function subagentTool(current: () => Session): ToolDefinition<any, Json> {
 	return {
 		name: "subagent",
 		label: "Subagent",
@@ -80,6 +80,7 @@ export function subagentTool(session: Session): ToolDefinition<any, Json> {
 		renderCall: callCard,
 		renderResult: resultCard,
 		async execute(_, args, signal) {
+			const session = current();
 			let reply = await confirming(session, "call", { arguments: asGiven(args as Json) });
 			if (reply.wait) reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
 			if (reply.handsOver) session.mailbox.awaited = true;

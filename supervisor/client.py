@@ -185,8 +185,9 @@ class Client:
         """Have `updates` carry one child's message in progress."""
         await self.link.request(requests.Follow(launch_id))
 
-    async def agents(self) -> Roster:
-        return await self.link.request(requests.Agents())
+    async def agents(self, *, check: bool = False) -> Roster:
+        """With `check`, each is tried against Pi even if none is open, which takes a second."""
+        return await self.link.request(requests.Agents(check=check))
 
     async def models(self) -> list[str]:
         return await self.link.request(requests.Models())

@@ -6,8 +6,13 @@ from collections.abc import Callable
 
 SUPERVISOR = "pi_subagents.supervisor"
 RUNNER = "pi_subagents.supervisor.runner"
+SANDBOX = "pi_subagents.supervisor.sandbox"
 # The user's PYTHONPATH, folder and locale are for their own programs, and must not shape ours.
 PYTHON_OPTIONS = ("-E", "-P", "-X", "utf8")
+
+
+def command(module: str) -> tuple[str, ...]:
+    return (sys.executable, *PYTHON_OPTIONS, "-m", module)
 
 
 def start(module: str, *arguments: str, env: dict[str, str] | None = None) -> str | None:
@@ -16,7 +21,7 @@ def start(module: str, *arguments: str, env: dict[str, str] | None = None) -> st
 
     try:
         done = subprocess.run(
-            [sys.executable, *PYTHON_OPTIONS, "-m", module, *arguments],
+            [*command(module), *arguments],
             cwd="/",
             env=env,
             stdin=subprocess.DEVNULL,

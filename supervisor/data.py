@@ -120,6 +120,7 @@ class Row(Data, frozen=True):
     statuses: tuple[str, ...] = ()
     overlap: str = ""
     """Names a file that another live child edits too."""
+    sandbox: str = ""
     loop: str = ""
     """Says which calls it keeps repeating."""
     worktree: Worktree | None = None
@@ -132,7 +133,8 @@ class Row(Data, frozen=True):
     @property
     def label(self) -> str:
         effort = f" ({self.thinking})" if self.thinking else ""
-        return f"{self.name} {self.model}{effort}"
+        sandbox = f" [{self.sandbox}]" if self.sandbox else ""
+        return f"{self.name}{sandbox} {self.model}{effort}"
 
     @property
     def context(self) -> str:
@@ -223,6 +225,8 @@ class Agent(Data, frozen=True):
     ignored: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     usable: bool = True
+    disabled: bool = False
+    sandbox: str = ""
 
 
 class Roster(Data, frozen=True):
@@ -230,7 +234,9 @@ class Roster(Data, frozen=True):
     problems: tuple[str, ...] = ()
     """Files that gave no definition, and bad settings."""
     folders: tuple[str, ...] = ()
-    """Where definitions are looked for, the user's own first."""
+    """Where definitions are looked for, the user's own and the project's first."""
+    offered_folders: tuple[str, ...] = ()
+    """Other products' folders of definitions, which could be added."""
 
 
 class OpenPi(Data, frozen=True):

@@ -25,6 +25,8 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
+Sandbox = Literal["none", "workspace", "read-only"]
+
 TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "maxiter", "turnlimit")
 """`maxTurns` as other products spell it, without capitals and separators."""
 
@@ -49,6 +51,10 @@ class Settings(Data, frozen=True):
     model_classes: dict[str, Annotated[tuple[str, ...], Meta(min_length=1)]] = {}
     model_pool: tuple[str, ...] = ()
     keep_processes: tuple[str, ...] = SHARED_DAEMONS
+    sandbox: Sandbox = "none"
+    child_tools: tuple[str, ...] = ()
+    exclude_extensions: tuple[str, ...] = ()
+    agent_folders: tuple[str, ...] = ()
     confirm_project_agents: bool = False
     activation: Literal["always", "on-demand"] = "always"
 
@@ -61,6 +67,7 @@ _LIMITS = (
     "maxMinutes",
     "maxTurns",
     "maxCostUsd",
+    "sandbox",
     "confirmProjectAgents",
 )
 """The settings whose default may allow more than the user meant."""
@@ -137,17 +144,18 @@ def load(source: SettingsSource, last_good: Json | None = None) -> Loaded:
     return Loaded(settings, values, tuple(problems), refusal)
 
 
-def save_pool(path: Path, pool: list[str]) -> None:
-    """Set `modelPool` and keep the rest, comments too. A broken file is left alone."""
+def save(path: Path, key: str, items: list[str]) -> None:
+    """Set one list and keep the rest, comments too. A broken file is left alone."""
     text = _read(path)
     text = text if _plain_json(text).strip() else f"{text}{{\n}}\n"
-    values, plain, entry = _decode(path, text), _plain_json(text), json.dumps(pool)
-    if keys := list(re.finditer(r'(?<!\\)"\s*modelpool\s*"\s*:\s*', plain, re.IGNORECASE)):
+    values, plain, entry = _decode(path, text), _plain_json(text), json.dumps(items)
+    spelled = "[-_]?".join(key)
+    if keys := list(re.finditer(rf'(?<!\\)"\s*{spelled}\s*"\s*:\s*', plain, re.IGNORECASE)):
         start = keys[-1].end()
         _, end = json.JSONDecoder().raw_decode(plain, start)
     else:
         start = end = plain.index("{") + 1
-        entry = f'\n  "modelPool": {entry}{"," if values else ""}'
+        entry = f'\n  "{key}": {entry}{"," if values else ""}'
     try:
         write_atomically(path, text[:start] + entry + text[end:])
     except OSError as error:

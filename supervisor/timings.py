@@ -19,8 +19,8 @@ class Timings:
     """For a finished child to exit by itself, before SIGTERM."""
     abandon: float = 5
     """From SIGKILL to giving up on a process."""
-    dialog: float = 30
-    """For a human to touch another extension's dialog."""
+    reminder: float = 120
+    """For a command in the background to end, before its child is asked whether it needs it."""
     siblings: float = 0.045
     """For a result to wait for others, so that they cost the parent one turn together."""
     standby: float = 300

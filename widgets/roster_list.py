@@ -35,6 +35,10 @@ class RosterList(Choices):
             else None
         )
 
+    @property
+    def is_on_offer(self) -> bool:
+        return bool(self.roster.offered_folders) and self.highlighted == self.option_count - 1
+
     def show(self, roster: Roster) -> None:
         if roster == self.roster:
             return
@@ -42,12 +46,17 @@ class RosterList(Choices):
         options = [_option(agent) for agent in roster.agents]
         if roster.problems:
             options.append(plain(f"! {counted(len(roster.problems), 'problem')}", "$text-error"))
+        if roster.offered_folders:
+            options.append(plain(f"+ {', '.join(roster.offered_folders)}", MUTED))
         self.set_options(options)
         names = [agent.name for agent in roster.agents]
         self.highlighted = names.index(before.name) if before and before.name in names else 0
 
     def details(self) -> list[Block]:
         agent = self.agent
+        if self.is_on_offer:
+            folders = ", ".join(self.roster.offered_folders)
+            return [Block("user", "Other products' definitions", body=f"Enter adds {folders}.")]
         if agent is None:
             return [Block("error", "problem", body=problem) for problem in self.roster.problems]
         facts = {
@@ -56,6 +65,8 @@ class RosterList(Choices):
             "model": agent.model or "the pool's, or the parent's",
             "thinking": agent.thinking,
             "isolation": agent.isolation,
+            "sandbox": agent.sandbox,
+            "disabled": "yes" if agent.disabled else "",
             "ignored keys": ", ".join(agent.ignored),
         }
         lines = "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
@@ -71,7 +82,7 @@ def _option(agent: Agent) -> Content:
         colour = Color.parse(agent.color.lower()).hex6
     mark = (
         plain("◆ ", colour)
-        if not agent.problems
+        if agent.usable and not agent.problems
         else plain("! " if agent.usable else "✗ ", "$text-error")
     )
     name = plain(one_line(agent.display_name or agent.name, 40))

@@ -284,20 +284,3 @@ def _print_results(results: Sequence[Result], *, as_json: bool, single: bool) ->
     if as_json or any(reports):
         report(results[0] if single else results, "\n\n".join(reports), as_json=as_json)
     return Exit.OK if all(result.status is State.COMPLETED for result in results) else Exit.FAILED
-
-
-@click.command()
-@json_option
-@with_client
-async def agents(client: Client, /, *, as_json: bool) -> None:
-    """List the definitions that this folder can use, and any problems with them."""
-    roster = await client.agents()
-    cells = [(a.name, a.scope, a.model or "-", a.tools, a.description) for a in roster.agents]
-    report(
-        roster, table(("NAME", "SCOPE", "MODEL", "TOOLS", "DESCRIPTION"), cells), as_json=as_json
-    )
-    for problem in (
-        *roster.problems,
-        *(f"{a.name}: {p}" for a in roster.agents for p in a.problems),
-    ):
-        warn(problem)

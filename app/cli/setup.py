@@ -15,10 +15,16 @@ from pi_subagents.supervisor.locations import NAME, Home
 @click.pass_obj
 def install(home: Home) -> None:
     """Add the extension to Pi. Your Pi settings stay as they are."""
+    from pi_subagents.app.folders import offer
+    from pi_subagents.supervisor import settings
+    from pi_subagents.supervisor.agents.catalog import other_products_folders
     from pi_subagents.supervisor.pi.program import command_for
 
     show(f"{'Installed' if installing.install(home) else 'Already installed'}: {home.loader}")
     show(f"Now open `pi` in one pane (or /reload it) and `{NAME}` in another.")
+    added = settings.load(settings.source_for(home, os.environ)).settings.agent_folders
+    if folders := other_products_folders(os.getcwd(), added, "~"):
+        show(offer(folders))
     try:
         command_for(os.environ, os.getcwd())
     except Refusal as refusal:

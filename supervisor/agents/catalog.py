@@ -1,7 +1,7 @@
 """All the definitions that one folder can use. Files are looked at anew on each call."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -21,6 +21,11 @@ MAX_FOLDER_DEPTH = 8
 ROSTER_CHARACTERS = 4_000
 _GENERAL = ("", "general", "generalpurpose", "generalist", *NO_WISH)
 """What other products call the agent that does anything."""
+_OTHER_FOLDERS = (
+    *("~/.claude/agents", "~/.gemini/agents", "~/.cursor/agents", "~/.copilot/agents"),
+    *("~/.config/opencode/agent", "~/.config/opencode/agents", ".opencode/agent"),
+    *(".opencode/agents", ".claude/agents", ".gemini/agents", ".cursor/agents", ".github/agents"),
+)
 _BUILT_IN = Path(__file__).with_name("builtin")
 
 
@@ -36,19 +41,21 @@ class Catalog:
         if found is None and normal(name) in _GENERAL:
             found = self.definitions.get("worker")
         if found is None:
-            names = [each.name for each in self.definitions.values()]
+            names = [each.name for each in self.definitions.values() if not each.disabled]
             causes = [f" {p}" for p in self.problems if f"/{name}.md:".lower() in p.lower()]
             raise Refusal(
                 f'No agent "{one_line(name, 80)}".{"".join(causes) or suggestion(name, names)}'
                 f" Agents: {listing(names)}."
             )
+        if found.disabled:
+            raise Refusal(f'The agent "{found.name}" is disabled in {found.path}.')
         if found.faults:
             raise Refusal(f'The agent "{found.name}" cannot start. {" ".join(found.faults)}')
         return found
 
     def roster_message(self) -> str:
         """What the parent's model reads. Descriptions shrink as the roster grows."""
-        usable = [each for each in self.definitions.values() if not each.faults]
+        usable = [each for each in self.definitions.values() if each.is_usable]
         room = ROSTER_CHARACTERS - sum(len(each.name) + 4 for each in usable)
         share = min(200, room // max(1, len(usable)))
         if share >= 30:
@@ -63,25 +70,47 @@ class Catalog:
         return tuple(_shown(each, known_tools) for each in self.definitions.values())
 
 
-def load(user_folder: Path, cwd: str, trust: Trust) -> Catalog:
-    project_folder = _project_folder(Path(cwd))
-    scopes: list[tuple[Scope, Path]] = [("built-in", _BUILT_IN), ("user", user_folder)]
+def load(
+    user_folder: Path, cwd: str, trust: Trust, added: Sequence[str] = (), home: str = "~"
+) -> Catalog:
+    """`added` are the `agentFolders`. A relative one is the project's."""
+    scopes: dict[Path, Scope] = {_BUILT_IN: "built-in"}
+    for name in (each for each in added if each.startswith(("~", "/"))):
+        scopes[_located(name, cwd, home)] = "user"
+    scopes[user_folder] = "user"
+    for name in (*added, ".pi/agents"):
+        scopes.setdefault(_located(name, cwd, home), "project")
     problems: list[str] = []
-    if trust != "declined" and project_folder != user_folder:
-        scopes.append(("project", project_folder))
-    elif project_folder.is_dir() and project_folder != user_folder:
-        problems.append(f"{project_folder} is not read, because Pi does not trust this project.")
     found: dict[str, Definition] = {}
-    for scope, folder in scopes:
+    for folder, scope in scopes.items():
+        if scope == "project" and trust == "declined":
+            if folder.is_dir():
+                problems.append(f"{folder} is not read, because Pi does not trust this project.")
+            continue
         for name, each in _scan(folder, scope, problems).items():
             found[name] = replace(each, shadows=found.get(name))
-    return Catalog(dict(sorted(found.items())), tuple(problems), (user_folder, project_folder))
+    folders = dict.fromkeys((user_folder, _located(".pi/agents", cwd, home), *scopes))
+    del folders[_BUILT_IN]
+    return Catalog(dict(sorted(found.items())), tuple(problems), tuple(folders))
 
 
-def _project_folder(cwd: Path) -> Path:
-    """The nearest `.pi/agents` up to the repository's root, or where a new one would go."""
-    top = repository_root(cwd) or cwd
-    candidates = [f / ".pi" / "agents" for f in (cwd, *cwd.parents) if f.is_relative_to(top)]
+def other_products_folders(cwd: str, added: Sequence[str], home: str) -> tuple[str, ...]:
+    """Those that exist and are not yet among the `agentFolders`."""
+    seen, found = {_located(name, cwd, home) for name in added}, []
+    for name in _OTHER_FOLDERS:
+        if (folder := _located(name, cwd, home)) not in seen and os.path.isdir(folder):
+            seen.add(folder)
+            found.append(name)
+    return tuple(found)
+
+
+def _located(name: str, cwd: str, home: str) -> Path:
+    """A relative folder is the nearest up to the repository's root, or where a new one would go."""
+    if name.startswith(("~", "/")):
+        return Path(os.path.expanduser(home + name[1:] if name.startswith("~/") else name))
+    here = Path(cwd)
+    top = repository_root(here) or here
+    candidates = [f / name for f in (here, *here.parents) if f.is_relative_to(top)]
     return next((folder for folder in candidates if os.path.isdir(folder)), candidates[-1])
 
 
@@ -133,6 +162,8 @@ def _markdown_files(top: Path, problems: list[str]) -> Iterator[Path]:
             continue
         visited.add(real)
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "node_modules")
+        for name in sorted(n for n in names if n.lower().endswith(".toml")):
+            problems.append(f"{folder}/{name} is not loaded: only Markdown definitions are.")
         for name in sorted(n for n in names if n[0] != "." and n.lower().endswith(".md")):
             path = Path(folder, name)
             target = os.path.realpath(path) if path.is_symlink() else os.path.join(real, name)
@@ -143,7 +174,7 @@ def _markdown_files(top: Path, problems: list[str]) -> Iterator[Path]:
 
 
 def _shown(each: Definition, known_tools: Collection[str]) -> Agent:
-    tools, unknown = each.tools.resolved(known_tools)
+    tools, unknown = each.tools_among(known_tools)
     return Agent(
         name=each.name,
         description=each.description,
@@ -157,5 +188,7 @@ def _shown(each: Definition, known_tools: Collection[str]) -> Agent:
         isolation="worktree" if each.isolated else "",
         ignored=each.ignored,
         problems=each.faults + ((f"Unknown tools: {', '.join(unknown)}.",) if unknown else ()),
-        usable=not each.faults,
+        usable=each.is_usable,
+        disabled=each.disabled,
+        sandbox="" if each.sandbox == "none" else each.sandbox,
     )

@@ -3,15 +3,17 @@
 import difflib
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pi_subagents.supervisor.agents import frontmatter, tools
+from pi_subagents.supervisor.agents import frontmatter, limiting_keys, tools
 from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
 from pi_subagents.supervisor.agents.models import THINKING_LEVELS
-from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.settings import TURN_KEYS
+from pi_subagents.supervisor.agents.restrictions import stricter
+from pi_subagents.supervisor.agents.tools import READING, Tools
+from pi_subagents.supervisor.settings import TURN_KEYS, Sandbox
 from pi_subagents.supervisor.text import one_line
 
 MAX_BYTES = 1 << 20
@@ -26,8 +28,11 @@ _TEXT_KEYS = {
     "model": "model",
 }
 DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
-_OTHER_KEYS = ("thinking", "isolation", "skills", "extensions", "tools")
-_KEYS = {*_TEXT_KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
+_OTHER_KEYS = ("thinking", "isolation", "skills", "extensions", "excludeextensions", "tools")
+_SWITCHES = {"enabled": "false", "disable": "true", "disabled": "true"}
+"""Each with the value that turns a definition off."""
+_KEYS = {*_TEXT_KEYS, *_SWITCHES, *limiting_keys.KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
+_TRUTHS = ("true", "false", "yes", "no")
 _PACKAGE_SOURCE = re.compile(r"(npm|git|https|ssh|builtin):")
 
 
@@ -47,10 +52,24 @@ class Definition:
     skills: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
+    without_extension_tools: bool = False
+    excluded_extensions: tuple[str, ...] = ()
+    sandbox: Sandbox = "none"
+    disabled: bool = False
     ignored: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     """Each of these refuses a launch."""
     shadows: "Definition | None" = None
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.faults and not self.disabled
+
+    def tools_among(self, known: Collection[str]) -> tuple[Tools, list[str]]:
+        """Its own limits in Pi's spelling, and the names that match no tool."""
+        limits, unknown = self.tools.resolved(known)
+        is_read_only = self.sandbox == "read-only" or limits.denies_all_writing
+        return limits.read_only() if is_read_only else limits, unknown
 
 
 def read(path: Path, scope: Scope) -> Definition | None:
@@ -70,7 +89,8 @@ def read(path: Path, scope: Scope) -> Definition | None:
     if parts is None:
         return None
     fields, body = parts
-    definition = Definition(path.stem, path, scope, body)
+    name = path.stem.removesuffix(".agent")  # Copilot's ending.
+    definition = Definition(name, path, scope, body)
     seen: dict[str, object] = {}
     for field in fields:
         key = frontmatter.normal(field.key)
@@ -81,9 +101,16 @@ def read(path: Path, scope: Scope) -> Definition | None:
         except ValueError as error:
             fault = f"{path}:{field.line}: `{field.key}` cannot be used: {error}."
             definition = replace(definition, faults=(*definition.faults, fault))
-    if not definition.description:
+    if not definition.description and not definition.disabled:
         raise Unreadable(1, "it has no `description`, so it is not in the roster")
-    return replace(definition, name=one_line(definition.name, 80) or path.stem)
+    asks_for_commands = not seen.keys().isdisjoint(limiting_keys.SANDBOX_KEYS)
+    if (
+        definition.sandbox == "read-only"
+        and definition.tools.allow is None
+        and not asks_for_commands
+    ):
+        definition = replace(definition, tools=definition.tools & Tools(READING))
+    return replace(definition, name=one_line(definition.name, 80) or name)
 
 
 def _with(definition: Definition, key: str, field: Field) -> Definition:
@@ -99,6 +126,9 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
         return _with(definition, "maxturns", replace(field, value=value["max_turns"]))
     if key in DENY_KEYS:
         return replace(definition, tools=definition.tools & Tools(deny=tools.names_in(value)))
+    if key in _SWITCHES:
+        truth = {"yes": "true", "no": "false"}.get(word := _choice(value, _TRUTHS), word)
+        return replace(definition, disabled=definition.disabled or truth == _SWITCHES[key])
     match key:
         case "tools":
             return replace(definition, tools=definition.tools & tools.allowed_by(value))
@@ -106,13 +136,25 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
             level = _choice(value, (*THINKING_LEVELS, "inherit", "false"))
             return replace(definition, thinking={"inherit": "", "false": "off"}.get(level, level))
         case "isolation":
-            return replace(definition, isolated=_choice(value, ("worktree", "none")) == "worktree")
+            isolation = _choice(value, ("worktree", "none", "off", "false"))
+            return replace(definition, isolated=isolation == "worktree")
         case "skills":
             return replace(definition, skills=_items(value))
+        case "excludeextensions":
+            if definition.scope == "project":
+                raise ValueError("a project cannot drop an extension, which may be a gate")
+            return replace(definition, excluded_extensions=_items(value))
+        case "extensions" if str(value).lower() in _TRUTHS:
+            return replace(
+                definition, without_extension_tools=str(value).lower() in ("false", "no")
+            )
         case "extensions":
             return replace(definition, extensions=_extensions(value, definition.scope))
     if difflib.get_close_matches(key, ("tools", *DENY_KEYS), cutoff=0.85):
         raise ValueError("it looks like a restriction; write `tools` or `disallowedTools`")
+    if limit := limiting_keys.limit_in(key, value):
+        sandbox = stricter(definition.sandbox, limit.sandbox)
+        return replace(definition, tools=definition.tools & limit.tools, sandbox=sandbox)
     return replace(definition, ignored=(*definition.ignored, field.key))
 
 

@@ -44,6 +44,13 @@ def is_no_wish(wanted: str, profile: Profile, settings: Settings) -> bool:
     return wanted.lower() in NO_WISH and all(name.lower() != wanted.lower() for name in names)
 
 
+def is_absent_family(wanted: str, profile: Profile, settings: Settings) -> bool:
+    """Such as `sonnet`, for a user of another provider. An exact name has a digit or a provider."""
+    is_class = any(name.lower() == wanted.lower() for name in settings.model_classes)
+    is_family = re.fullmatch(r"[^\d/]+", wanted) is not None
+    return is_family and not is_class and _find(wanted, profile)[0] is None
+
+
 def is_priced(model: Model, settings: Settings) -> bool:
     """Pi shows a missing price as zero, so only the user can say that a model is free."""
     free = {name.lower() for name in settings.free_models}

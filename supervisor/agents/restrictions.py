@@ -8,6 +8,12 @@ from pi_subagents.supervisor.agents.tools import CHILD_TOOLS, Tools
 from pi_subagents.supervisor.data import Data
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.pi.profile import PromptFlags
+from pi_subagents.supervisor.settings import Sandbox
+
+
+def stricter(*modes: Sandbox) -> Sandbox:
+    return max(modes, key=("none", "workspace", "read-only").index)
 
 
 class Restrictions(Data, frozen=True):
@@ -17,6 +23,18 @@ class Restrictions(Data, frozen=True):
     no_mcp: bool = False
     flags: dict[str, str | bool] = {}
     """Those of extensions, such as a gate's mode."""
+    prompt: PromptFlags = PromptFlags()
+    sandbox: Sandbox = "none"
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the sandbox has anything to hold."""
+        return self.sandbox != "none" and any(map(self.tools.permits, ("bash", "edit", "write")))
+
+    @property
+    def is_read_only(self) -> bool:
+        writes = any(map(self.tools.permits, ("bash", "edit", "write")))
+        return self.sandbox == "read-only" or not writes
 
     def __and__(self, other: "Restrictions") -> "Restrictions":
         return Restrictions(
@@ -25,10 +43,12 @@ class Restrictions(Data, frozen=True):
             no_extensions=self.no_extensions or other.no_extensions,
             no_mcp=self.no_mcp or other.no_mcp,
             flags=other.flags | self.flags,
+            prompt=self.prompt & other.prompt,
+            sandbox=stricter(self.sandbox, other.sandbox),
         )
 
     def arguments(self, always: tuple[str, ...] = CHILD_TOOLS) -> list[str]:
-        words = self.tools.arguments(always)
+        words = self.tools.arguments(always) + self.prompt.arguments()
         if self.no_extensions:
             words.append("--no-extensions")
         if self.no_mcp:

@@ -5,20 +5,28 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from pi_subagents.supervisor.data import Data
-from pi_subagents.supervisor.pi.profile import Flags
 
 CHILD_TOOLS = ("subagent_done", "caller_ping", "caller_ask")
 BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls")
 READING = ("read", "grep", "find", "ls")
 _ALWAYS_KNOWN = (*BUILT_IN, *CHILD_TOOLS, "codemode", "tool_search", "subagent")
 _MCP = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
-_CLAUDE_CODE = {"glob": "find", "multiedit": "edit", "task": "subagent", "agent": "subagent"}
-_NAME = re.compile(r"[\w*][\w*.:-]*", re.ASCII)
+_OTHER_PRODUCTS = {
+    ("read",): "read_file read_many_files readfile view",
+    ("find",): "glob filesearch",
+    ("grep",): "grep_search search_file_content textsearch",
+    ("ls",): "list list_dir list_directory listdirectory",
+    ("grep", "find", "ls"): "search codebase",
+    ("edit",): "multiedit replace patch",
+    ("write",): "write_file createfile",
+    ("edit", "write"): "editfiles",
+    ("bash",): "shell run_shell_command execute terminal runcommands runinterminal",
+    ("subagent",): "task agent runsubagent",
+}
+"""Their names in Claude Code, Gemini, Copilot and OpenCode. A real tool's name comes first."""
+_ALIASES = {name: ours for ours, names in _OTHER_PRODUCTS.items() for name in names.split()}
+_NAME = re.compile(r"[\w*][\w*.:/-]*", re.ASCII)
 _WORD = re.compile(r"[^\s,;()]+(?:\([^()]*\))?")
-_RESTRICTION = re.compile(
-    r"permi|sandbox|read.?only|writ|allow|den[yi]|forbid|restrict|approv|access|polic|^mode$|tool",
-    re.IGNORECASE,
-)
 _TRUTH = {"true": True, "yes": True, "on": True, "allow": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "deny": False}
 
@@ -40,6 +48,15 @@ class Tools(Data, frozen=True):
 
     def permits(self, name: str) -> bool:
         return (self.allow is None or _among(name, self.allow)) and not _among(name, self.deny)
+
+    @property
+    def denies_all_writing(self) -> bool:
+        return all(_among(name, self.deny) for name in ("bash", "edit", "write"))
+
+    def read_only(self) -> "Tools":
+        """The sandbox holds `bash`. A tool of an extension or a server must be named."""
+        allow = (*READING, "bash") if self.allow is None else self.allow
+        return Tools(allow, _unique((*self.deny, "edit", "write")))
 
     def exceeds(self, other: "Tools") -> bool:
         """Whether this may reach a tool that `other` does not."""
@@ -76,14 +93,17 @@ class Tools(Data, frozen=True):
 
     def resolved(self, known: Collection[str]) -> tuple["Tools", list[str]]:
         """These limits in Pi's own spelling, and the names that match no tool."""
-        spelling = _CLAUDE_CODE | {name.lower(): name for name in (*_ALWAYS_KNOWN, *known)}
+        spelling = {name.lower(): name for name in (*_ALWAYS_KNOWN, *known)}
 
         def spelled(names: Iterable[str]) -> tuple[str, ...]:
-            return _unique(spelling.get(name.lower()) or _mcp_form(name) for name in names)
+            return _unique(ours for name in names for ours in _in_pi(name, spelling))
 
         # We cannot hold a tool to `Bash(git:*)`. Allowed, that is no name; denied, it is all bash.
         deny = []
         for name in spelled(name.partition("(")[0] for name in self.deny):
+            if name.lower() in spelling and name not in CHILD_TOOLS:
+                deny.append(name)
+                continue
             # A pattern that would take our own tools is spelled out without them.
             wide = any(fnmatchcase(own, name) for own in CHILD_TOOLS)
             matches = [
@@ -98,6 +118,7 @@ class Tools(Data, frozen=True):
             name
             for name in (*(allow or ()), *deny)
             if not name.startswith("mcp__")
+            and name.lower() not in spelling
             and not any(fnmatchcase(tool, name) for tool in (*spelling.values(), *_MCP))
         ]
         if "*" in self.deny:
@@ -118,7 +139,7 @@ def names_in(value: object) -> tuple[str, ...]:
             raise ValueError("expected tool names")
         if _WORD.sub("", item).strip(",; \t\n"):
             raise ValueError("its brackets do not pair up")
-        names += _WORD.findall(item)
+        names += [word.rstrip(".") for word in _WORD.findall(item)]
     if any(not _NAME.fullmatch(name.partition("(")[0]) or name.endswith(":") for name in names):
         raise ValueError("expected tool names, such as `read, grep`")
     return () if [name.lower() for name in names] in (["none"], ["null"]) else _unique(names)
@@ -142,21 +163,14 @@ def allowed_by(value: object) -> Tools:
     return Tools(None, off, tuple(name for name in on if "*" not in name))
 
 
-def looks_like_a_restriction(key: str) -> bool:
-    """For a key that we do not know. To ignore such a one could let a child do too much."""
-    return _RESTRICTION.search(key) is not None
-
-
-def of_parent(flags: Flags) -> Tools:
-    """The limits that a parent's own command line sets."""
-    listed = flags.tools or ()
-    added = tuple(name[1:] for name in listed if name.startswith("+"))
-    removed = tuple(name[1:] for name in listed if name.startswith("-"))
-    if flags.tools is not None and not added and not removed:
-        return Tools(flags.tools, flags.exclude_tools)
-    if flags.no_builtin_tools:
-        removed += tuple(name for name in BUILT_IN if name not in added)
-    return Tools(added if flags.no_tools else None, flags.exclude_tools + removed, added)
+def _in_pi(name: str, spelling: dict[str, str]) -> tuple[str, ...]:
+    """Copilot writes `search/codebase`, a group and a tool."""
+    group, _, tool = name.lower().rpartition("/")
+    if name.lower() in spelling:
+        return (spelling[name.lower()],)
+    if group in ("", "read", "search", "edit", "execute") and tool in _ALIASES:
+        return _ALIASES[tool]
+    return (_mcp_form(name),)
 
 
 def _mcp_form(name: str) -> str:

@@ -48,15 +48,13 @@ AskEffect = Write | Send | ToParent | Closed
 class _Open:
     ask: Ask
     expires: float
-    latest: float
-    """How far a touch may put off its expiry."""
     to_parent: float | None = None
     head_start: float = 0
 
 
 class Asks:
-    def __init__(self, timeout: float, dialog_timeout: float) -> None:
-        self._timeout, self._dialog_timeout = timeout, dialog_timeout
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self._open: dict[str, _Open] = {}
         self.closed: dict[str, Closed] = {}
 
@@ -66,6 +64,16 @@ class Asks:
     @property
     def question(self) -> Ask | None:
         return next((o.ask for o in self._open.values() if o.ask.kind == "question"), None)
+
+    def find(self, ask_id: str) -> Ask | None:
+        return self._open[ask_id].ask if ask_id in self._open else None
+
+    @property
+    def unanswered(self) -> list[str]:
+        """The words of those that are open, or that closed with no answer."""
+        closed = (each.ask for each in self.closed.values() if each.by is None)
+        asks = (*closed, *(each.ask for each in self._open.values()))
+        return list(dict.fromkeys(ask.question for ask in asks))
 
     @property
     def blocking(self) -> bool:
@@ -97,9 +105,9 @@ class Asks:
         options = ("Yes", "No") if kind == "confirm" else request.options
         words = "\n\n".join(filter(None, (request.title, request.message)))
         # Pi tells us nothing when a dialog's own timeout closes it.
-        latest = now + (request.timeout / 1000 if request.timeout else self._timeout)
+        expires = now + (request.timeout / 1000 if request.timeout else self._timeout)
         ask = Ask(request.id, kind, words, options, request.prefill or "")
-        self._open[ask.id] = _Open(ask, min(latest, now + self._dialog_timeout), latest)
+        self._open[ask.id] = _Open(ask, expires)
         return []
 
     def _open_question(
@@ -112,7 +120,7 @@ class Asks:
         if self.question:
             return [_reply(request.id, value="Not asked: wait for your open question's answer.")]
         expires = now + self._timeout
-        self._open[ask.id] = each = _Open(ask, expires, expires)
+        self._open[ask.id] = each = _Open(ask, expires)
         if head_start is not None:
             # The parent always gets half the time, unless the human is typing.
             each.to_parent, each.head_start = now + min(head_start, self._timeout / 2), head_start
@@ -123,7 +131,9 @@ class Asks:
         """None cancels a dialog."""
         ask = self._find(ask_id).ask
         if text is None and ask.kind != "question":
-            return self._close(ask, None)
+            del self._open[ask.id]
+            self.closed[ask.id] = closed = Closed(ask, by)
+            return [_reply(ask.id, cancelled=True), closed]
         if text is None or (ask.kind == "question" and not text.strip()):
             raise Refusal("The answer is empty.")
         if ask.kind in ("select", "confirm"):
@@ -137,9 +147,13 @@ class Asks:
     def hold(self, ask_id: str, now: float) -> None:
         """The human is at work on an answer."""
         each = self._find(ask_id)
-        each.expires = each.latest
         if each.to_parent is not None:
             each.to_parent = now + each.head_start
+
+    def decline(self) -> list[AskEffect]:
+        """Close all that only a person may answer, since none can be reached."""
+        asks = [o.ask for o in self._open.values() if o.to_parent is None and not o.ask.with_parent]
+        return [effect for ask in asks for effect in self._close(ask, None, unreachable=True)]
 
     def pass_on(self, now: float) -> list[AskEffect]:
         for each in self._open.values():
@@ -168,7 +182,9 @@ class Asks:
             raise Refusal(str(self.closed.get(ask_id, "There is no such question.")))
         return self._open[ask_id]
 
-    def _close(self, ask: Ask, by: Answerer | None, text: str = "") -> list[AskEffect]:
+    def _close(
+        self, ask: Ask, by: Answerer | None, text: str = "", *, unreachable: bool = False
+    ) -> list[AskEffect]:
         del self._open[ask.id]
         self.closed[ask.id] = closed = Closed(ask, by, text)
         if ask.kind != "question":
@@ -178,7 +194,9 @@ class Asks:
                 return [_reply(ask.id, confirmed=text == "Yes"), closed]
             return [_reply(ask.id, value=text), closed]
         words = f"The {by} answered: {text}"
-        if by is None:
+        if unreachable:
+            words = "Nobody can be asked. Use your own judgement."
+        elif by is None:
             words = f"No answer arrived in {duration(self._timeout)}. Use your own judgement."
         if ask.blocking:
             return [_reply(ask.id, value=words), closed]
@@ -196,6 +214,10 @@ def _question(ask_id: str, arguments: object) -> Ask:
         raise ValueError("caller_ask needs question")
     question = "\n\n".join(filter(None, parts))
     return Ask(ask_id, "question", question, options, blocking=str(wait).lower() != "false")
+
+
+def dismissal(request: UiRequest) -> list[AskEffect]:
+    return [_reply(request.id, cancelled=True)] if request.method in _DIALOGS else []
 
 
 def _reply(dialog_id: str, **fields: str | bool) -> Write:

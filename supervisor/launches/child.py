@@ -18,6 +18,7 @@ from pi_subagents.supervisor.launches.asks import (
     Asks,
     Closed,
     ToParent,
+    dismissal,
 )
 from pi_subagents.supervisor.launches.lifecycle import WORKING, Lifecycle, Phase
 from pi_subagents.supervisor.launches.lifecycle_events import (
@@ -36,7 +37,7 @@ from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Usage
-from pi_subagents.supervisor.protocol.child import Control, LaunchEntry, Task, Work
+from pi_subagents.supervisor.protocol.child import Assignment, Control, Task, Work
 from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch
 from pi_subagents.supervisor.timings import Timings
 
@@ -57,6 +58,7 @@ class Changed:
 @dataclass(frozen=True)
 class Asked:
     ask: Ask
+    for_people_only: bool
 
 
 Notice = Grew | Changed | Asked | ToParent | Closed | Usage
@@ -75,7 +77,7 @@ class Child:
         self.lifecycle = Lifecycle(
             prompts.first_prompt(launch), timings, limits.idle_seconds, limits.time_seconds
         )
-        self.asks = Asks(spec.ask_timeout_ms / 1000, timings.dialog)
+        self.asks = Asks(spec.ask_timeout_ms / 1000)
         self.progress = Progress(launch.cwd)
         self.pi: PiProcess | None = None
         self.gone = asyncio.Event()
@@ -87,15 +89,12 @@ class Child:
         self._timer: asyncio.TimerHandle | None = None
         self._last_event_at = time.time()
         self._stopwatch = Stopwatch()
-        self._max_turns = limits.max_turns
         self._subagents = self._questions_to_parent = 0
         self._pending = Work()
-        self._unanswered: list[str] = []
 
     @property
     def checkpoint(self) -> Checkpoint:
-        cause, question = self.lifecycle.facts.cause, self.asks.question
-        unanswered = [*self._unanswered, question.question] if question else self._unanswered
+        cause, unanswered = self.lifecycle.facts.cause, self.asks.unanswered
         return Checkpoint(self.lifecycle.unread, tuple(unanswered), cause.name if cause else None)
 
     @property
@@ -119,9 +118,9 @@ class Child:
         if checkpoint.stopped_by:
             self.handle(Cause[checkpoint.stopped_by])
 
-    def attach(self, process: PiProcess, entry: LaunchEntry) -> None:
+    def attach(self, process: PiProcess, assignment: Assignment) -> None:
         self.pi, self._last_event_at = process, time.time()
-        process.control(Control(launch=entry, max_turns=self._max_turns))
+        process.control(Control(launch=assignment))
         self.handle(LifecycleEvent.SPAWNED)
         process.listen(self.handle)
 
@@ -134,6 +133,9 @@ class Child:
 
     def pass_question_on(self) -> None:
         self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
+
+    def decline_asks(self) -> None:
+        self._apply(self.asks.decline(), urgent=True)
 
     def count_subagents(self, count: int) -> None:
         """Its own children that run, or whose results it has not yet read."""
@@ -165,13 +167,15 @@ class Child:
         self._apply([*effects, *self.lifecycle.handle(event, now)], urgent=urgent)
 
     def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
+        if self.lifecycle.has_answered and not self.progress.tools:
+            return dismissal(request)  # It would only hold up the report.
         parent_may_answer = self._questions_to_parent < MAX_QUESTIONS_TO_PARENT
         head_start = (
             self._head_start() if request.title == ASK_TITLE and parent_may_answer else None
         )
         effects = self.asks.open(request, now, head_start)
-        if (question := self.asks.question) and question.id == request.id:
-            self._notices.append(Asked(question))
+        if ask := self.asks.find(request.id):
+            self._notices.append(Asked(ask, for_people_only=head_start is None))
         return effects
 
     def _apply(self, effects: Iterable[Effect | AskEffect], *, urgent: bool = False) -> None:
@@ -198,9 +202,7 @@ class Child:
                 case ToParent():
                     self._questions_to_parent += 1
                     self._notices.append(effect)
-                case Closed(ask, by):
-                    if by is None and ask.kind == "question":
-                        self._unanswered.append(ask.question)
+                case Closed():
                     self._notices.append(effect)
                 case Conclude(outcome):
                     self.outcome.set_result(outcome)

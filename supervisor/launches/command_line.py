@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, dumps
@@ -29,7 +31,14 @@ def arguments(
     spec: ProcessSpec, session_file: str, secrets: Secrets, added: Additions
 ) -> list[str]:
     restrictions = spec.restrictions.unmasked(secrets.originals)
-    restrictions &= Restrictions(extensions=added.extensions)
+    sources = dict.fromkeys(
+        (*restrictions.extensions, *added.extensions, *(spec.found_extensions or ()))
+    )
+    restrictions = replace(
+        restrictions,
+        extensions=program.without(sources, spec.excluded_extensions),
+        no_extensions=restrictions.no_extensions or spec.found_extensions is not None,
+    )
     if not spec.delegates:
         restrictions &= Restrictions(Tools(deny=("subagent",)))  # Another package's, that is.
     return [

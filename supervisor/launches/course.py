@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import replace
 
+from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events, replay, results
@@ -15,7 +16,7 @@ from pi_subagents.supervisor.launches.outcome import Cause, Outcome
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.protocol.child import LaunchEntry
+from pi_subagents.supervisor.protocol.child import Assignment, Confinement, LaunchEntry
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.store.records import Figures, Launch, Stage
@@ -107,7 +108,7 @@ class Course:
         if self._unprompted and not self.child.outcome.done():
             process, self._unprompted = self._unprompted, None
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
-            self.child.attach(process, _entry(launch))
+            self.child.attach(process, _assignment(launch))
 
     async def _finish(self, outcome: Outcome) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
@@ -154,9 +155,9 @@ class Course:
             self._records.events.publish(events.Trouble(launch, text))
 
 
-def _entry(launch: Launch) -> LaunchEntry:
-    spec = launch.spec.process
-    return LaunchEntry(
+def _assignment(launch: Launch) -> Assignment:
+    spec, restrictions = launch.spec.process, launch.spec.process.restrictions
+    entry = LaunchEntry(
         name=spec.name,
         agent=spec.agent,
         model=spec.model.reference,
@@ -164,5 +165,13 @@ def _entry(launch: Launch) -> LaunchEntry:
         cwd=launch.cwd,
         session=launch.session.path,
         title=launch.spec.title,
-        tools=spec.restrictions.tools,
+        tools=restrictions.tools,
+        sandbox=restrictions.sandbox,
+    )
+    confinement = Confinement(restrictions.sandbox, daemon.command(daemon.SANDBOX))
+    return Assignment(
+        entry,
+        launch.spec.limits.max_turns,
+        confinement if restrictions.is_confined else None,
+        read_only=restrictions.is_read_only,
     )

@@ -37,8 +37,9 @@ class CleanedUp(LaunchEvent):
 
 
 @dataclass(frozen=True)
-class QuestionOpened(LaunchEvent):
+class AskOpened(LaunchEvent):
     ask: Ask
+    for_people_only: bool
 
 
 @dataclass(frozen=True)

@@ -48,22 +48,20 @@ class Execution:
 
     async def prepare(self, launch: Launch) -> Additions:
         """Make its worktree and run the launch hook. This may be cancelled at any point."""
-        spec, extensions = launch.spec.process, tuple[str, ...]()
+        spec = launch.spec.process
         if launch.worktree:
             await self._runners.ready(spec.client)
             job = jobs.PrepareWorktree(
                 launch.worktree,
                 self._runners.secrets(spec.client).env | {MARKER: launch.id},
                 launch.session.path,
-                loads_project=spec.trust == "granted" and not spec.restrictions.no_extensions,
             )
-            extensions = await self._runners.run(spec.client, job)
+            await self._runners.run(spec.client, job)
         self.awaiting_hook.add(launch.id)
         try:
-            added = await self._hook(launch)
+            return await self._hook(launch)
         finally:
             self.awaiting_hook.discard(launch.id)
-        return replace(added, extensions=added.extensions + extensions)
 
     async def end_processes(self, launch: Launch, child: Child) -> Leftovers:
         if child.pi is None:  # A hook of its worktree's set-up may still be running.

@@ -52,7 +52,7 @@ class Phase(Enum):
 
 
 WORKING = (Phase.STARTING, Phase.RUNNING, Phase.SETTLED, Phase.WAITING)
-_Timer = Literal["start", "idle", "time", "silence", "term", "kill", "abandon"]
+_Timer = Literal["start", "idle", "time", "silence", "remind", "term", "kill", "abandon"]
 _BUDGETS: dict[_Timer, Cause] = {"idle": Cause.IDLE, "time": Cause.TIME}
 
 
@@ -66,6 +66,8 @@ class Lifecycle:
         self._effects: list[Effect] = []
         self._now = 0.0
         self._ready = self._pending = self._reported_done = self._asked_for_report = False
+        self._commands: tuple[str, ...] = ()
+        self._reminded_of: set[str] = set()
         self._unsent = deque([task])
         self._in_flight: str | None = None
         self._queued_in_pi: tuple[str, ...] = ()
@@ -78,6 +80,14 @@ class Lifecycle:
     def listening(self) -> bool:
         """Whether a message sent now can still be read."""
         return self.phase in (Phase.QUEUED, *WORKING) and self.facts.verdict is None
+
+    @property
+    def has_answered(self) -> bool:
+        """It has said its last word, unless something else wakes it."""
+        is_due_more = self._in_flight is not None or self.phase is Phase.WAITING
+        return self.facts.verdict is not None or (
+            self.facts.ends_with_an_answer and not is_due_more
+        )
 
     @property
     def unread(self) -> tuple[str, ...]:
@@ -208,6 +218,7 @@ class Lifecycle:
             self.facts.waiting_on = ()
         self._timers.pop("start", None)
         self._timers.pop("silence", None)
+        self._timers.pop("remind", None)
         self._did_work()
 
     def _did_work(self) -> None:
@@ -229,7 +240,9 @@ class Lifecycle:
 
     def _reported(self, report: SettleReport) -> None:
         settled = self.phase in (Phase.SETTLED, Phase.WAITING)
-        if report.state != "done":
+        work = report.waiting_on
+        only_commands = bool(work.commands) and not (work.tasks or work.subagents or self._pending)
+        if report.state != "done" and not only_commands:
             self.facts.findings.note_waiting()
         if settled or self.facts.verdict:
             self.facts.waiting_on = report.waiting_on.names()
@@ -237,6 +250,11 @@ class Lifecycle:
             self._reported_done = report.state == "done" and not self._pending
             self.phase = Phase.WAITING
             self._timers.pop("silence", None)
+            if only_commands and self._reminded_of.issuperset(work.commands):
+                self._reported_done = True
+            elif only_commands:
+                self._commands = work.commands
+                self._timers.setdefault("remind", self._now + self._timings.reminder)
 
     def _stop(self, cause: Cause) -> None:
         if self.phase is Phase.QUEUED:
@@ -282,6 +300,10 @@ class Lifecycle:
             case "silence":
                 self.facts.silent = True
                 self._conclude()
+            case "remind":
+                self._reminded_of.update(self._commands)
+                self._unsent.append(reminders.STILL_RUNNING)
+                self._advance()
             case "term":
                 self._effects.append("SIGTERM")
             case "kill":

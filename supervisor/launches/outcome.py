@@ -64,6 +64,7 @@ class Facts:
     out_of_turns: bool = False
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
     """What extensions have said, and calls have failed with, since its last whole reply."""
+    ends_with_an_answer: bool = False
     _last_was_empty: bool = False
     _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
@@ -71,6 +72,8 @@ class Facts:
         if self.verdict:
             return
         self.repetition.hear(message)
+        if message.role != "custom":
+            self.ends_with_an_answer = message.stop_reason in _ANSWERED
         if message.role == "assistant":
             calls = {part.name for part in parts_of(message.content) if part.type == "toolCall"}
             is_last = message.stop_reason in _ANSWERED or "subagent_done" in calls

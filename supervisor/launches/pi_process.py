@@ -12,6 +12,7 @@ from pi_subagents.supervisor.data import Data, Json, dumps
 from pi_subagents.supervisor.launches.lifecycle_events import Exited, Failed, Input, LifecycleEvent
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.pi import events as pi
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.child import Control
 from pi_subagents.supervisor.runner.interface import Process, ProcessListener
@@ -39,7 +40,7 @@ class PiProcess:
         self._listener: Callable[[Input], None] = self._heard.append
         self._lines = pi.Lines()
         self._stderr = b""
-        self._early_dialog = ""
+        self._early_dialog = self._unread_settings = ""
         self._ready = self._corrected = False
 
     async def start(self, spawn: Callable[[ProcessListener], Awaitable[Process]]) -> None:
@@ -55,6 +56,8 @@ class PiProcess:
         words = self._stderr.decode(errors="replace").strip()
         if self._early_dialog and not self._ready:
             words += f' An extension opened the dialog "{self._early_dialog}" while Pi started.'
+        if not self._ready and "extension" in words.lower():
+            words += f" {program.EXCLUDING}"
         return words.strip()
 
     def listen(self, listener: Callable[[Input], None]) -> None:
@@ -87,6 +90,9 @@ class PiProcess:
                 log.exception("Could not handle a %s", type(event).__name__)
 
     def errors(self, data: bytes) -> None:
+        if not self._ready:
+            unread = program.UNREAD_SETTINGS.search((self._stderr + data).decode(errors="replace"))
+            self._unread_settings = unread[0] if unread else self._unread_settings
         self._stderr = (self._stderr + data)[-STDERR_TAIL_BYTES:]
 
     def exited(self, code: int | None) -> None:
@@ -98,7 +104,8 @@ class PiProcess:
     def _hear(self, event: pi.Event) -> None:
         match event:
             case pi.Response(id="state"):
-                self._confirm(event)
+                # What Pi wrote to stderr before may be in this same pass of the event loop.
+                asyncio.get_running_loop().call_soon(self._confirm, event)
             case pi.Response(id="set_model"):
                 self.write({"type": "set_thinking_level", "level": self._thinking})
                 self.write({"id": "state", "type": "get_state"})
@@ -112,7 +119,10 @@ class PiProcess:
         with suppress(msgspec.ValidationError):
             self.state = msgspec.convert(response.data, PiState)
         wanted, actual = self._model, self.state.model
-        if actual and actual.reference == wanted.reference:
+        if self._unread_settings:
+            cause = "It was not run, since Pi could not read its settings, which may hold a gate."
+            self._listener(Failed(f"{cause} {self._unread_settings}"))
+        elif actual and actual.reference == wanted.reference:
             self._ready = True
             self._listener(LifecycleEvent.READY)
         elif self._corrected:

@@ -8,4 +8,9 @@ LOOP_WARNING = (
     " what you have found and what blocks you. If you are waiting for something, put `sleep 30`"
     " before the command. Otherwise you may be stopped."
 )
-ALL = (ASK_FOR_REPORT, LOOP_WARNING)
+STILL_RUNNING = (
+    "A process that you started is still running, and is stopped when you next end your turn. If"
+    " you need its result, wait for it now, for example with `sleep 60` between looks. Then give"
+    " your report."
+)
+ALL = (ASK_FOR_REPORT, LOOP_WARNING, STILL_RUNNING)

@@ -102,6 +102,7 @@ def _state(launch: Launch, child: Child) -> State:
 
 def _row(launch: Launch, state: State, figures: Figures) -> Row:
     spec, earlier = launch.spec, launch.spec.earlier
+    restrictions = spec.process.restrictions
     return Row(
         id=launch.id,
         name=launch.name,
@@ -125,6 +126,7 @@ def _row(launch: Launch, state: State, figures: Figures) -> Row:
         cost=figures.usage.cost.total if spec.priced else None,
         earlier=(earlier.output_tokens, earlier.cost) if earlier else (0, 0),
         queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
+        sandbox=restrictions.sandbox if restrictions.is_confined else "",
         worktree=launch.worktree,
         metadata=spec.metadata,
     )

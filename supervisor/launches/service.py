@@ -81,6 +81,11 @@ class Launches:
     def find(self, launch_id: str) -> Launch | None:
         return self._records.find(launch_id)
 
+    def topmost(self, launch: Launch) -> Launch:
+        while launch.spec.above and (above := self.find(launch.spec.above)):
+            launch = above
+        return launch
+
     def is_live(self, launch_id: str) -> bool:
         return self._records.is_live(launch_id)
 
@@ -180,6 +185,11 @@ class Launches:
     def pass_on(self, ask_id: str) -> None:
         self._asker(ask_id).pass_question_on()
 
+    def decline_asks(self, launch_id: str) -> None:
+        """Those that only a person may answer."""
+        if self.is_live(launch_id):
+            self._courses[launch_id].child.decline_asks()
+
     def count_subagents(self, launch_id: str, count: int) -> None:
         if self.is_live(launch_id):
             self._courses[launch_id].child.count_subagents(count)
@@ -233,8 +243,8 @@ class Launches:
             case Usage():
                 self._records.spend(launch_id, notice)
                 self._enforce_budgets()
-            case Asked(ask):
-                self.events.publish(events.QuestionOpened(launch, ask))
+            case Asked(ask, for_people_only):
+                self.events.publish(events.AskOpened(launch, ask, for_people_only=for_people_only))
             case ToParent(ask):
                 self.events.publish(events.QuestionForParent(launch, ask))
             case Closed(ask) if ask.kind == "question":

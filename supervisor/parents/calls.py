@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from pi_subagents.supervisor.agents.tools import READING, Tools, looks_like_a_restriction
+from pi_subagents.supervisor.agents.limiting_keys import looks_like_a_restriction
+from pi_subagents.supervisor.agents.tools import READING, Tools
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.errors import Refusal, suggestion
 from pi_subagents.supervisor.parents import call_spelling, naming
@@ -91,9 +92,13 @@ class _Reader:
         return "\n\n".join(dict.fromkeys(meant or parts[:1]))
 
 
+def _may_restrict(field: str) -> bool:
+    return looks_like_a_restriction(field) or field.lower() == "mode" or "tool" in field.lower()
+
+
 def _unknown(field: str) -> str:
     advice = suggestion(field, call_spelling.KNOWN)
-    if looks_like_a_restriction(field):
+    if _may_restrict(field):
         advice = " To limit a child, use tools or isolation."
     elif field.lower() == "timeout":
         advice = " Use timeoutSeconds or timeoutMs."
@@ -181,7 +186,7 @@ def _about_a_child(reader: _Reader, action: str, wait_ms: float | None) -> Call:
             reader.faults.append(f"subagent {action} needs id.")
     if action == "send":
         example["message"] = "<your message>"
-        if entries[0].task in (SOME_TASK, example["message"]):
+        if any(entry.task in (SOME_TASK, example["message"]) for entry in entries):
             reader.faults.append("subagent send needs message.")
     if reader.faults:
         raise Refusal(f"{' '.join(reader.faults)}\nThis call would work: {dumps(example)}")
@@ -247,7 +252,7 @@ def _tools(reader: _Reader) -> tuple[Tools, ...]:
     limits = reader.all("tools", values.allowed_tools, if_bad=reading)
     limits += reader.all("disallowedTools", values.denied_tools, if_bad=reading)
     limits += reader.all("readOnly", values.read_only, if_bad=reading)
-    if any(map(looks_like_a_restriction, reader.fields.keys() - call_spelling.KNOWN)):
+    if any(map(_may_restrict, reader.fields.keys() - call_spelling.KNOWN)):
         limits.append(reading)
     return tuple(limits)
 

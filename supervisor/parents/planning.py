@@ -1,23 +1,26 @@
 """From one entry of a call to a launch's spec: its definition, tools, model and limits."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pi_subagents.supervisor.agents import models, tools
+from msgspec import structs
+
+from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.agents.definition import Definition
-from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.errors import Refusal, listing, nearest
+from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, repository_root
 from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
 from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.granting import Granter
 from pi_subagents.supervisor.parents.naming import TITLE_CHARACTERS
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
-from pi_subagents.supervisor.pi import program, secrets
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Trust
 from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
@@ -73,12 +76,14 @@ class Planner:
                 raise Refusal(
                     f"A worktree needs a git checkout, and {caller.profile.cwd} is in none."
                 )
-        notes: list[str] = []
-        restrictions = await self._restrictions(entry, definition, notes)
-        restrictions, originals = restrictions.masked(secrets.in_environment(caller.profile.env))
-        if resumed:
-            restrictions &= resumed.restrictions
-        process = self._process(entry, name, definition, resumed, restrictions, notes)
+        granter = Granter(caller, settings, self.probes)
+        grant = await granter.grant(
+            entry, definition, resumed.restrictions if resumed else Restrictions()
+        )
+        notes = list(grant.notes)
+        process = self._process(entry, name, definition, resumed, grant.restrictions, notes)
+        isolated = isolated or bool(resumed and resumed.worktree)
+        process = await self._with_extensions(process, definition, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
         spec = LaunchSpec(
@@ -101,7 +106,7 @@ class Planner:
             role="" if resumed and resumed.has_role else _role(definition, process.skills),
             color=definition.color,
             priced=models.is_priced(process.model, settings),
-            isolated=isolated or bool(resumed and resumed.worktree),
+            isolated=isolated,
             attachment=terms.attachment,
             above=caller.above.id if caller.above else None,
             depth=caller.depth + 1,
@@ -110,7 +115,7 @@ class Planner:
             earlier=resumed.earlier if resumed else None,
             metadata=terms.metadata,
         )
-        return Plan(spec, tuple(notes), self._confirmation(definition), originals)
+        return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
 
     def _definition(self, entry: Entry, resumed: ResumedSession | None) -> Definition:
         agent = entry.agent or (resumed.entry.agent if resumed else "")
@@ -120,7 +125,7 @@ class Planner:
         try:
             return self.catalog.find(agent)
         except Refusal as error:
-            usable = (each.name for each in self.catalog.definitions.values() if not each.faults)
+            usable = (each.name for each in self.catalog.definitions.values() if each.is_usable)
             mended = replace(
                 entry, agent=nearest(agent, usable) or "explore"
             )  # When in doubt, less.
@@ -140,6 +145,13 @@ class Planner:
         asked_thinking = entry.thinking or earlier.thinking or definition.thinking
         asked_model = "" if models.is_no_wish(entry.model, profile, self.settings) else entry.model
         wanted = asked_model or earlier.model or definition.model
+        is_pinned = not asked_model and not earlier.model
+        if is_pinned and models.is_absent_family(wanted, profile, self.settings):
+            notes.append(
+                f'There is no "{wanted}" here, so it has its parent\'s model.'
+                " The user can give that name a meaning in modelClasses."
+            )
+            wanted = "inherit"
         with mended_as(replace(entry, model="" if entry.model else "inherit")):
             model, thinking = models.choose(wanted, asked_thinking, profile, self.settings)
         if asked_thinking and asked_thinking not in model.levels:
@@ -168,37 +180,26 @@ class Planner:
             or records.DEFAULT_ASK_TIMEOUT_MS,
         )
 
-    async def _restrictions(
-        self, entry: Entry, definition: Definition, notes: list[str]
-    ) -> Restrictions:
-        profile = self.caller.profile
-        flags, known = profile.flags, list(profile.tools)
-        brought: tuple[str, ...] = ()
-        if definition.extensions:
-            if flags.no_extensions and not set(definition.extensions) <= set(flags.extensions):
-                raise Refusal(
-                    f'"{definition.name}" loads extensions, and Pi runs with --no-extensions.'
-                )
-            brought = await self.probes.tools_of(self.caller.client, definition.extensions, profile)
-        own = definition.tools
-        if own.allow is not None:
-            own = Tools((*own.allow, *brought), own.deny)
-        own, unknown = own.resolved([*known, *brought])
-        narrowed, unknown_asked = _narrowing(entry, [*known, *brought])
-        inherited, _ = tools.of_parent(flags).resolved(known)
-        unusable = _ungranted(own, unknown) + unknown_asked
-        allowed = (own & narrowed).without(unusable) & inherited
-        if unusable:
-            notes.append(f"These tools do not exist here: {', '.join(unusable)}.")
-        if allowed.describe() == "no tools":
-            notes.append("It has no tools.")
-        return Restrictions(
-            allowed,
-            flags.extensions + definition.extensions,
-            no_extensions=flags.no_extensions,
-            no_mcp=flags.no_mcp,
-            flags=flags.extension_flags,
+    async def _with_extensions(
+        self,
+        process: ProcessSpec,
+        definition: Definition,
+        resumed: ResumedSession | None,
+        *,
+        isolated: bool,
+    ) -> ProcessSpec:
+        """A worktree holds only what is committed, so its child gets those of the checkout."""
+        excluded = self.settings.exclude_extensions + definition.excluded_extensions
+        folder = str(source_of(resumed.worktree)) if resumed and resumed.worktree else process.cwd
+        has_own = any(
+            Path(folder, ".pi", each).exists() for each in ("settings.json", "extensions")
         )
+        differs = isolated and process.trust == "granted" and has_own
+        found = None
+        if (excluded or differs) and not process.restrictions.no_extensions:
+            client, profile = self.caller.client, self.caller.profile
+            found = await self.probes.extensions_in(client, folder, process.trust, profile)
+        return structs.replace(process, found_extensions=found, excluded_extensions=excluded)
 
     def _session_dir(self) -> str:
         """Not beside the parent's file, or `pi -c` would reopen a child."""
@@ -225,37 +226,23 @@ class Planner:
         if definition.scope != "project":
             return None
         known = self.caller.profile.tools
-        own, shadowed = definition.tools.resolved(known)[0], definition.shadows
+        own, shadowed = definition.tools_among(known)[0], definition.shadows
         question = f'Start this project\'s agent "{definition.name}" ({definition.path})?'
         question += f" It gets {own.describe()}."
-        if shadowed and own.exceeds(before := shadowed.tools.resolved(known)[0]):
-            question += f" It replaces the {shadowed.scope} one, which gets {before.describe()}."
+        if shadowed and _exceeds(definition, shadowed, known):
+            before = shadowed.tools_among(known)[0].describe()
+            confined = f" in the {shadowed.sandbox} sandbox" if shadowed.sandbox != "none" else ""
+            question += f" It replaces the {shadowed.scope} one, which gets {before}{confined}."
         elif not self.settings.confirm_project_agents:
             return None
         return one_line(question, 2000)
 
 
-def _narrowing(entry: Entry, known: list[str]) -> tuple[Tools, list[str]]:
-    """The call's limits in Pi's spelling, and the names in them that grant nothing."""
-    limits, unusable = Tools(), []
-    for given in entry.tools:
-        asked, unknown = given.resolved(known)
-        wrong = [name for name in asked.deny if name in unknown]
-        if asked.allow and set(asked.allow) <= set(unknown):
-            wrong += asked.allow
-        if wrong:
-            real = (name for name in (*tools.BUILT_IN, *known) if not name.startswith("subagent"))
-            fault = f"No tool is called {listing(wrong)}. Tools: {listing(dict.fromkeys(real))}."
-            mended = (Tools(tools.READING) if each is given else each for each in entry.tools)
-            raise BadField(fault, replace(entry, tools=tuple(mended)))
-        limits &= asked
-        unusable += unknown
-    return limits, unusable
-
-
-def _ungranted(allowed: Tools, unknown: list[str]) -> list[str]:
-    """An unknown name that is denied stays denied: the child may yet come by such a tool."""
-    return [name for name in unknown if name not in allowed.deny]
+def _exceeds(one: Definition, other: Definition, known: Collection[str]) -> bool:
+    own = one.tools_among(known)[0]
+    is_less_confined = stricter(one.sandbox, other.sandbox) != one.sandbox
+    can_change = not Restrictions(own).is_read_only
+    return own.exceeds(other.tools_among(known)[0]) or (is_less_confined and can_change)
 
 
 def _role(definition: Definition, skills: tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """Follows the launch service, and tells each parent of its own children."""
 
+from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
@@ -7,7 +8,7 @@ from pi_subagents.supervisor.parents import parent_messages
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
-from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail
+from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail, Notice
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
     Attachment,
@@ -17,6 +18,7 @@ from pi_subagents.supervisor.store.records import (
     Nobody,
     Stage,
 )
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 
 
@@ -40,6 +42,8 @@ class Reporting:
         match event:
             case events.Submitted() | events.Admitted() | events.Requeued():
                 self._announce(launch)
+            case events.AskOpened(ask=ask, for_people_only=True):
+                self._tell_user(launch, ask)
             case events.QuestionForParent(ask=ask):
                 self._outbox.post_unstored(
                     _addressed(launch, parent_messages.question(launch, ask))
@@ -59,6 +63,12 @@ class Reporting:
                 self._post_result(launch, launch.ending)
         if launch.spec.above:
             self._count_subagents()
+
+    def _tell_user(self, launch: Launch, ask: Ask) -> None:
+        pi = self._pis.parent_of(self._launches.topmost(launch))
+        if pi and not pi.caller.profile.headless:
+            words = f"{launch.name} needs you: {one_line(ask.question)} Answer with /agents."
+            pi.peer.send(Notice(words))
 
     def _post_result(self, launch: Launch, ending: Ending) -> None:
         spec = launch.spec

@@ -72,7 +72,7 @@ def recall(path: str, last: Launch | None) -> ResumedSession:
         path,
         entry,
         cwd,
-        restrictions & Restrictions(entry.tools),
+        restrictions & Restrictions(entry.tools, sandbox=entry.sandbox),
         has_role=has_role,
         worktree=last.worktree if last else None,
         earlier=_earlier(last) if last else None,

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
+from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.launches.runners import Runners
@@ -21,8 +22,8 @@ from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Pis
 from pi_subagents.supervisor.parents.planning import Planner, Terms
 from pi_subagents.supervisor.parents.probes import Probes
-from pi_subagents.supervisor.pi.profile import require_supported
-from pi_subagents.supervisor.settings import SettingsSource
+from pi_subagents.supervisor.pi.profile import Trust, require_supported
+from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
     Attachment,
@@ -52,6 +53,13 @@ def settings_source(home: Home, caller: Caller) -> SettingsSource:
     return settings.source_for(home, caller.profile.env, caller.profile.concurrency)
 
 
+def catalog_for(
+    home: Home, cwd: str, trust: Trust, env: Mapping[str, str], chosen: Settings
+) -> Catalog:
+    """It reads files, so run it in a thread."""
+    return catalog.load(home.definitions, cwd, trust, chosen.agent_folders, env.get("HOME", "~"))
+
+
 class Starter:
     def __init__(
         self,
@@ -79,7 +87,7 @@ class Starter:
         async with self.turn(caller.parent):
             with self._runners.claim(caller.client):
                 with _refusing_with(prefix):
-                    planner = await self._planner(caller)
+                    planner = await self.planner(caller)
                     self._require_room(planner, len(call.entries))
                 plans = await self._checker(planner, terms).check(call)
                 for plan in plans:
@@ -102,7 +110,7 @@ class Starter:
                 entries = calls.streamed_entries(arguments)
                 if not entries or self._hooks.has_listener(caller.client):
                     return
-                planner = await self._planner(caller)
+                planner = await self.planner(caller)
                 self._require_room(planner, 1)
                 running = [e for e in self._children(caller) if e.stage is not Stage.QUEUED]
                 checker = self._checker(planner, terms)
@@ -115,7 +123,7 @@ class Starter:
         async with self.turn(caller.parent):
             self._launches.standbys.drop_all(caller.client)
 
-    async def _planner(self, caller: Caller) -> Planner:
+    async def planner(self, caller: Caller) -> Planner:
         profile, source = caller.profile, settings_source(self._home, caller)
         require_supported(profile.version)
         if not os.path.isdir(profile.cwd):
@@ -127,7 +135,7 @@ class Starter:
         if loaded.refusal:
             raise Refusal(loaded.refusal)
         found = await asyncio.to_thread(
-            catalog.load, self._home.definitions, profile.cwd, profile.trust
+            catalog_for, self._home, profile.cwd, profile.trust, profile.env, loaded.settings
         )
         return Planner(self._home, caller, source, loaded.settings, found, self._probes)
 

@@ -47,4 +47,6 @@ class Widgets:
 def _line(row: Row) -> str:
     mark = "?" if row.asks else "•"
     doing = row.loop or row.activity or row.title
+    if row.asks:
+        doing = f"/agents to answer · {doing}"
     return one_line(f"{mark} {row.label} · {row.state} · {row.context} · {doing}")

@@ -7,6 +7,7 @@ from pi_subagents.supervisor.data import Data
 from pi_subagents.supervisor.errors import Refusal
 
 OLDEST_PI = "1.8.0"
+DEFAULT_TOOLS = ("read", "bash", "edit", "write")
 
 Trust = Literal["granted", "declined", "unasked"]
 
@@ -23,17 +24,48 @@ class Model(Data, frozen=True):
         return f"{self.provider}/{self.id}"
 
 
+class PromptFlags(Data, frozen=True):
+    """Those that shape the system prompt."""
+
+    system_prompt: str | None = None
+    append_system_prompt: tuple[str, ...] = ()
+    no_context_files: bool = False
+    no_skills: bool = False
+    skills: tuple[str, ...] = ()
+
+    def __and__(self, other: "PromptFlags") -> "PromptFlags":
+        return PromptFlags(
+            self.system_prompt or other.system_prompt,
+            tuple(dict.fromkeys(other.append_system_prompt + self.append_system_prompt)),
+            no_context_files=self.no_context_files or other.no_context_files,
+            no_skills=self.no_skills or other.no_skills,
+            skills=tuple(dict.fromkeys(other.skills + self.skills)),
+        )
+
+    def arguments(self) -> list[str]:
+        words = ["--system-prompt", self.system_prompt] if self.system_prompt else []
+        for text in self.append_system_prompt:
+            words += ["--append-system-prompt", text]
+        for skill in self.skills:
+            words += ["--skill", skill]
+        if self.no_context_files:
+            words.append("--no-context-files")
+        if self.no_skills:
+            words.append("--no-skills")
+        return words
+
+
 class Flags(Data, frozen=True):
     """The part of Pi's command line that binds its children."""
 
     tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     no_tools: bool = False
-    no_builtin_tools: bool = False
     extensions: tuple[str, ...] = ()
     no_extensions: bool = False
     no_mcp: bool = False
     extension_flags: dict[str, str | bool] = {}
+    prompt: PromptFlags = PromptFlags()
 
 
 class Profile(Data, frozen=True):
@@ -54,6 +86,15 @@ class Profile(Data, frozen=True):
     scoped_models: tuple[str, ...] = ()
     tools: dict[str, str] = {}
     """Each tool's name, with the path of the extension that it comes from."""
+    active_tools: tuple[str, ...] = DEFAULT_TOOLS
+    first_tools: tuple[str, ...] | None = None
+    """Those that were active when it had started."""
+    indirect_tools: tuple[str, ...] = ()
+    """Those that only codemode and tool_search reach."""
+    connecting: tuple[str, ...] = ()
+    """The namespaces, such as `mcp__docs`, whose tools are yet to come."""
+    discovered: tuple[str, ...] = ()
+    """From a probe with `--no-extensions`: the extensions that it would otherwise load."""
     skills: dict[str, str] = {}
     flags: Flags = Flags()
     api_key: tuple[str, str] | None = None

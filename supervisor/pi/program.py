@@ -1,10 +1,11 @@
-"""Finding the Pi program, and the trust that it has saved."""
+"""Finding the Pi program, the trust that it has saved, and choosing its extensions."""
 
 import json
 import os
+import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,10 @@ import msgspec
 
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi.profile import Trust
+
+UNREAD_SETTINGS = re.compile(r"Invalid (settings file|\w+ settings).*")
+"""Pi only warns, and then runs without the extensions that the file names."""
+EXCLUDING = "To keep an extension out of children, name it in the excludeExtensions setting."
 
 
 def command_for(env: Mapping[str, str], cwd: str, own: Sequence[str] = ()) -> tuple[str, ...]:
@@ -43,11 +48,32 @@ def program_for(env: Mapping[str, str], cwd: str, own: Sequence[str]) -> tuple[s
 
 
 def saved_trust(agent_dir: Path, cwd: str) -> Trust:
-    """The decision that Pi has saved for the nearest folder."""
+    """The decision that Pi has saved for the nearest folder, or else its default."""
     with suppress(OSError, ValueError, msgspec.ValidationError):
         content = json.loads((agent_dir / "trust.json").read_bytes())
         saved = msgspec.convert(content, dict[str, bool | None])
         for folder in (real := Path(cwd).resolve(), *real.parents):
             if (decision := saved.get(str(folder))) is not None:
                 return "granted" if decision else "declined"
+    with suppress(OSError, ValueError, AttributeError):
+        default = json.loads((agent_dir / "settings.json").read_bytes()).get("defaultProjectTrust")
+        if default in ("always", "never"):
+            return "granted" if default == "always" else "declined"
     return "unasked"
+
+
+def without(sources: Iterable[str], excluded: Collection[str]) -> tuple[str, ...]:
+    """An extension is named by its whole source, its package, its folder or its file."""
+    names = [re.escape(name.removeprefix("npm:")) for name in excluded if name.strip()]
+    named = re.compile(rf"(^|[/:])({'|'.join(names)})(\.[cm]?[jt]s$|[/@]|$)", re.IGNORECASE)
+    kept = (source for source in sources if source not in excluded)
+    return tuple(source for source in kept if not (names and named.search(_own_part(source))))
+
+
+def _own_part(source: str) -> str:
+    """A name must not match the folders that every extension is under."""
+    return re.split("/node_modules/|/extensions/", source, maxsplit=1)[-1]
+
+
+def only(extensions: Iterable[str]) -> tuple[str, ...]:
+    return ("--no-extensions", *(word for source in extensions for word in ("-e", source)))

@@ -4,6 +4,8 @@ import msgspec
 
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.settings import Sandbox
+from pi_subagents.supervisor.text import one_line
 
 
 class LaunchEntry(Data, frozen=True):
@@ -17,6 +19,7 @@ class LaunchEntry(Data, frozen=True):
     session: str = ""
     title: str = ""
     tools: Tools = Tools()
+    sandbox: Sandbox = "none"
     version: int = 1
 
 
@@ -30,17 +33,33 @@ class Work(Data, frozen=True):
 
     tasks: tuple[Task, ...] = ()
     subagents: int = 0
+    commands: tuple[str, ...] = ()
+    """Those that it asked another extension to run. One may never end."""
 
     def names(self) -> tuple[str, ...]:
         own = (f"{self.subagents} of its own subagents",) if self.subagents else ()
-        return (*(task.name or task.id for task in self.tasks), *own)
+        return (*(task.name or task.id for task in self.tasks), *own, *map(one_line, self.commands))
+
+
+class Confinement(Data, frozen=True):
+    mode: Sandbox
+    command: tuple[str, ...]
+    """That of `supervisor/sandbox`."""
+
+
+class Assignment(Data, frozen=True):
+    """What a child is told just before its task."""
+
+    entry: LaunchEntry
+    max_turns: int | None
+    confinement: Confinement | None
+    read_only: bool
 
 
 class Control(Data, frozen=True):
     """The argument of the child's `/subagent-control` command."""
 
-    launch: LaunchEntry | None = None
-    max_turns: int | None = None
+    launch: Assignment | None = None
     pending: Work | None = None
     closing: bool = False
 

@@ -85,6 +85,20 @@ class Problem(_Event, frozen=True, tag="problem"):
     text: str
 
 
+class Notice(_Event, frozen=True, tag="notice"):
+    """Unlike a problem, it is shown each time."""
+
+    text: str
+
+
 Event = (
-    Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem
+    Bye
+    | RunnerWanted
+    | Updated
+    | MailDue
+    | LifecycleChanged
+    | HookDue
+    | WidgetChanged
+    | Problem
+    | Notice
 )

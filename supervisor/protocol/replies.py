@@ -54,6 +54,8 @@ class ToolReply(Data, frozen=True):
 class MenuQuestion(Data, frozen=True):
     id: str
     question: str
+    choices: tuple[str, ...]
+    """If there are any, the answer is one of them."""
 
 
 class MenuItem(Data, frozen=True):

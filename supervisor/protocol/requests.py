@@ -242,7 +242,7 @@ class Pass(Request[None], frozen=True):
 
 
 class Agents(Request[Roster], frozen=True):
-    pass
+    check: bool = False
 
 
 class Models(Request[list[str]], frozen=True):

@@ -37,6 +37,14 @@ class Probe(Job[Profile], frozen=True):
     flags: tuple[str, ...] = ()
 
 
+class CheckSandbox(Job[str | None], frozen=True):
+    """Why no command can be confined in this mode, or None if one can."""
+
+    mode: str
+    cwd: str
+    env: Env
+
+
 # Session files.
 
 
@@ -160,14 +168,13 @@ class ReopenWorktree(Job[Worktree], frozen=True):
     env: Env
 
 
-class PrepareWorktree(Job[tuple[str, ...]], frozen=True):
-    """Make it if it is not there. Gives the project's extensions that git did not bring along."""
+class PrepareWorktree(Job[None], frozen=True):
+    """Make it if it is not there."""
 
     interruptible = True
     worktree: Worktree
     env: Env
     session_file: str
-    loads_project: bool
 
 
 class InspectWorktree(Job[Worktree], frozen=True):
@@ -208,4 +215,4 @@ WorktreeJob = (
     | MergeWorktree
     | DiscardWorktree
 )
-AnyJob = Probe | SpawnPi | ProcessJob | SessionJob | WorktreeJob
+AnyJob = Probe | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob

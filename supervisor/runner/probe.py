@@ -1,7 +1,6 @@
-"""Asks a Pi for its profile, when no Pi session is there to tell."""
+"""Asks a Pi for its profile, when no Pi session is there to tell, and tries the sandbox."""
 
 import os
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -10,12 +9,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import EXTENSION
-from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.pi import program, secrets
 from pi_subagents.supervisor.pi.profile import Profile, require_supported
-from pi_subagents.supervisor.runner.jobs import Probe
+from pi_subagents.supervisor.runner.jobs import CheckSandbox, Probe
 
 PROBE_SECONDS = 60
 _MARK = b"pi-subagents-tui profile:"
@@ -26,16 +26,28 @@ def probe(job: Probe) -> Profile:
     # The variable keeps our installed extension from taking this Pi for a parent.
     said = _output([*job.command, *arguments], job.cwd, job.env | {"PI_SUBAGENT_SESSION": "probe"})
     _, mark, output = said.partition(_MARK)
+    if unread := program.UNREAD_SETTINGS.search(said.decode(errors="replace")):
+        raise Refusal(f"Pi could not read its settings, which may hold a gate. {unread[0]}")
     if not mark:
         version = _output([*job.command, "--version"], job.cwd, job.env).decode(errors="replace")
         if version[:1].isdigit():
             require_supported(version.strip())
         words = said[-2000:].decode(errors="replace").strip() or "it said nothing"
         words = secrets.mask_error(words, secrets.in_environment(job.env))
-        raise Refusal(f"Pi did not start ({shlex.join(job.command)}): {words}")
+        advice = f" {program.EXCLUDING}" if "extension" in words.lower() else ""
+        raise Refusal(f"Pi did not start ({job.command[0]}): {words}{advice}")
     profile = loads(output.partition(b"\n")[0], Profile)
     require_supported(profile.version)
     return replace(profile, env=job.env, command=job.command, session_file=None)
+
+
+def sandbox_problem(job: CheckSandbox) -> str | None:
+    said = _output([*daemon.command(daemon.SANDBOX), "run", job.mode, "echo"], job.cwd, job.env)
+    if said == b"\n":
+        return None
+    return (
+        said.decode(errors="replace").strip().rpartition("\n")[2] or "The sandbox does not start."
+    )
 
 
 def _output(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:

@@ -68,6 +68,10 @@ def _perform(job: Job[T]) -> object:
             from pi_subagents.supervisor.runner.probe import probe
 
             return job.result(probe(job))
+        case jobs.CheckSandbox():
+            from pi_subagents.supervisor.runner.probe import sandbox_problem
+
+            return job.result(sandbox_problem(job))
         case _:
             from pi_subagents.supervisor.runner.worktree_work import perform_on_worktree
 

@@ -17,7 +17,7 @@ def perform_on_worktree(job: jobs.WorktreeJob) -> object:
         case jobs.PrepareWorktree(tree, env, session_file):
             with sessions.lock(Path(session_file), sessions.HANDOVER_SECONDS):
                 making.prepare(tree, env)
-            return job.result(making.missing_extensions(tree) if job.loads_project else ())
+            return None
         case jobs.InspectWorktree(tree, env, session_file):
             with sessions.lock_if_there(Path(session_file), sessions.HANDOVER_SECONDS):
                 abandoned = None if job.used else making.abandon(tree, env)

@@ -14,14 +14,13 @@ from pi_subagents.supervisor.launches import prompts, rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import calls, naming, resuming
+from pi_subagents.supervisor.parents import calls, naming, resuming, roster
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
 from pi_subagents.supervisor.parents.planning import Terms
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.reporting import Reporting
-from pi_subagents.supervisor.parents.starting import Starter
+from pi_subagents.supervisor.parents.starting import Starter, catalog_for
 from pi_subagents.supervisor.pi import program
-from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
@@ -89,13 +88,11 @@ class FromHuman:
                 launches.hold(ask)
             case requests.Pass(ask):
                 launches.pass_on(ask)
-            case requests.Agents():
-                return request.reply(await self._roster(client))
+            case requests.Agents(check):
+                return request.reply(await self._roster(client, check=check))
             case requests.Models():
-                profile = self._open_pi(client) or await self.probes.of_client(
-                    client.id, client.cwd
-                )
-                return request.reply([model.reference for model in profile.models])
+                caller = self._open_pi(client) or await self._like_client(client, client.cwd)
+                return request.reply([model.reference for model in caller.profile.models])
             case requests.Watch(project, answers):
                 damage = tuple(self.store.database.damage)
                 self.subscribers.join(peer, project, damage, answers=answers)
@@ -157,11 +154,10 @@ class FromHuman:
         if parent and (on_session := self.pis.on_session(parent)):
             pi = self.pis.recipient(parent, client.id) or on_session[0]
             return pi.caller, pi.caller.attachment
-        profile = await self.probes.of_client(client.id, self._folder_for(entry, client))
-        project = project_of(profile.cwd)
-        if not parent or parent.startswith(PROJECT_PARENT):
-            parent = PROJECT_PARENT + project
-        return Caller(client.id, profile, parent, project), Attachment.NONE
+        caller = await self._like_client(client, self._folder_for(entry, client))
+        if parent and not parent.startswith(PROJECT_PARENT):
+            caller = replace(caller, parent=parent)
+        return caller, Attachment.NONE
 
     def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""
@@ -198,17 +194,38 @@ class FromHuman:
             raise Refusal(f"No result is stored for {launch_id}. See {self.home.log}")
         return rows.result(launch, launch.ending)
 
-    def _open_pi(self, client: ClientInfo) -> Profile | None:
-        project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
-        return next((c.profile for c in callers if c.project == project and not c.above), None)
+    def _settings(self, client: ClientInfo) -> settings.Loaded:
+        return self.launches.settings.load(settings.source_for(self.home, client.env))
 
-    async def _roster(self, client: ClientInfo) -> Roster:
-        home, pi = self.home, self._open_pi(client)
-        trust = pi.trust if pi else program.saved_trust(home.agent_dir, client.cwd)
-        found = await asyncio.to_thread(catalog.load, home.definitions, client.cwd, trust)
-        agents = await asyncio.to_thread(found.agents, pi.tools if pi else ())
-        loaded = self.launches.settings.load(settings.source_for(home, client.env))
-        return Roster(agents, found.problems + loaded.problems, tuple(map(str, found.folders)))
+    async def _like_client(self, client: ClientInfo, folder: str) -> Caller:
+        excluded = self._settings(client).settings.exclude_extensions
+        profile = await self.probes.of_client(client.id, folder, excluded)
+        project = project_of(profile.cwd)
+        return Caller(client.id, profile, PROJECT_PARENT + project, project)
+
+    def _open_pi(self, client: ClientInfo) -> Caller | None:
+        project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
+        return next((each for each in callers if each.project == project and not each.above), None)
+
+    async def _roster(self, client: ClientInfo, *, check: bool) -> Roster:
+        """Without an open Pi, trying the definitions costs the start of one."""
+        home, loaded, caller = self.home, self._settings(client), self._open_pi(client)
+        problems, planner, chosen = loaded.problems, None, loaded.settings
+        try:
+            if check and caller is None:
+                caller = await self._like_client(client, client.cwd)
+            planner = await self.starter.planner(caller) if caller else None
+        except Refusal as refusal:
+            problems = tuple(dict.fromkeys((*problems, str(refusal))))
+        trust = caller.profile.trust if caller else program.saved_trust(home.agent_dir, client.cwd)
+        found = await asyncio.to_thread(catalog_for, home, client.cwd, trust, client.env, chosen)
+        user_home = client.env.get("HOME", "~")
+        return Roster(
+            await roster.agents_in(found, planner and replace(planner, catalog=found)),
+            found.problems + problems,
+            tuple(map(str, found.folders)),
+            catalog.other_products_folders(client.cwd, chosen.agent_folders, user_home),
+        )
 
 
 def _with_defaults(entry: Json) -> Json:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.agents import catalog
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
@@ -19,8 +18,9 @@ from pi_subagents.supervisor.parents.fitting import fit
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
-from pi_subagents.supervisor.parents.starting import Starter, settings_source
+from pi_subagents.supervisor.parents.starting import Starter, catalog_for, settings_source
 from pi_subagents.supervisor.parents.tool import Tool
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
@@ -97,6 +97,9 @@ class FromPi:
         profile = replace(
             profile, session_file=file, env=with_absolute_paths(profile.env, client.cwd)
         )
+        if profile.trust == "unasked":  # It had nothing to ask about, but definitions count too.
+            saved = program.saved_trust(self.home.agent_dir, profile.cwd)
+            profile = replace(profile, trust="declined" if saved == "declined" else "unasked")
         parent, above = parent_key(profile), self.launches.find(profile.env.get(MARKER, ""))
         if above is None or above.session.path != parent:
             return Caller(client.id, profile, parent, project_of(profile.cwd))
@@ -111,10 +114,10 @@ class FromPi:
 
     async def _briefing(self, caller: Caller) -> Briefing:
         profile = caller.profile
-        found = await asyncio.to_thread(
-            catalog.load, self.home.definitions, profile.cwd, profile.trust
-        )
         settings = self.launches.settings.load(settings_source(self.home, caller)).settings
+        found = await asyncio.to_thread(
+            catalog_for, self.home, profile.cwd, profile.trust, profile.env, settings
+        )
         on_demand = settings.activation == "on-demand"
         if not on_demand:  # Some providers give no sign of a call before it is whole.
             self.runners.want(caller.client)
@@ -124,6 +127,10 @@ class FromPi:
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
         shown = [self.launches.row(each.id) for each in children_of(pi, self.launches, self.pis)]
+        below = (
+            e for e in self.launches.live() if e.spec.above and e.spec.account == pi.caller.parent
+        )
+        shown += [row for each in below if (row := self.launches.row(each.id)).asks]
         for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
             if launch.spec.parent == pi.caller.parent and launch.ending:
                 shown.append(rows.ended_row(launch, launch.ending))
@@ -144,7 +151,10 @@ def _menu_item(row: Row) -> MenuItem:
     question = None
     if row.asks:
         ask = row.asks[0]
-        question = MenuQuestion(ask.id, printable("\n".join((ask.question, *ask.options))))
+        if ask.kind in ("select", "confirm"):
+            question = MenuQuestion(ask.id, printable(ask.question), ask.options)
+        else:
+            question = MenuQuestion(ask.id, printable("\n".join((ask.question, *ask.options))), ())
     label = one_line(f"{row.name} ({row.id}) · {row.state} · {row.activity or row.title}", 120)
     return MenuItem(
         label, row.id, live=row.live, session_file=row.session_file, parent=row.parent, ask=question

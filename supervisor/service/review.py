@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import FileChange, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.runners import Runners
@@ -62,6 +64,8 @@ class Review:
         if session.worktree and session.worktree.pruned:
             raise Refusal(f"{row.name}'s worktree was removed. Resume it to get a new one.")
         restrictions = session.restrictions.unmasked(self.runners.secrets(client.id).originals)
+        if restrictions.sandbox == "read-only":  # An interactive Pi has no sandbox.
+            restrictions &= Restrictions(Tools(deny=("bash",)))
         model = ("--model", row.model, "--thinking", row.thinking)
         return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
 

@@ -9,6 +9,7 @@ from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.pis import Peer, Pis
 from pi_subagents.supervisor.protocol.events import Updated
+from pi_subagents.supervisor.store.records import Attachment, Launch
 
 INTERVAL_SECONDS = 0.1
 """For the child that a subscriber follows."""
@@ -50,7 +51,7 @@ class Subscribers:
     def leave(self, peer: Peer) -> None:
         if self._subscribers.pop(peer, None):
             for launch in self._launches.live():
-                self._end_head_start_if_unwatched(launch.id, launch.spec.project)
+                self._wait_for_nobody(launch)
 
     def follow(self, peer: Peer, launch_id: str | None) -> None:
         if subscriber := self._subscribers.get(peer):
@@ -66,13 +67,17 @@ class Subscribers:
         self.tell_all(Update(pis=self._pis.shown()))
 
     def _on_event(self, event: LaunchEvent) -> None:
-        if isinstance(event, events.QuestionOpened):
-            self._end_head_start_if_unwatched(event.launch.id, event.launch.spec.project)
+        if isinstance(event, events.AskOpened):
+            self._wait_for_nobody(event.launch)
 
-    def _end_head_start_if_unwatched(self, launch_id: str, project: str) -> None:
-        watched = any(each.answers and each.sees(project) for each in self._subscribers.values())
-        if not watched and (question := self._launches.question(launch_id)):
+    def _wait_for_nobody(self, launch: Launch) -> None:
+        """With no console, a head start is of no use, and a one-shot Pi has no person at all."""
+        if any(e.answers and e.sees(launch.spec.project) for e in self._subscribers.values()):
+            return
+        if question := self._launches.question(launch.id):
             self._launches.pass_on(question.id)
+        if self._launches.topmost(launch).spec.attachment is Attachment.ONE_SHOT:
+            self._launches.decline_asks(launch.id)
 
     def _on_row_changed(self, change: RowChanged) -> None:
         for subscriber in self._subscribers.values():

@@ -36,6 +36,9 @@ class ProcessSpec(Data, frozen=True):
     trust: Trust = "unasked"
     delegates: bool = False
     skills: tuple[str, ...] = ()
+    found_extensions: tuple[str, ...] | None = None
+    """In place of those that its Pi would find by itself."""
+    excluded_extensions: tuple[str, ...] = ()
     ask_timeout_ms: int = DEFAULT_ASK_TIMEOUT_MS
 
 

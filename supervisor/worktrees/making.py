@@ -5,7 +5,6 @@ made is known to hold nobody's work.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,11 +15,10 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees.git import Git
-from pi_subagents.supervisor.worktrees.worktree import exists, folder_of, in_primary, source_of
+from pi_subagents.supervisor.worktrees.worktree import exists, folder_of, in_primary
 
 STATUS_SECONDS = 2
 _EXCLUDE = b"/.worktrees"
-_ENTRY_POINTS = ("index.ts", "index.js", "package.json")
 _HALF_MADE = "pi-subagents-tui is setting it up"
 
 
@@ -126,25 +124,3 @@ def _exclude(git: Git) -> None:
                 file.write(b"\n" + _EXCLUDE + b"\n")
     except OSError as error:
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def missing_extensions(worktree: Worktree) -> tuple[str, ...]:
-    """The checkout's Pi extensions that git did not bring along. One may be a permission gate."""
-    ours, theirs = (
-        source_of(worktree) / ".pi",
-        Path(folder_of(worktree), ".pi"),
-    )
-    settings = ours / "settings.json"
-    left_behind = settings.exists() and not (theirs / settings.name).exists()
-    if left_behind and re.search(
-        rb'"(extensions|packages)"\s*:\s*\[\s*[^\s\]]', settings.read_bytes()
-    ):
-        raise Refusal(f"{settings} loads extensions that a worktree would lack. Commit it first.")
-    return tuple(
-        str(path)
-        for path in sorted(ours.glob("extensions/*"))
-        if not (theirs / "extensions" / path.name).exists()
-        and (
-            path.suffix in (".ts", ".js") or any((path / entry).exists() for entry in _ENTRY_POINTS)
-        )
-    )

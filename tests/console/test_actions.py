@@ -214,6 +214,15 @@ async def test_a_definition_is_created_and_a_built_in_edited_as_a_copy(world):
     assert {path.name for path in world.home.definitions.iterdir()} == {"explore.md", "mine.md"}
 
 
+async def test_the_roster_offers_another_products_folder(world):
+    world.define("auditor", folder="project/.claude/agents")
+    async with console(world) as ui:
+        await ui.click("+ .claude/agents")
+        await ui.shows("Enter adds .claude/agents.")
+        await ui.press("enter")
+        await ui.shows("◆ auditor")
+
+
 async def test_the_pool_is_edited_and_the_other_settings_stay(world):
     world.settings(maxDepth=2)
     async with console(world) as ui:

@@ -172,3 +172,14 @@ async def test_the_apis_wait_outlives_a_supervisor_and_metadata_comes_back(world
     await world.kill_supervisor()
     assert (await waiting).status is State.FAILED
     assert (await until(world.api.history))[0].metadata == {"ticket": "7"}
+
+
+async def test_another_products_folder_is_offered_added_and_checked(world):
+    world.define("auditor", "model: opus\nmood: calm", folder="project/.claude/agents")
+    world.define("pinned", "model: gpt-9", folder="project/.claude/agents")
+    assert "agents --add .claude/agents" in (await world.cli("install")).stdout
+    listed = await world.cli("agents", "--add", ".claude/agents")
+    rows = {line.split()[0]: line.split()[2] for line in listed.stdout.splitlines()}
+    assert (rows["auditor"], rows["pinned"], rows["reviewer"]) == ("yes", "no", "yes")
+    assert "auditor: Ignored keys: mood." in listed.stderr
+    assert "modelClasses" in listed.stderr

@@ -49,7 +49,7 @@ async def test_the_call_definition_settings_and_extension_examples(world):
     parent = await world.pi()
     batch = await parent.tool("start", **json.loads(example("tool.md", "json subagent")))
     assert [(await parent.result(c))["status"] for c in batch["children"]] == ["completed"] * 2
-    review = await parent.delegate("Fine.", agent="reviewer", model="fast")
+    review = await parent.delegate("Fine.", agent="critic", model="fast")
     assert review["requests"][0].body["model"] == "small"
     assert parent.notices() == []
     assert custom(review["sessionFile"], "builds")[0]["data"] == {"team": "payments"}

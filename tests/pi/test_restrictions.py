@@ -1,6 +1,8 @@
 """Restrictions, proved by what the model is offered and what a child can run."""
 
+import os
 import sys
+import time
 
 import pytest
 
@@ -51,6 +53,7 @@ async def test_a_definitions_tools_are_what_the_model_is_offered(world):
     for frontmatter, tools in (
         ("tools: Read, Glob, WebFetch, Bash(git:*)", {"read", "find"}),
         ("disallowedTools: Bash, Deploy", {"read", "edit", "write"}),
+        ("disallowedTools: Write, Edit, Bash.", READ_ONLY),
         ("tools: none", set()),
         ("tools: DEPLOY\nexcludeTools: caller_*", {"deploy"}),
     ):
@@ -95,6 +98,56 @@ async def test_neither_mcp_nor_codemode_is_a_way_round(world):
 async def test_a_parents_command_line_binds_its_children(world, flags, tools):
     world.extension(TOOL % "deploy")
     assert offered(await (await world.pi(*flags)).delegate("Done.")) == tools
+
+
+async def test_a_parents_prompt_flags_reach_its_child(world):
+    world.write("project/AGENTS.md", "Context words.")
+    world.write("project/rules.md", "Appended words.")
+    world.write(
+        "agent/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Skill words.\n---\nHow."
+    )
+    flags = ("--no-context-files", "--no-skills", "--append-system-prompt", "rules.md")
+    parent = await world.pi(*flags, "--system-prompt", "-- Own words.")
+    (request,) = (await parent.delegate("Done."))["requests"]
+    kinds = ("Own", "Appended", "Context", "Skill")
+    assert [kind for kind in kinds if f"{kind} words." in request.text] == ["Own", "Appended"]
+
+
+async def test_a_list_that_names_a_server_gives_its_tools_at_the_default_exposure(world):
+    server = {"command": sys.executable, "args": [str(world.write("server.py", MCP_SERVER))]}
+    world.write("agent/mcp.json", {"mcpServers": {"box": server, "other": server}})
+    world.define("boxer", "tools: read, mcp__box__*, mcp__absent")
+    parent = await world.pi()
+    started = await parent.start(call("mcp__box__smash"), "Done.", agent="boxer")
+    await parent.result(started)
+    assert "do not exist here: mcp__absent__*." in started["text"]
+    assert set(world.model.asked(started["cue"])[0].tools) == {"read", "mcp__box__smash"} | OWN
+    assert (world.project / "through-mcp").exists()
+
+
+async def test_a_child_that_cannot_read_pis_settings_does_not_run(world):
+    gate = world.extension('pi.on("tool_call", () => ({ block: inChild }));', "gate.js")
+    world.pi_settings(extensions=[gate])
+    parent = await world.pi()
+    await parent.run("Ready.")
+    (lock := world.home.agent_dir / "settings.json.lock").mkdir()
+    os.utime(lock, (time.time() + 600,) * 2)  # Or Pi would take it for stale.
+    result = await parent.delegate(bash("touch ran"), "Done.")
+    lock.rmdir()
+    assert result["error"] == "start-failed"
+    assert "could not read its settings" in result["errorMessage"]
+    assert result["requests"] == []
+
+
+async def test_an_extension_that_cannot_run_in_a_child_is_left_out_by_name(world):
+    world.extension(TOOL % "deploy")
+    broken = 'if (process.env.PI_SUBAGENT_SESSION) throw new Error("Needs a terminal");'
+    world.extension(broken, "agent/extensions/status-bar.js")
+    parent = await world.pi()
+    assert "excludeExtensions" in (await parent.delegate("Never."))["errorMessage"]
+    world.settings(excludeExtensions=["status-bar"])
+    assert "deploy" in offered(await parent.delegate("Done."))
+    assert (await world.api.wait((await world.launch("Done.")).id)).report == "Done."
 
 
 async def test_a_parents_gate_and_its_flags_bind_a_child(world):

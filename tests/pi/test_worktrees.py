@@ -91,12 +91,14 @@ async def test_a_merge_waits_for_the_child_to_end_and_a_discard_can_be_called_of
 
 async def test_a_projects_uncommitted_gate_binds_an_isolated_child(world, repo):
     gate = 'pi.on("tool_call", (call) => ({ block: call.toolName === "bash" }));'
-    world.extension(gate, "project/.pi/extensions/gate.js")
+    world.write("project/.pi/settings.json", {})
+    world.git("add", "-A")
+    world.git("commit", "-qm", "Settings with no gate")
+    source = world.extension(gate, "project/gates/gate.js")
+    world.write("project/.pi/settings.json", {"extensions": [source], "defaultTools": ["-edit"]})
     parent = await world.pi("--approve")
     result = await parent.delegate(bash("touch ran"), "Done.", isolation="worktree")
     assert result["report"] == "Done."
     assert result["worktree"]["pruned"]
-    world.write("project/.pi/settings.json", {"extensions": ["../elsewhere.ts"]})
-    refused = await parent.delegate("Never.", isolation="worktree")
-    assert refused["error"] == "start-failed"
-    assert "Commit it first" in refused["errorMessage"]
+    assert result["requests"][1].last.endswith("blocked")
+    assert "edit" not in result["requests"][0].tools

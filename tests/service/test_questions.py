@@ -91,12 +91,38 @@ async def test_an_unanswered_question_times_out_and_is_named_in_the_result(rig):
     assert 'Nobody answered its question: "Which one?"' in parent.mail()[0].details["notes"]
 
 
-async def test_an_untouched_dialog_is_cancelled_and_never_goes_to_the_parent(rig):
-    parent = await rig.pi()
+async def test_a_dialog_is_shown_in_pi_waits_as_a_question_does_and_is_noted_if_unanswered(rig):
+    parent = await rig.pi(mode="tui")
     await parent.start()
-    await rig.child().opens_dialog("confirm", title="Allow?")
-    await asyncio.sleep(29)
-    assert rig.child().answers == []
+    await rig.child().says("", ("bash", {"command": "rm -r build"}))
+    await rig.child().opens_dialog("confirm", title="Allow rm?")
+    assert parent.notices == ["test-worker needs you: Allow rm? Answer with /agents."]
+    await asyncio.sleep(599)
+    (item,) = await parent.request(requests.Menu())
+    assert item.ask.choices == ("Yes", "No")
     await asyncio.sleep(2)
     assert rig.child().answers == [None]
-    assert parent.placed == []
+    await rig.child().finishes()
+    assert parent.mail("subagent_ping") == []
+    assert 'Nobody answered its question: "Allow rm?"' in parent.results()["test-worker"]["notes"]
+
+
+async def test_what_only_a_person_may_answer_is_declined_once_none_can_be_reached(rig):
+    parent, console = await rig.pi(mode="print"), await (await rig.shell()).watch()
+    await parent.request(requests.Call({"name": "test-worker", "task": "Work"}))
+    await rig.child().opens_dialog("confirm", title="Allow this?")
+    assert rig.child().answers == []
+    await console.disconnect()
+    await rig.child().opens_dialog("confirm", title="And that?")
+    assert rig.child().answers == [None, None]
+
+
+async def test_a_dialog_that_the_user_declines_or_that_follows_the_answer_leaves_no_note(rig):
+    parent, console = await rig.pi(), await rig.shell()
+    await parent.start()
+    await console.request(requests.Answer(await rig.child().opens_dialog("input", title="A"), None))
+    await rig.child().says("The plan.")
+    await rig.child().opens_dialog("select", title="Execute it?", options=["Yes", "No"])
+    assert rig.child().answers == [None, None]
+    await rig.child().settles()
+    assert not any("Nobody" in note for note in parent.results()["test-worker"]["notes"])

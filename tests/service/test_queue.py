@@ -128,7 +128,7 @@ async def test_a_batch_reads_the_definitions_once_and_not_on_the_event_loop(rig,
     await parent.tool("start", children=[entry(f"worker-{n}") for n in range(200)])
     await parent.request(requests.Brief())
     await (await rig.shell()).request(requests.Agents())
-    assert loads == [False, False, False]
+    assert loads == [False] * 4
 
 
 async def test_a_slow_set_up_is_a_state_that_can_be_stopped_and_holds_up_nobody(rig):

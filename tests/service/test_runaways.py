@@ -129,3 +129,18 @@ async def test_after_ten_questions_to_the_parent_the_rest_go_only_to_people(rig,
     assert len(parent.mail("subagent_ping")) == 10
     (ask,) = (await (await rig.shell()).row("test-worker")).asks
     assert not ask.with_parent
+
+
+async def test_a_command_that_never_ends_gets_its_child_one_reminder(rig, parent):
+    child = rig.child()
+    await child.says("It is served on port 3000.")
+    await child.settles("waiting", commands=["npm run dev"])
+    await asyncio.sleep(119)
+    assert (await (await rig.shell()).row("test-worker")).activity == "waits on npm run dev"
+    await asyncio.sleep(2)
+    assert child.prompts[1:] == [reminders.STILL_RUNNING]
+    await child.says("I do not need it.")
+    await child.settles("waiting", commands=["npm run dev"])
+    result = parent.results()["test-worker"]
+    assert "port 3000" in result["report"]
+    assert "It still had work under way, which was stopped: npm run dev." in result["notes"]

@@ -73,9 +73,9 @@ class FakeChild:
         argv = self.job.argv
         return argv[argv.index(name) + 1] if name in argv else None
 
-    async def settles(self, state="done", *tasks):
+    async def settles(self, state="done", *tasks, commands=()):
         self._emit("agent_settled")
-        work = {"tasks": [{"id": task, "name": task} for task in tasks]}
+        work = {"tasks": [{"id": task, "name": task} for task in tasks], "commands": commands}
         self._entry("subagent_settle", {"state": state, "waitingOn": work})
         await rest()
 
@@ -135,8 +135,9 @@ class FakeChild:
             control = json.loads(text.partition(" ")[2])
             self._closing = control["closing"]
             if control["launch"]:
-                self.max_turns = control["maxTurns"]
-                self._entry("subagent_launch", control["launch"])
+                self.assignment = control["launch"]
+                self.max_turns = self.assignment["maxTurns"]
+                self._entry("subagent_launch", self.assignment["entry"])
         elif kind == "prompt" and self.reads_prompts:
             self.prompts.append(text)
             self._message("user", text)
@@ -182,6 +183,8 @@ class FakeRunner:
         match job:
             case jobs.Probe(command, cwd, env):
                 return self._rig.profile(command=command, cwd=cwd, env=env)
+            case jobs.CheckSandbox():
+                return self._rig.sandbox_problem
             case jobs.Census(families):
                 return [() for _ in families]
             case jobs.ListLeftovers(family):

@@ -45,7 +45,7 @@ class FakeClient:
         self.rig, self.env = rig, rig.env | env
         self.id = f"{os.getpid()}-{pid_namespace()}-{next(rig.numbers)}"
         self.peer = self.runner = None
-        self.updates, self.problems = [], []
+        self.updates, self.problems, self.notices = [], [], []
 
     async def connect(self):
         self.peer = _Peer(self)
@@ -78,6 +78,8 @@ class FakeClient:
                 self.problems += update.problems
             case events.Problem(text):
                 self.problems.append(text)
+            case events.Notice(text):
+                self.notices.append(text)
 
     def offer(self, runner):
         self.runner = runner
@@ -200,6 +202,7 @@ class Rig(Folders):
         self.numbers, self.sessions = itertools.count(), {}
         self.clients, self.children, self.tasks = [], [], set()
         self.held_jobs, self.failing_jobs, self.children_read_prompts = {}, {}, True
+        self.sandbox_problem = None
         self._errors = _Errors()
         self._tests_own = asyncio.all_tasks()
         self._supervisor = None

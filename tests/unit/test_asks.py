@@ -10,7 +10,7 @@ QUESTION = UiRequest("q", "input", ASK_TITLE, placeholder=json.dumps({"question"
 
 
 def opened(request=QUESTION, head_start=20):
-    asks = Asks(timeout=600, dialog_timeout=30)
+    asks = Asks(timeout=600)
     assert asks.open(request, 0, head_start) == []
     return asks
 
@@ -49,13 +49,6 @@ def test_an_empty_answer_is_refused_and_the_question_stays_open():
     assert "q" in asks
 
 
-@pytest.mark.parametrize(
-    ("own_timeout", "untouched", "touched"), [(None, 30, 600), (45_000, 30, 45), (5_000, 5, 5)]
-)
-def test_a_touched_dialog_waits_longer_but_not_past_its_own_timeout(
-    own_timeout, untouched, touched
-):
-    asks = opened(UiRequest("d", "confirm", "Sure?", timeout=own_timeout))
-    assert asks.deadline == untouched
-    asks.hold("d", 1)
-    assert asks.deadline == touched
+@pytest.mark.parametrize(("own_timeout", "waits"), [(None, 600), (45_000, 45)])
+def test_a_dialog_waits_as_a_question_does_but_not_past_its_own_timeout(own_timeout, waits):
+    assert opened(UiRequest("d", "confirm", "Sure?", timeout=own_timeout)).deadline == waits

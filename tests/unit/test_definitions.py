@@ -127,7 +127,7 @@ def test_a_bad_file_is_named_and_the_others_load(load, content, cause):
     found = load(
         {"user/bad.md": content, "user/good.md": definition(), "user/README.md": "# Notes"}
     )
-    assert list(found.definitions) == ["explore", "good", "worker"]
+    assert list(found.definitions) == ["explore", "good", "reviewer", "worker"]
     (problem,) = found.problems
     assert f"bad.md:{cause}" in problem
     with pytest.raises(Refusal, match=cause):
@@ -151,7 +151,7 @@ def test_the_nearest_project_folder_outranks_the_users_and_the_built_ins(load):
         return {
             name: each.scope
             for name, each in load(files, cwd).definitions.items()
-            if name != "explore"
+            if name not in ("explore", "reviewer")
         }
 
     assert scopes("repo/other") == {"a": "project", "worker": "user"}
@@ -164,7 +164,7 @@ def test_links_are_followed_once_and_two_files_with_one_name_are_reported(load, 
     for name, target in {"loop": "user", "more": "elsewhere", "again.md": "user/a.md"}.items():
         (tmp_path / "user" / name).symlink_to(tmp_path / target)
     os.mkfifo(tmp_path / "user" / "pipe.md")
-    assert list(load({}).definitions) == ["a", "b", "explore", "worker"]
+    assert list(load({}).definitions) == ["a", "b", "explore", "reviewer", "worker"]
     with pytest.raises(Refusal, match=r"a\.md and .*twin\.md are both named"):
         load({"user/twin.md": definition("name: A")}).find("a")
 

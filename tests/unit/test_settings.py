@@ -42,7 +42,7 @@ def test_comments_and_trailing_commas_parse_and_outlast_a_saved_pool(path):
     expected = {"maxCostUsd": 1, "freeModels": ("a//b", "c,]")}
     assert load(path).values == expected
     for pool in (["x", "y"], ["z"]):
-        settings.save_pool(path, pool)
+        settings.save(path, "modelPool", pool)
         assert load(path).values == expected | {"modelPool": tuple(pool)}
     assert path.read_text().replace('\n  "modelPool": ["z"],', "") == COMMENTED
 
@@ -61,7 +61,7 @@ def test_a_broken_file_is_named_and_never_overwritten(path, content, cause):
     path.write_text(content)
     assert re.search(cause, load(path).refusal)
     with pytest.raises(Refusal):
-        settings.save_pool(path, ["x"])
+        settings.save(path, "modelPool", ["x"])
     assert path.read_text() == content
 
 

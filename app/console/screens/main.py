@@ -271,5 +271,5 @@ class MainScreen(Screen[None]):
                 list(settings.load(source).settings.model_pool), await self._client.models()
             )
             if (pool := await self.app.push_screen_wait(dialog)) is not None:
-                settings.save_pool(Path(source.path), pool)
+                settings.save(Path(source.path), "modelPool", pool)
                 say(self, "Saved the model pool.")

@@ -19,6 +19,7 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from pi_subagents.app.console.screens.dialogs import Prompt, app_of, launch, showing_refusal
+from pi_subagents.app.folders import add_agent_folders
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import OpenPi
 from pi_subagents.supervisor.errors import Refusal
@@ -90,6 +91,10 @@ class RosterPane(Vertical):
 
     @work(group="act")
     async def action_launch(self) -> None:
+        if self.list.is_on_offer:
+            with showing_refusal(self):
+                client = self._client
+                add_agent_folders(client.home, client.env, self.list.roster.offered_folders)
         if (agent := self.list.agent) is None:
             return
         pis = [pi for pi in self.pis if pi.project == self._client.project]

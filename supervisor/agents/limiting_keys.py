@@ -1,0 +1,88 @@
+"""The keys by which other products limit an agent, as limits of ours. An unclear one is a fault."""
+
+import re
+from dataclasses import dataclass
+
+from pi_subagents.supervisor.agents import tools
+from pi_subagents.supervisor.agents.frontmatter import normal
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.settings import Sandbox
+from pi_subagents.supervisor.text import one_line
+
+
+@dataclass(frozen=True)
+class Limit:
+    tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
+    sandbox: Sandbox = "none"
+
+
+_NONE = Limit()
+_READ_ONLY = Limit(sandbox="read-only")
+_WORKSPACE = Limit(sandbox="workspace")
+_ON, _OFF = "true yes on", "false no off none"
+_SANDBOXES = {
+    "readonly": _READ_ONLY,
+    f"workspace workspacewrite {_ON}": _WORKSPACE,
+    f"dangerfullaccess {_OFF}": _NONE,
+}
+_CHOICES: dict[str, dict[str, Limit]] = {
+    "sandbox": _SANDBOXES,
+    "sandboxmode": _SANDBOXES,
+    "readonly": {_ON: _READ_ONLY, _OFF: _NONE},
+    "permissionmode": {
+        "plan readonly": _READ_ONLY,
+        "default acceptedits auto dontask bypasspermissions delegate": _NONE,
+    },
+    "toolprofile": {"readonly read review plan": _READ_ONLY, "full default all coding": _NONE},
+    "spawning": {_ON: _NONE, _OFF: Limit(Tools(deny=("subagent",)))},
+}
+KEYS = (*_CHOICES, "permission", "permissions")
+SANDBOX_KEYS = ("sandbox", "sandboxmode")
+_RESTRICTION = re.compile(
+    "permi|sandbox|readonly|restrict|den(y|ied)|disallow|forbid|blocked|approval|(white|black)list"
+    "|allow(?!model)|can(write|edit)|(write|file|network|shell|tool)access|tool(polic|set)"
+)
+
+
+def limit_in(key: str, value: object) -> Limit | None:
+    """None for a key that limits nothing. `key` is without capitals and separators."""
+    if key in ("permission", "permissions"):
+        return _permissions(value)
+    word = normal(str(value))
+    if key in _CHOICES:
+        for spellings, limit in _CHOICES[key].items():
+            if not word or word in spellings.split():
+                return limit if word else _NONE
+        raise ValueError(f'"{one_line(str(value), 40)}" is a limit that we do not know')
+    if key == "mode" and word in ("plan", "readonly"):
+        return _READ_ONLY
+    if key in ("runner", "cli", "harness") and word not in ("", "pi"):
+        raise ValueError("it names a program other than Pi to run the agent")
+    if value and (looks_like_a_restriction(key) or (key == "hooks" and "pretooluse" in word)):
+        raise ValueError(
+            "it looks like a restriction; write `tools`, `disallowedTools` or `sandbox`"
+        )
+    return None
+
+
+def looks_like_a_restriction(key: str) -> bool:
+    return _RESTRICTION.search(normal(key)) is not None
+
+
+def _permissions(value: object) -> Limit:
+    """OpenCode's. We can neither ask nor match commands, so all but a plain `allow` denies."""
+    rules = value if isinstance(value, dict) else {"*": value}
+    allowed, denied = list[str](), list[str]()
+    for name, rule in rules.items():
+        verdicts = {normal(str(e)) for e in (rule.values() if isinstance(rule, dict) else [rule])}
+        if not verdicts <= {"allow", "ask", "deny"}:
+            raise ValueError("each rule must be allow, ask or deny")
+        names = ["edit", "write"] if name.lower() == "edit" else [name]
+        (allowed if verdicts == {"allow"} else denied).extend(names)
+    sandbox: Sandbox = "workspace" if "external_directory" in denied else "none"
+    if "edit" in denied:
+        sandbox = "read-only"
+    if "*" in denied:
+        return Limit(Tools(tools.names_in(allowed)), sandbox)
+    no_tools = ("external_directory", "doom_loop")
+    return Limit(Tools(deny=tools.names_in([n for n in denied if n not in no_tools])), sandbox)

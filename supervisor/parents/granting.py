@@ -1,0 +1,152 @@
+"""What a child may do: the least of its definition, its call, the settings and its parent."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from msgspec import structs
+
+from pi_subagents.supervisor.agents import reach, tools
+from pi_subagents.supervisor.agents.definition import Definition
+from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.locations import EXTENSION
+from pi_subagents.supervisor.parents.call_faults import BadField
+from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.pis import Caller
+from pi_subagents.supervisor.parents.probes import Probes
+from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.settings import Settings
+
+_SEE_CHILD_TOOLS = "The user can grant more with the childTools setting."
+
+
+@dataclass(frozen=True)
+class Grant:
+    restrictions: Restrictions
+    originals: dict[str, str]
+    """The secrets that are masked in them."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Granter:
+    caller: Caller
+    settings: Settings
+    probes: Probes
+
+    async def grant(self, entry: Entry, definition: Definition, earlier: Restrictions) -> Grant:
+        """`earlier` is what bound the session that it resumes."""
+        profile, above, notes = self.caller.profile, self.caller.above, list[str]()
+        sandbox = stricter(definition.sandbox, self.settings.sandbox, earlier.sandbox)
+        if above:
+            sandbox = stricter(sandbox, above.spec.process.restrictions.sandbox)
+        flags, brought = profile.flags, await self._tools_brought_by(definition)
+        wanted = self._wanted(entry, definition, brought, notes)
+        if sandbox == "read-only":
+            wanted = wanted.read_only()
+        restrictions, originals = Restrictions(
+            self._within_reach(entry, wanted, brought, notes),
+            flags.extensions + definition.extensions,
+            no_extensions=flags.no_extensions,
+            no_mcp=flags.no_mcp,
+            flags=reach.binding_flags(profile),
+            prompt=flags.prompt,
+            sandbox=sandbox,
+        ).masked(secrets.in_environment(profile.env))
+        restrictions = await self._enforceable(restrictions & earlier, notes)
+        if restrictions.tools.describe() == "no tools":
+            notes.append("It has no tools.")
+        return Grant(restrictions, originals, tuple(notes))
+
+    async def _tools_brought_by(self, definition: Definition) -> tuple[str, ...]:
+        profile = self.caller.profile
+        if not definition.extensions:
+            return ()
+        flags = profile.flags
+        if flags.no_extensions and not set(definition.extensions) <= set(flags.extensions):
+            raise Refusal(
+                f'"{definition.name}" loads extensions, and Pi runs with --no-extensions.'
+            )
+        return await self.probes.tools_of(self.caller.client, definition.extensions, profile)
+
+    def _wanted(
+        self, entry: Entry, definition: Definition, brought: tuple[str, ...], notes: list[str]
+    ) -> Tools:
+        profile, own = self.caller.profile, definition.tools
+        known = [*profile.tools, *brought, *self.settings.child_tools]
+        if own.allow is not None:
+            own = Tools((*own.allow, *brought), own.deny)
+        own, unknown = own.resolved(known)
+        # An unknown name that is denied stays denied: the child may yet come by such a tool.
+        unusable = [name for name in unknown if name not in own.deny]
+        for given in entry.tools:
+            asked, unknown = given.resolved(known)
+            _require_known(entry, given, asked, unknown, known)
+            own, unusable = own & asked, unusable + unknown
+        if definition.without_extension_tools:
+            added = (n for n, source in profile.tools.items() if not source.startswith("builtin:"))
+            own &= Tools(deny=("mcp__*", *(n for n in added if not n.startswith("subagent"))))
+        unusable += [name for name in own.allow or () if self._is_missing_server(name)]
+        if unusable:
+            notes.append(f"These tools do not exist here: {', '.join(unusable)}.")
+        own = own.without(unusable)
+        return own.read_only() if own.denies_all_writing else own
+
+    def _is_missing_server(self, name: str) -> bool:
+        profile = self.caller.profile
+        if not name.startswith("mcp__") or any(fnmatchcase(t, name) for t in profile.tools):
+            return False
+        return not any(name.startswith((f"{each}__", "mcp__*")) for each in profile.connecting)
+
+    def _within_reach(
+        self, entry: Entry, wanted: Tools, brought: tuple[str, ...], notes: list[str]
+    ) -> Tools:
+        profile = self.caller.profile
+        granted, _ = Tools(self.settings.child_tools).resolved(profile.tools)
+        parent = reach.of_parent(
+            profile, (*(granted.allow or ()), *brought), may_add_reading=wanted.allow is not None
+        )
+        allowed = wanted & parent.limits.resolved(profile.tools)[0]
+        named = [name for name in wanted.allow or () if wanted.permits(name)]
+        withheld = [name for name in named if not self._reaches(allowed, name)]
+        if parent.is_planning and wanted.permits("bash"):
+            notes.append(f"It has no bash, since its parent cannot edit. {_SEE_CHILD_TOOLS}")
+        if lacked := [name for name in withheld if name != "bash" or not parent.is_planning]:
+            notes.append(f"It lacks {listing(lacked)}, as its parent does. {_SEE_CHILD_TOOLS}")
+        if entry.tools and named and withheld == named:
+            raise BadField(notes[-1].replace("It lacks", "It would lack"), replace(entry, tools=()))
+        return allowed
+
+    def _reaches(self, allowed: Tools, name: str) -> bool:
+        matching = [tool for tool in self.caller.profile.tools if fnmatchcase(tool, name)]
+        return any(map(allowed.permits, matching or [name]))
+
+    async def _enforceable(self, restrictions: Restrictions, notes: list[str]) -> Restrictions:
+        """A read-only child needs the sandbox only for `bash`, and loses that without it."""
+        mode, profile = restrictions.sandbox, self.caller.profile
+        if mode == "none" or (mode == "read-only" and not restrictions.tools.permits("bash")):
+            return restrictions
+        problem = await self.probes.sandbox_problem(self.caller.client, mode, profile)
+        shell = profile.tools.get("bash", "builtin:")
+        if not shell.startswith("builtin:") and shell != str(EXTENSION / "child.ts"):
+            problem = f"{shell} replaces Pi's bash, and cannot be confined."
+        if problem and mode == "workspace":
+            raise Refusal(f"It needs the workspace sandbox. {problem}")
+        if problem:
+            notes.append(f"It has no bash, since it is read-only. {problem}")
+        lost = Tools(deny=("bash",) if problem else ("powershell",))
+        return structs.replace(restrictions, tools=restrictions.tools & lost)
+
+
+def _require_known(
+    entry: Entry, given: Tools, asked: Tools, unknown: list[str], known: list[str]
+) -> None:
+    wrong = [name for name in asked.deny if name in unknown]
+    if asked.allow and set(asked.allow) <= set(unknown):
+        wrong += asked.allow
+    if wrong:
+        real = (name for name in (*tools.BUILT_IN, *known) if not name.startswith("subagent"))
+        fault = f"No tool is called {listing(wrong)}. Tools: {listing(dict.fromkeys(real))}."
+        mended = (Tools(tools.READING) if each is given else each for each in entry.tools)
+        raise BadField(fault, replace(entry, tools=tuple(mended)))
