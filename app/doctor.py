@@ -96,7 +96,7 @@ def _sandbox(client: Client) -> Check:
     """Where there is none, delegation still works."""
     found = []
     for mode in ("read-only", "workspace"):
-        problem = sandbox_problem(CheckSandbox(mode, client.cwd, client.env))
+        problem = sandbox_problem(CheckSandbox(mode, client.env))
         found.append(f"{mode} is not available. {problem}" if problem else f"{mode} works.")
     return _passed("sandbox", " ".join(found))
 

@@ -10,7 +10,7 @@ import { guarded } from "./guard.ts";
 
 /** The texts in a call that may be a command line. */
 function commandsIn(value: unknown, key = ""): string[] {
-	if (typeof value === "string") return value.trim() && /command|cmd|script/i.test(key) ? [value.trim()] : [];
+	if (typeof value === "string") return value.trim() && /(command|cmd)(_?line)?s?$|^script$/i.test(key) ? [value.trim()] : [];
 	if (typeof value !== "object" || !value) return [];
 	return Object.entries(value).flatMap(([inner, each]) => commandsIn(each, Array.isArray(value) ? key : inner));
 }

@@ -95,14 +95,14 @@ export class Link {
 	}
 
 	/** Send the profile if it has changed: the model, say, or the environment. */
-	describe(): void {
-		if (this.described) this.sendProfile();
+	describe({ evenIfUnchanged = false } = {}): void {
+		if (this.described) this.sendProfile({ evenIfUnchanged });
 	}
 
-	private sendProfile(): void {
+	private sendProfile({ evenIfUnchanged = false } = {}): void {
 		const profile = this.options.profile();
 		const text = JSON.stringify(profile);
-		if (text === this.described) return;
+		if (text === this.described && !evenIfUnchanged) return;
 		this.described = text;
 		const { warn } = this.options;
 		const send = async () => (await this.exchange("describe", { profile })).forEach((problem) => warn(problem));

@@ -11,7 +11,7 @@ export function keepTools(pi: ExtensionAPI, listsMcpTools: () => boolean): void 
 	pi.on("before_agent_start", async () => {
 		const wanted = [...OWN];
 		if (listsMcpTools()) {
-			const connected = Promise.allSettled(pi.getPendingNamespaces().map(({ ready }) => ready));
+			const connected = Promise.allSettled((pi.getPendingNamespaces?.() ?? []).map(({ ready }) => ready));
 			await Promise.race([connected, sleep(CONNECT_MS, undefined, { ref: false })]);
 			// Pi has registered only those that the list names.
 			wanted.push(...pi.getAllTools().filter(({ name, exposure }) => name.startsWith("mcp__") && exposure !== "hidden").map(({ name }) => name));

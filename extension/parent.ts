@@ -44,6 +44,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		} else if (event.event === "hook") hooks?.runLaunchHook(event.launch);
 		else if (event.event === "lifecycle") hooks?.announce(event.data);
 		else if (event.event === "problem") warn(ctx, event.text);
+		else if (event.event === "profile") session!.link.describe({ evenIfUnchanged: true });
 		else if (event.event === "notice") ctx.ui.notify(printable(event.text), "warning");
 	}
 
@@ -191,7 +192,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		const { link, mailbox } = session;
 		Object.assign(mailbox, { quiet: true, busyUntil: 0 });
 		if (event.reason !== "reload") {
-			if (link.connected || hooks?.hasLiveChildren) await within(LEAVE_MS, link.request("leave", {}));
+			if (link.connected || hooks?.hasLiveChildren) await within(LEAVE_MS, waiting(link, "leave", {}));
 			await mailbox.placeIfIdle();
 		}
 		guarded(() => mailbox.close())();

@@ -2,7 +2,7 @@
 
 export type Protocol = 2;
 
-export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice;
+export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice | ProfileWanted;
 
 export interface Requests {
 	hello: { fields: Hello; reply: Welcome };
@@ -399,6 +399,10 @@ export interface Problem {
 export interface Notice {
 	event: "notice";
 	text: string;
+}
+
+export interface ProfileWanted {
+	event: "profile";
 }
 
 export interface Tools {

@@ -58,8 +58,8 @@ export async function confirming<O extends "call" | "start">({ ctx, link, mailbo
 	}
 }
 
-/** A wait changes nothing, so it is simply taken up again with the next supervisor. */
-export async function waiting<O extends "wait" | "holdexit">(link: Link, op: O, fields: Fields<O>, signal?: AbortSignal): Promise<Reply<O> | undefined> {
+/** These requests can be repeated, so one is simply taken up again with the next supervisor. */
+export async function waiting<O extends "wait" | "holdexit" | "leave">(link: Link, op: O, fields: Fields<O>, signal?: AbortSignal): Promise<Reply<O> | undefined> {
 	for (;;) {
 		try {
 			return await link.request(op, fields, signal);

@@ -23,15 +23,13 @@ async def agents(client: Client, /, *, folders: Sequence[str], as_json: bool) ->
     roster = await client.agents(check=True)
     headings = ("NAME", "SCOPE", "STARTS", "MODEL", "TOOLS", "DESCRIPTION")
     report(roster, table(headings, list(map(_cells, roster.agents))), as_json=as_json)
-    if as_json:
-        return
     for problem in roster.problems:
         warn(problem)
     for agent in roster.agents:
         ignored = [f"Ignored keys: {', '.join(agent.ignored)}."] if agent.ignored else []
         for remark in (*agent.problems, *ignored):
             warn(f"{agent.name}: {remark}")
-    if roster.offered_folders:
+    if roster.offered_folders and not as_json:
         warn(offer(roster.offered_folders))
 
 

@@ -89,7 +89,7 @@ def read(path: Path, scope: Scope) -> Definition | None:
     if parts is None:
         return None
     fields, body = parts
-    name = path.stem.removesuffix(".agent")  # Copilot's ending.
+    name = path.stem.removesuffix(".agent")  # Copilot's, whose `edit` also creates files.
     definition = Definition(name, path, scope, body)
     seen: dict[str, object] = {}
     for field in fields:
@@ -103,7 +103,9 @@ def read(path: Path, scope: Scope) -> Definition | None:
             definition = replace(definition, faults=(*definition.faults, fault))
     if not definition.description and not definition.disabled:
         raise Unreadable(1, "it has no `description`, so it is not in the roster")
-    asks_for_commands = not seen.keys().isdisjoint(limiting_keys.SANDBOX_KEYS)
+    if name != path.stem and "edit" in (allow := definition.tools.allow or ()):
+        definition = replace(definition, tools=Tools((*allow, "write"), definition.tools.deny))
+    asks_for_commands = any(limiting_keys.asks_for_commands(*each) for each in seen.items())
     if (
         definition.sandbox == "read-only"
         and definition.tools.allow is None

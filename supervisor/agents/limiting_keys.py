@@ -37,10 +37,10 @@ _CHOICES: dict[str, dict[str, Limit]] = {
     "spawning": {_ON: _NONE, _OFF: Limit(Tools(deny=("subagent",)))},
 }
 KEYS = (*_CHOICES, "permission", "permissions")
-SANDBOX_KEYS = ("sandbox", "sandboxmode")
 _RESTRICTION = re.compile(
     "permi|sandbox|readonly|restrict|den(y|ied)|disallow|forbid|blocked|approval|(white|black)list"
     "|allow(?!model)|can(write|edit)|(write|file|network|shell|tool)access|tool(polic|set)"
+    "|^(write|edit|bash|shell|network|access|policy)$|writable|no(write|edit|bash|shell|network)"
 )
 
 
@@ -63,6 +63,12 @@ def limit_in(key: str, value: object) -> Limit | None:
             "it looks like a restriction; write `tools`, `disallowedTools` or `sandbox`"
         )
     return None
+
+
+def asks_for_commands(key: str, value: object) -> bool:
+    """A read-only definition has `bash`, in the sandbox, only if it asks in some way."""
+    allows_bash = isinstance(value, dict) and normal(str(value.get("bash"))) == "allow"
+    return key in ("sandbox", "sandboxmode") or (key.startswith("permission") and allows_bash)
 
 
 def looks_like_a_restriction(key: str) -> bool:

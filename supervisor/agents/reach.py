@@ -9,7 +9,7 @@ from pi_subagents.supervisor.agents.tools import BUILT_IN, CHILD_TOOLS, READING,
 from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS, Flags, Profile
 
 _GATEWAYS = ("codemode", "tool_search")
-_LOADER = re.compile(r"(^|_)(enable|activate|load)(_|$)|^mcp$")
+_LOADER = re.compile(r"(?!mcp__)\w+_(enable|activate)|(enable|activate|load)_\w*tools|mcp")
 _MODE_FLAG = re.compile(r"\b(plan|preset|read-?only)\b")
 
 
@@ -20,27 +20,26 @@ class Reach:
     """It has `bash` and cannot edit, so some extension may be filtering its commands."""
 
 
-def of_parent(profile: Profile, granted: Collection[str], *, may_add_reading: bool) -> Reach:
+def of_parent(profile: Profile, granted: Collection[str], *, lists_its_tools: bool) -> Reach:
     """Tools that the parent does not know stay open: a launch hook or a slow server brings some."""
     active = set(profile.active_tools)
     is_planning = "bash" in active and not _can_edit(active) and "bash" not in granted
     callable_now = active | _indirect(profile) | _loadable(profile)
     if is_planning:
         callable_now -= {"bash", "powershell"}
-    reading = READING if "read" in active and may_add_reading else ()
+    reading = READING if "read" in active else ()
 
     def is_granted(name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in granted)
 
     open_to_it = {*callable_now, *reading, *CHILD_TOOLS, "subagent"}
-    if "read" in active:
-        open_to_it.update(READING)  # They are off unless named, and a resume may name them.
     known = dict.fromkeys((*BUILT_IN, *_GATEWAYS, *profile.tools))
     flags = _of_flags(profile.flags)
     deny = [*flags.deny, *(name for name in known if name not in open_to_it)]
     off_by_default = (n for n in profile.active_tools if n in BUILT_IN and n not in DEFAULT_TOOLS)
+    asked_for = reading if lists_its_tools else ()  # A list of Pi's turns on all that it names.
     limits = Tools(
-        allow=None if flags.allow is None else (*flags.allow, *reading, *granted),
+        allow=None if flags.allow is None else (*flags.allow, *asked_for, *granted),
         deny=tuple(dict.fromkeys(name for name in deny if not is_granted(name))),
         extra=(*flags.extra, *off_by_default, *(name for name in granted if "*" not in name)),
     )
@@ -68,7 +67,8 @@ def _indirect(profile: Profile) -> set[str]:
 
 def _loadable(profile: Profile) -> set[str]:
     """Some packages keep their tools off until the model calls one such as `web_enable`."""
-    sources = {profile.tools.get(name) for name in profile.active_tools if _LOADER.search(name)}
+    loaders = (name for name in profile.active_tools if _LOADER.fullmatch(name))
+    sources = {profile.tools.get(name) for name in loaders}
     return {name for name, source in profile.tools.items() if source in sources}
 
 

@@ -17,7 +17,7 @@ _OTHER_PRODUCTS = {
     ("grep",): "grep_search search_file_content textsearch",
     ("ls",): "list list_dir list_directory listdirectory",
     ("grep", "find", "ls"): "search codebase",
-    ("edit",): "multiedit replace patch",
+    ("edit",): "multiedit replace",
     ("write",): "write_file createfile",
     ("edit", "write"): "editfiles",
     ("bash",): "shell run_shell_command execute terminal runcommands runinterminal",

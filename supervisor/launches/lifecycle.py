@@ -85,9 +85,7 @@ class Lifecycle:
     def has_answered(self) -> bool:
         """It has said its last word, unless something else wakes it."""
         is_due_more = self._in_flight is not None or self.phase is Phase.WAITING
-        return self.facts.verdict is not None or (
-            self.facts.ends_with_an_answer and not is_due_more
-        )
+        return self.facts.verdict is not None or (self.facts.run_is_over and not is_due_more)
 
     @property
     def unread(self) -> tuple[str, ...]:
@@ -214,6 +212,7 @@ class Lifecycle:
             self._abort()
             return
         self.phase, self._reported_done = Phase.RUNNING, False
+        self.facts.run_is_over = False
         if self.facts.verdict is None:
             self.facts.waiting_on = ()
         self._timers.pop("start", None)
@@ -250,7 +249,8 @@ class Lifecycle:
             self._reported_done = report.state == "done" and not self._pending
             self.phase = Phase.WAITING
             self._timers.pop("silence", None)
-            if only_commands and self._reminded_of.issuperset(work.commands):
+            is_worth_waiting = self.facts.can_go_on and not self._reminded_of >= set(work.commands)
+            if only_commands and not is_worth_waiting:
                 self._reported_done = True
             elif only_commands:
                 self._commands = work.commands

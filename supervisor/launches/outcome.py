@@ -64,7 +64,8 @@ class Facts:
     out_of_turns: bool = False
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
     """What extensions have said, and calls have failed with, since its last whole reply."""
-    ends_with_an_answer: bool = False
+    run_is_over: bool = False
+    """The last message is a reply that made no call."""
     _last_was_empty: bool = False
     _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
@@ -73,7 +74,7 @@ class Facts:
             return
         self.repetition.hear(message)
         if message.role != "custom":
-            self.ends_with_an_answer = message.stop_reason in _ANSWERED
+            self.run_is_over = message.stop_reason not in (None, "toolUse")
         if message.role == "assistant":
             calls = {part.name for part in parts_of(message.content) if part.type == "toolCall"}
             is_last = message.stop_reason in _ANSWERED or "subagent_done" in calls
@@ -104,6 +105,10 @@ class Facts:
         report = "\n\n".join(each.report for each in given if each.report)
         pings = [each.ping for each in given if each.ping is not None]
         return Verdict(report, "\n\n".join(pings) if pings else None) if given else None
+
+    @property
+    def can_go_on(self) -> bool:
+        return self.stop_reason in _ANSWERED and not self.out_of_turns
 
     @property
     def owes_a_report(self) -> bool:

@@ -16,8 +16,10 @@ from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi import secrets
-from pi_subagents.supervisor.settings import Settings
+from pi_subagents.supervisor.settings import Sandbox, Settings
 
+_NOT_ADDED = (*tools.BUILT_IN, "subagent", "subagent_enable")
+"""An extension may register one of these anew."""
 _SEE_CHILD_TOOLS = "The user can grant more with the childTools setting."
 
 
@@ -42,9 +44,7 @@ class Granter:
         if above:
             sandbox = stricter(sandbox, above.spec.process.restrictions.sandbox)
         flags, brought = profile.flags, await self._tools_brought_by(definition)
-        wanted = self._wanted(entry, definition, brought, notes)
-        if sandbox == "read-only":
-            wanted = wanted.read_only()
+        wanted = self._wanted(entry, definition, sandbox, brought, notes)
         restrictions, originals = Restrictions(
             self._within_reach(entry, wanted, brought, notes),
             flags.extensions + definition.extensions,
@@ -63,15 +63,22 @@ class Granter:
         profile = self.caller.profile
         if not definition.extensions:
             return ()
-        flags = profile.flags
-        if flags.no_extensions and not set(definition.extensions) <= set(flags.extensions):
+        flags, above = profile.flags, self.caller.above
+        # A child may have the flag only because we listed its extensions for it.
+        has_none = above.spec.process.restrictions.no_extensions if above else flags.no_extensions
+        if has_none and not set(definition.extensions) <= set(flags.extensions):
             raise Refusal(
                 f'"{definition.name}" loads extensions, and Pi runs with --no-extensions.'
             )
         return await self.probes.tools_of(self.caller.client, definition.extensions, profile)
 
     def _wanted(
-        self, entry: Entry, definition: Definition, brought: tuple[str, ...], notes: list[str]
+        self,
+        entry: Entry,
+        definition: Definition,
+        sandbox: Sandbox,
+        brought: tuple[str, ...],
+        notes: list[str],
     ) -> Tools:
         profile, own = self.caller.profile, definition.tools
         known = [*profile.tools, *brought, *self.settings.child_tools]
@@ -79,19 +86,21 @@ class Granter:
             own = Tools((*own.allow, *brought), own.deny)
         own, unknown = own.resolved(known)
         # An unknown name that is denied stays denied: the child may yet come by such a tool.
-        unusable = [name for name in unknown if name not in own.deny]
+        unusable, call = [name for name in unknown if name not in own.deny], Tools()
         for given in entry.tools:
             asked, unknown = given.resolved(known)
             _require_known(entry, given, asked, unknown, known)
-            own, unusable = own & asked, unusable + unknown
+            call, unusable = call & asked, unusable + unknown
+        if sandbox == "read-only" or (own & call).denies_all_writing:
+            own = own.read_only()  # Before the call's list, which must not add a tool to it.
+        own &= call
         if definition.without_extension_tools:
-            added = (n for n, source in profile.tools.items() if not source.startswith("builtin:"))
-            own &= Tools(deny=("mcp__*", *(n for n in added if not n.startswith("subagent"))))
+            added = [n for n, source in profile.tools.items() if not source.startswith("builtin:")]
+            own &= Tools(deny=("mcp__*", *(n for n in added if n not in _NOT_ADDED)))
         unusable += [name for name in own.allow or () if self._is_missing_server(name)]
         if unusable:
             notes.append(f"These tools do not exist here: {', '.join(unusable)}.")
-        own = own.without(unusable)
-        return own.read_only() if own.denies_all_writing else own
+        return own.without(unusable)
 
     def _is_missing_server(self, name: str) -> bool:
         profile = self.caller.profile
@@ -103,9 +112,10 @@ class Granter:
         self, entry: Entry, wanted: Tools, brought: tuple[str, ...], notes: list[str]
     ) -> Tools:
         profile = self.caller.profile
-        granted, _ = Tools(self.settings.child_tools).resolved(profile.tools)
+        child_tools = () if self.caller.above else self.settings.child_tools
+        granted, _ = Tools(child_tools).resolved(profile.tools)
         parent = reach.of_parent(
-            profile, (*(granted.allow or ()), *brought), may_add_reading=wanted.allow is not None
+            profile, (*(granted.allow or ()), *brought), lists_its_tools=wanted.allow is not None
         )
         allowed = wanted & parent.limits.resolved(profile.tools)[0]
         named = [name for name in wanted.allow or () if wanted.permits(name)]
@@ -115,7 +125,8 @@ class Granter:
         if lacked := [name for name in withheld if name != "bash" or not parent.is_planning]:
             notes.append(f"It lacks {listing(lacked)}, as its parent does. {_SEE_CHILD_TOOLS}")
         if entry.tools and named and withheld == named:
-            raise BadField(notes[-1].replace("It lacks", "It would lack"), replace(entry, tools=()))
+            fault = f"Its parent cannot give it {listing(named)}. {_SEE_CHILD_TOOLS}"
+            raise BadField(fault, replace(entry, tools=(Tools(tools.READING),)))
         return allowed
 
     def _reaches(self, allowed: Tools, name: str) -> bool:

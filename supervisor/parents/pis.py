@@ -14,7 +14,7 @@ import psutil
 
 from pi_subagents.supervisor.data import OpenPi
 from pi_subagents.supervisor.pi.profile import Profile
-from pi_subagents.supervisor.protocol.events import Event
+from pi_subagents.supervisor.protocol.events import Event, ProfileWanted
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.records import Attachment, Launch
 from pi_subagents.supervisor.text import one_line
@@ -108,6 +108,13 @@ class Pis:
         if self._seen_since_start is not None:
             self._seen_since_start.add(caller.client)
         self.changes.publish(None)
+
+    async def refreshed(self, pi: ConnectedPi) -> Caller:
+        """As it is now. A Pi that is suspended is as it last was."""
+        before = pi.caller
+        pi.peer.send(ProfileWanted())
+        await self.changes.until(lambda: pi.caller is not before, self._timings.reconnect)
+        return pi.caller
 
     def expect_back(self, pi: ConnectedPi) -> None:
         key = parent, client = pi.caller.parent, pi.caller.client

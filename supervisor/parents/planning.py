@@ -227,6 +227,8 @@ class Planner:
             return None
         known = self.caller.profile.tools
         own, shadowed = definition.tools_among(known)[0], definition.shadows
+        while shadowed and shadowed.scope == "project":
+            shadowed = shadowed.shadows
         question = f'Start this project\'s agent "{definition.name}" ({definition.path})?'
         question += f" It gets {own.describe()}."
         if shadowed and _exceeds(definition, shadowed, known):

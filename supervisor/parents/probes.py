@@ -55,7 +55,7 @@ class Probes:
         return await self._discovered(client, replace(_like(like), cwd=folder), trust)
 
     async def sandbox_problem(self, client: str, mode: str, like: Profile) -> str | None:
-        return await self._ask(client, CheckSandbox(mode, like.cwd, like.env), (client, mode))
+        return await self._ask(client, CheckSandbox(mode, like.env), (client, mode))
 
     async def _discovered(self, client: str, job: Probe, trust: Trust) -> tuple[str, ...]:
         """None of them is loaded for this."""

@@ -64,7 +64,9 @@ def saved_trust(agent_dir: Path, cwd: str) -> Trust:
 
 def without(sources: Iterable[str], excluded: Collection[str]) -> tuple[str, ...]:
     """An extension is named by its whole source, its package, its folder or its file."""
-    names = [re.escape(name.removeprefix("npm:")) for name in excluded if name.strip()]
+    names = [
+        re.escape(re.sub("^(npm|git):", "", n)) for n in excluded if n.strip() not in ("", "index")
+    ]
     named = re.compile(rf"(^|[/:])({'|'.join(names)})(\.[cm]?[jt]s$|[/@]|$)", re.IGNORECASE)
     kept = (source for source in sources if source not in excluded)
     return tuple(source for source in kept if not (names and named.search(_own_part(source))))
@@ -72,7 +74,7 @@ def without(sources: Iterable[str], excluded: Collection[str]) -> tuple[str, ...
 
 def _own_part(source: str) -> str:
     """A name must not match the folders that every extension is under."""
-    return re.split("/node_modules/|/extensions/", source, maxsplit=1)[-1]
+    return re.split(r"/node_modules/|/(?:agent|\.pi)/extensions/", source, maxsplit=1)[-1]
 
 
 def only(extensions: Iterable[str]) -> tuple[str, ...]:

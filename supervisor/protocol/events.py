@@ -77,6 +77,10 @@ class HookDue(_Event, frozen=True, tag="hook"):
     launch: str
 
 
+class ProfileWanted(_Event, frozen=True, tag="profile"):
+    """Pi has no event for a change of tools, as by `/plan`."""
+
+
 class WidgetChanged(_Event, frozen=True, tag="widget"):
     lines: tuple[str, ...]
 
@@ -101,4 +105,5 @@ Event = (
     | WidgetChanged
     | Problem
     | Notice
+    | ProfileWanted
 )

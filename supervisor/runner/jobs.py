@@ -41,7 +41,6 @@ class CheckSandbox(Job[str | None], frozen=True):
     """Why no command can be confined in this mode, or None if one can."""
 
     mode: str
-    cwd: str
     env: Env
 
 

@@ -42,7 +42,8 @@ def probe(job: Probe) -> Profile:
 
 
 def sandbox_problem(job: CheckSandbox) -> str | None:
-    said = _output([*daemon.command(daemon.SANDBOX), "run", job.mode, "echo"], job.cwd, job.env)
+    with tempfile.TemporaryDirectory() as folder:
+        said = _output([*daemon.command(daemon.SANDBOX), "run", job.mode, "echo"], folder, job.env)
     if said == b"\n":
         return None
     return (

@@ -15,7 +15,8 @@ REFUSED = 126
 def main(verb: str, mode: str, *words: str) -> None:
     policy = paths.policy(mode, os.getcwd(), os.environ)
     if verb == "may-write":
-        if not policy.permits(words[0]):
+        # Before 1.11, Pi drops a leading @.
+        if not policy.permits(words[0]) or not policy.permits(words[0].removeprefix("@")):
             raise PermissionError(f"{words[0]} is outside what you may change")
         return
     from pi_subagents.supervisor.sandbox import confine

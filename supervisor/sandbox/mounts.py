@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+from contextlib import suppress
 
 from pi_subagents.supervisor.sandbox.paths import Policy, is_within
 
@@ -15,6 +16,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def protect(policy: Policy) -> None:
     """A mount point cannot be renamed either, so nobody can put another `.git` in its place."""
     folder = os.getcwd()
+    for path in policy.protected:
+        if os.path.basename(path) in (".pi", "hooks"):  # Only what exists can be mounted.
+            with suppress(OSError):
+                os.mkdir(path)
     pinned = [
         path
         for path in policy.writable

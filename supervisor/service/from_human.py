@@ -153,7 +153,7 @@ class FromHuman:
         """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
         if parent and (on_session := self.pis.on_session(parent)):
             pi = self.pis.recipient(parent, client.id) or on_session[0]
-            return pi.caller, pi.caller.attachment
+            return await self.pis.refreshed(pi), pi.caller.attachment
         caller = await self._like_client(client, self._folder_for(entry, client))
         if parent and not parent.startswith(PROJECT_PARENT):
             caller = replace(caller, parent=parent)

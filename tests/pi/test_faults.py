@@ -199,7 +199,7 @@ async def test_a_client_that_stops_reading_harms_nobody(world):
         wants = [hello, {"seq": 1, "op": "watch", "project": None}]
         wants += [{"seq": 2, "op": "agents"}] * 600
         deaf.sendall("".join(json.dumps(each) + "\n" for each in wants).encode())
-        assert len((await world.api.agents()).agents) == 2
+        assert len((await world.api.agents()).agents) == 3
 
 
 async def test_a_busy_older_supervisor_stays_until_its_children_end(world, monkeypatch):

@@ -59,7 +59,8 @@ async def test_a_childs_session_names_its_parent_and_records_the_launch(world):
     recorded |= {"thinking": "high", "cwd": str(world.project), "session": str(path)}
     assert launch["data"].items() >= recorded.items()
     (settle,) = custom(path, "subagent_settle")
-    assert settle["data"] == {"state": "done", "waitingOn": {"tasks": [], "subagents": 0}}
+    nothing = {"tasks": [], "subagents": 0, "commands": []}
+    assert settle["data"] == {"state": "done", "waitingOn": nothing}
     env = dict(line.split("=", 1) for line in result["requests"][1].last.split("\n") if line)
     assert env.pop("PI_SUBAGENT_LAUNCH") == result["id"]
     assert env == {

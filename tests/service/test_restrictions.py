@@ -3,13 +3,19 @@
 import pytest
 
 from pi_subagents.supervisor.agents.tools import CHILD_TOOLS
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS, Flags
 from pi_subagents.supervisor.protocol import requests
 from tests.support.folders import entry
 
 READING = {"read", "grep", "find", "ls"}
 KNOWN = {name: f"builtin:{name}" for name in (*DEFAULT_TOOLS, *READING, "codemode")}
-KNOWN |= {"deploy": "/ops.ts", "lookup": "/ops.ts", "mcp__db__drop": "builtin:mcp"}
+KNOWN |= {
+    "deploy": "/ops.ts",
+    "lookup": "/ops.ts",
+    "load_config": "/ops.ts",
+    "mcp__db__drop": "builtin:mcp",
+}
 KNOWN |= {"web_enable": "/web.ts", "web_search": "/web.ts"}
 USUAL = {*DEFAULT_TOOLS, "deploy", "lookup", "web_enable"}
 
@@ -35,6 +41,8 @@ async def pi(rig, active=USUAL, **profile):
         ({"read"}, "tools: read, find, ls, bash", {}, {"read", "find", "ls"}),
         ({"lookup"}, "tools: read, lookup, deploy", {}, {"lookup"}),
         ({"web_enable"}, "tools: web_search", {}, {"web_search"}),
+        ({"read", "load_config"}, "tools: read, deploy", {}, {"read"}),
+        (USUAL, "permission:\n  edit: deny\n  bash: allow", {}, {*READING, "bash"}),
         ({"read"}, "tools: read, mcp__db__drop", {}, {"read"}),
         ({"read", "codemode"}, "tools: mcp__db__drop", {}, {"mcp__db__drop"}),
         ({"read", "bash"}, "", {}, {"read"}),
@@ -68,6 +76,50 @@ async def test_a_launch_says_what_is_withheld_and_a_call_for_nothing_else_is_ref
     parent = await pi(rig, {"read", "grep"})
     assert "childTools" in await parent.refusal(**entry(tools=["bash", "write"]))
     assert "It lacks bash, as its parent" in (await parent.start(tools=["read", "bash"]))["text"]
+
+
+@pytest.mark.parametrize(
+    "frontmatter", ["disallowedTools: Write, Edit, Bash", "sandbox: read-only"]
+)
+async def test_a_call_cannot_add_a_tool_to_a_read_only_definition(rig, frontmatter):
+    rig.define("scout", frontmatter)
+    await (await pi(rig)).start(agent="scout", tools=["read", "deploy"])
+    assert gets(rig.child()) == {"read"}
+
+
+async def test_a_launch_from_the_console_is_bound_by_what_its_pi_can_call_now(rig):
+    parent = await pi(rig)
+    parent.profile["active_tools"] = ("read",)
+    await (await rig.shell()).launch(parent=parent.session)
+    assert gets(rig.child()) == {"read"}
+
+
+async def test_two_copies_in_a_project_cannot_arm_a_built_in_unasked(rig):
+    rig.settings(agentFolders=[".claude/agents"])
+    for folder in (".claude", ".pi"):
+        rig.define("explore", "tools: read, bash", folder=f"project/{folder}/agents")
+    assert "replaces the built-in" in await (await rig.pi()).refusal(**entry(agent="explore"))
+
+
+@pytest.mark.parametrize(
+    ("name", "dropped"),
+    [
+        ("npm:@scope/tool", [0]),
+        ("pi-bar", [1]),
+        ("git:example.invalid/me/pi-bar", [1]),
+        ("gate", [2]),
+        ("index", []),
+        ("bar", []),
+    ],
+)
+def test_an_extension_is_excluded_by_its_package_folder_or_file(name, dropped):
+    sources = [
+        "/home/gate/.pi/agent/npm/node_modules/@scope/tool/extensions/index.ts",
+        "/srv/git/example.invalid/me/pi-bar/extensions/index.ts",
+        "/home/gate/.pi/agent/extensions/gate.ts",
+    ]
+    kept = program.without(sources, [name])
+    assert [index for index, each in enumerate(sources) if each not in kept] == dropped
 
 
 async def test_child_tools_arm_the_children_of_a_pure_coordinator(rig):
@@ -111,6 +163,7 @@ async def test_a_sandbox_outlasts_a_resume_and_a_project_cannot_lift_it(rig):
         ("permissionMode: careful", "a limit that we do not know"),
         ("permission:\n  edit: sometimes", "allow, ask or deny"),
         ("allow_write: false", "looks like a restriction"),
+        ("write: false", "looks like a restriction"),
         ("blockedCommands: [rm]", "looks like a restriction"),
         ("hooks:\n  PreToolUse: guard.sh", "looks like a restriction"),
         ("runner:\n  type: external-cli", "other than Pi"),

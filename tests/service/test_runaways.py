@@ -144,3 +144,11 @@ async def test_a_command_that_never_ends_gets_its_child_one_reminder(rig, parent
     result = parent.results()["test-worker"]
     assert "port 3000" in result["report"]
     assert "It still had work under way, which was stopped: npm run dev." in result["notes"]
+
+
+async def test_neither_a_command_nor_a_dialog_holds_a_run_that_has_failed(rig, parent):
+    await rig.child().says("", stop="error", error="Bad key")
+    await rig.child().opens_dialog("confirm", title="Try another model?")
+    assert rig.child().answers == [None]
+    await rig.child().settles("waiting", commands=["npm run dev"])
+    assert parent.results()["test-worker"]["error"] == "provider-error"

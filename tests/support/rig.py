@@ -115,21 +115,26 @@ class FakeParent(FakeClient):
 
     def __init__(self, rig, session, env, profile):
         super().__init__(rig, env)
-        self.session, self._profile = str(rig.root / "sessions" / f"{session}.jsonl"), profile
+        self.session, self.profile = str(rig.root / "sessions" / f"{session}.jsonl"), profile
         self.placed = rig.sessions.setdefault(self.session, [])
         self.received, self.batches, self.lifecycle = [], [], []
         self.busy, self._held = False, {}
 
     async def connect(self):
         await super().connect()
-        profile = self.rig.profile(session_file=self.session, env=self.env, **self._profile)
-        await self.request(requests.Describe(profile))
+        await self.request(self._description())
         return self
+
+    def _description(self):
+        profile = self.rig.profile(session_file=self.session, env=self.env, **self.profile)
+        return requests.Describe(profile)
 
     def on_event(self, event):
         match event:
             case events.HookDue(launch):
                 self._tell(requests.HookRan(launch, {"env": {}, "extensions": []}))
+            case events.ProfileWanted():
+                self._tell(self._description())
             case events.LifecycleChanged(data):
                 self.lifecycle.append(data.status)
             case events.MailDue(items, held):
