@@ -107,10 +107,12 @@ async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -
     except Refusal:
         return []  # The supervisor's own check says why.
     faults = [each for each in roster.problems if not each.startswith(tuple(said))]
+    faults = [each for each in faults if ".toml is not loaded" not in each]
     for agent in (each for each in roster.agents if not each.usable and not each.disabled):
         faults += [p if agent.path in p else f"{agent.path}: {p}" for p in agent.problems]
     checks = [
-        _failed("definitions", fault, "Correct that file.") for fault in dict.fromkeys(faults)
+        _failed("definitions", fault, "Correct that file, or the settings.")
+        for fault in dict.fromkeys(faults)
     ]
     checks = checks or [_passed("definitions", listing((each.name for each in roster.agents), 10))]
     if roster.offered_folders:

@@ -35,7 +35,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	let assignment: Assignment | undefined;
 	limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
 	skipLastCompaction(pi);
-	keepTools(pi, () => assignment?.entry.tools.allow?.some((name) => name.startsWith("mcp__")) ?? false);
+	keepTools(pi, () => assignment?.entry.tools.allow ?? []);
 
 	pi.on("session_start", async (_, ctx) => {
 		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.

@@ -42,7 +42,8 @@ class Catalog:
             found = self.definitions.get("worker")
         if found is None:
             names = [each.name for each in self.definitions.values() if not each.disabled]
-            causes = [f" {p}" for p in self.problems if f"/{name}.md:".lower() in p.lower()]
+            files = (f"/{name.lower()}.md:", f"/{name.lower()}.toml ")
+            causes = [f" {p}" for p in self.problems if any(e in p.lower() for e in files)]
             raise Refusal(
                 f'No agent "{one_line(name, 80)}".{"".join(causes) or suggestion(name, names)}'
                 f" Agents: {listing(names)}."

@@ -46,12 +46,14 @@ def of_parent(profile: Profile, granted: Collection[str], *, lists_its_tools: bo
     return Reach(limits, is_planning=is_planning)
 
 
-def binding_flags(profile: Profile) -> dict[str, str | bool]:
-    """Its extensions' flags, apart from one that began a read-only mode which the user has left."""
-    began_read_only = profile.first_tools is not None and not _can_edit(profile.first_tools)
-    has_left = began_read_only and _can_edit(profile.active_tools)
+def binding_flags(profile: Profile, granted: Collection[str]) -> dict[str, str | bool]:
+    """Its extensions' flags, apart from one for a mode that it has left or that `granted` lifts."""
+    first, now = profile.first_tools or profile.active_tools, profile.active_tools
+    has_left = any(name in now and name not in first for name in DEFAULT_TOOLS)
     flags = profile.flags.extension_flags
-    return {k: v for k, v in flags.items() if not (has_left and _MODE_FLAG.search(k))}
+    if has_left or _can_edit(granted):
+        return {name: value for name, value in flags.items() if not _MODE_FLAG.search(name)}
+    return flags
 
 
 def _can_edit(names: Collection[str]) -> bool:

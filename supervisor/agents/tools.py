@@ -11,6 +11,8 @@ BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls")
 READING = ("read", "grep", "find", "ls")
 _ALWAYS_KNOWN = (*BUILT_IN, *CHILD_TOOLS, "codemode", "tool_search", "subagent")
 _MCP = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
+_MCP_PROXIES = ("mcp", "mcpscript")
+"""pi-mcp-adapter's, which reach every server."""
 _OTHER_PRODUCTS = {
     ("read",): "read_file read_many_files readfile view",
     ("find",): "glob filesearch",
@@ -113,6 +115,8 @@ class Tools(Data, frozen=True):
             if not wide:
                 deny.append(name)
             deny += [n for n in missed if n not in CHILD_TOOLS]
+        if any(name.lower().startswith("mcp__") for name in self.deny):
+            deny += [spelling[name] for name in _MCP_PROXIES if name in spelling]
         allow = None if self.allow is None else spelled(self.allow)
         unknown = [
             name
@@ -170,7 +174,10 @@ def _in_pi(name: str, spelling: dict[str, str]) -> tuple[str, ...]:
         return (spelling[name.lower()],)
     if group in ("", "read", "search", "edit", "execute") and tool in _ALIASES:
         return _ALIASES[tool]
-    return (_mcp_form(name),)
+    # pi-mcp-adapter has one tool for each server.
+    server = _mcp_form(name).removesuffix("__*").lower()
+    is_adapted = server.startswith("mcp__") and server in spelling
+    return (_mcp_form(name), spelling[server]) if is_adapted else (_mcp_form(name),)
 
 
 def _mcp_form(name: str) -> str:

@@ -43,6 +43,11 @@ def word(value: object) -> str | None:
     return None if str(value).strip().lower() == "none" else str(value).strip()
 
 
+def agent(value: object) -> str | None:
+    """A definition may really be called `none`."""
+    return "none" if str(value).strip().lower() == "none" else word(value)
+
+
 def reference(value: object) -> str | None:
     """To a child."""
     return None if str(value).strip().lower() in ("0", "new", "false") else word(value)

@@ -82,7 +82,7 @@ class Checker:
 
     def _with_agent(self, entry: Entry) -> Entry:
         defined = self.planner.catalog.definitions
-        if entry.agent.lower() in NO_WISH and entry.agent.lower() not in defined:
+        if entry.agent.lower() in (*NO_WISH, "none") and entry.agent.lower() not in defined:
             entry = replace(entry, agent="")
         is_new = not entry.agent and not entry.id and not entry.session_file
         return replace(entry, agent=entry.name) if is_new and entry.name in defined else entry

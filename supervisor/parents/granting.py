@@ -16,6 +16,7 @@ from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS
 from pi_subagents.supervisor.settings import Sandbox, Settings
 
 _NOT_ADDED = (*tools.BUILT_IN, "subagent", "subagent_enable")
@@ -50,14 +51,26 @@ class Granter:
             flags.extensions + definition.extensions,
             no_extensions=flags.no_extensions,
             no_mcp=flags.no_mcp,
-            flags=reach.binding_flags(profile),
+            flags=reach.binding_flags(profile, self._child_tools),
             prompt=flags.prompt,
             sandbox=sandbox,
         ).masked(secrets.in_environment(profile.env))
+        lost = [
+            n
+            for n in DEFAULT_TOOLS
+            if restrictions.tools.permits(n) and not earlier.tools.permits(n)
+        ]
+        if lost:
+            notes.append(f"It lacks {listing(lost)}, as it did before. A new child would not.")
         restrictions = await self._enforceable(restrictions & earlier, notes)
         if restrictions.tools.describe() == "no tools":
             notes.append("It has no tools.")
         return Grant(restrictions, originals, tuple(notes))
+
+    @property
+    def _child_tools(self) -> tuple[str, ...]:
+        named = () if self.caller.above else self.settings.child_tools
+        return Tools(named).resolved(self.caller.profile.tools)[0].allow or ()
 
     async def _tools_brought_by(self, definition: Definition) -> tuple[str, ...]:
         profile = self.caller.profile
@@ -104,7 +117,9 @@ class Granter:
 
     def _is_missing_server(self, name: str) -> bool:
         profile = self.caller.profile
-        if not name.startswith("mcp__") or any(fnmatchcase(t, name) for t in profile.tools):
+        if not name.startswith("mcp__") or name.removesuffix("__*") in profile.tools:
+            return False
+        if any(fnmatchcase(tool, name) for tool in profile.tools):
             return False
         return not any(name.startswith((f"{each}__", "mcp__*")) for each in profile.connecting)
 
@@ -112,10 +127,8 @@ class Granter:
         self, entry: Entry, wanted: Tools, brought: tuple[str, ...], notes: list[str]
     ) -> Tools:
         profile = self.caller.profile
-        child_tools = () if self.caller.above else self.settings.child_tools
-        granted, _ = Tools(child_tools).resolved(profile.tools)
         parent = reach.of_parent(
-            profile, (*(granted.allow or ()), *brought), lists_its_tools=wanted.allow is not None
+            profile, (*self._child_tools, *brought), lists_its_tools=wanted.allow is not None
         )
         allowed = wanted & parent.limits.resolved(profile.tools)[0]
         named = [name for name in wanted.allow or () if wanted.permits(name)]
@@ -136,7 +149,7 @@ class Granter:
     async def _enforceable(self, restrictions: Restrictions, notes: list[str]) -> Restrictions:
         """A read-only child needs the sandbox only for `bash`, and loses that without it."""
         mode, profile = restrictions.sandbox, self.caller.profile
-        if mode == "none" or (mode == "read-only" and not restrictions.tools.permits("bash")):
+        if not restrictions.is_confined:
             return restrictions
         problem = await self.probes.sandbox_problem(self.caller.client, mode, profile)
         shell = profile.tools.get("bash", "builtin:")

@@ -76,14 +76,15 @@ class Planner:
                 raise Refusal(
                     f"A worktree needs a git checkout, and {caller.profile.cwd} is in none."
                 )
-        granter = Granter(caller, settings, self.probes)
+        excluded = settings.exclude_extensions + definition.excluded_extensions
+        granter = Granter(_without_extensions(caller, excluded), settings, self.probes)
         grant = await granter.grant(
             entry, definition, resumed.restrictions if resumed else Restrictions()
         )
         notes = list(grant.notes)
         process = self._process(entry, name, definition, resumed, grant.restrictions, notes)
         isolated = isolated or bool(resumed and resumed.worktree)
-        process = await self._with_extensions(process, definition, resumed, isolated=isolated)
+        process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
         spec = LaunchSpec(
@@ -183,13 +184,12 @@ class Planner:
     async def _with_extensions(
         self,
         process: ProcessSpec,
-        definition: Definition,
+        excluded: tuple[str, ...],
         resumed: ResumedSession | None,
         *,
         isolated: bool,
     ) -> ProcessSpec:
         """A worktree holds only what is committed, so its child gets those of the checkout."""
-        excluded = self.settings.exclude_extensions + definition.excluded_extensions
         folder = str(source_of(resumed.worktree)) if resumed and resumed.worktree else process.cwd
         has_own = any(
             Path(folder, ".pi", each).exists() for each in ("settings.json", "extensions")
@@ -238,6 +238,15 @@ class Planner:
         elif not self.settings.confirm_project_agents:
             return None
         return one_line(question, 2000)
+
+
+def _without_extensions(caller: Caller, excluded: tuple[str, ...]) -> Caller:
+    """Their tools do not exist for the child."""
+    if not excluded:
+        return caller
+    kept = program.without(caller.profile.tools.values(), excluded)
+    tools = {name: source for name, source in caller.profile.tools.items() if source in kept}
+    return replace(caller, profile=structs.replace(caller.profile, tools=tools))
 
 
 def _exceeds(one: Definition, other: Definition, known: Collection[str]) -> bool:

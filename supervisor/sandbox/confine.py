@@ -16,6 +16,10 @@ def confine(policy: Policy) -> None:
     nono = _nono()
     rights = nono.CapabilitySet()
     rights.allow_path("/", nono.AccessMode.READ)
+    for path in policy.writable:
+        if os.path.basename(path) in (".cache", ".npm"):  # A new home folder lacks them.
+            with suppress(OSError):
+                os.mkdir(path)
     for path in filter(os.path.exists, policy.writable):
         allow = rights.allow_path if os.path.isdir(path) else rights.allow_file
         allow(path, nono.AccessMode.READ_WRITE)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 SCRATCH = "PI_SUBAGENT_SCRATCH"
 """A temp folder of the child's own, since the shared one may hold the project."""
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts")
+_SHARED_MEMORY = "/dev/shm"
 _CACHES = (
     *(".cache", "Library/Caches", ".npm", ".local/share/pnpm/store", ".bun/install/cache"),
     *(".yarn/berry/cache", ".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository"),
@@ -33,10 +34,11 @@ def is_within(path: str, folder: str) -> bool:
 def policy(mode: str, folder: str, env: Mapping[str, str]) -> Policy:
     top, git_folder = _repository(folder)
     if mode == "read-only":
-        writable = _real([*_DEVICES, env.get(SCRATCH, "")])
+        memory = "" if is_within(top, _SHARED_MEMORY) else _SHARED_MEMORY
+        writable = _real([*_DEVICES, memory, env.get(SCRATCH, "")])
         return Policy(writable, _real([top, git_folder]), is_read_only=True)
     home = os.path.expanduser("~")
-    shared = ["/tmp", "/dev/shm", env.get("TMPDIR", ""), env.get("XDG_CACHE_HOME", "")]
+    shared = ["/tmp", _SHARED_MEMORY, env.get("TMPDIR", ""), env.get("XDG_CACHE_HOME", "")]
     shared += [os.path.join(home, cache) for cache in _CACHES]
     # What these hold is later run outside the sandbox, by git or by Pi.
     protected = [env.get("PI_CODING_AGENT_DIR") or f"{home}/.pi/agent", f"{folder}/.pi"]

@@ -122,6 +122,37 @@ def test_an_extension_is_excluded_by_its_package_folder_or_file(name, dropped):
     assert [index for index, each in enumerate(sources) if each not in kept] == dropped
 
 
+async def test_a_definition_called_none_is_not_taken_for_a_blank(rig):
+    rig.define("none", "tools: []")
+    await (await rig.pi()).start(agent="none")
+    assert gets(rig.child()) == set()
+
+
+@pytest.mark.parametrize(
+    ("frontmatter", "option", "names"),
+    [
+        ("disallowedTools: mcp__other__*", "--exclude-tools", {"mcp", "mcpScript", "mcp__other"}),
+        ("tools: mcp__docs__*", "--tools", {"mcp__docs"}),
+    ],
+)
+async def test_limits_on_servers_hold_for_an_adapters_tools(rig, frontmatter, option, names):
+    adapter = dict.fromkeys(("mcp", "mcpScript", "mcp__docs", "mcp__other"), "/adapter.ts")
+    rig.define("scout", frontmatter)
+    await (await rig.pi(tools=adapter, active_tools=(*DEFAULT_TOOLS, *adapter))).start(
+        agent="scout"
+    )
+    assert names <= set(rig.child().option(option).split(","))
+
+
+async def test_a_child_needs_no_sandbox_for_what_it_lacks(rig):
+    rig.settings(sandbox="workspace", excludeExtensions=["renderer"])
+    parent = await rig.pi(tools=KNOWN | {"bash": "/extensions/renderer.ts"})
+    await parent.delegate()
+    rig.sandbox_problem = "There is no Landlock."
+    await (await rig.pi()).start(agent="explore")
+    assert gets(rig.child()) == READING
+
+
 async def test_child_tools_arm_the_children_of_a_pure_coordinator(rig):
     rig.settings(childTools=["read", "bash", "edit"])
     flags = Flags(tools=("subagent",), exclude_tools=("bash",))
