@@ -21,6 +21,8 @@ from pi_subagents.supervisor.runner.jobs import CheckSandbox, Family, Probe
 from pi_subagents.supervisor.runner.probe import probe, sandbox_problem
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.worktrees import making
+from pi_subagents.supervisor.worktrees.git import Git
 
 SWEPT_SECONDS = 30
 _EXTENSION = {
@@ -69,7 +71,11 @@ async def examine(client: Client) -> list[Check]:
         _passed("settings", str(home.settings(env)) if home.settings(env).exists() else "defaults")
     ]
     has_pi = all(check.ok for check in checks if check.name in ("Pi", "models"))
-    checks += [_sandbox(client), *await _definitions(client, loaded.causes, has_pi=has_pi)]
+    checks += [
+        _sandbox(client),
+        _worktrees(client),
+        *await _definitions(client, loaded.causes, has_pi=has_pi),
+    ]
     checks += await _supervisor(client, chosen)
     for damaged in sorted(home.state.glob("launches.sqlite.damaged-*[0-9]")):
         found = f"A damaged store was set aside as {damaged}."
@@ -90,6 +96,22 @@ def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
         yield _passed("models", f"{len(profile.models)} usable; children get {default.reference}")
     except Refusal as refusal:
         yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
+
+
+def _worktrees(client: Client) -> Check:
+    """Where they do not work, delegation still does."""
+    try:
+        checkout = making.locate(client.cwd, client.env, str(client.home.agent_dir))
+        git = Git(checkout.top, client.env)
+        untracked = git.fields("ls-files", "--others", "--exclude-standard")
+    except Refusal as refusal:
+        return _passed("worktrees", f"not available. {refusal}")
+    found = [f"made in {checkout.worktrees_folder}"]
+    if git.attempt("config", "--bool", "core.sparseCheckout").stdout.strip() == b"true":
+        found.append("as sparse as this checkout")
+    if nested := [path for path in untracked if path.endswith("/")]:
+        found.append(f"without the nested repositories {listing(nested, 5)}")
+    return _passed("worktrees", ", ".join(found))
 
 
 def _sandbox(client: Client) -> Check:

@@ -6,12 +6,13 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, stalls, viewer
+from benchmarks import chaos, console, delegation, stalls, viewer, worktrees
 
 PARTS = {
     "delegation": delegation,
     "viewer": viewer,
     "console": console,
+    "worktrees": worktrees,
     "stalls": stalls,
     "chaos": chaos,
 }

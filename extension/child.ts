@@ -2,7 +2,9 @@
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { asGiven, pastValidation } from "./arguments.ts";
+import { Checking } from "./check.ts";
 import { guarded } from "./guard.ts";
+import { isolate } from "./isolation.ts";
 import { limitTurns, skipLastCompaction } from "./last-turn.ts";
 import { exitBeforeOtherHooks, modelRuntime } from "./leaving.ts";
 import { keepTools } from "./own-tools.ts";
@@ -33,7 +35,8 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
 	let assignment: Assignment | undefined;
-	limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
+	const hasTurnsLeft = limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
+	const checking = new Checking(pi, () => assignment?.check, (ctx) => settling.wouldFinish(ctx));
 	skipLastCompaction(pi);
 	keepTools(pi, () => assignment?.entry.tools.allow ?? []);
 
@@ -53,6 +56,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 			expectsInput = !closing;
 			if (launch) {
 				if (launch.confinement) confine(pi, ctx, launch.confinement);
+				if (launch.isolation) isolate(pi, launch.isolation);
 				assignment = launch;
 				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();
@@ -79,7 +83,11 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		description: "Ends your work and gives your report to the agent that started you.",
 		promptGuidelines: GUIDANCE,
 		...taking({ report: { type: "string", description: "All that you found, in full. Without it, your last message is the report." } }),
-		execute: (_id, _args, _signal, _update, ctx) => finish(ctx),
+		executionMode: "sequential", // Its check must see the edits that were made beside it.
+		async execute(_id, _args, signal, _update, ctx) {
+			await checking.run(ctx, signal, { mayRetry: hasTurnsLeft() });
+			return finish(ctx);
+		},
 	});
 
 	pi.registerTool({

@@ -8,7 +8,8 @@ import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 const REPORT_NOW = "You have reached your limit of turns. Report now: what you found, and what is left to do. Call no other tool.";
 const REPORTING_TOOLS = ["subagent_done", "caller_ping"];
 
-export function limitTurns(pi: ExtensionAPI, limit: () => number | null, isFinished: () => boolean): void {
+/** The result tells whether another turn may follow this one. */
+export function limitTurns(pi: ExtensionAPI, limit: () => number | null, isFinished: () => boolean): () => boolean {
 	let turns = 0;
 	let told = false;
 	pi.on("turn_start", (_, ctx) => {
@@ -24,7 +25,8 @@ export function limitTurns(pi: ExtensionAPI, limit: () => number | null, isFinis
 		const notice = { type: "custom_message" as const, customType: "subagent_turn_limit", content: REPORT_NOW, display: true };
 		return { entries: [...event.entries, notice] };
 	});
-	pi.on("tool_call", ({ toolName }) => (told && !REPORTING_TOOLS.includes(toolName) ? { block: true, reason: REPORT_NOW } : undefined));
+	pi.on("tool_call", ({ toolName, parentToolCallId }) => (told && !parentToolCallId && !REPORTING_TOOLS.includes(toolName) ? { block: true, reason: REPORT_NOW } : undefined));
+	return () => turns < (limit() ?? Infinity);
 }
 
 /** Near its window Pi compacts between its last answer and its settle. It does so again before any later run. */

@@ -259,6 +259,12 @@ export interface Ask {
 	withParent: boolean;
 }
 
+export interface Diffstat {
+	files: number;
+	added: number;
+	removed: number;
+}
+
 export interface Worktree {
 	path: string;
 	branch: string;
@@ -269,6 +275,8 @@ export interface Worktree {
 	dirty: boolean;
 	pruned: boolean;
 	merged: boolean;
+	primary: string;
+	diffstat: Diffstat | null;
 }
 
 export interface Row {
@@ -303,6 +311,7 @@ export interface Row {
 	queuedMessages: Array<string>;
 	statuses: Array<string>;
 	overlap: string;
+	check: string;
 	sandbox: string;
 	loop: string;
 	worktree: Worktree | null;
@@ -429,11 +438,23 @@ export interface Confinement {
 	command: Array<string>;
 }
 
+export interface Check {
+	command: string;
+	byUser: boolean;
+}
+
+export interface Isolation {
+	checkout: string;
+	worktree: string;
+}
+
 export interface Assignment {
 	entry: LaunchEntry;
 	maxTurns: number | null;
 	confinement: Confinement | null;
 	readOnly: boolean;
+	check: Check | null;
+	isolation: Isolation | null;
 }
 
 export interface Task {
@@ -456,4 +477,17 @@ export interface Control {
 export interface SettleReport {
 	state: string;
 	waitingOn: Work;
+}
+
+export interface CheckEntry {
+	state: "failed" | "passed" | "retrying" | "running";
+	command: string;
+	attempt: number;
+	exitCode: number | null;
+	output: string;
+}
+
+export interface Ran {
+	exitCode: number | null;
+	output: string;
 }

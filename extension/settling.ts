@@ -56,6 +56,12 @@ export class Settling {
 		if (this.settled) this.check(ctx, QUIET_MS);
 	}
 
+	/** Whether an answer now would be its last. */
+	wouldFinish(ctx: ExtensionContext): boolean {
+		const { work, unknown } = this.survey(ctx);
+		return !(unknown || work.tasks.length || work.subagents || work.commands.length || ctx.hasPendingMessages());
+	}
+
 	async finish(ctx: ExtensionContext): Promise<void> {
 		this.verdict = true;
 		const { work, cleanups } = this.survey(ctx);

@@ -21,7 +21,7 @@ const parameters = {
 		children: {
 			type: "array",
 			description: "Only to start several at once, in place of task. Other fields are their defaults.",
-			items: { type: "object", properties: { agent: text(), task: text(), tools: names, isolation: text(), model: text() } },
+			items: { type: "object", properties: { agent: text(), task: text(), tools: names, isolation: text(), check: text(), model: text() } },
 		},
 		action: { ...text("Leave out to start. send answers or steers a child, or resumes a finished one."), enum: ["start", "status", "send", "stop"] },
 		id: text("Only for send, stop or status: the name that start gave a child."),
@@ -29,6 +29,7 @@ const parameters = {
 		wait: { type: "boolean", description: "Leave out unless you cannot go on without the report." },
 		tools: { ...names, description: "Leave out unless it must have fewer tools than its agent has." },
 		isolation: text('Leave out unless it must edit on a git branch of its own: "worktree".'),
+		check: text("Leave out unless a shell command, such as the tests, must pass before it is done."),
 		model: text("Leave out unless the user asked for a model."),
 		thinking: text("Leave out unless the user asked for a thinking level."),
 	},

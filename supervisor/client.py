@@ -16,8 +16,16 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import FileChange, Result, Roster, Row, Update
-from pi_subagents.supervisor.errors import NeedsConfirmation, Unreachable
+from pi_subagents.supervisor.data import (
+    FileChange,
+    MergeOptions,
+    MergeReport,
+    Result,
+    Roster,
+    Row,
+    Update,
+)
+from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged, Unreachable
 from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.link import Link
@@ -70,6 +78,7 @@ class Client:
         thinking: str | None = None,
         tools: Sequence[str] | None = None,
         worktree: bool = False,
+        check: str | None = None,
         timeout: float | None = None,
         metadata: Mapping[str, str] | None = None,
         parent: str | None = None,
@@ -86,6 +95,7 @@ class Client:
         more = {
             "sessionFile": resume and os.fspath(resume),
             "thinking": thinking,
+            "check": check,
             "tools": [tools] if isinstance(tools, str) else tools,
             "isolation": "worktree" if worktree else None,
             "timeoutMs": timeout and timeout * 1000,
@@ -195,9 +205,56 @@ class Client:
     async def changes(self, child: str) -> list[FileChange]:
         return await self.link.request(requests.Changes(child, self.project))
 
-    async def merge(self, child: str) -> str:
-        """Once it has ended, apply its worktree to the checkout as uncommitted changes."""
-        return await self.link.request(requests.Merge(await self._ended(child)))
+    async def merge(
+        self,
+        *children: str,
+        files: Sequence[str] = (),
+        commit: bool = False,
+        remove: bool = False,
+        check: str = "",
+        markers: bool = False,
+    ) -> str:
+        """Once they have ended, apply their work to the checkout, all or none.
+
+        A conflict or a failed check raises `NotMerged`.
+        """
+        options = MergeOptions(
+            tuple(files), commit=commit, remove=remove, check=check, markers=markers
+        )
+        return await self.merge_with(children, options)
+
+    async def merge_with(self, children: Sequence[str], options: MergeOptions) -> str:
+        ended = tuple([await self._ended(child) for child in children])
+        report = await self.link.request(requests.Merge(ended, options))
+        if not report.landed:
+            raise NotMerged(report)
+        return report.message
+
+    async def unmerged(self) -> list[Row]:
+        """The children, live ones too, whose worktrees are not merged. The oldest come first."""
+        rows: list[Row] = []
+        while page := [r for r in await self.history(250, len(rows)) if r.kept_worktree]:
+            rows += page
+        rows = [*reversed(rows), *await self.status()]
+        return [row for row in rows if row.kept_worktree and not row.kept_worktree.merged]
+
+    async def send_back(self, report: MergeReport, child: str) -> Started:
+        """Resume a child to mend what stopped a merge, in a worktree that holds the rest too."""
+        row = await self.find(child)
+        others = tuple(each for each in report.children if each != row.id)
+        conflicts = await self.link.request(requests.CatchUp(row.id, others))
+        task = "Your worktree now also holds the newer work of the user and of other helpers."
+        if conflicts:
+            task += (
+                f" Resolve the conflict markers in {', '.join(conflicts)}, keeping both intents."
+            )
+        if not report.conflicting:
+            task += f" Together they fail a check. Fix the cause. Its output:\n\n{report.details}"
+        return await self.start(None, task, resume=row.session_file, parent=row.parent)
+
+    async def undo_merge(self) -> str:
+        """Take back the last merge into this checkout."""
+        return await self.link.request(requests.UndoMerge())
 
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""

@@ -67,6 +67,15 @@ class Ask(Data, frozen=True):
     with_parent: bool = False
 
 
+class Diffstat(Data, frozen=True):
+    files: int
+    added: int
+    removed: int
+
+    def __str__(self) -> str:
+        return f"{text.counted(self.files, 'file')} changed (+{self.added:,} -{self.removed:,})"
+
+
 class Worktree(Data, frozen=True):
     path: str
     branch: str
@@ -79,6 +88,42 @@ class Worktree(Data, frozen=True):
     dirty: bool = False
     pruned: bool = False
     merged: bool = False
+    primary: str = ""
+    """The top of the repository's first checkout. Empty if the worktree lies inside that."""
+    diffstat: Diffstat | None = None
+
+
+class Ran(Data, frozen=True):
+    """How a check or a set-up script ended."""
+
+    exit_code: int | None
+    """None if it was not allowed to run."""
+    output: str
+
+
+class CheckResult(Data, frozen=True):
+    passed: bool
+    attempts: int
+    exit_code: int | None
+
+
+class MergeOptions(Data, frozen=True):
+    files: tuple[str, ...] = ()
+    """Only these files or folders, from the top of the checkout."""
+    commit: bool = False
+    remove: bool = False
+    check: str = ""
+    markers: bool = False
+
+
+class MergeReport(Data, frozen=True):
+    message: str
+    landed: bool
+    children: tuple[str, ...] = ()
+    conflicting: str = ""
+    """The child whose work conflicts, if that is what stopped the merge."""
+    details: str = ""
+    """The conflict's hunks, or the check's output."""
 
 
 class Row(Data, frozen=True):
@@ -120,6 +165,8 @@ class Row(Data, frozen=True):
     statuses: tuple[str, ...] = ()
     overlap: str = ""
     """Names a file that another live child edits too."""
+    check: str = ""
+    """`running`, `passed` or `failed`, once its check has begun."""
     sandbox: str = ""
     loop: str = ""
     """Says which calls it keeps repeating."""
@@ -190,6 +237,7 @@ class Result(Data, frozen=True, omit_defaults=True):
     error: str | None = None
     error_message: str | None = None
     timed_out: bool = False
+    check: CheckResult | None = None
     worktree: Worktree | None = None
 
 
@@ -252,10 +300,9 @@ class Checkout(Data, frozen=True):
 
     top: str
     primary: str
-    """The top of the repository's first checkout, which holds the worktrees."""
     subfolder: str
     head: str
-    dirty: bool
+    worktrees_folder: str
 
 
 class FileChange(Data, frozen=True):

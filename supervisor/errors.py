@@ -1,6 +1,10 @@
 """The errors that a caller is meant to read."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pi_subagents.supervisor.data import MergeReport
 
 
 class Refusal(Exception):
@@ -13,6 +17,14 @@ class Unreachable(Refusal):
 
 class NeedsConfirmation(Refusal):
     """A human must agree first. The text is the question: repeat the request with it confirmed."""
+
+
+class NotMerged(Refusal):
+    """A conflict or a failed check stopped a merge. `Client.send_back` takes the report."""
+
+    def __init__(self, report: "MergeReport") -> None:
+        super().__init__(f"{report.message}\n{report.details}".strip())
+        self.report = report
 
 
 def nearest(wrong: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

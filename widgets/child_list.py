@@ -213,15 +213,17 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
         return text.one_line(f"! {row.loop}", 44), palette.bad
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
+    if row.check == "failed" or (row.check and row.live):
+        return f"check {row.check}", palette.bad if row.check == "failed" else palette.primary
     if row.queued_messages:
         fate = "queued" if row.live else "unread"
         return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
     if (worktree := row.kept_worktree) and not row.live:
-        return (
-            ("merged", palette.muted)
-            if worktree.merged
-            else ("worktree to review", palette.primary)
-        )
+        if worktree.merged:
+            return "merged", palette.muted
+        return "check passed, to review" if row.check else "worktree to review", palette.primary
+    if row.check:
+        return "check passed", palette.good
     quiet = now - row.last_event_at
     shows = row.live and row.state not in (State.QUEUED, State.PREPARING) and quiet >= QUIET_SECONDS
     return f"quiet {text.duration(quiet)}" if shows else "", palette.muted

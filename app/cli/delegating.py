@@ -26,6 +26,7 @@ from pi_subagents.supervisor.data import Result, Row, State
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
+from pi_subagents.supervisor.worktrees.worktree import describe
 
 
 def _given_or_stdin(words: str | None, what: str) -> str:
@@ -60,6 +61,9 @@ Examples:
 @click.option("--thinking", help="A thinking level.")
 @click.option("--tools", help="Narrow its tools, as in read,grep.")
 @click.option("--worktree", is_flag=True, help="Give it a git worktree of its own.")
+@click.option(
+    "--check", metavar="COMMAND", help="A shell command that must pass. It has three tries."
+)
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Stop it after this many seconds."
 )
@@ -276,7 +280,7 @@ async def _tell_progress(client: Client, ids: set[str]) -> None:
 def _print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> Exit:
     for result in results:
         worktree = result.worktree
-        kept = f"Its worktree: {worktree.path}" if worktree and not worktree.pruned else None
+        kept = describe(worktree, result.name) if worktree and not worktree.pruned else None
         figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
         remarks = (result.error_message, *result.notes, kept, f"Session: {result.session_file}")
         warn("\n  ".join([f"{result.name}: {result.status} ({figures}).", *filter(None, remarks)]))

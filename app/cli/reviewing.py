@@ -1,8 +1,12 @@
 """`changes`, `merge`, `discard`, `open` and `search`: a child's work, after or while it runs."""
 
+import asyncio
+import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,8 +20,8 @@ from pi_subagents.app.cli.output import (
     with_client,
 )
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import Row
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.data import MergeReport, Row, State
+from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
 
 _PAGE = 1_000
 
@@ -36,14 +40,72 @@ async def changes(client: Client, /, *, child: str, as_json: bool) -> None:
     report(files, "\n".join(sections) or "No changes.", as_json=as_json)
 
 
-@click.command()
-@click.argument("child")
+@click.command(epilog="Example: pi-subagents-tui merge --all --check 'npm test' --remove")
+@click.argument("children", nargs=-1)
+@click.option(
+    "--all",
+    "takes_all",
+    is_flag=True,
+    help="Every completed child that is not merged. Waits for live ones.",
+)
+@click.option("--file", "files", multiple=True, metavar="PATH", help="Only this file or folder.")
+@click.option("--commit", is_flag=True, help="Keep their commits, on your branch.")
+@click.option("--remove", is_flag=True, help="Then remove their worktrees.")
+@click.option("--check", default="", metavar="COMMAND", help="Test the combined work first.")
+@click.option("--markers", is_flag=True, help="Apply a conflict with its markers.")
+@click.option("--send-to", metavar="CHILD", help="Have it mend a conflict or a failed check.")
+@click.option("--undo", is_flag=True, help="Take back the last merge.")
 @json_option
 @with_client
-async def merge(client: Client, /, *, child: str, as_json: bool) -> None:
-    """Apply a child's worktree to your checkout, as uncommitted changes."""
-    done = await client.merge(child)
+async def merge(
+    client: Client,
+    /,
+    *,
+    children: Sequence[str],
+    takes_all: bool,
+    files: Sequence[str],
+    send_to: str | None,
+    undo: bool,
+    as_json: bool,
+    **options: Any,
+) -> Exit | None:
+    """Apply children's worktrees to your checkout, all or none, as uncommitted changes."""
+    if [bool(children), takes_all, undo].count(True) != 1:
+        raise click.UsageError("Name the children to merge, or give --all or --undo.")
+    if takes_all:
+        children = await _all_completed(client)
+    paths = [os.path.relpath(os.path.join(client.cwd, each), client.project) for each in files]
+    try:
+        done = await (
+            client.undo_merge() if undo else client.merge(*children, files=paths, **options)
+        )
+    except NotMerged as stopped:
+        warn(f"{stopped}\n\n{await _way_on(client, stopped.report, send_to)}")
+        return Exit.REFUSED
     report({"message": done}, done, as_json=as_json)
+    return None
+
+
+async def _all_completed(client: Client) -> list[str]:
+    while live := [row for row in await client.unmerged() if row.live]:
+        warn(f"Waiting for {listing(row.name for row in live)}.")
+        await asyncio.gather(*(client.wait(row.id) for row in live))
+    rows = await client.unmerged()
+    if others := [f"{r.name} ({r.state})" for r in rows if r.state is not State.COMPLETED]:
+        warn(f"Left out, unless you name them: {listing(others)}.")
+    if len(others) == len(rows):
+        raise Refusal("No completed child has work to merge.")
+    return [row.id for row in rows if row.state is State.COMPLETED]
+
+
+async def _way_on(client: Client, stopped: MergeReport, send_to: str | None) -> str:
+    if send_to:
+        row = (await client.send_back(stopped, send_to)).row
+        return f"{row.name} is at work on it. The same merge waits for it."
+    if not stopped.conflicting:
+        return "Add --send-to CHILD to have one of them fix it."
+    name = (await client.find(stopped.conflicting)).name
+    return f"Add --send-to {name} to have it resolve this, or --markers to do so yourself."
 
 
 @click.command()

@@ -26,6 +26,7 @@ _TEXT_KEYS = {
     "displayname": "display_name",
     "color": "color",
     "model": "model",
+    "check": "check",
 }
 DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
 _OTHER_KEYS = ("thinking", "isolation", "skills", "extensions", "excludeextensions", "tools")
@@ -47,6 +48,7 @@ class Definition:
     color: str = ""
     model: str = ""
     thinking: str = ""
+    check: str = ""
     isolated: bool = False
     max_turns: int = 0
     skills: tuple[str, ...] = ()

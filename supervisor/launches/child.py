@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from pi_subagents.supervisor.data import Ask
+from pi_subagents.supervisor.data import Ask, Ran, dumps
 from pi_subagents.supervisor.launches import prompts
 from pi_subagents.supervisor.launches.asks import (
     ASK_TITLE,
@@ -41,6 +41,7 @@ from pi_subagents.supervisor.protocol.child import Assignment, Control, Task, Wo
 from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch
 from pi_subagents.supervisor.timings import Timings
 
+CHECK_TITLE = "pi-subagents-tui:check"
 MAX_QUESTIONS_TO_PARENT = 10
 """Each costs the parent a turn, and two models can keep that up for ever."""
 
@@ -61,7 +62,12 @@ class Asked:
     for_people_only: bool
 
 
-Notice = Grew | Changed | Asked | ToParent | Closed | Usage
+@dataclass(frozen=True)
+class CheckWanted:
+    dialog_id: str
+
+
+Notice = CheckWanted | Grew | Changed | Asked | ToParent | Closed | Usage
 
 
 class Child:
@@ -77,6 +83,7 @@ class Child:
         self.lifecycle = Lifecycle(
             prompts.first_prompt(launch), timings, limits.idle_seconds, limits.time_seconds
         )
+        self.lifecycle.facts.needs_check = launch.spec.check is not None
         self.asks = Asks(spec.ask_timeout_ms / 1000)
         self.progress = Progress(launch.cwd)
         self.pi: PiProcess | None = None
@@ -134,6 +141,11 @@ class Child:
     def pass_question_on(self) -> None:
         self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
 
+    def check_ended(self, dialog_id: str, ran: Ran) -> None:
+        self._apply(
+            [Write({"type": "extension_ui_response", "id": dialog_id, "value": dumps(ran)})]
+        )
+
     def decline_asks(self) -> None:
         self._apply(self.asks.decline(), urgent=True)
 
@@ -167,6 +179,9 @@ class Child:
         self._apply([*effects, *self.lifecycle.handle(event, now)], urgent=urgent)
 
     def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
+        if request.title == CHECK_TITLE:
+            self._notices.append(CheckWanted(request.id))
+            return []
         if self.lifecycle.has_answered and not self.progress.tools:
             return dismissal(request)  # It would only hold up the report.
         parent_may_answer = self._questions_to_parent < MAX_QUESTIONS_TO_PARENT

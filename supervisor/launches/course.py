@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import replace
+from typing import Any
 
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import State
@@ -16,7 +17,7 @@ from pi_subagents.supervisor.launches.outcome import Cause, Outcome
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.protocol.child import Assignment, Confinement, LaunchEntry
+from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.store.records import Figures, Launch, Stage
@@ -74,6 +75,15 @@ class Course:
         await self._execution.take_turn()
         await self._finish(self._explained(outcome))
 
+    async def run_check(self, dialog_id: str) -> None:
+        if not (check := self._launch.spec.check) or not check.by_user:
+            return
+        running = asyncio.create_task(self._execution.run_check(self._launch, check.command))
+        either: list[asyncio.Future[Any]] = [running, self.child.outcome]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not running.cancel():
+            self.child.check_ended(dialog_id, running.result())
+
     async def _recover(self) -> bool:
         """True if it has ended, and False if it is back in the queue."""
         leftovers = await self._execution.end_inherited_processes(self.id)
@@ -93,7 +103,11 @@ class Course:
         await self.admitted.wait()
         launch = self._launch
         try:
-            added = await self._execution.prepare(launch)
+            if launch.worktree:
+                worktree, advice = await self._execution.prepare_worktree(launch, launch.worktree)
+                self._records.revise_worktree(self.id, worktree)
+                self.child.lifecycle.add_to_task(advice)
+            added = await self._execution.run_hook(launch)
             if added != Additions():
                 await self._abandon_unprompted()  # A standby started without them.
             if self._unprompted is None:
@@ -174,4 +188,6 @@ def _assignment(launch: Launch) -> Assignment:
         launch.spec.limits.max_turns,
         confinement if restrictions.is_confined else None,
         read_only=restrictions.is_read_only,
+        check=launch.spec.check,
+        isolation=Isolation(tree.checkout, tree.path) if (tree := launch.worktree) else None,
     )

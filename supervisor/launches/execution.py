@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor.data import Ran, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import results
 from pi_subagents.supervisor.launches.child import Child
@@ -23,6 +24,7 @@ from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS, MARKER
 from pi_subagents.supervisor.store.records import Ending, Figures, Launch, Stage
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
+from pi_subagents.supervisor.worktrees import dependencies
 
 LaunchHook = Callable[[Launch], Awaitable[Additions]]
 
@@ -46,17 +48,28 @@ class Execution:
         async with self._turn:
             await asyncio.sleep(0)
 
-    async def prepare(self, launch: Launch) -> Additions:
-        """Make its worktree and run the launch hook. This may be cancelled at any point."""
-        spec = launch.spec.process
-        if launch.worktree:
-            await self._runners.ready(spec.client)
-            job = jobs.PrepareWorktree(
-                launch.worktree,
-                self._runners.secrets(spec.client).env | {MARKER: launch.id},
-                launch.session.path,
-            )
-            await self._runners.run(spec.client, job)
+    async def prepare_worktree(self, launch: Launch, worktree: Worktree) -> tuple[Worktree, str]:
+        """With what the child must be told. This may be cancelled at any point."""
+        await self._runners.ready(launch.client)
+        env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
+        trusted = launch.spec.process.trust == "granted"
+        job = jobs.PrepareWorktree(worktree, env, launch.session.path, trusted=trusted)
+        return await self._runners.run(launch.client, job)
+
+    async def run_check(self, launch: Launch, command: str) -> Ran:
+        """It runs what the child wrote, so it is confined as the child is."""
+        restrictions = launch.spec.process.restrictions
+        sandbox = (*daemon.command(daemon.SANDBOX), "run", restrictions.sandbox)
+        argv = (*(sandbox if restrictions.is_confined else ()), "sh", "-c", command)
+        try:
+            await self._runners.ready(launch.client)
+            env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
+            env = dependencies.environment(launch.worktree, env) if launch.worktree else env
+            return await self._runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
+        except Refusal as error:
+            return Ran(None, str(error))
+
+    async def run_hook(self, launch: Launch) -> Additions:
         self.awaiting_hook.add(launch.id)
         try:
             return await self._hook(launch)
@@ -111,6 +124,7 @@ class Execution:
             ping=outcome.ping,
             error=outcome.error,
             error_message=message,
+            check=outcome.check,
             notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
         ), worktree
 

@@ -95,6 +95,10 @@ class Lifecycle:
         sent = (text for text in (*unread, *self._unsent) if text is not self._task)
         return tuple(text for text in sent if text not in reminders.ALL)
 
+    def add_to_task(self, words: str) -> None:
+        if words and self.phase is Phase.QUEUED:
+            self._task = self._unsent[0] = f"{self._task} {words}"
+
     def handle(self, event: Input, now: float) -> list[Effect]:
         self._now, self._effects = now, []
         match event:
@@ -170,6 +174,8 @@ class Lifecycle:
                 self.facts.signs.append(one_line(words, 300))
             case pi.EntryAppended(entry) if entry.custom_type == "subagent_settle":
                 self._reported(settle_report(entry.data))
+            case pi.EntryAppended(entry) if entry.custom_type == "subagent_check":
+                self.facts.hear_check(entry.data)
             case pi.EntryAppended(entry) if entry.custom_type == "subagent_turn_limit":
                 self.facts.out_of_turns = True
 
@@ -177,9 +183,9 @@ class Lifecycle:
         if self.phase not in WORKING or self._in_flight is not None:
             return
         is_finishing = self._reported_done and not self._unsent
-        if is_finishing and self.facts.owes_a_report and not self._asked_for_report:
+        if is_finishing and (owed := self._what_is_owed()) and not self._asked_for_report:
             self._asked_for_report = True
-            self._unsent.append(reminders.ASK_FOR_REPORT)
+            self._unsent.append(owed)
         if self._unsent and self.listening:
             if self._ready and not self.compacting:
                 self._in_flight = text = self._unsent.popleft()
@@ -188,6 +194,11 @@ class Lifecycle:
                 self._write("prompt", message=message, streamingBehavior="steer")
         elif self._reported_done:
             self._conclude()
+
+    def _what_is_owed(self) -> str | None:
+        if self.facts.owes_a_report:
+            return reminders.ASK_FOR_REPORT
+        return reminders.ASK_FOR_CHECK if self.facts.needs_check and self.facts.can_go_on else None
 
     def _prompt_answered(self, response: pi.Response, text: str) -> None:
         self._in_flight = None

@@ -1,15 +1,20 @@
 """Judges how a launch ended, from that launch's own messages alone."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from pi_subagents.supervisor.data import State
+import msgspec
+
+from pi_subagents.supervisor.data import CheckResult, State
 from pi_subagents.supervisor.launches.findings import Findings, only_announces, words_in
 from pi_subagents.supervisor.launches.repetition import Repetition
 from pi_subagents.supervisor.pi.messages import Message, parts_of
-from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.protocol.child import CheckEntry
+from pi_subagents.supervisor.text import counted, one_line
 
+_OUTPUT_SHOWN = 2_000
 _ANSWERED = ("stop", "length")
 
 
@@ -46,6 +51,7 @@ class Outcome:
     error_message: str | None = None
     notes: tuple[str, ...] = ()
     ping: str | None = None
+    check: CheckResult | None = None
 
 
 @dataclass
@@ -62,6 +68,9 @@ class Facts:
     unread: list[str] = field(default_factory=list)
     silent: bool = False
     out_of_turns: bool = False
+    needs_check: bool = False
+    check: CheckEntry | None = None
+    """Its latest try."""
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
     """What extensions have said, and calls have failed with, since its last whole reply."""
     run_is_over: bool = False
@@ -96,7 +105,12 @@ class Facts:
 
     def hear_failed_call(self, call_id: str) -> None:
         """A verdict that was blocked or invalid is none."""
-        self._verdicts.pop(call_id, None)
+        if (verdict := self._verdicts.pop(call_id, None)) and self.needs_check:
+            self.findings.add(verdict.report, meant_as_last=True)
+
+    def hear_check(self, data: object) -> None:
+        with suppress(msgspec.ValidationError):
+            self.check = msgspec.convert(data, CheckEntry)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -118,6 +132,31 @@ class Facts:
 
 
 def judge(facts: Facts) -> Outcome:
+    outcome, last = _by_its_words(facts), facts.check
+    if not facts.needs_check:
+        return outcome
+    has_ended = last is not None and last.state != "running"
+    passed = last is not None and last.state == "passed"
+    check = CheckResult(
+        passed, last.attempt if last else 0, last.exit_code if last and has_ended else None
+    )
+    outcome = replace(outcome, check=check)
+    if passed or outcome.status is not State.COMPLETED:
+        return outcome
+    status, error, message = State.FAILED, "check-failed", "It ended before its check had run."
+    if last and has_ended:
+        how = (
+            "was not allowed to run"
+            if last.exit_code is None
+            else f"failed {counted(last.attempt, 'time')}"
+        )
+        message = f"The check `{one_line(last.command)}` {how}:\n{last.output[-_OUTPUT_SHOWN:]}"
+    elif facts.cause:
+        status, error, message = facts.cause.value
+    return replace(outcome, status=status, exit_code=1, error=error, error_message=message)
+
+
+def _by_its_words(facts: Facts) -> Outcome:
     verdict, notes = facts.verdict, _notes(facts)
     report = facts.findings.ending_with((verdict and verdict.report) or facts.findings.last)
 

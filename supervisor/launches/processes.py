@@ -25,7 +25,7 @@ from pi_subagents.supervisor.runner.jobs import (
 )
 from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
 from pi_subagents.supervisor.timings import Timings
-from pi_subagents.supervisor.worktrees.git import without_repository
+from pi_subagents.supervisor.worktrees import dependencies
 from pi_subagents.supervisor.worktrees.worktree import folder_of
 
 
@@ -64,7 +64,7 @@ class Processes:
             launch=lease_id,
             argv=tuple(command_line.arguments(spec, lease.file.path, secrets, added)),
             cwd=folder_of(worktree) if worktree else spec.cwd,
-            env=without_repository(env) if worktree else env,
+            env=dependencies.environment(worktree, env) if worktree else env,
             session_file=lease.file.path,
             keep=lease.keep,
             # The next supervisor gets the time to sweep first, since it can tell the parent.

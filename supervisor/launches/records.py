@@ -87,6 +87,24 @@ class Records:
         self._save(launch := replace(self[launch_id], worktree=worktree))
         self.row_changes.publish(RowChanged(launch, urgent=True))
 
+    def move_project(self, launch_id: str, project: str) -> None:
+        """The project of a launch with a worktree has been renamed."""
+        launch = self[launch_id]
+        if (tree := launch.worktree) is None:
+            return
+        old = tree.checkout
+
+        def moved(path: str) -> str:
+            return project + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
+
+        tree = replace(tree, path=moved(tree.path), checkout=project, primary=moved(tree.primary))
+        process = replace(launch.spec.process, cwd=moved(launch.spec.process.cwd))
+        self._save(
+            replace(
+                launch, worktree=tree, spec=replace(launch.spec, project=project, process=process)
+            )
+        )
+
     def note_stopped_late(self, launch_id: str, note: str) -> None:
         launch = self[launch_id]
         if ending := launch.ending:

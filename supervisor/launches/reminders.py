@@ -13,4 +13,5 @@ STILL_RUNNING = (
     " you need its result, wait for it now, for example with `sleep 60` between looks. Then give"
     " your report."
 )
-ALL = (ASK_FOR_REPORT, LOOP_WARNING, STILL_RUNNING)
+ASK_FOR_CHECK = "Call subagent_done now, so that your work can be checked."
+ALL = (ASK_FOR_CHECK, ASK_FOR_REPORT, LOOP_WARNING, STILL_RUNNING)

@@ -40,6 +40,7 @@ def replay(launch: Launch) -> tuple[Outcome, Figures]:
     checkpoint = launch.checkpoint
     cause = Cause[checkpoint.stopped_by] if checkpoint.stopped_by else Cause.CRASH
     lifecycle, progress = Lifecycle("", Timings(), idle=0, limit=None), Progress(launch.cwd)
+    lifecycle.facts.needs_check = launch.spec.check is not None
     lifecycle.facts.unread += _still_unread(launch)
     started = (LifecycleEvent.SPAWNED, LifecycleEvent.READY, pi.Response("prompt", success=True))
     effects = [effect for event in started for effect in lifecycle.handle(event, now=0)]

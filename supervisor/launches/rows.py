@@ -21,7 +21,12 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
     state, latest = ending.status, ending.summary
     if launch.spec.private and (earlier := launch.spec.earlier):
         state, latest = earlier.status, earlier.summary  # A side chat leaves the outcome standing.
-    return replace(_row(launch, state, ending.figures), ended_at=ending.at, latest=latest)
+    check = ""
+    if ending.check and ending.check.attempts:
+        check = "passed" if ending.check.passed else "failed"
+    return replace(
+        _row(launch, state, ending.figures), ended_at=ending.at, latest=latest, check=check
+    )
 
 
 def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], str]) -> Row:
@@ -38,6 +43,7 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
         waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
         statuses=tuple(progress.statuses.values()),
         overlap=overlap,
+        check=tried.state.replace("retrying", "failed") if (tried := lifecycle.facts.check) else "",
         loop=lifecycle.facts.repetition.description,
     )
 
@@ -66,6 +72,7 @@ def result(launch: Launch, ending: Ending) -> Result:
         context_window=figures.context_window,
         error=ending.error,
         error_message=ending.error_message,
+        check=ending.check,
         timed_out=ending.status is State.TIMED_OUT,
         worktree=launch.worktree,
     )

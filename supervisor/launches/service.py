@@ -11,7 +11,7 @@ from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows, scheduling
 from pi_subagents.supervisor.launches.asks import Answerer, Closed, ToParent
-from pi_subagents.supervisor.launches.child import Asked, Changed, Child, Grew, Notice
+from pi_subagents.supervisor.launches.child import Asked, Changed, CheckWanted, Child, Grew, Notice
 from pi_subagents.supervisor.launches.course import Course
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
@@ -49,7 +49,7 @@ class Launches:
         self.settings = CurrentSettings(store)
         self.standbys = Standbys(runners, self._leases, self._processes, timings)
         self._drafting = Drafting(
-            store, runners, self._leases, self._processes, self.standbys, timings
+            agent_dir, store, runners, self._leases, self._processes, self.standbys, timings
         )
         self._courses: dict[str, Course] = {}
         """Each lasts until its launch's sweep is done."""
@@ -197,6 +197,9 @@ class Launches:
     def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
         self._records.revise_worktree(launch_id, worktree)
 
+    def move_project(self, launch_id: str, project: str) -> None:
+        self._records.move_project(launch_id, project)
+
     # What keeps launches moving.
 
     def _follow(self, launch: Launch, standby: PiProcess | None) -> Course:
@@ -243,6 +246,8 @@ class Launches:
             case Usage():
                 self._records.spend(launch_id, notice)
                 self._enforce_budgets()
+            case CheckWanted(dialog_id):
+                self._tasks.start(course.run_check(dialog_id))
             case Asked(ask, for_people_only):
                 self.events.publish(events.AskOpened(launch, ask, for_people_only=for_people_only))
             case ToParent(ask):

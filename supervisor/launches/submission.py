@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
@@ -16,8 +17,6 @@ from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees import worktree as worktrees
 
-UNSEEN_CHANGES = "It starts from HEAD and does not see your uncommitted changes."
-
 
 @dataclass(frozen=True)
 class Draft:
@@ -25,12 +24,12 @@ class Draft:
 
     launch: Launch
     standby: Standby | None
-    notes: tuple[str, ...]
 
 
 class Drafting:
     def __init__(
         self,
+        agent_dir: Path,
         store: Store,
         runners: Runners,
         leases: SessionLeases,
@@ -38,6 +37,7 @@ class Drafting:
         standbys: Standbys,
         timings: Timings,
     ) -> None:
+        self._agent_dir = agent_dir
         self._store, self._runners, self._leases = store, runners, leases
         self._processes, self._standbys, self._timings = processes, standbys, timings
 
@@ -63,10 +63,8 @@ class Drafting:
         drafts = []
         for spec, (launch_id, standby, worktree) in zip(specs, placed, strict=True):
             file = standby.file if standby else opened[launch_id]
-            checkout = checkouts.get(spec.process.cwd) if worktree and file.created else None
-            notes = (UNSEEN_CHANGES,) if checkout and checkout.dirty else ()
             launch = Launch(launch_id, spec, file, time.time(), worktree=worktree)
-            drafts.append(Draft(launch, standby, notes))
+            drafts.append(Draft(launch, standby))
         return drafts
 
     def require_recordable(self, drafts: Sequence[Draft]) -> None:
@@ -100,5 +98,7 @@ class Drafting:
         if earlier and earlier.worktree:
             return await self._runners.run(client, jobs.ReopenWorktree(earlier.worktree, env))
         if cwd not in checkouts:
-            checkouts[cwd] = await self._runners.run(client, jobs.LocateCheckout(cwd, env))
+            checkouts[cwd] = await self._runners.run(
+                client, jobs.LocateCheckout(cwd, env, str(self._agent_dir))
+            )
         return worktrees.planned(checkouts[cwd], launch_id)

@@ -70,6 +70,7 @@ def _fields(entry: Entry) -> Json:
         "thinking": entry.thinking,
         "timeoutMs": int(entry.timeout_ms),
         "maxTurns": entry.max_turns,
+        "check": entry.check,
     }
     return {field: value for field, value in fields.items() if value}
 

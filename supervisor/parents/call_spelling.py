@@ -33,6 +33,7 @@ _OTHER_SPELLINGS = {
     "tools": "allowedtools",
     "disallowedTools": " ".join(DENY_KEYS),
     "readOnly": "",
+    "check": "verify checkcommand",
     "isolation": "worktree",
     "timeoutMs": "",
     "timeoutSeconds": "timeoutsec timeouts",

@@ -48,6 +48,14 @@ def agent(value: object) -> str | None:
     return "none" if str(value).strip().lower() == "none" else word(value)
 
 
+def command(value: object) -> str | None:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return " && ".join(value)
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a shell command")
+    return None if str(value).strip().lower() in NO_WISH else word(value)
+
+
 def reference(value: object) -> str | None:
     """To a child."""
     return None if str(value).strip().lower() in ("0", "new", "false") else word(value)

@@ -43,6 +43,7 @@ class Entry:
     isolation: str = ""
     timeout_ms: float = 0
     max_turns: int = 0
+    check: str = ""
     faults: tuple[str, ...] = ()
 
 
@@ -238,6 +239,7 @@ def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
         tools=_tools(reader),
         isolation=reader.one("isolation", values.isolation, if_bad="worktree") or "",
         timeout_ms=reader.one("timeoutMs", values.amount) or seconds * 1000,
+        check=reader.one("check", values.command) or "",
         max_turns=int(reader.one("maxTurns", values.amount) or 0),
     )
     if any(str(each).lower() in ("resume", "continue") for each in reader.fields.get("action", ())):
@@ -259,7 +261,7 @@ def _tools(reader: _Reader) -> tuple[Tools, ...]:
 
 def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
     """A resume has an agent, a name and a title of its own."""
-    fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns"]
+    fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns", "check"]
     if not entry.id and not entry.session_file:
         fields += ["agent", "name", "title", "id", "session_file"]
     taken = {field: getattr(entry, field) or getattr(defaults, field) for field in fields}

@@ -40,6 +40,8 @@ class Checker:
         for entry in call.entries:
             entries.append(await self._plan_mending(entry))
             await asyncio.sleep(0)  # A long batch must not hold up other clients.
+        if len(self.plans) == len(entries):
+            entries = self._apart_if_checked(entries)
         if not call.faults and not any(entry.faults for entry in entries):
             return self.plans
         if self.terms.by_human:
@@ -79,6 +81,18 @@ class Checker:
                     entry = error.mended
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(faults)))
+
+    def _apart_if_checked(self, entries: list[Entry]) -> list[Entry]:
+        """In one folder, a check would judge the others' half-made edits."""
+        specs = [plan.spec for plan in self.plans]
+        editors = [s for s in specs if not s.isolated and not s.process.restrictions.is_read_only]
+        fault = 'Its check would see the edits of the others. Give it isolation "worktree".'
+        return [
+            replace(entry, isolation="worktree", faults=(*entry.faults, fault))
+            if spec.check and not spec.isolated and any(each is not spec for each in editors)
+            else entry
+            for entry, spec in zip(entries, specs, strict=True)
+        ]
 
     def _with_agent(self, entry: Entry) -> Entry:
         defined = self.planner.catalog.definitions

@@ -36,7 +36,9 @@ def worded(result: Result) -> str:
         report = f"Its last text:\n{report}"
     footer = [*result.notes, f"Session, to read or resume: {result.session_file}"]
     if result.worktree:
-        footer.insert(-1, worktrees.describe(result.worktree))
+        footer.insert(-1, worktrees.describe(result.worktree, result.name))
+    if result.check and result.check.passed:
+        footer.insert(0, "Its check passed.")
     opening = " ".join(filter(None, (headline(result), result.error_message)))
     return "\n\n".join(filter(None, (opening, report, "\n".join(footer))))
 

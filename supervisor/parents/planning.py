@@ -22,7 +22,7 @@ from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Trust
-from pi_subagents.supervisor.protocol.child import LaunchEntry
+from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
 from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
@@ -106,6 +106,7 @@ class Planner:
             unseen_tasks=resumed.unseen_tasks if resumed else (),
             role="" if resumed and resumed.has_role else _role(definition, process.skills),
             color=definition.color,
+            check=_check(entry, definition, resumed, terms, grant.restrictions),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             attachment=terms.attachment,
@@ -238,6 +239,26 @@ class Planner:
         elif not self.settings.confirm_project_agents:
             return None
         return one_line(question, 2000)
+
+
+def _check(
+    entry: Entry,
+    definition: Definition,
+    resumed: ResumedSession | None,
+    terms: Terms,
+    restrictions: Restrictions,
+) -> Check | None:
+    """A project's command is no more trusted than a model's. A side chat is not checked."""
+    check = resumed.check if resumed else None
+    if definition.check and not check:
+        check = Check(definition.check, by_user=definition.scope != "project")
+    if terms.private:
+        check = None
+    if entry.check:
+        check = Check(entry.check, by_user=terms.by_human)
+    if check and not check.by_user and not restrictions.tools.permits("bash"):
+        raise BadField("A check needs bash, which this child lacks.", replace(entry, check=""))
+    return check
 
 
 def _without_extensions(caller: Caller, excluded: tuple[str, ...]) -> Caller:

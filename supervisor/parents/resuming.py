@@ -15,7 +15,7 @@ from pi_subagents.supervisor.launches import replay, rows
 from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.parents import naming
 from pi_subagents.supervisor.pi import session_file
-from pi_subagents.supervisor.protocol.child import LaunchEntry
+from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
 from pi_subagents.supervisor.store.records import Earlier, Launch
 
 
@@ -30,6 +30,7 @@ class ResumedSession:
     worktree: Worktree | None = None
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
+    check: Check | None = None
 
     @property
     def name(self) -> str:
@@ -77,6 +78,7 @@ def recall(path: str, last: Launch | None) -> ResumedSession:
         worktree=last.worktree if last else None,
         earlier=_earlier(last) if last else None,
         unseen_tasks=_unseen_tasks(last) if last else (),
+        check=last.spec.check if last else None,
     )
 
 

@@ -98,9 +98,7 @@ class Starter:
                     specs = [plan.spec for plan in plans]
                     drafts = await self._launches.submit(specs, planner.settings.keep_processes)
         await self._until_under_way([draft.launch.id for draft in drafts])
-        return [
-            Accepted(d.launch.id, p.notes + d.notes) for p, d in zip(plans, drafts, strict=True)
-        ]
+        return [Accepted(d.launch.id, p.notes) for p, d in zip(plans, drafts, strict=True)]
 
     async def stand_by(self, caller: Caller, arguments: Json) -> None:
         """Boot the children that an unfinished call describes. The call reports any fault."""

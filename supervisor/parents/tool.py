@@ -108,7 +108,7 @@ class Tool:
                 words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
             )
         (sent,) = asked.entries
-        if sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns:
+        if sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns or sent.check:
             raise Refusal(
                 "Not sent: a running child's limits cannot change. Give only id and message."
             )

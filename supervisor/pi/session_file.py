@@ -25,7 +25,7 @@ def create(path: Path, cwd: str, parent_session: str | None) -> None:
         "type": "session",
         "version": SESSION_VERSION,
         "id": str(uuid.uuid4()),
-        "timestamp": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "timestamp": _now(),
         "cwd": cwd,
     }
     if parent_session:
@@ -33,6 +33,27 @@ def create(path: Path, cwd: str, parent_session: str | None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(dumps(header) + "\n")
+
+
+def append_custom(path: Path, custom_type: str, data: object) -> None:
+    """For a file that no Pi has open."""
+    with path.open("rb+") as file:
+        lines = lines_backward(file, end := file.seek(0, os.SEEK_END))
+        last = next(filter(None, (parse(line) for _, line in lines)), None)
+        entry = {
+            "type": "custom",
+            "customType": custom_type,
+            "data": data,
+            "id": os.urandom(4).hex(),
+            "parentId": last.id if last and last.type != "session" else None,
+            "timestamp": _now(),
+        }
+        is_torn = end > 0 and os.pread(file.fileno(), 1, end - 1) != b"\n"
+        file.write((b"\n" if is_torn else b"") + dumps(entry).encode() + b"\n")
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse(line: bytes) -> Entry | None:

@@ -1,5 +1,7 @@
 """What the supervisor and our extension in a child tell each other, through that child's Pi."""
 
+from typing import Literal
+
 import msgspec
 
 from pi_subagents.supervisor.agents.tools import Tools
@@ -47,6 +49,27 @@ class Confinement(Data, frozen=True):
     """That of `supervisor/sandbox`."""
 
 
+class Check(Data, frozen=True):
+    command: str
+    by_user: bool
+    """A user's runs in the runner, and any other in the child, through its gates."""
+
+
+class CheckEntry(Data, frozen=True):
+    """The `subagent_check` entry, written as each try begins and ends."""
+
+    state: Literal["running", "retrying", "passed", "failed"]
+    command: str
+    attempt: int
+    exit_code: int | None
+    output: str
+
+
+class Isolation(Data, frozen=True):
+    checkout: str
+    worktree: str
+
+
 class Assignment(Data, frozen=True):
     """What a child is told just before its task."""
 
@@ -54,6 +77,8 @@ class Assignment(Data, frozen=True):
     max_turns: int | None
     confinement: Confinement | None
     read_only: bool
+    check: Check | None
+    isolation: Isolation | None
 
 
 class Control(Data, frozen=True):

@@ -2,7 +2,16 @@
 
 from typing import Generic, Literal, TypeVar
 
-from pi_subagents.supervisor.data import Data, FileChange, Json, Result, Roster, Row
+from pi_subagents.supervisor.data import (
+    Data,
+    FileChange,
+    Json,
+    MergeOptions,
+    MergeReport,
+    Result,
+    Roster,
+    Row,
+)
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.protocol.replies import (
@@ -218,9 +227,21 @@ class Changes(Request[list[FileChange]], frozen=True):
     project: str | None = None
 
 
-class Merge(Request[str], frozen=True):
-    child: str
+class Merge(Request[MergeReport], frozen=True):
+    children: tuple[str, ...]
+    options: MergeOptions = MergeOptions()
     project: str | None = None
+
+
+class CatchUp(Request[list[str]], frozen=True):
+    """Bring a worktree up to date with the checkout and the others. Gives the files in conflict."""
+
+    child: str
+    others: tuple[str, ...] = ()
+
+
+class UndoMerge(Request[str], frozen=True):
+    pass
 
 
 class Discard(Request[str], frozen=True):
@@ -270,6 +291,8 @@ HumanRequest = (
     | Reopen
     | Changes
     | Merge
+    | CatchUp
+    | UndoMerge
     | Discard
     | Answer
     | Hold

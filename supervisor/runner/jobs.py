@@ -2,7 +2,15 @@
 
 from typing import ClassVar, Generic, TypeVar
 
-from pi_subagents.supervisor.data import Checkout, Data, FileChange, Worktree
+from pi_subagents.supervisor.data import (
+    Checkout,
+    Data,
+    FileChange,
+    MergeOptions,
+    MergeReport,
+    Ran,
+    Worktree,
+)
 from pi_subagents.supervisor.pi.profile import Profile
 
 T = TypeVar("T")
@@ -158,6 +166,7 @@ class Census(Job[list[tuple[Identity, ...]]], frozen=True):
 class LocateCheckout(Job[Checkout], frozen=True):
     cwd: str
     env: Env
+    agent_dir: str
 
 
 class ReopenWorktree(Job[Worktree], frozen=True):
@@ -167,13 +176,14 @@ class ReopenWorktree(Job[Worktree], frozen=True):
     env: Env
 
 
-class PrepareWorktree(Job[None], frozen=True):
-    """Make it if it is not there."""
+class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
+    """Make it if it is not there. Gives it as it then is, and what its child must be told."""
 
     interruptible = True
     worktree: Worktree
     env: Env
     session_file: str
+    trusted: bool
 
 
 class InspectWorktree(Job[Worktree], frozen=True):
@@ -191,10 +201,47 @@ class ListChanges(Job[list[FileChange]], frozen=True):
     env: Env
 
 
-class MergeWorktree(Job[str], frozen=True):
+class FinishedWork(Data, frozen=True):
+    name: str
     worktree: Worktree
-    env: Env
     session_file: str
+
+
+class MergeWorktrees(Job[MergeReport], frozen=True):
+    children: tuple[FinishedWork, ...]
+    env: Env
+    options: MergeOptions
+    agent_dir: str
+    trusted: bool
+
+
+class CatchUp(Job[list[str]], frozen=True):
+    """Gives the files in conflict."""
+
+    child: FinishedWork
+    others: tuple[FinishedWork, ...]
+    env: Env
+
+
+class UndoMerge(Job[tuple[str, list[str]]], frozen=True):
+    """Gives what was done, and the worktrees that had been merged."""
+
+    checkout: str
+    env: Env
+
+
+class RecoverMerge(Job[None], frozen=True):
+    """Roll back a merge that was killed halfway."""
+
+    checkout: str
+    env: Env
+
+
+class RunCheck(Job[Ran], frozen=True):
+    interruptible = True
+    argv: tuple[str, ...]
+    cwd: str
+    env: Env
 
 
 class DiscardWorktree(Job[None], frozen=True):
@@ -211,7 +258,11 @@ WorktreeJob = (
     | PrepareWorktree
     | InspectWorktree
     | ListChanges
-    | MergeWorktree
+    | MergeWorktrees
+    | CatchUp
+    | UndoMerge
+    | RecoverMerge
+    | RunCheck
     | DiscardWorktree
 )
 AnyJob = Probe | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob

@@ -1,33 +1,62 @@
 """The jobs that run git. Each that changes a worktree holds its child's session lock meanwhile."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions
-from pi_subagents.supervisor.worktrees import making, worktree
+from pi_subagents.supervisor.worktrees import commands, making, merge, work, worktree
+from pi_subagents.supervisor.worktrees.catching_up import catch_up
 from pi_subagents.supervisor.worktrees.changes import changes
-from pi_subagents.supervisor.worktrees.merge import merge
 
 
 def perform_on_worktree(job: jobs.WorktreeJob) -> object:
     match job:
-        case jobs.LocateCheckout(cwd, env):
-            return job.result(making.locate(cwd, env))
+        case jobs.LocateCheckout(cwd, env, agent_dir):
+            return job.result(making.locate(cwd, env, agent_dir))
         case jobs.ReopenWorktree(tree, env):
             return job.result(making.reopened(tree, env))
-        case jobs.PrepareWorktree(tree, env, session_file):
-            with sessions.lock(Path(session_file), sessions.HANDOVER_SECONDS):
-                making.prepare(tree, env)
-            return None
-        case jobs.InspectWorktree(tree, env, session_file):
-            with sessions.lock_if_there(Path(session_file), sessions.HANDOVER_SECONDS):
+        case jobs.PrepareWorktree(tree, env, file):
+            log = partial(session_file.append_custom, Path(file), "subagent_setup")
+            with sessions.lock(Path(file), sessions.HANDOVER_SECONDS):
+                return job.result(making.prepare(tree, env, trusted=job.trusted, log=log))
+        case jobs.InspectWorktree(tree, env, file):
+            with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):
                 abandoned = None if job.used else making.abandon(tree, env)
-                return job.result(abandoned or worktree.inspect(tree, env))
+                return job.result(abandoned or work.inspect(tree, env))
         case jobs.ListChanges(tree, env):
             return job.result(changes(tree, env))
-        case jobs.MergeWorktree(tree, env, session_file):
-            with sessions.lock_if_there(Path(session_file)):
-                return job.result(merge(tree, env))
-        case jobs.DiscardWorktree(tree, env, session_file):
-            with sessions.lock_if_there(Path(session_file)):
-                worktree.remove(tree, env, force=True)
-            return None
+        case jobs.MergeWorktrees(children, env, options):
+            scratch = _scratch_for(children[0].worktree, job) if options.check else None
+            with _locked(children) as by_name:
+                report = merge.merge(by_name, env, options, trusted=job.trusted, scratch=scratch)
+            return job.result(report)
+        case jobs.CatchUp(child, others, env):
+            with _locked([child]), _locked(others) as by_name:
+                return job.result(catch_up(child.name, child.worktree, by_name, env))
+        case jobs.UndoMerge(checkout, env):
+            return job.result(merge.undo(checkout, env))
+        case jobs.RecoverMerge(checkout, env):
+            merge.recover(checkout, env)
+        case jobs.DiscardWorktree(tree, env, file):
+            with sessions.lock_if_there(Path(file)):
+                worktree.remove(tree, env)
+        case jobs.RunCheck(argv, cwd, env):
+            return job.result(commands.run(argv, cwd, env, commands.CHECK_SECONDS))
+    return None
+
+
+@contextmanager
+def _locked(children: Iterable[jobs.FinishedWork]) -> Iterator[dict[str, Worktree]]:
+    with ExitStack() as stack:
+        for child in children:
+            stack.enter_context(sessions.lock_if_there(Path(child.session_file)))
+        yield {child.name: child.worktree for child in children}
+
+
+def _scratch_for(tree: Worktree, job: jobs.MergeWorktrees) -> Worktree:
+    checkout = making.locate(str(worktree.source_of(tree)), job.env, job.agent_dir)
+    return worktree.planned(checkout, merge.scratch_id(checkout.top))

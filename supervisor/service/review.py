@@ -4,27 +4,34 @@ git runs in the runner of the client that asks, and so with that client's own ri
 """
 
 import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import FileChange, Worktree
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.data import FileChange, MergeOptions, MergeReport, Worktree
+from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.parents import resuming
 from pi_subagents.supervisor.parents.reporting import Reporting
 from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.jobs import FinishedWork
 from pi_subagents.supervisor.store.records import Launch, Stage
 from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.worktrees.worktree import PREFIX, exists
 
 
 @dataclass(frozen=True)
 class Review:
+    home: Home
     store: Store
     runners: Runners
     launches: Launches
@@ -36,27 +43,69 @@ class Review:
             return []
         return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
 
-    async def merge(self, launch: Launch, client: ClientInfo) -> str:
-        launch, worktree = await self._finished_work(launch)
-        job = jobs.MergeWorktree(worktree, client.env, launch.session.path)
-        done = await self.runners.run(client.id, job)
-        self.launches.revise_worktree(launch.id, replace(worktree, merged=True))
-        self.reporting.tell_parent(
-            launch, f"The user merged the work of your subagent {launch.name}. {done}"
-        )
+    async def merge(
+        self, chosen: Sequence[Launch], options: MergeOptions, client: ClientInfo
+    ) -> MergeReport:
+        if options.files and (options.commit or options.remove):
+            raise Refusal("Chosen files cannot be merged with their commits, or with a removal.")
+        if options.markers and (options.commit or options.check):
+            raise Refusal("Work with conflict markers can be neither committed nor checked.")
+        launches, works = await self._finished_works(chosen)
+        checkout, agent_dir = works[0].worktree.checkout, str(self.home.agent_dir)
+        trusted = all(each.spec.process.trust == "granted" for each in launches)
+        job = jobs.MergeWorktrees(works, client.env, options, agent_dir, trusted=trusted)
+        try:
+            report = await self.runners.run(client.id, job)
+        except Refusal:  # It may have been killed halfway.
+            with suppress(Refusal):
+                await self.runners.run(client.id, jobs.RecoverMerge(checkout, client.env))
+            raise
+        ids = {work.name: launch.id for launch, work in zip(launches, works, strict=True)}
+        for launch, work in zip(launches, works, strict=True) if report.landed else ():
+            tree = replace(
+                work.worktree, merged=not options.files, pruned=not exists(work.worktree)
+            )
+            self.launches.revise_worktree(launch.id, tree)
+            words = f"The user merged the work of your subagent {launch.name}. {report.message}"
+            self.reporting.tell_parent(launch, words)
+        conflicting = ids.get(report.conflicting, "")
+        return replace(report, children=tuple(ids.values()), conflicting=conflicting)
+
+    async def catch_up(
+        self, launch: Launch, others: Sequence[Launch], client: ClientInfo
+    ) -> list[str]:
+        _, (own, *rest) = await self._finished_works([launch, *others])
+        return await self.runners.run(client.id, jobs.CatchUp(own, tuple(rest), client.env))
+
+    async def undo_merge(self, client: ClientInfo) -> str:
+        job = jobs.UndoMerge(project_of(client.cwd), client.env)
+        done, paths = await self.runners.run(client.id, job)
+        for launch in filter(None, (self._latest_in(os.path.basename(path)) for path in paths)):
+            if launch.worktree and launch.ending:
+                self.launches.revise_worktree(launch.id, replace(launch.worktree, merged=False))
+                words = f"The user took back the merge of your subagent {launch.name}."
+                self.reporting.tell_parent(launch, words)
         return done
 
     async def discard(self, launch: Launch, client: ClientInfo) -> str:
-        launch, worktree = await self._finished_work(launch)
-        await self.runners.run(
-            client.id, jobs.DiscardWorktree(worktree, client.env, launch.session.path)
-        )
+        (launch,), (work,) = await self._finished_works([launch])
+        worktree = work.worktree
+        job = jobs.DiscardWorktree(worktree, client.env, launch.session.path)
+        await self.runners.run(client.id, job)
         self.launches.revise_worktree(launch.id, replace(worktree, pruned=True))
         done = f"Removed {worktree.path} and the branch {worktree.branch}."
-        self.reporting.tell_parent(
-            launch, f"The user discarded the work of your subagent {launch.name}. {done}"
-        )
+        words = f"The user discarded the work of your subagent {launch.name}. {done}"
+        self.reporting.tell_parent(launch, words)
         return done
+
+    def follow_rename(self, folder: str) -> None:
+        """If this project has moved, its repository still lists the worktrees of its children."""
+        project, names = project_of(folder), list[str]()
+        with suppress(OSError):
+            names = [e for e in os.listdir(f"{project}/.git/worktrees") if e.startswith(PREFIX)]
+        for launch in filter(None, map(self._latest_in, names)):
+            if launch.worktree and launch.ending and not os.path.exists(launch.worktree.checkout):
+                self.launches.move_project(launch.id, project)
 
     async def reopening(self, launch: Launch, client: ClientInfo) -> Reopening:
         row, path = self.launches.row(launch.id), launch.session.path
@@ -69,12 +118,27 @@ class Review:
         model = ("--model", row.model, "--thinking", row.thinking)
         return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
 
-    async def _finished_work(self, launch: Launch) -> tuple[Launch, Worktree]:
-        _kept_worktree(launch)
-        latest = await self._latest_at_rest(launch)
-        if latest.worktree is None or latest.worktree.pruned:
-            raise Refusal(f"{launch.name} left nothing in its worktree.")
-        return latest, latest.worktree
+    def _latest_in(self, worktree_name: str) -> Launch | None:
+        first = self.launches.find(worktree_name.removeprefix(PREFIX))
+        return first and self.store.latest_in(first.session.path)
+
+    async def _finished_works(
+        self, chosen: Sequence[Launch]
+    ) -> tuple[list[Launch], tuple[FinishedWork, ...]]:
+        launches: dict[str, Launch] = {}
+        works: dict[str, FinishedWork] = {}
+        for each in chosen:
+            _kept_worktree(each)
+            if (launch := await self._latest_at_rest(each)).id in launches:
+                continue
+            if launch.worktree is None or launch.worktree.pruned:
+                raise Refusal(f"{launch.name} left nothing in its worktree.")
+            name = f"{launch.name}-{launch.id}" if launch.name in works else launch.name
+            launches[launch.id] = launch
+            works[name] = FinishedWork(name, launch.worktree, launch.session.path)
+        if len(checkouts := {work.worktree.checkout for work in works.values()}) != 1:
+            raise Refusal(f"Name the children of one checkout. These have {listing(checkouts)}.")
+        return list(launches.values()), tuple(works.values())
 
     async def _latest_at_rest(self, launch: Launch) -> Launch:
         """Waits only for a cleanup. A long wait is the client's, where it can be called off."""

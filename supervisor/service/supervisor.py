@@ -49,7 +49,7 @@ class Supervisor:
         Widgets(launches, pis)
         starter = Starter(home, store, runners, launches, pis, hooks, probes)
         tool = Tool(store, launches, pis, outbox, starter)
-        review = Review(store, runners, launches, reporting)
+        self._review = review = Review(home, store, runners, launches, reporting)
         self._from_pi = FromPi(
             home, store, runners, launches, pis, outbox, hooks, starter, tool, timings
         )
@@ -69,6 +69,7 @@ class Supervisor:
         self.disconnect(peer)
         client = ClientInfo(client.id, client.cwd, with_absolute_paths(client.env, client.cwd))
         self._clients[peer] = client, want_runner
+        self._review.follow_rename(client.cwd)
         self.runners.client_connected(client.id, want_runner, client.env)
 
     def disconnect(self, peer: Peer) -> None:

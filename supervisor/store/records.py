@@ -3,9 +3,10 @@
 from enum import StrEnum
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import Data, State, Worktree
+from pi_subagents.supervisor.data import CheckResult, Data, State, Worktree
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
+from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner.jobs import Family, SessionFile
 from pi_subagents.supervisor.settings import SettingsSource
@@ -103,6 +104,7 @@ class LaunchSpec(Data, frozen=True):
     role: str = ""
     """What follows the task: the definition's body, on a first launch."""
     color: str = ""
+    check: Check | None = None
     priced: bool = True
     isolated: bool = False
     attachment: Attachment = Attachment.NONE
@@ -156,6 +158,7 @@ class Ending(Data, frozen=True):
     ping: str | None = None
     error: str | None = None
     error_message: str | None = None
+    check: CheckResult | None = None
     notes: tuple[str, ...] = ()
 
 

@@ -58,7 +58,7 @@ def insert_launch(launch: Launch) -> Statement:
 def update_launch(launch: Launch) -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
     insert, values = insert_launch(launch)
-    changes = "kept = excluded.kept, ended = excluded.ended, record = excluded.record"
+    changes = ", ".join(f"{e} = excluded.{e}" for e in ("project", "kept", "ended", "record"))
     return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
 
 

@@ -39,7 +39,9 @@ def shown_parts(entry: Entry) -> list[int | None]:
     if not entry.display or (message and not message.display):
         return []
     if entry.type == "custom":
-        ours = entry.custom_type in ("subagent_launch", "subagent_orphaned")
+        ours = entry.custom_type in ("subagent_launch", "subagent_orphaned", "subagent_setup")
+        if entry.custom_type == "subagent_check" and isinstance(entry.data, dict):
+            ours = entry.data.get("state") != "running"
         return [None] if ours else []
     if message is None or message.role != "assistant":
         return [None]
@@ -91,6 +93,18 @@ def _event(entry: Entry) -> Block:
         case "custom", "subagent_launch":
             data = entry.data if isinstance(entry.data, dict) else {}
             return Block("notice", "launched", f"{data.get('name')} as {data.get('agent')}")
+        case "custom", "subagent_setup":
+            output = str(entry.data)
+            return Block("tool", "set-up", summary=one_line(output, 60), body=output, folded=True)
+        case "custom", "subagent_check":
+            passed, output = entry.data.get("state") == "passed", str(entry.data.get("output"))
+            command, summary = (
+                one_line(str(entry.data.get("command"))),
+                "passed" if passed else "failed",
+            )
+            return Block(
+                "tool", "check", command, summary, output, folded=passed, failed=not passed
+            )
         case "custom", _:
             return Block("error", "orphaned", "Its supervisor died.")
     return Block("notice", "unknown entry", entry.type)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from pi_subagents.supervisor.data import FileChange, Worktree
+from pi_subagents.supervisor.worktrees import trees, work
 from pi_subagents.supervisor.worktrees.worktree import checked
 
 MAX_PATCH_CHARACTERS = 32 << 20
@@ -12,10 +13,10 @@ _PLAIN = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--sub
 
 
 def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
-    with checked(worktree, env).scratch_index() as git:
-        # Only the intent, so that looking adds no objects to the repository.
-        git.attempt("add", "--all", "--intent-to-add", "--ignore-errors")
-        output = git("diff", *_PLAIN, "--numstat", "--patch", "-z", worktree.base, "--")
+    checked(worktree, env)
+    with trees.temporary(worktree.path, env) as store:
+        own = work.of(worktree, store)
+        output = store.git("diff", *_PLAIN, "--numstat", "--patch", "-z", own.base, own.tree, "--")
     counts, _, patch = output.partition("\0\0")
     sections = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
     # A file that became a link has two sections under one heading.

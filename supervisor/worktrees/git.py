@@ -2,16 +2,18 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pi_subagents.supervisor.errors import Refusal
 
 TIMEOUT_SECONDS = 600
+OLDEST_GIT = (2, 38)
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
@@ -24,24 +26,41 @@ def without_repository(env: Mapping[str, str]) -> dict[str, str]:
 class Git:
     folder: str
     env: Mapping[str, str]
-    index: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Such as another index, or another place for objects."""
+    options: tuple[str, ...] = ()
     timeout: float = TIMEOUT_SECONDS
 
-    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def attempt(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         # No optional locks: a status of ours must not make the child's own git command fail.
-        env = without_repository(self.env) | {"GIT_OPTIONAL_LOCKS": "0"}
-        if self.index:
-            env["GIT_INDEX_FILE"] = self.index
+        env = {**without_repository(self.env), "GIT_OPTIONAL_LOCKS": "0", **self.variables}
         try:
-            return _run(["git", "-C", self.folder, *arguments], env, self.timeout)
+            command = ["git", "-C", self.folder, *self.options, *arguments]
+            return _run(command, env, self.timeout, stdin)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"Cannot run git: {error}") from error
 
-    def __call__(self, *arguments: str) -> str:
-        done = self.attempt(*arguments)
+    def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        done = self.attempt(*arguments, stdin=stdin)
         if done.returncode != 0:
-            raise failure(done)
-        return os.fsdecode(done.stdout).removesuffix("\n")
+            words = done.stderr.decode(errors="replace").strip()[-1000:]
+            raise Refusal(f"git {arguments[0]} failed: {words or f'status {done.returncode}'}")
+        return done.stdout
+
+    def __call__(self, *arguments: str) -> str:
+        return os.fsdecode(self.output(*arguments)).removesuffix("\n")
+
+    def fields(self, command: str, *arguments: str) -> list[str]:
+        return [each for each in self(command, "-z", *arguments).split("\0") if each]
+
+    def feed(self, lines: Collection[str], command: str, *arguments: str) -> None:
+        """For a command that reads paths or entries, with `-z`, from its standard input."""
+        if lines:
+            stdin = b"".join(os.fsencode(line) + b"\0" for line in lines)
+            self.output(command, "-z", *arguments, stdin=stdin)
+
+    def with_variables(self, **variables: str) -> "Git":
+        return replace(self, variables={**self.variables, **variables})
 
     def commit_of(self, name: str) -> str | None:
         done = self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
@@ -50,19 +69,22 @@ class Git:
     def path_of(self, name: str) -> str:
         return self("rev-parse", "--path-format=absolute", "--git-path", name)
 
+    def common_folder(self) -> str:
+        return self("rev-parse", "--path-format=absolute", "--git-common-dir")
+
     @contextmanager
-    def scratch_index(self) -> Iterator["Git"]:
-        """The same checkout with a copy of its index, so that what is staged stays as it is."""
+    def scratch_index(self, copy_of: str = "") -> Iterator["Git"]:
+        """The same checkout with an index of its own, so that what is staged stays as it is."""
         with tempfile.TemporaryDirectory() as folder:
-            copy = os.path.join(folder, "index")
-            if os.path.exists(index := self.path_of("index")):
+            index = os.path.join(folder, "index")
+            if os.path.exists(copy_of):
                 # With its time, by which git tells which entries it must read again.
-                shutil.copy2(index, copy)
-            yield Git(self.folder, self.env, copy)
+                shutil.copy2(copy_of, index)
+            yield self.with_variables(GIT_INDEX_FILE=index)
 
     def registry_lock(self) -> AbstractContextManager[None]:
         """git's worktree commands trip over each other's half-made entries."""
-        return folder_lock(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        return folder_lock(self.common_folder())
 
 
 @contextmanager
@@ -78,14 +100,14 @@ def folder_lock(folder: str) -> Iterator[None]:
 
 
 def _run(
-    command: list[str], env: Mapping[str, str], timeout: float
+    command: list[str], env: Mapping[str, str], timeout: float, stdin: bytes
 ) -> subprocess.CompletedProcess[bytes]:
     # Files, not pipes: a hook's background job would hold a pipe open long after git has ended.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         done = subprocess.run(
             command,
             env=env,
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             stdout=out,
             stderr=err,
             start_new_session=True,
@@ -96,7 +118,7 @@ def _run(
         return subprocess.CompletedProcess(command, done.returncode, out.read(), err.read())
 
 
-def failure(done: subprocess.CompletedProcess[bytes]) -> Refusal:
-    words = done.stderr.decode(errors="replace").strip()[-1000:]
-    command = done.args[5] if done.args[3] == "-c" else done.args[3]
-    return Refusal(f"git {command} failed: {words or f'status {done.returncode}'}")
+def require_recent(git: Git) -> None:
+    version = Git("/", git.env)("--version").removeprefix("git version ")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        raise Refusal(f"Worktrees need git 2.38 or later, and this is {version}. Upgrade git.")

@@ -1,6 +1,8 @@
-"""Reporting on a child's worktree, and removing it. What holds work is never removed."""
+"""Where a worktree is, how it is described, and how it is removed."""
 
 import os
+import shutil
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,14 +11,25 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.worktrees import ignored
+from pi_subagents.supervisor.worktrees.baseline import data_folder
 from pi_subagents.supervisor.worktrees.git import Git
+
+PREFIX = "subagent-"
 
 
 def planned(checkout: Checkout, launch_id: str) -> Worktree:
-    name = f"subagent-{launch_id}"
-    path = os.path.join(checkout.primary, ".worktrees", name)
-    return Worktree(path, f"pi-subagent/{name}", checkout.head, checkout.top, checkout.subfolder)
+    name = f"{PREFIX}{launch_id}"
+    return Worktree(
+        path=os.path.join(checkout.worktrees_folder, name),
+        branch=f"pi-subagent/{name}",
+        base=checkout.head,
+        checkout=checkout.top,
+        subfolder=checkout.subfolder,
+        primary=checkout.primary,
+    )
 
 
 def folder_of(worktree: Worktree) -> str:
@@ -29,60 +42,67 @@ def source_of(worktree: Worktree) -> Path:
 
 
 def merged_ref(worktree: Worktree) -> str:
-    """Names the child's work as it was last merged."""
+    """Where release 0.1.0 kept the child's work as it was last merged."""
     return f"refs/pi-subagent-merged/{Path(worktree.path).name}"
 
 
-def inspect(worktree: Worktree, env: Mapping[str, str]) -> Worktree:
-    """The report on an ended child's worktree, which is removed if it holds nothing at all."""
-    git, branch = checked(worktree, env), f"refs/heads/{worktree.branch}"
-    commits = int(git("rev-list", "--count", "HEAD", branch, f"^{worktree.base}", "--"))
-    status = ("status", "--porcelain", "--ignored", "-unormal", "--ignore-submodules=none")
-    worktree = replace(worktree, commits=commits, dirty=bool(git(*status)))
-    on_branch = (git.attempt("symbolic-ref", "HEAD")).stdout.decode().strip() == branch
-    # Commits that it made and then left are only in its reflog, which goes with it.
-    visited = set((git("reflog", "--format=%H", "HEAD", "--")).split())
-    if commits or worktree.dirty or not on_branch or visited - {worktree.base}:
-        return worktree
-    if git.commit_of(merged_ref(worktree)):
-        return worktree  # Undoing what was merged is work too.
-    with suppress(Refusal):
-        return remove(worktree, env, force=False)
-    return worktree
+def remove(worktree: Worktree, env: Mapping[str, str]) -> Worktree:
+    """With whatever it holds. Its project may be gone."""
+    delete_folder(worktree, env)
+    for ref in (f"refs/heads/{worktree.branch}", merged_ref(worktree)):
+        in_primary(worktree, env).attempt("update-ref", "-d", ref)
+    return replace(worktree, pruned=True)
 
 
-def remove(worktree: Worktree, env: Mapping[str, str], *, force: bool) -> Worktree:
+def delete_folder(worktree: Worktree, env: Mapping[str, str]) -> None:
     git = in_primary(worktree, env)
-    with git.registry_lock():
-        if os.path.lexists(worktree.path):
-            git("worktree", "remove", *(["--force", "--force"] if force else []), worktree.path)
-        else:
-            git.attempt("worktree", "remove", worktree.path)
-        git("update-ref", "-d", f"refs/heads/{worktree.branch}")
-        git("update-ref", "-d", merged_ref(worktree))
+    for folder in filter(os.path.lexists, (worktree.path, data_folder(worktree.path))):
+        _delete(folder)
+    with suppress(Refusal), git.registry_lock():
+        git.attempt("worktree", "remove", "--force", "--force", worktree.path)
+        ignored.stop_hiding(worktree, git)
+    if not worktree.primary:
         with suppress(OSError):
             Path(worktree.path).parent.rmdir()
-    return replace(worktree, pruned=True)
+
+
+def _delete(folder: str) -> None:
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:  # Some tools, such as Go's, make their folders read-only.
+        for inside, _, _ in os.walk(folder):
+            os.chmod(inside, stat.S_IRWXU)
+        shutil.rmtree(folder)
 
 
 def in_primary(worktree: Worktree, env: Mapping[str, str]) -> Git:
     """The parent's checkout may be a linked one that is gone."""
-    return Git(str(Path(worktree.path).parents[1]), env)
+    return Git(worktree.primary or str(Path(worktree.path).parents[1]), env)
 
 
 def checked(worktree: Worktree, env: Mapping[str, str]) -> Git:
-    """Without its `.git`, git would quietly act on the checkout around it."""
+    """Without its `.git`, git would quietly act on any checkout around it."""
     if not exists(worktree):
         raise Refusal(f"The worktree {worktree.path} is gone.")
-    return Git(worktree.path, env)
+    git = Git(worktree.path, env)
+    if git.attempt("rev-parse", "--git-dir").returncode != 0:
+        if not os.path.isdir(in_primary(worktree, env).folder):
+            raise Refusal(
+                f"{worktree.checkout} is gone. If it has moved, run this from its new place."
+                f" The child's files are in {worktree.path}."
+            )
+        in_primary(worktree, env).attempt("worktree", "repair", worktree.path)
+    return git
 
 
-def describe(worktree: Worktree) -> str:
+def describe(worktree: Worktree, name: str) -> str:
     place = f"Worktree {worktree.path}, branch {worktree.branch}"
     if worktree.pruned:
         return f"{place}: it held nothing and was removed."
     state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
-    return f"{place}: {counted(worktree.commits, 'commit')}, {state}. It is kept, and not merged."
+    facts = [str(worktree.diffstat)] if worktree.diffstat else []
+    facts += [counted(worktree.commits, "commit"), state]
+    return f"{place}: {', '.join(facts)}. It is not merged; `{NAME} merge {name}` merges it."
 
 
 def exists(worktree: Worktree) -> bool:

@@ -256,6 +256,32 @@ async def test_changes_are_shown_live_then_fixed_merged_and_discarded(world):
     assert (world.project / "new.txt").read_text() == "fixed\n"
 
 
+async def test_several_children_are_merged_with_a_check_whose_failure_is_sent_back(world):
+    world.repository()
+    world.model.on("Your worktree now", bash("touch fixed"), "Fixed.")
+    for name in ("first", "second"):
+        await world.api.wait(
+            (await world.launch(bash(f"touch {name}"), name=name, worktree=True)).id
+        )
+    async with console(world) as ui:
+        await ui.shows("2 ended")
+        await ui.press("c")
+        await ui.shows("1 file")
+        await ui.press("M")
+        await ui.shows("Keep their commits")
+        await ui.press("tab", *"ls fixed", "enter")
+        await ui.shows("The check failed", "No such file")
+        await ui.click("Send it to first")
+        await ui.shows("first is at work")
+        await ui.press("M")
+        await ui.shows("Keep their commits", "ls fixed")
+        await ui.press("enter")
+        await ui.shows("Merged 3 files")
+        await ui.press("u", "y")
+        await ui.shows("Took back")
+    assert world.git("status", "--porcelain") == ""
+
+
 async def test_rows_warn_when_two_children_edit_one_file_and_their_edits_are_listed(world):
     for name in ("first-one", "second-one"):
         await world.launch(

@@ -43,7 +43,7 @@ async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(world
     world.repository()
     world.settings(sandbox="workspace")
     hook, config = world.project / ".git/hooks/pre-commit", world.project / ".git/config"
-    planted, before = world.home.agent_dir / "planted", config.read_text()
+    planted = world.home.agent_dir / "planted"
     commit = "git add -A && git -c user.name=c -c user.email=c@example.invalid commit -qm Work"
     steps = [
         call("write", path="src/new.txt", content="new"),
@@ -58,7 +58,7 @@ async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(world
     assert ["outside what you may change" in each for each in refused] == [True] * 3
     assert not hook.exists()
     assert not planted.exists()
-    assert config.read_text() == before
+    assert "pager" not in config.read_text()
     assert not Path(result.get("worktree", {}).get("path", world.project), "old").exists()
     assert (world.project / "beside.txt").exists() == (isolation == "none")
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from pi_subagents.app.demo.model import call
 from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.errors import Refusal
 from tests.support.folders import entry
+from tests.support.worktrees import COMMIT, contents, worktrees_of
 from tests.support.world import bash, is_alive, until
 
 SLOW_HOOK = 'echo $$ > "$HOME/hook"; until [ -e "$HOME/go" ]; do sleep 0.05; done'
@@ -56,7 +59,7 @@ async def test_a_set_up_that_the_supervisors_death_cut_off_is_done_again(world, 
     result = await parent.result(started)
     assert result["report"] == "Done."
     assert result["worktree"]["dirty"]
-    assert list((repo / ".worktrees").iterdir()) == [Path(started["worktree"]["path"])]
+    assert worktrees_of(world) == [Path(started["worktree"]["path"], ".git")]
 
 
 @pytest.mark.parametrize("victim", ["child", "supervisor", "session"])
@@ -102,3 +105,74 @@ async def test_a_projects_uncommitted_gate_binds_an_isolated_child(world, repo):
     assert result["worktree"]["pruned"]
     assert result["requests"][1].last.endswith("blocked")
     assert "edit" not in result["requests"][0].tools
+
+
+async def test_a_child_cannot_write_to_the_checkout_by_its_path(world, repo):
+    (world.root / "link").symlink_to(repo)
+    edits = [{"oldText": "one", "newText": "ONE"}]
+    steps = (
+        call("write", path=f"{world.root}/link/new/a.txt", content="x"),
+        call("edit", path="~/project/base.txt", edits=edits),
+    )
+    result = await (await world.pi()).delegate(*steps, "Done.", isolation="worktree")
+    assert f"Use {result['worktree']['path']}/new/a.txt" in result["requests"][1].last
+    assert f"Use {result['worktree']['path']}/base.txt" in result["requests"][2].last
+    assert world.git("status", "--porcelain") == ""
+
+
+async def test_a_child_that_breaks_a_workspace_library_sees_its_tests_fail(world):
+    world.repository(
+        **{
+            ".gitignore": "node_modules\n",
+            "packages/lib/index.js": "exports.n = 1",
+            "test.js": "require('assert').equal(require('lib').n, 1)",
+        }
+    )
+    (world.project / "node_modules").mkdir()
+    (world.project / "node_modules/lib").symlink_to("../packages/lib")
+    steps = (
+        bash("echo 'exports.n = 2' > packages/lib/index.js"),
+        "Done.",
+        bash("git checkout -q .; touch a"),
+        "Mended.",
+    )
+    result = await (await world.pi()).delegate(*steps, isolation="worktree", check="node test.js")
+    assert "2 == 1" in result["requests"][2].last
+    assert result["check"] == {"passed": True, "attempts": 2, "exitCode": 0}
+    assert "1 file changed (+0 -0)" in result["text"]
+    assert "`pi-subagents-tui merge test-worker`" in result["text"]
+
+
+async def test_the_command_line_sends_a_conflict_back_and_then_lands_it_all(world, repo):
+    world.model.on(
+        "Your worktree now", bash("grep -q first base.txt && echo both > base.txt"), "Resolved."
+    )
+    for name in ("first", "second"):
+        started = await world.launch(bash(f"echo {name} > base.txt"), name=name, worktree=True)
+        await world.api.wait(started.id)
+    stopped = await world.cli("merge", "--all", "--send-to", "second")
+    assert stopped.returncode == 3
+    assert "first\n=======\nsecond" in stopped.stderr
+    done = await world.cli("merge", "--all", "--check", "grep both base.txt", "--remove")
+    assert "Merged 1 file" in done.stdout, done.stderr
+    assert (repo / "base.txt").read_text() == "both\n"
+    assert worktrees_of(world) == []
+    assert (await world.cli("merge", "--undo")).returncode == 0
+    assert world.git("status", "--porcelain") == ""
+
+
+async def test_a_merge_that_is_killed_halfway_is_rolled_back(world, repo):
+    started = await world.launch(
+        bash("echo x > base.txt; echo y > new.txt; " + COMMIT), worktree=True
+    )
+    await world.api.wait(started.id)
+    before, head = contents(repo), world.git("rev-parse", "HEAD")
+    # git runs this hook when it moves HEAD, which is after the files have changed.
+    world.script(
+        "project/.git/hooks/reference-transaction", 'rm "$0"; kill -9 $(ps -o ppid= -p $PPID)'
+    )
+    with pytest.raises(Refusal):
+        await world.api.merge(started.id, commit=True)
+    assert contents(repo) == before
+    assert world.git("rev-parse", "HEAD") == head
+    assert world.git("status", "--porcelain") == ""

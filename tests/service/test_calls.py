@@ -96,7 +96,7 @@ async def test_fields_beside_children_are_defaults(rig):
     first, second = rig.child("scout"), rig.child("scout-2")
     assert [c.option("--model") for c in (first, second)] == ["scripted/small", "scripted/large"]
     for child in (first, second):
-        assert ".worktrees" in child.job.cwd
+        assert "subagent-worktrees" in child.job.cwd
         assert "grep" in child.option("--exclude-tools")
 
 

@@ -10,6 +10,7 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
 from tests.support.fake_runner import FakeRunner
 from tests.support.folders import entry
+from tests.support.worktrees import worktrees_of
 
 WORK = ("bash", {"command": "make"})
 DONE = ("subagent_done", {"report": "The report."})
@@ -174,7 +175,7 @@ async def test_a_worktree_whose_set_up_was_cut_off_is_known_and_then_used(rig):
     await rig.restart()
     await rig.child().runs("echo x > new.txt")
     assert parent.results()["test-worker"]["worktree"]["dirty"]
-    assert [str(path) for path in rig.project.glob(".worktrees/*")] == [started["worktree"]["path"]]
+    assert [str(path.parent) for path in worktrees_of(rig)] == [started["worktree"]["path"]]
 
 
 async def test_a_live_client_replaces_its_runner_and_nothing_is_interrupted(rig):

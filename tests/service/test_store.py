@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pi_subagents.supervisor.data import dumps
+from pi_subagents.supervisor.data import Result, Row, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi.profile import Flags
 from pi_subagents.supervisor.protocol import requests
@@ -18,6 +17,7 @@ from pi_subagents.supervisor.store.schema import FORMAT
 from pi_subagents.supervisor.store.store import Store
 from tests.support import release
 from tests.support.folders import entry
+from tests.support.worktrees import merge
 
 
 async def test_the_store_of_the_first_release_opens_whole(rig):
@@ -30,8 +30,8 @@ async def test_the_store_of_the_first_release_opens_whole(rig):
     assert [row.id for row in await shell.history()] == history
     assert len(stored) == 6
     for launch_id, row, result in stored:
-        assert json.loads(dumps(await shell.row(launch_id))).items() >= json.loads(row).items()
-        assert json.loads(dumps(await shell.result(launch_id))) == json.loads(result)
+        assert await shell.row(launch_id) == loads(row, Row)
+        assert await shell.result(launch_id) == loads(result, Result)
     assert (await shell.result("old-reader")).report == "Second finding."
     assert (await shell.result("old-running")).report == "Half way."
     assert (await shell.result("old-queued")).error == "interrupted"
@@ -41,7 +41,7 @@ async def test_the_store_of_the_first_release_opens_whole(rig):
 async def test_the_first_releases_restrictions_worktrees_tasks_and_spending_carry_over(rig):
     release.unpack(rig)
     shell = await rig.shell()
-    assert "Merged 1 file" in await shell.request(requests.Merge("old-editor"))
+    assert "Merged 1 file" in await merge(shell, "old-editor")
     for name in ("old-reader", "old-queued"):
         await shell.launch(sessionFile=(await shell.result(name)).session_file, agent="worker")
     reader, queued = rig.child("old-reader"), rig.child("old-queued")

@@ -1,7 +1,7 @@
 """What a child has changed, live, and the human's choices: ask for a fix, merge or discard."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Footer
 
+from pi_subagents.app.console.screens import merging
 from pi_subagents.app.console.screens.dialogs import (
     Confirm,
     Prompt,
@@ -19,6 +20,7 @@ from pi_subagents.app.console.screens.dialogs import (
     resume,
     showing_refusal,
 )
+from pi_subagents.app.console.screens.merging import MergeChoice, Wish
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import FileChange, Row
 from pi_subagents.supervisor.errors import Refusal
@@ -38,6 +40,8 @@ class ChangesScreen(Screen[None]):
     BINDINGS = [
         Binding("f", "fix", "Fix", tooltip="Ask the child for a fix"),
         Binding("m", "merge", "Merge", tooltip="Merge into your checkout, uncommitted"),
+        Binding("M", "choose", "Merge…", tooltip="Merge several, some files, or with a check"),
+        Binding("u", "undo", "Undo", tooltip="Take back the last merge"),
         Binding("d", "discard", "Discard", tooltip="Delete the worktree and its branch"),
         Binding("escape,q", "app.pop_screen", "Back"),
     ]
@@ -53,7 +57,7 @@ class ChangesScreen(Screen[None]):
         yield Footer(compact=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("merge", "discard") or self._row().kept_worktree is not None
+        return action not in ("merge", "choose", "discard") or self._row().kept_worktree is not None
 
     def on_mount(self) -> None:
         self.reader.view.show(Listed(), at_end=False)
@@ -110,25 +114,38 @@ class ChangesScreen(Screen[None]):
                 app_of(self).keep_draft(key, "")
 
     def action_merge(self) -> None:
-        self._once_ended(self._client.merge)
+        self._once_ended(merging.merge(self.app, self._client, Wish([self._row().id])))
+
+    @work(group="act")
+    async def action_choose(self) -> None:
+        with showing_refusal(self):
+            row = self._row()
+            others = [each for each in await self._client.unmerged() if each.id != row.id]
+            files = [file.path for file in await self._client.changes(row.id)]
+            if wish := await self.app.push_screen_wait(MergeChoice([row, *others], files)):
+                self._once_ended(merging.merge(self.app, self._client, wish))
+
+    @work(group="act")
+    async def action_undo(self) -> None:
+        if await self.app.push_screen_wait(Confirm("Take back the last merge?", "Undo")):
+            await self._saying(self._client.undo_merge())
 
     @work(group="act")
     async def action_discard(self) -> None:
         question = f"Delete the worktree and branch of {self._row().name}? Unmerged work is lost."
         if await self.app.push_screen_wait(Confirm(question, "Discard")):
-            self._once_ended(self._client.discard)
+            self._once_ended(self._saying(self._client.discard(self._row().id)))
 
-    def _once_ended(self, act: Callable[[str], Awaitable[str]]) -> None:
+    async def _saying(self, act: Awaitable[str]) -> None:
+        app = self.app
+        with showing_refusal(app):
+            say(app, await act)
+
+    def _once_ended(self, act: Coroutine[None, None, None]) -> None:
         """On the app, so that it still happens if the human leaves this screen meanwhile."""
-        app, row = self.app, self._row()
-
-        async def run() -> None:
-            with showing_refusal(app):
-                say(app, await act(row.id))
-
-        if row.live:
-            say(app, f"Waiting for {row.name} to end.")
-        app.run_worker(run(), group="review")
+        if (row := self._row()).live:
+            say(self.app, f"Waiting for {row.name} to end.")
+        self.app.run_worker(act, group="review")
 
 
 def _block(file: FileChange, *, folded: bool) -> Block:

@@ -1,0 +1,60 @@
+"""Brings a worktree up to date with the checkout and with other children, for its child to mend."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.worktrees import (
+    baseline,
+    combining,
+    dependencies,
+    ignored,
+    snapshots,
+    trees,
+    work,
+)
+from pi_subagents.supervisor.worktrees.git import Git, folder_lock
+from pi_subagents.supervisor.worktrees.landing import Landing
+from pi_subagents.supervisor.worktrees.worktree import checked
+
+
+def catch_up(
+    name: str, worktree: Worktree, others: Mapping[str, Worktree], env: Mapping[str, str]
+) -> list[str]:
+    """Returns the files that now hold conflict markers."""
+    checkout, landing = Git(worktree.checkout, env), Landing(checked(worktree, env))
+    landing.recover()
+    with trees.temporary(worktree.checkout, env) as store, folder_lock(worktree.checkout):
+        own = work.of(worktree, store)
+        around = snapshots.take(store, worktree.checkout, enters_repositories=False).tree
+        for other, each in others.items():
+            with_it = combining.Combined(around)
+            with_it.add(store, other, work.of(each, store))
+            around = around if with_it.conflicts else with_it.tree
+        # With what its set-up made.
+        ready = store.merge_preferring(own.began.copied, around, own.began.ready)
+        combined = combining.Combined(ready)
+        combined.add(store, name, own)
+        changed = store.changed(own.now.tree, combined.tree)
+        if taken := landing.in_the_way(changed):
+            raise Refusal(f"{name} has ignored files in the way: {listing(taken)}.")
+        known = store.commit(own.began.ready)
+        kept = [store.commit(tree, known) for tree in (around, ready)]
+        store.export(kept, [known], baseline.objects_of(worktree.path))
+        head = checkout("rev-parse", "HEAD")
+        inner = tuple(f"{path}/" for path in own.now.submodules)
+        added = (
+            path for path, change in store.changed(head, ready).items() if change.status == "A"
+        )
+        private = [path for path in added if not path.startswith(inner)]
+        ignored.hide(worktree, checkout, [*private, *dependencies.found_in(checkout)])
+        landing.land(store, combined.tree, changed)
+        landing.forget()
+    conflicts = combined.conflicts.get(name, [])
+    began = replace(own.began, head=own.fork, copied=around, ready=ready, merged="")
+    baseline.write(
+        worktree.path, replace(began, untracked=tuple(private), conflicts=tuple(conflicts))
+    )
+    return conflicts

@@ -1,0 +1,35 @@
+"""Which checks are taken, and that none is passed without running."""
+
+import pytest
+
+from tests.support.folders import entry
+
+
+async def test_a_check_is_refused_where_it_could_not_judge(rig):
+    parent = await rig.pi()
+    assert "needs bash" in await parent.refusal(**entry(agent="explore", check="true"))
+    together = [entry("first-one", check="true"), entry("second-one")]
+    assert '"worktree"' in await parent.refusal(children=together)
+    await parent.tool("start", children=[together[0], entry("reader-one", agent="explore")])
+
+
+@pytest.mark.parametrize(
+    ("folder", "by_user"), [("agent/agents", True), ("project/.pi/agents", False)]
+)
+async def test_only_the_users_own_definition_has_its_check_run_outside_the_gates(
+    rig, folder, by_user
+):
+    rig.define("tester", "check: npm test", folder=folder)
+    await (await rig.pi(trust="granted")).start(agent="tester")
+    assert rig.child().assignment["check"] == {"command": "npm test", "byUser": by_user}
+
+
+async def test_a_child_that_ends_unchecked_has_failed_and_a_resume_keeps_the_check(rig):
+    parent = await rig.pi()
+    started = await parent.start(check="true")
+    await rig.child().finishes("Findings.")
+    await rig.child().finishes("Findings.")
+    result = await parent.result(started["id"])
+    assert (result.error, result.report) == ("check-failed", "Findings.")
+    await parent.start(sessionFile=started["sessionFile"])
+    assert rig.child().assignment["check"]["command"] == "true"

@@ -1,0 +1,49 @@
+"""Has fake children work in real worktrees."""
+
+from pathlib import Path
+
+from pi_subagents.supervisor.data import MergeOptions
+from pi_subagents.supervisor.errors import NotMerged
+from pi_subagents.supervisor.protocol import requests
+
+GIT = "git -c user.name=c -c user.email=c@example.invalid"
+COMMIT = f"git add -A && {GIT} commit -qm work"
+
+
+def replacing(old, new, file="base.txt"):
+    return f"sed -i.bak s/{old}/{new}/ {file}; rm {file}.bak"
+
+
+async def work(shell, command, name="test-worker", **more):
+    row = await shell.launch(name, isolation="worktree", **more)
+    await shell.rig.child(row.name).runs(command)
+    return await shell.result(row.id)
+
+
+async def merge(shell, *children, **options):
+    report = await shell.request(requests.Merge(children, MergeOptions(**options)))
+    if not report.landed:
+        raise NotMerged(report)
+    return report.message
+
+
+async def changed(shell, result):
+    return {file.path: file.patch for file in await shell.request(requests.Changes(result.id))}
+
+
+def contents(folder):
+    inside = (p for p in Path(folder).rglob("*") if ".git" not in p.relative_to(folder).parts)
+    return {str(p.relative_to(folder)): p.read_bytes() for p in inside if p.is_file()}
+
+
+def worktrees_of(place):
+    return sorted(place.home.agent_dir.glob("subagent-worktrees/*/.git"))
+
+
+def add_submodule(place):
+    (library := place.root / "library").mkdir()
+    (library / "lib.txt").write_text("lib\n")
+    for command in (("init", "-q"), ("add", "-A"), ("commit", "-qm", "Library")):
+        place.git(*command, cwd=library)
+    place.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "sub")
+    place.git("commit", "-qm", "Add the library")
