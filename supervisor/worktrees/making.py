@@ -147,7 +147,8 @@ def _fill(
             checkout(*add, "--no-track", "-b", worktree.branch, worktree.path, head)
         else:
             checkout(*add, "--force", worktree.path, worktree.branch)
-    inside("reset", "--hard", "--quiet", "--no-recurse-submodules")
+    on_all_cores = Git(worktree.path, trees.env, options=("-c", "checkout.workers=0"))
+    on_all_cores("reset", "--hard", "--quiet", "--no-recurse-submodules")
     users = snapshots.take(trees, worktree.checkout, enters_repositories=False)
     for path in users.submodules:
         _clone_submodule(Git(f"{worktree.checkout}/{path}", trees.env), f"{worktree.path}/{path}")
