@@ -277,6 +277,7 @@ export interface Worktree {
 	merged: boolean;
 	primary: string;
 	diffstat: Diffstat | null;
+	undone: Array<string>;
 }
 
 export interface Row {

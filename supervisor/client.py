@@ -248,6 +248,10 @@ class Client:
             task += (
                 f" Resolve the conflict markers in {', '.join(conflicts)}, keeping both intents."
             )
+        if any(path.endswith("~subagent") for path in conflicts):
+            task += (
+                " A file ending in ~subagent is your version of a binary one: take or remove it."
+            )
         if not report.conflicting:
             task += f" Together they fail a check. Fix the cause. Its output:\n\n{report.details}"
         return await self.start(None, task, resume=row.session_file, parent=row.parent)

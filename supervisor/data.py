@@ -91,6 +91,8 @@ class Worktree(Data, frozen=True):
     primary: str = ""
     """The top of the repository's first checkout. Empty if the worktree lies inside that."""
     diffstat: Diffstat | None = None
+    undone: tuple[str, ...] = ()
+    """Files in which it undid the user's uncommitted work. A merge takes that only if asked."""
 
 
 class Ran(Data, frozen=True):

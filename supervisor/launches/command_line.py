@@ -1,11 +1,13 @@
 """The arguments and environment of a child's Pi."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, dumps
 from pi_subagents.supervisor.locations import EXTENSION
@@ -50,6 +52,13 @@ def arguments(
         *restrictions.arguments(),
         *(word for skill in spec.skills for word in ("--skill", skill)),
     ]
+
+
+def shell(command: str, children: Iterable[Restrictions]) -> tuple[str, ...]:
+    """A user's check runs what these children wrote, so it is confined as they are."""
+    mode = stricter("none", *(each.sandbox for each in children if each.is_confined))
+    sandbox = () if mode == "none" else (*daemon.command(daemon.SANDBOX), "run", mode)
+    return (*sandbox, "sh", "-c", command)
 
 
 def environment(

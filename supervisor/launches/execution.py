@@ -8,10 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import Ran, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import results
+from pi_subagents.supervisor.launches import command_line, results
 from pi_subagents.supervisor.launches.child import Child
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.outcome import Outcome
@@ -57,10 +56,7 @@ class Execution:
         return await self._runners.run(launch.client, job)
 
     async def run_check(self, launch: Launch, command: str) -> Ran:
-        """It runs what the child wrote, so it is confined as the child is."""
-        restrictions = launch.spec.process.restrictions
-        sandbox = (*daemon.command(daemon.SANDBOX), "run", restrictions.sandbox)
-        argv = (*(sandbox if restrictions.is_confined else ()), "sh", "-c", command)
+        argv = command_line.shell(command, [launch.spec.process.restrictions])
         try:
             await self._runners.ready(launch.client)
             env = self._runners.secrets(launch.client).env | {MARKER: launch.id}

@@ -211,6 +211,8 @@ class MergeWorktrees(Job[MergeReport], frozen=True):
     children: tuple[FinishedWork, ...]
     env: Env
     options: MergeOptions
+    check: tuple[str, ...]
+    """The command that runs `options.check`."""
     agent_dir: str
     trusted: bool
 

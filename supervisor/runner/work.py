@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
@@ -27,12 +28,12 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
 
     try:
         job = loads(lines.readline(), cast(type[Job[object]], jobs.AnyJob))
-        if job.interruptible:
-            threading.Thread(target=_exit_at_end_of, args=(lines,), daemon=True).start()
         if isinstance(job, jobs.SpawnPi):
             Keeper(job, streams, lambda value: send({"value": value})).run(lines)
         else:
-            send({"value": perform(job)})
+            hung_up = threading.Event()
+            threading.Thread(target=_watch, args=(lines, job, hung_up), daemon=True).start()
+            send({"value": perform(job, hung_up.is_set)})
     except Refusal as error:
         send({"error": str(error)})
     except Exception as error:
@@ -41,14 +42,14 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
         os._exit(0)
 
 
-def perform(job: Job[T]) -> T:
+def perform(job: Job[T], is_called_off: Callable[[], bool] = lambda: False) -> T:
     try:
-        return cast(T, _perform(job))
+        return cast(T, _perform(job, is_called_off))
     except OSError as error:
         raise Refusal(f"Cannot use {error.filename or 'a file'}: {error.strerror}.") from error
 
 
-def _perform(job: Job[T]) -> object:
+def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
     match job:
         case jobs.OpenSessions(files):
             return job.result(sessions.open_all(files))
@@ -75,12 +76,14 @@ def _perform(job: Job[T]) -> object:
         case _:
             from pi_subagents.supervisor.runner.worktree_work import perform_on_worktree
 
-            return perform_on_worktree(cast(jobs.WorktreeJob, job))
+            return perform_on_worktree(cast(jobs.WorktreeJob, job), is_called_off)
     return None
 
 
-def _exit_at_end_of(lines: BinaryIO) -> None:
+def _watch(lines: BinaryIO, job: Job[object], hung_up: threading.Event) -> None:
     """What the job has started carries its launch's marker, and is left to that launch's sweep."""
     with suppress(OSError):
         lines.read()
-    os._exit(0)
+    if job.interruptible:
+        os._exit(0)
+    hung_up.set()

@@ -1,6 +1,6 @@
 """The jobs that run git. Each that changes a worktree holds its child's session lock meanwhile."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,10 @@ from pi_subagents.supervisor.runner import jobs, sessions
 from pi_subagents.supervisor.worktrees import commands, making, merge, work, worktree
 from pi_subagents.supervisor.worktrees.catching_up import catch_up
 from pi_subagents.supervisor.worktrees.changes import changes
+from pi_subagents.supervisor.worktrees.scratch import Scratch
 
 
-def perform_on_worktree(job: jobs.WorktreeJob) -> object:
+def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]) -> object:
     match job:
         case jobs.LocateCheckout(cwd, env, agent_dir):
             return job.result(making.locate(cwd, env, agent_dir))
@@ -22,7 +23,9 @@ def perform_on_worktree(job: jobs.WorktreeJob) -> object:
         case jobs.PrepareWorktree(tree, env, file):
             log = partial(session_file.append_custom, Path(file), "subagent_setup")
             with sessions.lock(Path(file), sessions.HANDOVER_SECONDS):
-                return job.result(making.prepare(tree, env, trusted=job.trusted, log=log))
+                return job.result(
+                    making.prepare(tree, env, making.SetUp(trusted=job.trusted, log=log))
+                )
         case jobs.InspectWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):
                 abandoned = None if job.used else making.abandon(tree, env)
@@ -30,9 +33,11 @@ def perform_on_worktree(job: jobs.WorktreeJob) -> object:
         case jobs.ListChanges(tree, env):
             return job.result(changes(tree, env))
         case jobs.MergeWorktrees(children, env, options):
-            scratch = _scratch_for(children[0].worktree, job) if options.check else None
+            scratch = Scratch(
+                job.check, job.agent_dir, trusted=job.trusted, is_called_off=is_called_off
+            )
             with _locked(children) as by_name:
-                report = merge.merge(by_name, env, options, trusted=job.trusted, scratch=scratch)
+                report = merge.merge(by_name, env, options, scratch)
             return job.result(report)
         case jobs.CatchUp(child, others, env):
             with _locked([child]), _locked(others) as by_name:
@@ -45,7 +50,7 @@ def perform_on_worktree(job: jobs.WorktreeJob) -> object:
             with sessions.lock_if_there(Path(file)):
                 worktree.remove(tree, env)
         case jobs.RunCheck(argv, cwd, env):
-            return job.result(commands.run(argv, cwd, env, commands.CHECK_SECONDS))
+            return job.result(commands.check(argv, cwd, env, is_called_off))
     return None
 
 
@@ -55,8 +60,3 @@ def _locked(children: Iterable[jobs.FinishedWork]) -> Iterator[dict[str, Worktre
         for child in children:
             stack.enter_context(sessions.lock_if_there(Path(child.session_file)))
         yield {child.name: child.worktree for child in children}
-
-
-def _scratch_for(tree: Worktree, job: jobs.MergeWorktrees) -> Worktree:
-    checkout = making.locate(str(worktree.source_of(tree)), job.env, job.agent_dir)
-    return worktree.planned(checkout, merge.scratch_id(checkout.top))

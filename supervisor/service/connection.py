@@ -27,7 +27,7 @@ class Connection:
         self._reader, self._writer = reader, writer
         self.greeted = False
         self.waits: dict[int | None, asyncio.Task[None]] = {}
-        """Requests that only wait, and so may be cancelled."""
+        """Requests that may be cancelled: those that only wait, and a merge with a check."""
 
     @property
     def congested(self) -> bool:

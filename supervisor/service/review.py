@@ -15,6 +15,7 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import FileChange, MergeOptions, MergeReport, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
@@ -53,7 +54,8 @@ class Review:
         launches, works = await self._finished_works(chosen)
         checkout, agent_dir = works[0].worktree.checkout, str(self.home.agent_dir)
         trusted = all(each.spec.process.trust == "granted" for each in launches)
-        job = jobs.MergeWorktrees(works, client.env, options, agent_dir, trusted=trusted)
+        check = command_line.shell(options.check, (e.spec.process.restrictions for e in launches))
+        job = jobs.MergeWorktrees(works, client.env, options, check, agent_dir, trusted=trusted)
         try:
             report = await self.runners.run(client.id, job)
         except Refusal:  # It may have been killed halfway.

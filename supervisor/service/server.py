@@ -145,7 +145,8 @@ class Server:
         if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
         only_waits = isinstance(request, requests.Wait | requests.HoldExit | requests.WaitForResult)
-        if only_waits and (task := asyncio.current_task()):
+        is_checking = isinstance(request, requests.Merge) and request.options.check
+        if (only_waits or is_checking) and (task := asyncio.current_task()):
             connection.waits[seq] = task
         self._requests_under_way += 1
         try:

@@ -10,6 +10,13 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import write_atomically
 
 
+class Merged(Data, frozen=True):
+    """How much of a child's work the user has taken."""
+
+    tree: str = ""
+    commit: str = ""
+
+
 class Baseline(Data, frozen=True):
     head: str
     """The user's commit."""
@@ -21,10 +28,13 @@ class Baseline(Data, frozen=True):
     """The files in `ready` that git does not track. The worktree ignores them."""
     ignored: dict[str, tuple[int, int]] = {}
     """The time and size of each ignored file, dependencies apart."""
-    merged: str = ""
-    """The child's tree as it was last merged."""
-    committed: str = ""
-    """The last of its commits that the user has taken."""
+    merged: Merged = Merged()
+    given_up: tuple[str, ...] = ()
+    """The files in which the user has let the child undo their uncommitted work."""
+    caught_up_at: float = 0
+    users: str = ""
+    others: dict[str, str] = {}
+    """Once it has caught up, `copied` is the tree `users` with the work of these worktrees."""
     conflicts: tuple[str, ...] = ()
     """The files that were given markers for the child to resolve."""
     version: int = 1

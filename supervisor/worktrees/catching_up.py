@@ -1,5 +1,6 @@
 """Brings a worktree up to date with the checkout and with other children, for its child to mend."""
 
+import time
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -9,12 +10,12 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees import (
     baseline,
     combining,
-    dependencies,
     ignored,
     snapshots,
     trees,
     work,
 )
+from pi_subagents.supervisor.worktrees.baseline import Merged
 from pi_subagents.supervisor.worktrees.git import Git, folder_lock
 from pi_subagents.supervisor.worktrees.landing import Landing
 from pi_subagents.supervisor.worktrees.worktree import checked
@@ -28,11 +29,14 @@ def catch_up(
     landing.recover()
     with trees.temporary(worktree.checkout, env) as store, folder_lock(worktree.checkout):
         own = work.of(worktree, store)
-        around = snapshots.take(store, worktree.checkout, enters_repositories=False).tree
-        for other, each in others.items():
+        users_now = snapshots.take(store, worktree.checkout, enters_repositories=False)
+        around = users = users_now.tree
+        taken_in = {}
+        for other, each in combining.in_order(store, others).items():
             with_it = combining.Combined(around)
-            with_it.add(store, other, work.of(each, store))
-            around = around if with_it.conflicts else with_it.tree
+            with_it.add(store, other, each)
+            if not with_it.conflicts:
+                around, taken_in[other] = with_it.tree, each.worktree.path
         # With what its set-up made.
         ready = store.merge_preferring(own.began.copied, around, own.began.ready)
         combined = combining.Combined(ready)
@@ -41,7 +45,7 @@ def catch_up(
         if taken := landing.in_the_way(changed):
             raise Refusal(f"{name} has ignored files in the way: {listing(taken)}.")
         known = store.commit(own.began.ready)
-        kept = [store.commit(tree, known) for tree in (around, ready)]
+        kept = [store.commit(tree, known) for tree in (users, around, ready)]
         store.export(kept, [known], baseline.objects_of(worktree.path))
         head = checkout("rev-parse", "HEAD")
         inner = tuple(f"{path}/" for path in own.now.submodules)
@@ -49,12 +53,21 @@ def catch_up(
             path for path, change in store.changed(head, ready).items() if change.status == "A"
         )
         private = [path for path in added if not path.startswith(inner)]
-        ignored.hide(worktree, checkout, [*private, *dependencies.found_in(checkout)])
         landing.land(store, combined.tree, changed)
         landing.forget()
+        ignored.hide(worktree, checkout, [*private, *own.began.ignored, *users_now.dependencies])
     conflicts = combined.conflicts.get(name, [])
-    began = replace(own.began, head=own.fork, copied=around, ready=ready, merged="")
-    baseline.write(
-        worktree.path, replace(began, untracked=tuple(private), conflicts=tuple(conflicts))
+    began = replace(
+        own.began,
+        head=own.fork,
+        copied=around,
+        ready=ready,
+        untracked=tuple(private),
+        merged=Merged(commit=own.began.merged.commit),
+        caught_up_at=time.time(),
+        users=users,
+        others=taken_in,
+        conflicts=tuple(conflicts),
     )
+    baseline.write(worktree.path, began)
     return conflicts

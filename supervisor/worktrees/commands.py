@@ -4,35 +4,56 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import IO
 
 from pi_subagents.supervisor.data import Ran
 
 CHECK_SECONDS = 600
 OUTPUT_BYTES = 16_000
+_TIMED_OUT = 124
 
 
-def run(argv: Sequence[str], folder: str, env: Mapping[str, str], seconds: float | None) -> Ran:
-    """What it leaves in its process group is stopped, unless it has all the time that it needs."""
+def set_up(argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Ran:
+    """It has all the time that it needs, and what it starts may serve the child."""
     with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            argv,
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            code, ending = process.wait(seconds), ""
-        except subprocess.TimeoutExpired:
-            code, ending = 124, f"\n[Stopped after {seconds:g} seconds.]"
-        if seconds is not None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        skipped = output.seek(max(0, os.fstat(output.fileno()).st_size - OUTPUT_BYTES))
-        text = output.read(OUTPUT_BYTES).decode(errors="replace").strip()
-    return Ran(code, f"{'[…]' if skipped else ''}{text}{ending}")
+        return Ran(_start(argv, folder, env, output).wait(), _end_of(output))
+
+
+def check(
+    argv: Sequence[str], folder: str, env: Mapping[str, str], is_called_off: Callable[[], bool]
+) -> Ran:
+    """What it leaves in its process group is stopped."""
+    with tempfile.TemporaryFile() as output:
+        process, deadline = _start(argv, folder, env, output), time.monotonic() + CHECK_SECONDS
+        while process.returncode is None and time.monotonic() < deadline and not is_called_off():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.1)
+        code = process.returncode
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        if code is None:
+            return Ran(_TIMED_OUT, f"{_end_of(output)}\n[Stopped after ten minutes.]")
+        return Ran(code, _end_of(output))
+
+
+def _start(
+    argv: Sequence[str], folder: str, env: Mapping[str, str], output: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        argv,
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+def _end_of(output: IO[bytes]) -> str:
+    skipped = output.seek(max(0, os.fstat(output.fileno()).st_size - OUTPUT_BYTES))
+    return ("[…]" if skipped else "") + output.read(OUTPUT_BYTES).decode(errors="replace").strip()

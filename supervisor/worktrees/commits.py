@@ -1,7 +1,8 @@
 """Makes a child's commits again on the user's branch, without the user's uncommitted work."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees.git import Git
@@ -11,11 +12,37 @@ from pi_subagents.supervisor.worktrees.work import Work
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
-def replay(store: Trees, name: str, work: Work, onto: str) -> tuple[str, str, int]:
+@dataclass
+class Replayed:
+    start: str
+    head: str
+    count: int = 0
+    last: dict[str, str] = field(default_factory=dict)
+    """Each child's own last commit, by its name."""
+
+
+def replay_all(store: Trees, works: Mapping[str, Work]) -> Replayed:
+    start = Git(store.folder, store.env)("rev-parse", "HEAD")
+    made = Replayed(start, start)
+    for name, work in works.items():
+        made.head, made.last[name], count = _replay(store, name, work, made.head)
+        made.count += count
+    _require_room(store, made)
+    return made
+
+
+def export(store: Trees, made: Replayed) -> tuple[str, str]:
+    """Puts them into the user's repository. Returns HEAD as it is, and as it is to be."""
+    _require_room(store, made)
+    store.export([made.head], [made.start], Git(store.folder, store.env).path_of("objects"))
+    return made.start, made.head
+
+
+def _replay(store: Trees, name: str, work: Work, onto: str) -> tuple[str, str, int]:
     """The new head, the child's last commit, and how many commits were made."""
     child = Git(work.worktree.path, store.env)
     since, last = work.fork, child("rev-parse", "HEAD")
-    if (taken := work.began.committed) and child.attempt(
+    if (taken := work.began.merged.commit) and child.attempt(
         "merge-base", "--is-ancestor", taken, last
     ).returncode == 0:
         since = taken
@@ -41,7 +68,10 @@ def replay(store: Trees, name: str, work: Work, onto: str) -> tuple[str, str, in
     return head, last, count
 
 
-def require_room(checkout: Git, paths: Collection[str]) -> None:
+def _require_room(store: Trees, made: Replayed) -> None:
+    checkout, paths = Git(store.folder, store.env), store.changed(made.start, made.head)
+    if checkout("rev-parse", "HEAD") != made.start:
+        raise Refusal("Nothing was merged: HEAD moved meanwhile.")
     if any(os.path.exists(checkout.path_of(name)) for name in _UNDER_WAY):
         raise Refusal("Nothing was merged: git is in the middle of a merge or a rebase here.")
     staged = checkout.fields("diff-index", "--cached", "--name-only", "HEAD")

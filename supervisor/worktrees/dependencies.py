@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from pi_subagents.supervisor.worktrees.git import Git, without_repository
 
 MAX_COPIED_BYTES = 1 << 30
 _FOLDERS = ("node_modules", "vendor", ".bundle", "__pypackages__")
+_MANIFESTS = ("package.json", "pyproject.toml", "requirements.txt", "composer.json", "Gemfile")
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _PATH_VARIABLES = ("PATH", "VIRTUAL_ENV", "PYTHONPATH", "NODE_PATH", "UV_PROJECT_ENVIRONMENT")
 _HOLDS_PATHS = re.compile(
@@ -36,7 +37,7 @@ def _is_dependency(folder: str) -> bool:
     return os.path.isdir(folder) and (is_pis or is_named or os.path.exists(f"{folder}/pyvenv.cfg"))
 
 
-def found_in(git: Git) -> Iterator[str]:
+def _found_in(git: Git) -> Iterator[str]:
     """Those that git does not track, also just inside a folder that it does not track."""
     for path in (each.rstrip("/") for each in git.fields("ls-files", "--others", "--directory")):
         folder = os.path.join(git.folder, path)
@@ -49,8 +50,21 @@ def found_in(git: Git) -> Iterator[str]:
                 )
 
 
-def copy(worktree: Worktree, paths: list[str], env: Mapping[str, str]) -> str:
+def are_named_in(paths: Iterable[str]) -> bool:
+    return any(os.path.basename(path) in _MANIFESTS for path in paths)
+
+
+def repoint_links(worktree: Worktree, paths: Iterable[str]) -> None:
+    """Through an absolute one, a child would write into the checkout."""
+    for link in filter(os.path.islink, (os.path.join(worktree.path, path) for path in paths)):
+        if target := _moved(os.readlink(link), {worktree.checkout: worktree.path}):
+            os.unlink(link)
+            os.symlink(target, link)
+
+
+def copy(worktree: Worktree, env: Mapping[str, str]) -> str:
     """Returns what the child must be told, if anything."""
+    paths = _found_in(Git(worktree.checkout, env))
     copies = {f"{worktree.checkout}/{path}": f"{worktree.path}/{path}" for path in paths}
     copies = {source: target for source, target in copies.items() if not os.path.lexists(target)}
     moves = {worktree.checkout: worktree.path}

@@ -59,6 +59,20 @@ class Git:
             stdin = b"".join(os.fsencode(line) + b"\0" for line in lines)
             self.output(command, "-z", *arguments, stdin=stdin)
 
+    def wary(self) -> "Git":
+        """For a repository whose settings a child can write. It runs no program that they name."""
+        listed = self.attempt(
+            "config", "-z", "--show-scope", "--name-only", "--get-regexp", "^filter"
+        )
+        fields = os.fsdecode(listed.stdout).split("\0")
+        pairs = zip(fields[::2], fields[1::2], strict=False)
+        off = {name: "" for scope, name in pairs if scope in ("local", "worktree")}
+        off |= {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
+        variables = {"GIT_CONFIG_COUNT": str(len(off)), "GIT_ALLOW_PROTOCOL": "none"}
+        for index, (name, value) in enumerate(off.items()):
+            variables |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+        return self.with_variables(**variables)
+
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from pi_subagents.supervisor.worktrees.git import Git
 _NOT_SETTINGS = re.compile(r"(^|/)\.pi/(npm|git|sessions|agent)/|\.jsonl$|\.lock/")
 
 
-def copy_included(worktree: Worktree, checkout: Git) -> None:
+def copy_included(worktree: Worktree, checkout: Git) -> list[str]:
     """Those that `.worktreeinclude` names, and Pi's settings, which may hold a gate's rules."""
     source = Path(worktree.checkout, worktree.subfolder)
     settings = [*source.glob(".pi/**/*"), *source.glob(".mcp.json")]
@@ -23,6 +23,7 @@ def copy_included(worktree: Worktree, checkout: Git) -> None:
     paths = [path for path in paths if not _NOT_SETTINGS.search(path)]
     if os.path.exists(listed := os.path.join(worktree.checkout, ".worktreeinclude")):
         paths += checkout.fields("ls-files", "--others", "--ignored", f"--exclude-from={listed}")
+    copied = []
     for path in paths:
         original, copy = Path(worktree.checkout, path), Path(worktree.path, path)
         is_rebuilt = any(
@@ -31,6 +32,8 @@ def copy_included(worktree: Worktree, checkout: Git) -> None:
         if original.is_file() and not is_rebuilt and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(original, copy)
+            copied.append(path)
+    return copied
 
 
 def stamps(git: Git, submodules: Iterable[str]) -> dict[str, tuple[int, int]]:
@@ -38,7 +41,7 @@ def stamps(git: Git, submodules: Iterable[str]) -> dict[str, tuple[int, int]]:
     found = {}
     for repository in (git.folder, *(os.path.join(git.folder, each) for each in submodules)):
         options = ("--others", "--ignored", "--exclude-standard", "--directory")
-        for path in Git(repository, git.env).fields("ls-files", *options):
+        for path in Git(repository, git.env).wary().fields("ls-files", *options):
             for file in _files_in(os.path.join(repository, path.rstrip("/"))):
                 with suppress(FileNotFoundError):
                     status = os.lstat(file)
@@ -54,7 +57,7 @@ def _files_in(path: str) -> Iterator[str]:
             yield from _files_in(os.path.join(path, name))
 
 
-def hide(worktree: Worktree, checkout: Git, paths: Iterable[str]) -> None:
+def hide(worktree: Worktree, checkout: Git, paths: Collection[str]) -> None:
     """Have this worktree alone ignore them, so that `git add -A` does not take them."""
     folder = Path(data_folder(worktree.path))
     patterns = (re.sub(r"([\\*?\[ !#])", r"\\\1", path).replace("\n", "?") for path in paths)
@@ -65,6 +68,17 @@ def hide(worktree: Worktree, checkout: Git, paths: Iterable[str]) -> None:
     )
     with checkout.registry_lock():
         checkout("config", "--local", f"{_section(worktree)}.path", str(folder / "config"))
+    # A `!` rule in .gitignore outranks ours. An empty entry that git is told to skip does as well.
+    inside = Git(worktree.path, checkout.env, options=("--literal-pathspecs",))
+    visible = set(paths).intersection(
+        inside.fields("ls-files", "--others", "--exclude-standard") if paths else ()
+    )
+    if visible:
+        listed = b"\0".join(map(os.fsencode, visible))
+        inside.output(
+            "add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed
+        )
+        inside.feed(visible, "update-index", "--skip-worktree", "--stdin")
 
 
 def stop_hiding(worktree: Worktree, checkout: Git) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from pi_subagents.supervisor.data import Data, dumps, loads
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import write_atomically
+from pi_subagents.supervisor.worktrees.baseline import Merged
 from pi_subagents.supervisor.worktrees.git import Git
 from pi_subagents.supervisor.worktrees.trees import Change, Trees
 
@@ -27,8 +28,8 @@ class Journal(Data, frozen=True):
     """Those with a copy in `old/`."""
     heads: tuple[str, str] | None = None
     """HEAD before and after, if it moves."""
-    merged_before: dict[str, tuple[str, str]] = {}
-    """For each worktree, its baseline's `merged` and `committed`."""
+    merged_before: dict[str, Merged] = {}
+    """By worktree."""
     version: int = 1
 
 
@@ -51,7 +52,7 @@ class Landing:
         tree: str,
         changed: Mapping[str, Change],
         heads: tuple[str, str] | None = None,
-        merged_before: dict[str, tuple[str, str]] | None = None,
+        merged_before: dict[str, Merged] | None = None,
     ) -> None:
         pending = self._place("pending")
         try:
@@ -79,8 +80,6 @@ class Landing:
             shutil.rmtree(pending)
             return
         journal = loads((pending / "journal.json").read_bytes(), Journal)
-        if journal.heads:
-            self._move_head(*reversed(journal.heads))
         replaced = set(journal.replaced)
         unrestored = [path for path in journal.replaced if os.path.lexists(pending / "old" / path)]
         for path in (*(each for each in journal.written if each not in replaced), *unrestored):
@@ -90,6 +89,8 @@ class Landing:
         for path in unrestored:
             if not os.path.lexists(self._top / path):
                 _move(pending / "old" / path, self._top / path)
+        if journal.heads:
+            self._move_head(*reversed(journal.heads))
         shutil.rmtree(undone := pending.with_name("undone"), ignore_errors=True)
         pending.rename(undone)
 
@@ -103,6 +104,8 @@ class Landing:
             raise Refusal(f"Nothing was undone: you have since changed {listing(edited)}.")
         if journal.heads and self.git.commit_of("HEAD") != journal.heads[1]:
             raise Refusal("Nothing was undone: HEAD has moved since that merge.")
+        if journal.heads and os.path.exists(lock := self.git.path_of("index.lock")):
+            raise Refusal(f"Nothing was undone: another git command holds {lock}.")
         last.rename(last.with_name("pending"))
         self.recover()
         return journal, last.with_name("undone") / "new"
@@ -149,13 +152,15 @@ class Landing:
 
     def _move_head(self, old: str, new: str) -> None:
         """The index follows, for the files that differ between them."""
-        if self.git.commit_of("HEAD") == old:
+        if (head := self.git.commit_of("HEAD")) not in (old, new):
+            return
+        behind = set(self.git.fields("diff-index", "--cached", "--name-only", new))
+        fields = self.git.fields("diff-tree", "-r", "--no-renames", old, new)
+        pairs = zip((each.split() for each in fields[::2]), fields[1::2], strict=True)
+        entries = [f"{about[1]} {about[3]}\t{path}" for about, path in pairs if path in behind]
+        self.git.feed(entries, "update-index", "--replace", "--index-info")
+        if head == old:
             self.git("update-ref", "-m", "pi-subagents-tui merge", "HEAD", new, old)
-        if self.git.commit_of("HEAD") == new:
-            fields = self.git.fields("diff-tree", "-r", "--no-renames", old, new)
-            pairs = zip((each.split() for each in fields[::2]), fields[1::2], strict=True)
-            entries = [f"{about[1]} {about[3]}\t{path}" for about, path in pairs]
-            self.git.feed(entries, "update-index", "--replace", "--index-info")
 
 
 def _move(source: Path, target: Path) -> None:

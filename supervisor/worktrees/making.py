@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,8 +31,15 @@ from pi_subagents.supervisor.worktrees.worktree import (
 
 _HALF_MADE = "pi-subagents-tui is setting it up"
 
-Overlay = Callable[[Trees], str]
-"""Gives the tree that a worktree is to hold, in place of the user's files."""
+
+@dataclass(frozen=True)
+class SetUp:
+    trusted: bool
+    log: Callable[[str], None] = lambda _: None
+    overlay: Callable[[Trees], str] | None = None
+    """Gives the tree that a worktree is to hold, in place of the user's files."""
+    dependencies_from: str = ""
+    """A folder in place of the checkout."""
 
 
 def locate(cwd: str, env: Mapping[str, str], agent_dir: str) -> Checkout:
@@ -58,14 +66,7 @@ def reopened(worktree: Worktree, env: Mapping[str, str]) -> Worktree:
     return replace(worktree, pruned=False, merged=False)
 
 
-def prepare(
-    worktree: Worktree,
-    env: Mapping[str, str],
-    *,
-    trusted: bool,
-    log: Callable[[str], None],
-    overlay: Overlay | None = None,
-) -> tuple[Worktree, str]:
+def prepare(worktree: Worktree, env: Mapping[str, str], set_up: SetUp) -> tuple[Worktree, str]:
     """Returns it with the commit that it began from, and what its child must be told."""
     _remove_if_half_made(worktree, env)
     advice = ""
@@ -73,7 +74,7 @@ def prepare(
         checked(worktree, env)
     else:
         try:
-            advice = _make(worktree, env, log, overlay, trusted=trusted)
+            advice = _make(worktree, env, set_up)
         except (Refusal, OSError) as error:
             raise Refusal(f"The worktree could not be set up. {error}") from error
     os.makedirs(folder_of(worktree), exist_ok=True)  # It may hold no file.
@@ -89,14 +90,8 @@ def abandon(worktree: Worktree, env: Mapping[str, str]) -> Worktree | None:
     return replace(worktree, pruned=not _has_branch(worktree, in_primary(worktree, env)))
 
 
-def _make(
-    worktree: Worktree,
-    env: Mapping[str, str],
-    log: Callable[[str], None],
-    overlay: Overlay | None,
-    *,
-    trusted: bool,
-) -> str:
+def _make(worktree: Worktree, env: Mapping[str, str], set_up: SetUp) -> str:
+    log, trusted = set_up.log, set_up.trusted
     checkout, inside = Git(worktree.checkout, env), Git(worktree.path, env)
     os.makedirs(os.path.dirname(worktree.path), mode=0o700, exist_ok=True)
     shutil.rmtree(baseline.data_folder(worktree.path), ignore_errors=True)
@@ -107,13 +102,17 @@ def _make(
         log(f"{script} was not run, since Pi does not trust this project.")
     # One at a time: side by side, none of many would be ready until all were.
     with folder_lock(worktree.checkout):
-        head, users = _fill(worktree, trees, overlay)
-        folders = list(dependencies.found_in(checkout))
-        ignored.copy_included(worktree, checkout)
+        head, users = _fill(worktree, trees, set_up.overlay)
+        private = ignored.copy_included(worktree, checkout) + users.dependencies
+        dependencies.repoint_links(worktree, users.untracked)
         if not runs_script:
-            advice.append(dependencies.copy(worktree, folders, env))
+            advice.append(
+                dependencies.copy(
+                    replace(worktree, checkout=set_up.dependencies_from or worktree.checkout), env
+                )
+            )
         # Before any hook or script can commit.
-        ignored.hide(worktree, checkout, [*users.untracked, *folders])
+        ignored.hide(worktree, checkout, [*users.untracked, *private])
     if users.repositories:
         advice.append(f"{listing(users.repositories)}: a repository of its own, not copied here.")
     own_env = dependencies.environment(worktree, env)
@@ -122,7 +121,7 @@ def _make(
         _run_script(script, worktree, own_env, log)
     baseline.write(worktree.path, Baseline(head, users.tree, users.tree, tuple(users.untracked)))
     ready = snapshots.take(trees, worktree.path, enters_repositories=True)
-    ignored.hide(worktree, checkout, [*ready.untracked, *folders])
+    ignored.hide(worktree, checkout, [*ready.untracked, *private, *ready.dependencies])
     stamps = ignored.stamps(inside, ready.submodules)
     baseline.write(
         worktree.path, Baseline(head, users.tree, ready.tree, tuple(ready.untracked), stamps)
@@ -135,7 +134,7 @@ def _make(
 
 
 def _fill(
-    worktree: Worktree, trees: Trees, overlay: Overlay | None
+    worktree: Worktree, trees: Trees, overlay: Callable[[Trees], str] | None
 ) -> tuple[str, snapshots.Snapshot]:
     """Returns the user's commit, and what of theirs the worktree now holds."""
     checkout, inside = Git(worktree.checkout, trees.env), Git(worktree.path, trees.env)
@@ -206,7 +205,7 @@ def _run_script(
         copy.write(text)
         copy.flush()
         env = env | {"PI_SUBAGENT_CHECKOUT": worktree.checkout}
-        ran = commands.run([*program, copy.name, worktree.checkout], str(folder), env, None)
+        ran = commands.set_up([*program, copy.name, worktree.checkout], str(folder), env)
     log(ran.output or f"{script.name} printed nothing.")
     if ran.exit_code != 0:
         raise Refusal(f"{script} exited with status {ran.exit_code}:\n{ran.output[-2000:]}")

@@ -67,10 +67,15 @@ class Trees:
         """The tree, with these paths as they are in `source`."""
         if not paths:
             return tree
-        wanted = {path: c for path, c in self.changed(tree, source).items() if path in paths}
+        changed = self.changed(tree, source)
+        return self.with_files(tree, {path: changed[path] for path in changed if path in paths})
+
+    def with_files(self, tree: str, files: Mapping[str, Change]) -> str:
+        if not files:
+            return tree
         with self.git.scratch_index() as git:
             git("read-tree", tree)
-            entries = [f"{c.mode} {c.blob}\t{path}" for path, c in wanted.items()]
+            entries = [f"{change.mode} {change.blob}\t{path}" for path, change in files.items()]
             git.feed(entries, "update-index", "--replace", "--index-info")
             return git("write-tree")
 

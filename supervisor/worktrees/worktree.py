@@ -3,14 +3,14 @@
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Checkout, Worktree
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.text import counted
 from pi_subagents.supervisor.worktrees import ignored
@@ -102,7 +102,15 @@ def describe(worktree: Worktree, name: str) -> str:
     state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
     facts = [str(worktree.diffstat)] if worktree.diffstat else []
     facts += [counted(worktree.commits, "commit"), state]
-    return f"{place}: {', '.join(facts)}. It is not merged; `{NAME} merge {name}` merges it."
+    words = f"{place}: {', '.join(facts)}. It is not merged; `{NAME} merge {name}` merges it."
+    return f"{words} {undone_note(name, worktree.undone)}" if worktree.undone else words
+
+
+def undone_note(name: str, paths: Sequence[str]) -> str:
+    return (
+        f"{name} undid uncommitted work in {listing(paths, 20)}, which a merge leaves standing"
+        " unless --file names it."
+    )
 
 
 def exists(worktree: Worktree) -> bool:

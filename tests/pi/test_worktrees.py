@@ -114,7 +114,10 @@ async def test_a_child_cannot_write_to_the_checkout_by_its_path(world, repo):
         call("write", path=f"{world.root}/link/new/a.txt", content="x"),
         call("edit", path="~/project/base.txt", edits=edits),
     )
-    result = await (await world.pi()).delegate(*steps, "Done.", isolation="worktree")
+    result = await (await world.pi()).delegate(
+        *steps, bash("true; git stash pop"), "Done.", isolation="worktree"
+    )
+    assert "shared with the user" in result["requests"][3].last
     assert f"Use {result['worktree']['path']}/new/a.txt" in result["requests"][1].last
     assert f"Use {result['worktree']['path']}/base.txt" in result["requests"][2].last
     assert world.git("status", "--porcelain") == ""
@@ -176,3 +179,12 @@ async def test_a_merge_that_is_killed_halfway_is_rolled_back(world, repo):
     assert contents(repo) == before
     assert world.git("rev-parse", "HEAD") == head
     assert world.git("status", "--porcelain") == ""
+
+
+async def test_a_merge_that_is_interrupted_in_its_check_does_not_land(world, repo):
+    started = await world.launch(bash("echo x > new.txt"), worktree=True)
+    merging = asyncio.create_task(world.api.merge(started.id, check=SLOW_HOOK))
+    check = await world.pid_in("../hook")
+    merging.cancel()
+    await until(lambda: not is_alive(check) and len(worktrees_of(world)) == 1)
+    assert not (repo / "new.txt").exists()

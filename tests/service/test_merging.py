@@ -207,10 +207,17 @@ async def test_undo_never_overwrites_a_later_edit_or_loses_removed_work(rig, she
     assert Path(kept, "new.txt").read_text() == "theirs\n"
 
 
-async def test_untracked_files_never_enter_the_repository(rig, shell, repo):
+@pytest.mark.parametrize(
+    "ignored", ["", "*\n!*.env\n!*.txt\n", "*.env\n"], ids=["not", "never", "included"]
+)
+async def test_untracked_files_never_enter_the_repository(rig, shell, repo, ignored):
+    (repo / ".gitignore").write_text(ignored)
+    (repo / ".worktreeinclude").write_text("*.env\n")
+    rig.git("add", "-f", ".gitignore", ".worktreeinclude")
+    rig.git("commit", "-qm", "Ignore")
     (repo / "secret [1].env").write_text("hunter2\n")
     blob = rig.git("hash-object", "secret [1].env")
-    result = await work(shell, f"cat secret*; echo x > new.txt; {COMMIT}")
+    result = await work(shell, f"cat secret* && echo >.gitignore && echo x > new.txt; {COMMIT}")
     await merge(shell, result.id, commit=True)
     assert blob not in rig.git("cat-file", "--batch-all-objects", "--batch-check")
     assert rig.git("status", "--porcelain") == '?? "secret [1].env"'
@@ -227,11 +234,26 @@ async def test_an_edit_of_the_users_untracked_file_is_work(rig, shell, repo):
 
 @pytest.mark.parametrize("reset", ["git reset -q --hard; git clean -qfx", f"{GIT} stash -q"])
 async def test_a_child_that_resets_does_not_undo_the_users_work(rig, shell, repo, reset):
-    (repo / "base.txt").write_text("mine\n")
-    (repo / "notes.txt").write_text("mine\n")
+    (repo / "base.txt").write_text("mine\ntwo\nthree\nfour\nfive\n")
+    for name in ("notes.txt", "other.txt"):
+        (repo / name).write_text("mine\n")
     before = contents(repo)
-    await merge(shell, (await work(shell, f"{reset}; echo x > new.txt")).id)
-    assert contents(repo) == before | {"new.txt": b"x\n"}
+    result = await work(shell, f"{reset}; {replacing('five', 'FIVE')}; echo x > other.txt")
+    assert "undid uncommitted work in base.txt" in await merge(shell, result.id)
+    assert contents(repo) == before | {
+        "base.txt": b"mine\ntwo\nthree\nfour\nFIVE\n",
+        "other.txt": b"x\n",
+    }
+
+
+async def test_the_user_can_let_a_child_undo_their_work(rig, shell, repo):
+    (repo / "debug.txt").write_text("mine\n")
+    result = await work(shell, "rm debug.txt")
+    assert result.worktree.undone == ("debug.txt",)
+    await merge(shell, result.id, files=("debug.txt",))
+    await merge(shell, result.id, remove=True)
+    assert rig.git("status", "--porcelain") == ""
+    assert worktrees_of(rig) == []
 
 
 @pytest.mark.parametrize("then", ["true", f"cd sub && {COMMIT}"], ids=["loose", "committed"])
@@ -338,10 +360,21 @@ async def test_commits_are_kept_without_the_users_uncommitted_work(rig, shell, r
     rig.git("fsck", "--strict")
 
 
-async def test_a_removal_keeps_a_worktree_with_work_that_did_not_land(rig, shell, repo):
-    result = await work(shell, "echo x > new.txt; echo y > notes.log")
+@pytest.mark.parametrize(
+    "left",
+    [
+        "echo y > notes.log",
+        "mkdir -p fixture/node_modules; touch fixture/node_modules/a.js",
+        f"{COMMIT}; git checkout -q --detach HEAD~1",
+        f"cd sub; git checkout -qb side; touch x; {COMMIT}; git checkout -q -",
+    ],
+    ids=["ignored", "like dependencies", "a commit", "a commit in a submodule"],
+)
+async def test_a_removal_keeps_a_worktree_with_work_that_did_not_land(rig, shell, repo, left):
+    add_submodule(rig)
+    result = await work(shell, f"echo x > new.txt; {left}")
     assert "is kept" in await merge(shell, result.id, remove=True)
-    assert Path(result.worktree.path, "notes.log").exists()
+    assert Path(result.worktree.path).exists()
 
 
 async def test_a_check_judges_the_combined_work_before_the_checkout_is_touched(rig, shell, repo):
@@ -358,7 +391,7 @@ async def test_a_check_judges_the_combined_work_before_the_checkout_is_touched(r
 
 async def test_an_edit_during_the_check_is_never_overwritten(rig, shell, repo):
     result = await work(shell, "echo theirs > base.txt")
-    with pytest.raises(Refusal, match=r"base\.txt changed during the check"):
+    with pytest.raises(Refusal, match=r"base\.txt changed meanwhile"):
         await merge(shell, result.id, check=f"echo mine > {repo}/base.txt")
     assert (repo / "base.txt").read_text() == "mine\n"
 
@@ -382,3 +415,63 @@ async def test_a_deleted_projects_row_can_be_cleared(rig, shell, repo):
     await shell.request(requests.Discard(result.id))
     assert (await shell.row(result.id)).worktree.pruned
     assert worktrees_of(rig) == []
+
+
+async def test_neither_version_of_a_binary_file_is_lost_in_a_conflict(rig, shell, repo):
+    first = await work(shell, r"printf 'theirs\0' > base.txt")
+    (repo / "base.txt").write_text("mine\0")
+    await merge(shell, first.id, markers=True)
+    assert (repo / "base.txt~subagent").read_text() == "theirs\0"
+    await shell.request(requests.UndoMerge())
+    await shell.request(requests.CatchUp(first.id))
+    with pytest.raises(Refusal, match="has not taken or removed"):
+        await merge(shell, first.id)
+    await work(shell, "mv base.txt~subagent base.txt", sessionFile=first.session_file)
+    await merge(shell, first.name)
+    assert (repo / "base.txt").read_text() == "theirs\0"
+
+
+async def test_a_child_that_mends_the_others_work_lands_after_it(rig, shell, repo):
+    first = await work(shell, "echo first > base.txt", "first-one")
+    second = await work(shell, "echo second > base.txt; touch bad", "second-one")
+    await shell.request(requests.CatchUp(first.id, (second.id,)))
+    await work(shell, "echo both > base.txt; rm bad", sessionFile=first.session_file)
+    await merge(shell, first.name, second.name)
+    assert rig.git("status", "--porcelain") == " M base.txt"
+    assert (repo / "base.txt").read_text() == "both\n"
+
+
+async def test_a_later_merge_brings_back_nothing_that_was_settled_or_not_chosen(rig, shell, repo):
+    result = await work(shell, "echo a > a; echo b > b; echo c > c")
+    await merge(shell, result.id, files=("a", "b"))
+    (repo / "b").unlink()
+    for command in (("add", "a"), ("commit", "-qm", "A"), ("mv", "a", "z"), ("commit", "-qm", "Z")):
+        rig.git(*command)
+    await merge(shell, result.id, files=("c",))
+    assert rig.git("status", "--porcelain") == "?? c"
+    await merge(shell, result.id)
+    assert not (repo / "a").exists()
+
+
+async def test_a_locked_index_changes_nothing(rig, shell, repo):
+    result, before = await work(shell, f"{MIXED}; {COMMIT}"), contents(repo)
+    (repo / ".git/index.lock").touch()
+    with pytest.raises(Refusal, match="Nothing was changed"):
+        await merge(shell, result.id, commit=True)
+    assert contents(repo) == before
+    assert rig.git("log", "--format=%s") == "Start"
+
+
+async def test_the_combined_check_has_what_a_child_installed(rig, shell, repo):
+    rig.write("project/.git/info/exclude", "node_modules\n")
+    installs = "echo {} > package.json; mkdir -p node_modules/new; touch node_modules/new/a.js"
+    await merge(shell, (await work(shell, installs)).id, check="test -e node_modules/new/a.js")
+    assert not (repo / "node_modules").exists()
+
+
+async def test_a_submodules_settings_which_a_child_can_write_run_nothing(rig, shell, repo):
+    add_submodule(rig)
+    plant = f"git config filter.x.clean 'touch {rig.root}/ran; cat'; git config core.fsmonitor "
+    plant += f"'touch {rig.root}/ran'; echo '* filter=x' > .gitattributes; echo x > lib.txt"
+    assert "Merged 2 files" in await merge(shell, (await work(shell, f"cd sub; {plant}")).id)
+    assert not (rig.root / "ran").exists()

@@ -248,3 +248,11 @@ async def test_an_old_git_is_refused_by_name(rig, repo):
     assert "git 2.38 or later, and this is 2.34.1" in await parent.refusal(
         **entry(isolation="worktree")
     )
+
+
+async def test_untracked_source_is_never_taken_for_dependencies_or_a_way_back(rig, shell, repo):
+    rig.write("project/vendor/a.js", "mine")
+    (repo / "current").symlink_to(repo / "vendor")
+    result = await work(shell, "echo x > current/new.js")
+    assert not (repo / "vendor/new.js").exists()
+    assert (await changed(shell, result)).keys() == {"vendor/new.js"}

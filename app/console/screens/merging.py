@@ -59,7 +59,7 @@ class WaysOn(Dialog[int]):
         self._report = report
         self._ways = [f"Send it to {row.name}" for row in rows]
         if report.conflicting:
-            self._ways.append("Apply it with conflict markers")
+            self._ways.append("Apply it with conflict markers: unchecked and uncommitted")
 
     def contents(self) -> ComposeResult:
         yield VerticalScroll(Static(plain(f"{self._report.message}\n\n{self._report.details}")))
