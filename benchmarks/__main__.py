@@ -6,10 +6,11 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, stalls, viewer, worktrees
+from benchmarks import chaos, console, delegation, job, stalls, viewer, worktrees
 
 PARTS = {
     "delegation": delegation,
+    "job": job,
     "viewer": viewer,
     "console": console,
     "worktrees": worktrees,

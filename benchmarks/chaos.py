@@ -77,6 +77,10 @@ class Chaos:
             children.append(
                 entry(f"child-{self.named}", f"{chance.choice(BEHAVIOURS)} {'.' * 80}", agent)
             )
+        if len(children) > 4:
+            children[1] |= {"each": ["a", "b"], "after": [children[0]["name"]]}
+            children[2] |= {"after": [children[1]["name"], children[3]["name"]]}
+            self.tally.faults["batch with steps"] += 1
         fate = chance.choice(["aborted call", "invalid call", "changed call", *["call"] * 9])
         children[-1] |= {
             "invalid call": {"thinking": "no"},

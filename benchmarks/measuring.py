@@ -25,13 +25,13 @@ async def fresh_world():
             yield world
 
 
-async def medians(runs, trials):
-    """Each round runs every trial once, so that drift falls on all alike. Round 0 is discarded."""
+async def medians(runs, trials, discarded=1):
+    """Each round runs every trial once, so that drift falls on all alike."""
     samples = defaultdict(list)
-    for round_number in range(runs + 1):
+    for round_number in range(runs + discarded):
         for name, trial in trials.items():
             for figure, value in (await trial()).items():
-                if round_number:
+                if round_number >= discarded:
                     samples[name, figure].append(value)
     return {key: statistics.median(values) for key, values in samples.items()}
 

@@ -28,7 +28,7 @@ export function callCard(given: unknown, theme: Theme): Component {
 	const args = (given ?? {}) as Json;
 	const heading = `${theme.fg("toolTitle", theme.bold("subagent"))} ${inline(args.action || (args.task || args.children ? "start" : ""))}`;
 	const about = (entry?: Json) =>
-		`${theme.fg("accent", inline(entry?.name || entry?.id || entry?.sessionFile))} ${theme.fg("muted", inline(entry?.agent, entry?.title || entry?.task, entry?.message))}`;
+		`${theme.fg("accent", inline(entry?.name || entry?.id || entry?.sessionFile))} ${theme.fg("muted", inline(entry?.agent, entry?.each?.length && `each of ${entry.each.length}`, entry?.after?.length && `after ${entry.after}`, entry?.title || entry?.task, entry?.message))}`;
 	const batch: Json[] = Array.isArray(args.children) ? args.children : [];
 	return clipped(batch.length ? [heading, ...batch.map((entry) => `  ${about(entry)}`)] : [`${heading} ${about(args)}`]);
 }
@@ -44,7 +44,7 @@ export function resultCard(result: AgentToolResult<Json>, { expanded }: ToolRend
 export const messageCard: MessageRenderer<Json> = ({ content, details }, { expanded }, theme) => {
 	const [heading = "", ...body] = String(content).split("\n");
 	const colour = details?.expectsReply ? "warning" : details?.error ? "error" : details?.status ? "success" : "muted";
-	const shown = expanded || !details?.status ? body.join("\n") : details.report;
+	const shown = expanded || !details?.status || details.passedTo ? body.join("\n") : details.report;
 	const card = new Box(1, 0, (text) => theme.bg("customMessageBg", text));
 	card.addChild(new Text(theme.fg(colour, printable(heading)), 0, 0));
 	card.addChild(folded(shown.trim(), expanded, theme));

@@ -1,8 +1,8 @@
-/** Runs a launch's check when the child would finish. A failure goes back to it as its call's error. */
+/** Has a child's data and work checked when it would finish. A failure goes back to it as its call's error. */
 
 import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ExtensionContext, ExtensionToolContext } from "@earendil-works/pi-coding-agent";
-import type { Check, CheckEntry, Ran } from "./protocol.ts";
+import type { Assignment, CheckEntry, Ran, Validated } from "./protocol.ts";
 
 const CHECK_TITLE = "pi-subagents-tui:check";
 const TRIES = 3;
@@ -11,15 +11,16 @@ const OUTPUT_CHARACTERS = 16_000;
 
 export class Checking {
 	private attempts = 0;
+	private dataAttempts = 0;
 
 	/** An answer in plain text gets a `subagent_done` call added, which costs no request. */
 	constructor(
 		private pi: ExtensionAPI,
-		private check: () => Check | null | undefined,
+		private assignment: () => Assignment | undefined,
 		wouldFinish: (ctx: ExtensionContext) => boolean,
 	) {
 		pi.on("message_end", ({ message }, ctx) => {
-			if (!check() || message.role !== "assistant" || message.stopReason !== "stop" || !wouldFinish(ctx)) return undefined;
+			if (!(assignment()?.check || assignment()?.schema) || message.role !== "assistant" || message.stopReason !== "stop" || !wouldFinish(ctx)) return undefined;
 			if (!message.content.some((part) => part.type === "text" && part.text.trim())) return undefined;
 			const call = { type: "toolCall" as const, id: randomUUID().replaceAll("-", "").slice(0, 9), name: "subagent_done", arguments: {} };
 			return { message: { ...message, content: [...message.content, call], stopReason: "toolUse" as const } };
@@ -27,8 +28,16 @@ export class Checking {
 	}
 
 	/** Throws if the child is to try again. */
-	async run(ctx: ExtensionToolContext, signal: AbortSignal | undefined, { mayRetry }: { mayRetry: boolean }): Promise<void> {
-		const check = this.check();
+	async run(ctx: ExtensionToolContext, given: object, signal: AbortSignal | undefined, { mayRetry }: { mayRetry: boolean }): Promise<void> {
+		if (this.assignment()?.schema) {
+			const answer = await ctx.ui.input(CHECK_TITLE, JSON.stringify(given), { signal });
+			if (!answer) throw new Error("Aborted.");
+			const validated: Validated = JSON.parse(answer);
+			this.pi.appendEntry("subagent_data", validated);
+			if (validated.faults && mayRetry && ++this.dataAttempts < TRIES) throw new Error(`Call subagent_done again, with data that matches the schema.\n${validated.faults}`);
+			if (validated.faults) return;
+		}
+		const check = this.assignment()?.check;
 		if (!check) return;
 		const { command } = check;
 		const note = (state: CheckEntry["state"], { exitCode, output }: Ran) =>

@@ -3,6 +3,7 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { asGiven, pastValidation } from "./arguments.ts";
 import { Checking } from "./check.ts";
+import { keepCache } from "./fork.ts";
 import { guarded } from "./guard.ts";
 import { isolate } from "./isolation.ts";
 import { limitTurns, skipLastCompaction } from "./last-turn.ts";
@@ -27,6 +28,12 @@ function taking(properties: object) {
 	return { parameters, prepareArguments: pastValidation(parameters) };
 }
 
+/** Some providers reject a declaration with these keywords. The task has the whole schema. */
+function declarable(schema: object): object {
+	const isPlain = "type" in schema && !/"(\$\w+|anyOf|oneOf|allOf|const|enum)":|"type":\[/.test(JSON.stringify(schema));
+	return isPlain ? schema : { type: "string", description: "JSON that matches the schema in your task." };
+}
+
 export default async function child(pi: ExtensionAPI): Promise<void> {
 	const settling = new Settling(pi);
 	const { PI_SUBAGENT_API_KEY: apiKey, PI_SUBAGENT_DELEGATES: python, PI_SUBAGENT_BOOT_ONLY: bootOnly = "" } = process.env;
@@ -36,9 +43,9 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	let expectsInput = false;
 	let assignment: Assignment | undefined;
 	const hasTurnsLeft = limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
-	const checking = new Checking(pi, () => assignment?.check, (ctx) => settling.wouldFinish(ctx));
+	const checking = new Checking(pi, () => assignment, (ctx) => settling.wouldFinish(ctx));
 	skipLastCompaction(pi);
-	keepTools(pi, () => assignment?.entry.tools.allow ?? []);
+	keepTools(pi, () => assignment?.entry.tools.allow ?? [], () => !assignment?.fork?.keepsCache);
 
 	pi.on("session_start", async (_, ctx) => {
 		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.
@@ -57,6 +64,8 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 			if (launch) {
 				if (launch.confinement) confine(pi, ctx, launch.confinement);
 				if (launch.isolation) isolate(pi, launch.isolation);
+				if (launch.schema) registerDone({ data: declarable(launch.schema) });
+				if (launch.fork?.keepsCache) keepCache(pi, ctx, launch.fork);
 				assignment = launch;
 				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();
@@ -77,18 +86,23 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		return { ...said("Reported. You are finished."), terminate: true };
 	}
 
-	pi.registerTool({
-		name: "subagent_done",
-		label: "Done",
-		description: "Ends your work and gives your report to the agent that started you.",
-		promptGuidelines: GUIDANCE,
-		...taking({ report: { type: "string", description: "All that you found, in full. Without it, your last message is the report." } }),
-		executionMode: "sequential", // Its check must see the edits that were made beside it.
-		async execute(_id, _args, signal, _update, ctx) {
-			await checking.run(ctx, signal, { mayRetry: hasTurnsLeft() });
-			return finish(ctx);
-		},
-	});
+	function registerDone(more: object): void {
+		const report = { type: "string", description: "All that you found, in full. Without it, your last message is the report." };
+		pi.registerTool({
+			name: "subagent_done",
+			label: "Done",
+			description: "Ends your work and gives your report to the agent that started you.",
+			promptGuidelines: GUIDANCE,
+			parameters: taking({ report, ...more }).parameters,
+			prepareArguments: taking({ report, data: { type: "left to the supervisor" } }).prepareArguments,
+			executionMode: "sequential", // Its check must see the edits that were made beside it.
+			async execute(_id, args, signal, _update, ctx) {
+				await checking.run(ctx, asGiven(args as object), signal, { mayRetry: hasTurnsLeft() });
+				return finish(ctx);
+			},
+		});
+	}
+	registerDone({});
 
 	pi.registerTool({
 		name: "caller_ping",

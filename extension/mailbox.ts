@@ -39,6 +39,8 @@ export class Mailbox {
 	busyUntil = 0;
 	readonly room: Room;
 	private held = new Map<string, Held>();
+	/** Mail that waits for the rest of its batch. It joins a turn, and starts none. */
+	private waiting = new Set<string>();
 	private inMemory = new Set<string>();
 	private entriesRead = 0;
 	private timer?: NodeJS.Timeout;
@@ -57,7 +59,8 @@ export class Mailbox {
 		this.room = new Room(pi, ctx, link);
 	}
 
-	receive(items: Mail[], held: string[]): void {
+	receive(items: Mail[], held: string[], waiting: string[]): void {
+		this.waiting = new Set(waiting);
 		const size = this.file ? sizeOf(this.file) : 0;
 		for (const mail of items) this.held.set(mail.id, { mail, offset: this.read().has(mail.id) ? 0 : size });
 		const current = new Set(held);
@@ -98,21 +101,38 @@ export class Mailbox {
 		}
 		// Compaction ends with no settle, so we look again until everything is placed.
 		clearTimeout(this.timer);
-		if (!this.closed && !this.isFull && this.unplaced().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
+		if (!this.closed && !this.isFull && this.ready().length) this.timer = setTimeout(guarded(() => this.placeIfIdle()), this.pauseMs).unref();
 	}
 
 	/** Pi ignores `continue` after an error or an abort, so then the mail stays for the settle. */
-	async atBoundary(event: BoundaryState, { last }: { last: boolean }): Promise<BoundaryResult | undefined> {
-		const all = last || this.awaited;
+	async atBoundary(event: BoundaryState, { last, goesOn }: { last: boolean; goesOn: boolean }): Promise<BoundaryResult | undefined> {
+		const ready = new Set(this.ready().filter((mail) => last || this.awaited || mail.steer));
+		const wakes = [...ready].some((mail) => mail.wake);
+		const takesWaiting = wakes || goesOn || event.continue;
 		this.awaited = false;
-		const due = this.unplaced().filter((mail) => all || mail.steer);
+		const due = this.unplaced().filter((mail) => ready.has(mail) || (takesWaiting && this.waiting.has(mail.id)));
 		if (!due.length || event.outcome !== "completed") return undefined;
 		const mails = this.room.admits(due) ? due : this.stillDue(await this.room.fit(due).catch(() => []));
 		this.room.use(mails);
 		for (const { id } of mails) this.held.get(id)!.handedOver = true;
 		const entries = mails.map((mail) => ({ type: "custom_message" as const, ...messageOf(mail) }));
-		const wakes = mails.length > 0 && due.some((mail) => mail.wake);
-		return { entries: [...event.entries, ...entries], continue: event.continue || wakes };
+		return { entries: [...event.entries, ...entries], continue: event.continue || (wakes && mails.length > 0) };
+	}
+
+	/** A run is about to start anyway. What fails here is tried again at its boundaries. */
+	async joinPrompt(): Promise<void> {
+		const due = this.unplaced().filter(({ id }) => this.waiting.has(id));
+		const mails = this.room.admits(due) ? due : await this.room.fit(due).catch(() => []);
+		guarded(() => this.place(this.stillDue(mails), { wakes: false }))();
+	}
+
+	/** A script has these results. The session records them, and the model does not read them. */
+	keepOutOfContext(ids: string[]): void {
+		const given = new Set(ids);
+		for (const mail of this.unplaced().filter(({ id }) => given.has(id))) {
+			guarded(() => this.write(mail.id, () => this.pi.appendEntry(mail.customType, messageOf(mail).details)))();
+		}
+		this.acknowledge();
 	}
 
 	close(): void {
@@ -130,8 +150,8 @@ export class Mailbox {
 	}
 
 	private async placeWhatFits(): Promise<void> {
-		const due = this.unplaced();
-		const wakes = !this.quiet && due.some((mail) => mail.wake && !this.held.get(mail.id)?.hasWoken);
+		const wakes = !this.quiet && this.ready().some((mail) => mail.wake && !this.held.get(mail.id)?.hasWoken);
+		const due = wakes ? this.unplaced() : this.ready();
 		if (this.room.admits(due)) return this.place(due, { wakes });
 		this.fitting ??= this.room
 			.fit(due, { startsTurn: wakes })
@@ -184,6 +204,10 @@ export class Mailbox {
 		if (!this.read().has(id)) throw new Error("Pi could not write it");
 	}
 
+	private ready(): Mail[] {
+		return this.unplaced().filter(({ id }) => !this.waiting.has(id));
+	}
+
 	private unplaced(): Mail[] {
 		const inMemory = this.held.size ? this.read() : this.inMemory;
 		return [...this.held.values()].map(({ mail }) => mail).filter(({ id }) => !inMemory.has(id));
@@ -194,6 +218,7 @@ export class Mailbox {
 		const entries = this.ctx.sessionManager.getEntries();
 		for (const entry of entries.slice(this.entriesRead)) {
 			if (entry.type === "custom_message") this.inMemory.add((entry.details as { mailId: string } | undefined)?.mailId ?? "");
+			else if (entry.type === "custom") this.inMemory.add((entry.data as { mailId: string } | undefined)?.mailId ?? "");
 			else if (entry.type === "usage" && entry.note) this.inMemory.add(entry.note);
 		}
 		this.entriesRead = entries.length;

@@ -3,14 +3,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 
-const OWN = ["subagent_done", "caller_ping", "caller_ask"];
+export const OWN = ["subagent_done", "caller_ping", "caller_ask"];
 const READING = ["grep", "find", "ls"];
 const CONNECT_MS = 10_000;
 
 /** By default an MCP tool is reached only through codemode, which a list of tools leaves out. */
-export function keepTools(pi: ExtensionAPI, listed: () => string[]): void {
+export function keepTools(pi: ExtensionAPI, listed: () => string[], hasOwn: () => boolean): void {
 	pi.on("before_agent_start", async () => {
-		const wanted = [...OWN, ...READING.filter((name) => listed().includes(name))];
+		const wanted = [...(hasOwn() ? OWN : []), ...READING.filter((name) => listed().includes(name))];
 		if (listed().some((name) => name.startsWith("mcp__"))) {
 			const connected = Promise.allSettled((pi.getPendingNamespaces?.() ?? []).map(({ ready }) => ready));
 			await Promise.race([connected, sleep(CONNECT_MS, undefined, { ref: false })]);

@@ -1,5 +1,6 @@
 /** The parent's side: registers the tool, forwards to the supervisor and places its mail. */
 
+import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { clipped, messageCard, printable } from "./cards.ts";
@@ -35,11 +36,12 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	function onEvent(event: Event): void {
 		const { ctx, mailbox } = session!;
 		if (event.event === "mail") {
-			mailbox.receive(event.items, event.held);
+			mailbox.receive(event.items, event.held, event.waiting);
 			for (const { lifecycle } of event.items) if (lifecycle) hooks?.announce(lifecycle);
 		} else if (event.event === "widget") {
-			const draw = (line: string) => ` ${ctx.ui.theme.fg(line.startsWith("?") ? "warning" : "muted", line)}`;
-			const widget = event.lines.length ? () => clipped(event.lines.map(draw)) : undefined;
+			const draw = (line: string) => ` ${ctx.ui.theme.fg(line.trimStart().startsWith("?") ? "warning" : "muted", line)}`;
+			const render = (width: number) => clipped((ctx.ui.getToolsExpanded() ? event.unfolded : event.lines).map(draw)).render(width);
+			const widget = event.lines.length ? () => ({ render, invalidate() {} }) : undefined;
 			ctx.ui.setWidget("subagents", widget, { placement: "belowEditor" });
 		} else if (event.event === "hook") hooks?.runLaunchHook(event.launch);
 		else if (event.event === "lifecycle") hooks?.announce(event.data);
@@ -59,16 +61,20 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 
 	// Only when it is given: another package has this flag too, and two stop Pi from starting.
 	if (commandLine.unknownFlags.has(CONCURRENCY_FLAG)) pi.registerFlag(CONCURRENCY_FLAG, { type: "string" });
-	for (const type of ["subagent_result", "subagent_ping", "subagent_note"]) pi.registerMessageRenderer(type, messageCard);
+	for (const type of ["subagent_result", "subagent_ping", "subagent_note", "subagent_batch"]) pi.registerMessageRenderer(type, messageCard);
 
 	noteFirstTools(pi);
 
 	const current = () => session!;
+	const scripted = new Set<string>();
+	pi.on("tool_execution_start", ({ toolName, toolCallId, parentToolCallId }) => {
+		if (toolName === "subagent" && parentToolCallId) scripted.add(toolCallId);
+	});
 	let isRegistered = false;
 	function register(): void {
 		if (isRegistered || ownTool() || !pi.appendUsage) return;
 		isRegistered = true;
-		pi.registerTool(subagentTool(current));
+		pi.registerTool(subagentTool(current, (callId) => scripted.delete(callId)));
 		if (pi.getActiveTools().includes("subagent")) offer("subagent");
 	}
 
@@ -119,6 +125,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		if (tool && tool.description !== DESCRIPTION) return warn(ctx, RIVAL);
 		session.link.describe();
 		const briefing = await within(ROSTER_MS, session.link.request("brief", {}));
+		await session?.mailbox.joinPrompt();
 		if (!briefing || !tool) return undefined;
 		for (const problem of briefing.problems) warn(ctx, problem);
 		const entries: Json[] = ctx.sessionManager.getBranch();
@@ -154,7 +161,10 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("agent_start", () => {
 		if (session) Object.assign(session.mailbox, { quiet: false, busyUntil: Infinity });
 	});
-	pi.on("turn_start", () => session?.mailbox.acknowledge());
+	pi.on("turn_start", () => {
+		if (session) session.turn = randomUUID();
+		session?.mailbox.acknowledge();
+	});
 	pi.on("model_select", () => session?.link.describe());
 	pi.on("thinking_level_select", () => session?.link.describe());
 
@@ -162,7 +172,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		if (streamed) session?.link.tell("standby", { arguments: null });
 		streamed = "";
 		if (event.outcome === "completed") session?.mailbox.room.renew();
-		return session?.mailbox.atBoundary(event, { last: false });
+		return session?.mailbox.atBoundary(event, { last: false, goesOn: event.toolResults.length > 0 });
 	});
 
 	pi.on("agent_before_settle", async (event, ctx) => {
@@ -170,7 +180,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 			session.mailbox.acknowledge();
 			await waiting(session.link, "holdexit", { wakeable: event.outcome === "completed" }, ctx.signal);
 		}
-		return session?.mailbox.atBoundary(event, { last: true });
+		return session?.mailbox.atBoundary(event, { last: true, goesOn: false });
 	});
 
 	pi.on("agent_settled", (event, ctx) => {

@@ -125,6 +125,8 @@ export interface Call {
 	arguments: Record<string, any>;
 	confirmed?: Array<string>;
 	metadata?: Record<string, string>;
+	turn?: string;
+	leaf?: string | null;
 }
 
 export interface ToolWait {
@@ -132,6 +134,7 @@ export interface ToolWait {
 	ms: number | null;
 	details: Record<string, any>;
 	notes: Array<string>;
+	labels: Array<string>;
 }
 
 export interface ToolReply {
@@ -139,6 +142,7 @@ export interface ToolReply {
 	details: Record<string, any>;
 	wait: ToolWait | null;
 	handsOver: boolean;
+	awaited: Array<string>;
 }
 
 export interface Wait {
@@ -201,7 +205,7 @@ export interface AgentLifecycle {
 
 export interface Mail {
 	id: string;
-	customType: "subagent_note" | "subagent_ping" | "subagent_result";
+	customType: "subagent_batch" | "subagent_note" | "subagent_ping" | "subagent_result";
 	content: string;
 	details: Record<string, any>;
 	wake: boolean;
@@ -245,6 +249,9 @@ export interface Start {
 	private?: boolean;
 	confirmed?: Array<string>;
 	metadata?: Record<string, string>;
+	fork?: string;
+	key?: string;
+	run?: string;
 }
 
 export interface Ask {
@@ -277,6 +284,7 @@ export interface Worktree {
 	merged: boolean;
 	primary: string;
 	diffstat: Diffstat | null;
+	hasRivals: boolean;
 	undone: Array<string>;
 }
 
@@ -313,6 +321,10 @@ export interface Row {
 	statuses: Array<string>;
 	overlap: string;
 	check: string;
+	batch: string;
+	batchName: string;
+	group: string;
+	cached: number | null;
 	sandbox: string;
 	loop: string;
 	worktree: Worktree | null;
@@ -322,6 +334,7 @@ export interface Row {
 export interface Started {
 	row: Row;
 	notes: Array<string>;
+	rows: Array<Row>;
 }
 
 export interface Send {
@@ -384,6 +397,7 @@ export interface MailDue {
 	event: "mail";
 	items: Array<Mail>;
 	held: Array<string>;
+	waiting: Array<string>;
 }
 
 export interface LifecycleChanged {
@@ -399,6 +413,7 @@ export interface HookDue {
 export interface WidgetChanged {
 	event: "widget";
 	lines: Array<string>;
+	unfolded: Array<string>;
 }
 
 export interface Problem {
@@ -449,13 +464,22 @@ export interface Isolation {
 	worktree: string;
 }
 
+export interface Fork {
+	session: string;
+	leaf: string;
+	sessionId: string;
+	keepsCache: boolean;
+}
+
 export interface Assignment {
 	entry: LaunchEntry;
 	maxTurns: number | null;
 	confinement: Confinement | null;
 	readOnly: boolean;
 	check: Check | null;
+	schema: Record<string, any> | null;
 	isolation: Isolation | null;
+	fork: Fork | null;
 }
 
 export interface Task {
@@ -486,6 +510,11 @@ export interface CheckEntry {
 	attempt: number;
 	exitCode: number | null;
 	output: string;
+}
+
+export interface Validated {
+	value: any;
+	faults: string;
 }
 
 export interface Ran {

@@ -21,6 +21,7 @@ export function mailIn(file: string, offset: number): Set<string> {
 		try {
 			const entry = JSON.parse(line.toString());
 			if (entry.type === "custom_message") ids.add(entry.details?.mailId);
+			else if (entry.type === "custom") ids.add(entry.data?.mailId);
 		} catch {
 			// A torn line, which Pi skips too.
 		}

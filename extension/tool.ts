@@ -6,7 +6,7 @@ import { callCard, resultCard } from "./cards.ts";
 import { type Fields, type Json, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
 import type { Mailbox } from "./mailbox.ts";
 
-export const DESCRIPTION = `Delegates work to helper agents. Each is a separate Pi that sees only its task.
+export const DESCRIPTION = `Delegates work to helper agents, each of which sees only its task.
 To start one, give agent and task, and leave out every other field.
 It returns at once, and the report later wakes you. Do not poll, redo the work or state a result before it arrives.`;
 
@@ -21,15 +21,31 @@ const parameters = {
 		children: {
 			type: "array",
 			description: "Only to start several at once, in place of task. Other fields are their defaults.",
-			items: { type: "object", properties: { agent: text(), task: text(), tools: names, isolation: text(), check: text(), model: text() } },
+			items: {
+				type: "object",
+				properties: {
+					name: text(),
+					agent: text(),
+					task: text(),
+					each: { ...names, description: '"@name" is the list that that entry reports.' },
+					after: { ...names, description: "Names to wait for. It gets their reports." },
+					tools: names,
+					isolation: text(),
+					check: text(),
+					model: text(),
+				},
+			},
 		},
+		each: { ...names, description: "Only for one child per item, which replaces {item} in task." },
 		action: { ...text("Leave out to start. send answers or steers a child, or resumes a finished one."), enum: ["start", "status", "send", "stop"] },
-		id: text("Only for send, stop or status: the name that start gave a child."),
+		id: text("Only for send, stop or status: a name that start gave."),
 		message: text("Only for send."),
 		wait: { type: "boolean", description: "Leave out unless you cannot go on without the report." },
-		tools: { ...names, description: "Leave out unless it must have fewer tools than its agent has." },
+		tools: { ...names, description: "Leave out unless it must have fewer tools." },
 		isolation: text('Leave out unless it must edit on a git branch of its own: "worktree".'),
-		check: text("Leave out unless a shell command, such as the tests, must pass before it is done."),
+		check: text("Leave out unless a shell command must pass before it is done."),
+		context: text('Leave out unless it needs this conversation: "fork".'),
+		cwd: text("Leave out unless it works in a subfolder."),
 		model: text("Leave out unless the user asked for a model."),
 		thinking: text("Leave out unless the user asked for a thinking level."),
 	},
@@ -39,6 +55,8 @@ export interface Session {
 	ctx: ExtensionContext;
 	link: Link;
 	mailbox: Mailbox;
+	/** Changes with each reply of the model. */
+	turn?: string;
 }
 
 /** Send a request, and put to the human whatever the supervisor wants confirmed. */
@@ -71,21 +89,26 @@ export async function waiting<O extends "wait" | "holdexit" | "leave">(link: Lin
 	}
 }
 
-export function subagentTool(current: () => Session): ToolDefinition<any, Json> {
+/** `isScripted` tells a call that another tool makes, such as a codemode script's. */
+export function subagentTool(current: () => Session, isScripted: (callId: string) => boolean): ToolDefinition<any, Json> {
 	return {
 		name: "subagent",
 		label: "Subagent",
 		description: DESCRIPTION,
 		parameters,
+		outputSchema: { type: "object", description: "With wait: status, report and data, or children with those." },
 		prepareArguments: pastValidation(parameters),
 		renderCall: callCard,
 		renderResult: resultCard,
-		async execute(_, args, signal) {
+		async execute(callId, args, signal) {
 			const session = current();
-			let reply = await confirming(session, "call", { arguments: asGiven(args as Json) });
+			const scripted = isScripted(callId);
+			const leaf = session.ctx.sessionManager.getLeafId();
+			let reply = await confirming(session, "call", { arguments: asGiven(args as Json), turn: session.turn, leaf });
 			if (reply.wait) reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
-			if (reply.handsOver) session.mailbox.awaited = true;
-			return { content: [{ type: "text", text: reply.text }], details: reply.details };
+			if (scripted) session.mailbox.keepOutOfContext(reply.awaited);
+			else if (reply.handsOver) session.mailbox.awaited = true;
+			return { content: [{ type: "text", text: reply.text }], details: reply.details, structuredContent: scripted ? { ...reply.details, text: reply.text } : undefined };
 		},
 	};
 }

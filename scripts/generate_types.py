@@ -7,7 +7,7 @@ from typing import get_args
 
 from msgspec import inspect
 
-from pi_subagents.supervisor.data import Ran, answer_type
+from pi_subagents.supervisor.data import Ran, Validated, answer_type
 from pi_subagents.supervisor.protocol import PROTOCOL, child, events, requests
 
 TARGET = Path(__file__).parents[1] / "extension" / "protocol.ts"
@@ -76,7 +76,7 @@ def generate():
         f"export type Event = {types.of(events.Event, sent=False)};",
         f"export interface Requests {{\n{exchanges}}}",
     ]
-    for each in (child.Control, child.SettleReport, child.CheckEntry, Ran):
+    for each in (child.Control, child.SettleReport, child.CheckEntry, Validated, Ran):
         types.of(each, sent=False)
     return "\n\n".join([HEADING, *aliases, *types.interfaces.values()]) + "\n"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -12,28 +13,39 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import (
     FileChange,
+    Json,
     MergeOptions,
     MergeReport,
     Result,
     Roster,
     Row,
+    State,
     Update,
+    dumps,
 )
-from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged, Unreachable
-from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.errors import (
+    NeedsConfirmation,
+    NotMerged,
+    Refusal,
+    Unreachable,
+    listing,
+)
+from pi_subagents.supervisor.locations import RUN_VARIABLE, Home, project_of, with_absolute_paths
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.link import Link
 from pi_subagents.supervisor.protocol.replies import Reopening, Started
 
-__all__ = ["Client", "Started"]
+__all__ = ["Client", "Started", "mergeable"]
 
 _Path = str | os.PathLike[str]
+_Confirm = Callable[[str], Awaitable[bool]]
+_T = TypeVar("_T")
 _RECONNECTS = 3
 
 
@@ -57,6 +69,7 @@ class Client:
         self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
         self.env["PI_CODING_AGENT_DIR"] = str(self.home.agent_dir)
         itself = requests.ClientInfo(f"{os.getpid()}-{os.urandom(8).hex()}", self.cwd, self.env)
+        self._starts = Counter[str]()
         self.link = Link(self.home, itself, start=start_supervisor, hosts=hosts)
 
     async def __aenter__(self) -> Self:
@@ -80,14 +93,22 @@ class Client:
         worktree: bool = False,
         check: str | None = None,
         timeout: float | None = None,
+        each: Sequence[str] | None = None,
+        after: Sequence[str] = (),
+        cwd: _Path | None = None,
+        schema: Json | None = None,
+        fork: _Path | None = None,
+        key: str = "",
         metadata: Mapping[str, str] | None = None,
         parent: str | None = None,
         private: bool = False,
         confirmed: Collection[str] = (),
-        confirm: Callable[[str], Awaitable[bool]] | None = None,
+        confirm: _Confirm | None = None,
     ) -> Started:
         """Launch a child, or resume a session file. It runs on when this client closes.
 
+        `fork` is the session file whose conversation it starts from. The same `key` and arguments
+        give the live or completed launch again, and resume one that did not complete.
         `parent` is a row's: that Pi session gets the result, unless the launch is `private`.
         `confirm` puts a question to a person. Without a yes, it is raised as `NeedsConfirmation`.
         """
@@ -99,17 +120,58 @@ class Client:
             "tools": [tools] if isinstance(tools, str) else tools,
             "isolation": "worktree" if worktree else None,
             "timeoutMs": timeout and timeout * 1000,
+            "each": each if each is None or isinstance(each, str) else list(each),
+            "after": after,
+            "cwd": cwd and os.fspath(cwd),
+            "schema": schema,
+            "context": "fork" if fork else None,
         }
         request = requests.Start(
-            entry | more, parent, private=private, metadata=dict(metadata or {})
+            entry | more,
+            parent,
+            private=private,
+            metadata=dict(metadata or {}),
+            confirmed=tuple(confirmed),
         )
+        return await self._start(self._keyed(request, key, fork), confirm)
+
+    async def start_batch(
+        self,
+        children: Sequence[Json],
+        *,
+        key: str = "",
+        fork: _Path | None = None,
+        confirm: _Confirm | None = None,
+        **defaults: Any,
+    ) -> Started:
+        """Launch entries as the tool takes them, all or none. `name` names the batch."""
+        request = requests.Start({**defaults, "children": list(children)})
+        return await self._start(self._keyed(request, key, fork), confirm)
+
+    async def resume_batch(
+        self, name: str, message: str = "", *, confirm: _Confirm | None = None
+    ) -> Started:
+        """Run again what did not complete of a batch or a group, each child from its session."""
+        return await self._start(requests.Rerun(name, message), confirm)
+
+    def _keyed(self, request: requests.Start, key: str, fork: _Path | None) -> requests.Start:
+        """Under `run`, a launch with no key is known by how many like it came before."""
+        request = replace(request, fork=os.fspath(fork or ""), run=self.env.get(RUN_VARIABLE, ""))
+        if request.run and not key:
+            self._starts[alike := dumps(request)] += 1
+            key = f"#{self._starts[alike]}"
+        return replace(request, key=key)
+
+    async def _start(
+        self, request: requests.Start | requests.Rerun, confirm: _Confirm | None
+    ) -> Started:
         while True:
             try:
-                return await self.link.request(replace(request, confirmed=tuple(confirmed)))
+                return await self.link.request(request)
             except NeedsConfirmation as question:
                 if confirm is None or not await confirm(str(question)):
                     raise
-                confirmed = [*confirmed, str(question)]
+                request = replace(request, confirmed=(*request.confirmed, str(question)))
 
     async def status(self, *, everywhere: bool = False) -> list[Row]:
         """The live children."""
@@ -133,6 +195,10 @@ class Client:
     async def find(self, child: str) -> Row:
         return await self.link.request(requests.Find(child, self.project))
 
+    async def members(self, name: str) -> list[Row]:
+        """The rows of a batch or a group, or of one child."""
+        return await self.link.request(requests.Members(name, self.project))
+
     async def send(self, child: str, message: str) -> str:
         """Answer its open question, or steer it. Returns `ask`, `steer` or `prompt`."""
         return await self.link.request(requests.Send(child, message, self.project))
@@ -150,6 +216,7 @@ class Client:
         await self.link.request(requests.Pass(ask_id))
 
     async def stop(self, child: str) -> Row:
+        """A batch's or a group's name stops its members, and what waits for them."""
         return await self.link.request(requests.Stop(child, self.project))
 
     async def stop_all(self, *, everywhere: bool = False) -> list[Row]:
@@ -158,12 +225,19 @@ class Client:
 
     async def wait(self, child: str) -> Result:
         """Its result, with the whole report. Cancelling the wait leaves the child running."""
+        return await self._waiting(requests.WaitForResult(child, self.project))
+
+    async def wait_all(self, name: str) -> list[Result]:
+        """The results of a batch or a group, in the order of its entries, or of one child."""
+        return await self._waiting(requests.WaitForAll(name, self.project))
+
+    async def _waiting(self, request: requests.Request[_T]) -> _T:
         for _ in range(_RECONNECTS):
             try:
-                return await self.link.request(requests.WaitForResult(child, self.project))
+                return await self.link.request(request)
             except Unreachable:
                 continue  # The next supervisor concludes what this one left.
-        return await self.link.request(requests.WaitForResult(child, self.project))
+        return await self.link.request(request)
 
     async def events(self, *, everywhere: bool = False) -> AsyncIterator[Row]:
         """Each live child's row, and then a row whenever one changes."""
@@ -224,7 +298,7 @@ class Client:
         return await self.merge_with(children, options)
 
     async def merge_with(self, children: Sequence[str], options: MergeOptions) -> str:
-        ended = tuple([await self._ended(child) for child in children])
+        ended = tuple([each for child in children for each in await self._with_work(child)])
         report = await self.link.request(requests.Merge(ended, options))
         if not report.landed:
             raise NotMerged(report)
@@ -268,12 +342,31 @@ class Client:
         """Its session file, and the options with which an interactive Pi should open it."""
         return await self.link.request(requests.Reopen(child, self.project))
 
+    async def _with_work(self, name: str) -> list[str]:
+        """A group stands for its completed members."""
+        rows = await self.members(name)
+        if not rows[1:] and name != rows[0].group:
+            return [await self._ended(name)]
+        await self.wait_all(name)
+        rows = await self.members(name)
+        return [row.id for row in mergeable(rows)]
+
     async def _ended(self, child: str) -> str:
         """Its latest launch's id, once that has ended. `wait` on a name passes over side chats."""
         return (await self.wait((await self.find(child)).id)).id
 
     def _scope(self, *, everywhere: bool) -> str | None:
         return None if everywhere else self.project
+
+
+def mergeable(rows: Sequence[Row]) -> list[Row]:
+    """Those to merge when none was named: the completed ones, unless they are rivals."""
+    found = [row for row in rows if row.state is State.COMPLETED and row.kept_worktree]
+    if rivals := [row.name for row in found if row.worktree and row.worktree.has_rivals]:
+        raise Refusal(f"{listing(rivals)}: these were made to choose among. Name what to merge.")
+    if not found:
+        raise Refusal("No completed child has work to merge.")
+    return found
 
 
 class _Backlog:

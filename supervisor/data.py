@@ -91,6 +91,8 @@ class Worktree(Data, frozen=True):
     primary: str = ""
     """The top of the repository's first checkout. Empty if the worktree lies inside that."""
     diffstat: Diffstat | None = None
+    has_rivals: bool = False
+    """A later step was to choose between this work and another's."""
     undone: tuple[str, ...] = ()
     """Files in which it undid the user's uncommitted work. A merge takes that only if asked."""
 
@@ -107,6 +109,23 @@ class CheckResult(Data, frozen=True):
     passed: bool
     attempts: int
     exit_code: int | None
+
+
+class Validated(Data, frozen=True):
+    """A child's `data`, and why it does not match its schema, if it does not."""
+
+    value: Any
+    faults: str
+
+
+class Fork(Data, frozen=True):
+    """The conversation that a child starts from."""
+
+    session: str
+    leaf: str
+    """The id of its last entry."""
+    session_id: str
+    keeps_cache: bool = False
 
 
 class MergeOptions(Data, frozen=True):
@@ -169,6 +188,12 @@ class Row(Data, frozen=True):
     """Names a file that another live child edits too."""
     check: str = ""
     """`running`, `passed` or `failed`, once its check has begun."""
+    batch: str = ""
+    """The id of its batch."""
+    batch_name: str = ""
+    group: str = ""
+    cached: float | None = None
+    """For a fork, the share of its input that was read from the provider's cache."""
     sandbox: str = ""
     loop: str = ""
     """Says which calls it keeps repeating."""
@@ -240,6 +265,11 @@ class Result(Data, frozen=True, omit_defaults=True):
     error_message: str | None = None
     timed_out: bool = False
     check: CheckResult | None = None
+    data: Any = None
+    item: str | None = None
+    batch: str = ""
+    passed_to: str = ""
+    """The step that is given its report."""
     worktree: Worktree | None = None
 
 

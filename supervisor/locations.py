@@ -18,6 +18,10 @@ _PATH_VARIABLES = (
 )
 
 
+RUN_VARIABLE = "PI_SUBAGENT_RUN"
+"""Holds the id of the `run` that a script's keys belong to."""
+
+
 class Home:
     """One Pi agent folder. It has at most one supervisor."""
 

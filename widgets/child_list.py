@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rich.style import Style
 from textual import events
 from textual.binding import Binding
 from textual.geometry import Region, Size
@@ -12,34 +11,26 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from pi_subagents.supervisor import text
-from pi_subagents.supervisor.data import Row, State
-from pi_subagents.widgets.palette import BOLD, INKS, Palette, Span, refresh_changed, spread
+from pi_subagents.supervisor import tally
+from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.tally import Tally
+from pi_subagents.widgets import child_lines
+from pi_subagents.widgets.palette import INKS, Palette, refresh_changed
 
 TWO_LINE_WIDTH = 74
-QUIET_SECONDS = 5
-_MARKS = {
-    State.QUEUED: "○",
-    State.PREPARING: "◔",
-    State.STARTING: "◌",
-    State.RUNNING: "●",
-    State.RETRYING: "↻",
-    State.COMPACTING: "≡",
-    State.WAITING: "◐",
-    State.ASKING: "?",
-    State.STOPPING: "■",
-    State.COMPLETED: "✓",
-    State.FAILED: "✗",
-    State.CANCELLED: "□",
-    State.TIMED_OUT: "!",
-    State.IDLE: "–",
-}
 
 
 class Item(NamedTuple):
     key: str
-    """The child's session file, which a resume keeps."""
+    """The child's session file, which a resume keeps, or what `heading_of` gives."""
     depth: int
+    members: tuple[str, ...] = ()
+    """The keys of a batch's children, if this is its heading."""
+    folded: bool = False
+
+
+def heading_of(row: Row) -> str:
+    return f"batch:{row.batch}" if row.batch else ""
 
 
 class ChildList(ScrollView, can_focus=True):
@@ -53,6 +44,7 @@ class ChildList(ScrollView, can_focus=True):
         Binding("home,g", "move(-1000000)", "First child", show=False),
         Binding("end,G", "move(1000000)", "Last child", show=False),
         Binding("enter,right,l", "open", "Read its transcript, or answer it", show=False),
+        Binding("space", "fold", "Fold or unfold its batch", show=False),
     ]
 
     class Selected(Message):
@@ -60,6 +52,11 @@ class ChildList(ScrollView, can_focus=True):
 
     class Opened(Message):
         pass
+
+    class Folded(Message):
+        def __init__(self, heading: str, *, folded: bool) -> None:
+            super().__init__()
+            self.heading, self.folded = heading, folded
 
     def __init__(self) -> None:
         super().__init__()
@@ -81,7 +78,8 @@ class ChildList(ScrollView, can_focus=True):
         if reordered:
             self._fit()
             if self._index() is None:
-                self.select(items[0].key if items else None)
+                children = (item.key for item in items[:2] if not item.members)
+                self.select(next(children, items[0].key) if items else None)
         self.redraw()
 
     def select(self, key: str | None) -> None:
@@ -98,6 +96,12 @@ class ChildList(ScrollView, can_focus=True):
         if self.screen.is_current:  # Otherwise, when it is next painted.
             self._draw()
         refresh_changed(self, before, self._page)
+
+    @property
+    def selected_batch(self) -> Item | None:
+        if self.selected is None or self.selected in self._rows:
+            return None
+        return next((item for item in self.items if item.key == self.selected), None)
 
     def _index(self) -> int | None:
         return next((i for i, item in enumerate(self.items) if item.key == self.selected), None)
@@ -120,7 +124,16 @@ class ChildList(ScrollView, can_focus=True):
             self.select(self.items[index].key)
 
     def action_open(self) -> None:
-        self.post_message(self.Opened())
+        if self.selected_batch:
+            self.action_fold()
+        else:
+            self.post_message(self.Opened())
+
+    def action_fold(self) -> None:
+        if (row := self._rows.get(self.selected or "")) and row.batch:
+            self.select(heading_of(row))
+        if batch := self.selected_batch:
+            self.post_message(self.Folded(batch.key, folded=not batch.folded))
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
@@ -144,86 +157,31 @@ class ChildList(ScrollView, can_focus=True):
         self._palette = palette = self._palette or Palette.of(self)
         base, now, each = self.rich_style, int(time.time()), self.row_height
         before, self._drawn, page = self._drawn, {}, []
-        for key, depth in self.items[top // each : (top + height) // each + 1]:
-            row, chosen = self._rows[key], key == self.selected
-            looks = (row, depth, chosen, each, width, row.live and now)
+        for item in self.items[top // each : (top + height) // each + 1]:
+            key, depth, chosen = item.key, item.depth, item.key == self.selected
+            shown = (
+                tally.of([self._rows[k] for k in item.members]) if item.members else self._rows[key]
+            )
+            looks = (
+                shown,
+                depth,
+                item.folded,
+                chosen,
+                each,
+                width,
+                isinstance(shown, Row) and shown.live and now,
+            )
             if key in before and before[key][0] == looks:
                 lines = before[key][1]
             else:
-                style = base + palette.cursor if chosen else base
-                lines = [
-                    s.apply_style(style)
-                    for s in _lines(row, depth, each, width, palette, chosen=chosen)
-                ]
+                if isinstance(shown, Tally):
+                    lines = child_lines.of_batch(
+                        shown, depth, each, width, palette, folded=item.folded, chosen=chosen
+                    )
+                else:
+                    lines = child_lines.of_child(shown, depth, each, width, palette, chosen=chosen)
+                lines = [s.apply_style(base + palette.cursor if chosen else base) for s in lines]
             self._drawn[key] = looks, lines
             page += lines
         page = page[top % each :][:height]
         self._page = page + [Strip.blank(width, base)] * (height - len(page))
-
-
-def _ink(row: Row, palette: Palette) -> Style:
-    if row.asks:
-        return palette.attention + BOLD
-    if row.state in (State.FAILED, State.TIMED_OUT, State.RETRYING):
-        return palette.bad
-    return {State.RUNNING: palette.primary, State.COMPLETED: palette.good}.get(
-        row.state, palette.muted
-    )
-
-
-def _lines(
-    row: Row, depth: int, height: int, width: int, palette: Palette, *, chosen: bool
-) -> list[Strip]:
-    now, ink, muted = time.time(), _ink(row, palette), palette.muted
-    edge: Span = ("▌" if chosen else " ", palette.primary)
-    indent: Span = ("  " * (depth + 1), None)
-    name, _, model = text.one_line(row.label).partition(" ")
-    label: list[Span] = [
-        edge,
-        ("  " * (depth - 1) + "└ " if depth else "", muted),
-        (f"{'?' if row.asks else _MARKS[row.state]} ", ink),
-        (name, palette.attention + BOLD if row.asks else BOLD if row.live else None),
-        (f" {model}", muted),
-    ]
-    state: Span = (f"{row.state}", ink)
-    elapsed, cost = text.duration(row.elapsed(now)), text.dollars(row.cost)
-    figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
-    title: Span = (
-        ("side chat: " if row.private and row.live else "") + text.one_line(row.title),
-        None if row.live else muted,
-    )
-    doing: Span = (row.activity, ink if row.asks else muted)
-    remark = [_remark(row, now, palette), (" ", None)]
-    dot: Span = (" · " if row.activity else "", muted)
-    if height == 2:
-        return [
-            spread(label, [state, figures], width),
-            spread([edge, indent, title, dot, doing], remark, width),
-        ]
-    figures = (f"{elapsed} {row.context} {cost} ", muted)
-    return [
-        spread(label, [], width),
-        spread([edge, indent, title], [figures], width),
-        spread([edge, indent, state, dot, doing], remark, width),
-    ]
-
-
-def _remark(row: Row, now: float, palette: Palette) -> Span:
-    if row.loop:
-        return text.one_line(f"! {row.loop}", 44), palette.bad
-    if row.overlap:
-        return text.one_line(f"! {row.overlap}", 44), palette.bad
-    if row.check == "failed" or (row.check and row.live):
-        return f"check {row.check}", palette.bad if row.check == "failed" else palette.primary
-    if row.queued_messages:
-        fate = "queued" if row.live else "unread"
-        return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
-    if (worktree := row.kept_worktree) and not row.live:
-        if worktree.merged:
-            return "merged", palette.muted
-        return "check passed, to review" if row.check else "worktree to review", palette.primary
-    if row.check:
-        return "check passed", palette.good
-    quiet = now - row.last_event_at
-    shows = row.live and row.state not in (State.QUEUED, State.PREPARING) and quiet >= QUIET_SECONDS
-    return f"quiet {text.duration(quiet)}" if shows else "", palette.muted

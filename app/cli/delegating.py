@@ -1,12 +1,14 @@
 """`start`, `status`, `send`, `stop`, `wait` and `agents`."""
 
 import asyncio
+import json
 import os
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 import click
 
@@ -20,13 +22,13 @@ from pi_subagents.app.cli.output import (
     warn,
     with_client,
 )
-from pi_subagents.supervisor import text
+from pi_subagents.app.cli.results import confirming, gather, print_results, question
+from pi_subagents.supervisor import tally, text
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import Result, Row, State
-from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
+from pi_subagents.supervisor.data import Row, State
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
-from pi_subagents.supervisor.worktrees.worktree import describe
 
 
 def _given_or_stdin(words: str | None, what: str) -> str:
@@ -68,7 +70,32 @@ Examples:
     "--timeout", type=click.FloatRange(0, min_open=True), help="Stop it after this many seconds."
 )
 @click.option(
-    "--resume", metavar="FILE", help="Resume this session file, name or id; AGENT may be left out."
+    "--each",
+    multiple=True,
+    metavar="ITEM",
+    help="One child for each, with {item} in TASK replaced.",
+)
+@click.option(
+    "--each-line",
+    type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
+    help="The same for each line of a file, or of - for stdin.",
+)
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="NAME",
+    help="Wait for this child or group, and get its reports.",
+)
+@click.option("--cwd", metavar="FOLDER", help="Work in this folder of the project.")
+@click.option(
+    "--schema", metavar="FILE", help="A JSON Schema for its data: a file, or the JSON itself."
+)
+@click.option("--fork", metavar="FILE", help="Start from the conversation in this session file.")
+@click.option("--key", default="", help="With the same key and arguments, it is not started twice.")
+@click.option(
+    "--resume",
+    metavar="FILE",
+    help="Resume this session file, child or batch; AGENT may be left out.",
 )
 @click.option("--wait", "waits", is_flag=True, help="Wait, and print its report.")
 @click.option("--yes", is_flag=True, help="Agree to start a project's definition.")
@@ -80,6 +107,8 @@ async def start(
     *,
     agent: str | None,
     task: str | None,
+    each: Sequence[str],
+    each_line: TextIO | None,
     waits: bool,
     yes: bool,
     as_json: bool,
@@ -90,24 +119,38 @@ async def start(
         agent, task = None, agent
     elif agent is None:
         raise click.UsageError(f"Name an agent; `{NAME} agents` lists them.")
-    if options["resume"] and not os.path.exists(options["resume"]) and "/" not in options["resume"]:
-        options["resume"] = (await client.find(options["resume"])).session_file
-
-    async def confirm(question: str) -> bool:
-        return yes or (sys.stdin.isatty() and click.confirm(question, err=True))
-
-    try:
-        started = await client.start(
-            agent, _given_or_stdin(task, "task"), confirm=confirm, **options
-        )
-    except NeedsConfirmation as question:
-        raise Refusal(f"Not started: {question} Agree with --yes.") from None
-    row = started.row
-    warn(" ".join((f"{row.label}: {row.state}.", *started.notes)))
+    resume, is_batch = options["resume"], False
+    if resume and not os.path.exists(resume) and "/" not in resume:
+        first, *others = await client.members(resume)
+        options["resume"], is_batch = first.session_file, bool(others) or resume == first.group
+    if each or each_line:
+        options["each"] = [
+            *each,
+            *filter(str.strip, each_line.read().splitlines() if each_line else ()),
+        ]
+    if options["schema"]:
+        options["schema"] = _schema_in(options["schema"])
+    with confirming(yes=yes) as confirm:
+        if is_batch:
+            started = await client.resume_batch(resume, task or "", confirm=confirm)
+        else:
+            started = await client.start(
+                agent, _given_or_stdin(task, "task"), confirm=confirm, **options
+            )
+    row, is_one = started.row, started.batch == started.id
+    heading = f"{row.label}: {row.state}." if is_one else f"{tally.of(started.rows)}."
+    warn(" ".join((heading, *started.notes)))
     if waits:
-        return _print_results(await _gather(client, [row]), as_json=as_json, single=True)
-    report(row, row.id, as_json=as_json)
-    return None if row.live else Exit.FAILED
+        return print_results(await gather(client, [started.batch]), as_json=as_json, single=is_one)
+    report(row if is_one else started.rows, started.batch, as_json=as_json)
+    return None if any(r.live or r.state is State.COMPLETED for r in started.rows) else Exit.FAILED
+
+
+def _schema_in(given: str) -> object:
+    try:
+        return json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refusal(f"--schema cannot be read as JSON: {error}") from error
 
 
 @click.command(
@@ -141,7 +184,7 @@ async def status(
             async with Client(agent_dir=client.home.agent_dir, start_supervisor=False) as quiet:
                 show(_one_line(await quiet.status(everywhere=True)))
         return
-    rows = [await client.find(child)] if child else await client.status(everywhere=everywhere)
+    rows = await client.members(child) if child else await client.status(everywhere=everywhere)
     if history:
         rows += await client.history(history, everywhere=everywhere)
     now = time.time()
@@ -160,9 +203,13 @@ async def status(
     ]
     words = table(("ID", "NAME", "STATE", "MODEL", "TIME", "CONTEXT", "COST", "NOW"), cells)
     for row in rows:
-        words += "".join(f"\n\n{_question(row, index)}" for index in range(len(row.asks)))
+        words += "".join(f"\n\n{question(row, index)}" for index in range(len(row.asks)))
     if child:
-        words += f"\n\nSession: {rows[0].session_file}"
+        words += (
+            f"\n\n{tally.of(rows)}"
+            if rows[1:] and rows[0].batch
+            else f"\n\nSession: {rows[0].session_file}"
+        )
     report(
         rows,
         words
@@ -177,14 +224,6 @@ def _one_line(rows: Sequence[Row]) -> str:
     queued = sum(row.state is State.QUEUED for row in rows)
     counts = {"asking": asking, "running": len(rows) - asking - queued, "queued": queued}
     return " · ".join(f"{count} {word}" for word, count in counts.items() if count)
-
-
-def _question(row: Row, index: int) -> str:
-    ask = row.asks[index]
-    options = "".join(f"\n  - {option}" for option in ask.options)
-    return (
-        f'{row.name} asks: {ask.question}{options}\nAnswer: {NAME} send {row.id} --ask {ask.id} "…"'
-    )
 
 
 @click.command(epilog='Example: pi-subagents-tui send auth-reviewer "Skip the tests folder."')
@@ -222,8 +261,11 @@ async def stop(
     """Stop children. Each keeps its findings and can be resumed."""
     if bool(children) == all_live:
         raise click.UsageError("Name the children to stop, or give --all.")
-    named = [await client.find(child) for child in children]
-    rows = await client.stop_all() if all_live else [await client.stop(row.id) for row in named]
+    named = [await client.members(child) for child in children]
+    rows = await client.stop_all() if all_live else []
+    for child, members in zip(children, named, strict=True):
+        stopped = await client.stop(child)
+        rows += [row for row in members if row.live] if members[1:] else [stopped]
     report(
         rows,
         "\n".join(f"Stopping {row.name}." for row in rows) or "No child is live.",
@@ -244,47 +286,15 @@ async def wait(
     client: Client, /, *, children: Sequence[str], timeout: float | None, as_json: bool
 ) -> Exit:
     """Wait for children, by default all live ones, and print their reports."""
-    rows = [await client.find(child) for child in children] or await client.status()
+    rows = [
+        row for child in children for row in await client.members(child)
+    ] or await client.status()
+    names = children or list(dict.fromkeys(row.batch or row.id for row in rows))
     try:
         results = await asyncio.wait_for(
-            _gather(client, rows), timeout if any(r.live for r in rows) else None
+            gather(client, names), timeout if any(r.live for r in rows) else None
         )
     except TimeoutError:
         warn("The time is up. The children keep running.")
         return Exit.STILL_RUNNING
-    return _print_results(results, as_json=as_json, single=False)
-
-
-async def _gather(client: Client, rows: Sequence[Row]) -> list[Result]:
-    progress = asyncio.create_task(_tell_progress(client, {row.id for row in rows}))
-    try:
-        return await asyncio.gather(*(client.wait(row.id) for row in rows))
-    finally:
-        progress.cancel()
-
-
-async def _tell_progress(client: Client, ids: set[str]) -> None:
-    told: dict[str, str] = {}
-    with suppress(Refusal):
-        async for row in client.events(everywhere=True):
-            doing = (
-                _question(row, 0)
-                if row.asks
-                else f"{row.name}: {row.tool or row.state} {row.tool_argument}"
-            )
-            if row.id in ids and row.live and told.get(row.id) != doing:
-                warn(doing.rstrip())
-                told[row.id] = doing
-
-
-def _print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> Exit:
-    for result in results:
-        worktree = result.worktree
-        kept = describe(worktree, result.name) if worktree and not worktree.pruned else None
-        figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
-        remarks = (result.error_message, *result.notes, kept, f"Session: {result.session_file}")
-        warn("\n  ".join([f"{result.name}: {result.status} ({figures}).", *filter(None, remarks)]))
-    reports = [f"# {r.name}\n\n{r.report}" if len(results) > 1 else r.report for r in results]
-    if as_json or any(reports):
-        report(results[0] if single else results, "\n\n".join(reports), as_json=as_json)
-    return Exit.OK if all(result.status is State.COMPLETED for result in results) else Exit.FAILED
+    return print_results(results, as_json=as_json, single=False)

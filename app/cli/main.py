@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pi_subagents.app.cli import agents, delegating, reviewing, setup
+from pi_subagents.app.cli import agents, delegating, reviewing, running, setup
 from pi_subagents.app.cli.output import Exit, warn
 from pi_subagents.supervisor.errors import Refusal, Unreachable
 from pi_subagents.supervisor.locations import NAME, VERSION, Home
@@ -71,7 +71,7 @@ def demo(pace: float) -> None:
     sys.exit(asyncio.run(run(pace)))
 
 
-for module in (delegating, agents, reviewing, setup):
+for module in (delegating, running, agents, reviewing, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -59,7 +59,7 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def with_client(
-    command: Callable[Concatenate[Client, P], Coroutine[Any, Any, Exit | None]],
+    command: Callable[Concatenate[Client, P], Coroutine[Any, Any, int | None]],
 ) -> Callable[P, None]:
     """Runs an async command with a client, and exits with what it returns."""
 
@@ -67,7 +67,7 @@ def with_client(
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         home: Home = click.get_current_context().obj
 
-        async def main() -> Exit | None:
+        async def main() -> int | None:
             client = Client(agent_dir=home.agent_dir)
             try:
                 return await command(client, *args, **kwargs)

@@ -19,7 +19,7 @@ from pi_subagents.app.cli.output import (
     warn,
     with_client,
 )
-from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.client import Client, mergeable
 from pi_subagents.supervisor.data import MergeReport, Row, State
 from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
 
@@ -93,9 +93,7 @@ async def _all_completed(client: Client) -> list[str]:
     rows = await client.unmerged()
     if others := [f"{r.name} ({r.state})" for r in rows if r.state is not State.COMPLETED]:
         warn(f"Left out, unless you name them: {listing(others)}.")
-    if len(others) == len(rows):
-        raise Refusal("No completed child has work to merge.")
-    return [row.id for row in rows if row.state is State.COMPLETED]
+    return [row.id for row in mergeable(rows)]
 
 
 async def _way_on(client: Client, stopped: MergeReport, send_to: str | None) -> str:

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from pi_subagents.supervisor import text
+from pi_subagents.supervisor import tally, text
 from pi_subagents.supervisor.data import Ask, Row
-from pi_subagents.widgets.child_list import Item
+from pi_subagents.widgets.child_list import Item, heading_of
 
 _Rank = tuple[int, float]
+_ASKING = 0
+_FOLDED_ABOVE = 8
+"""A larger batch is folded at first, if it has ended before the console sees it."""
 
 
 class Board:
@@ -16,6 +19,8 @@ class Board:
         """By session file, so that a resume replaces its old row."""
         self._live: dict[str, Row] = {}
         self._filter = ""
+        self._folded: dict[str, bool] = {}
+        """By the key of a batch's heading."""
         self._items: list[Item] | None = None
         self._ended_totals: tuple[int, float, bool] | None = None
 
@@ -40,6 +45,7 @@ class Board:
             self.rows[key] = row
             if row.live:
                 self._live[key] = row
+                self._folded.setdefault(heading_of(row), False)
             else:
                 self._live.pop(key, None)
             if old is None or _rank(old) != _rank(row) or (self._filter and old.state != row.state):
@@ -56,6 +62,14 @@ class Board:
     def set_filter(self, words: str) -> None:
         self._filter, self._items = words.lower(), None
 
+    def fold(self, heading: str, *, folded: bool) -> None:
+        self._folded[heading], self._items = folded, None
+
+    def lead_of(self, batch: Item) -> Row:
+        """The member that most needs a look."""
+        rows = (self.rows[key] for key in batch.members)
+        return min(rows, key=lambda row: (not row.asks, row.state not in tally.BAD, _rank(row)))
+
     @property
     def items(self) -> list[Item]:
         """The same list for as long as the order stands."""
@@ -67,19 +81,32 @@ class Board:
         shown = {key: row for key, row in self.rows.items() if self._passes(row)}
         ranks = {key: _rank(row) for key, row in shown.items()}
         under: dict[str | None, list[str]] = defaultdict(list)
+        members: dict[str, list[str]] = defaultdict(list)
+        for key, row in self.rows.items():
+            members[heading_of(row)].append(key)
         for key, row in shown.items():
             chain = list(_ancestors(row, shown))
-            under[chain[0] if chain and key not in chain else None].append(key)
-            for above in chain:  # A family is as urgent as its most urgent member.
-                ranks[above] = min(ranks[above], (ranks[key][0], ranks[above][1]))
+            parent = chain[0] if chain and key not in chain else None
+            if heading := heading_of(row):
+                if heading not in ranks:
+                    under[parent].append(heading)
+                ranks[heading], parent = min(ranks.get(heading, ranks[key]), ranks[key]), heading
+            under[parent].append(key)
+        for key, row in shown.items():  # A family is as urgent as its most urgent member.
+            for above in _ancestors(row, shown):
+                for each in filter(None, (above, heading_of(shown[above]))):
+                    ranks[each] = min(ranks[each], (ranks[key][0], ranks[each][1]))
 
-        def family(parent: str | None, depth: int) -> Iterator[Item]:
+        def family(parent: str | None, depth: int, *, folded: bool) -> Iterator[Item]:
             for key in sorted(under.get(parent, ()), key=ranks.__getitem__):
-                yield Item(key, depth)
-                if key in under:
-                    yield from family(key, depth + 1)
+                if folded and ranks[key][0] != _ASKING:
+                    continue
+                own = tuple(members.get(key, ()))
+                is_folded = not self._filter and self._folded.get(key, len(own) > _FOLDED_ABOVE)
+                yield Item(key, depth, own, folded=is_folded)
+                yield from family(key, depth + 1, folded=is_folded)
 
-        return list(family(None, 0))
+        return list(family(None, 0, folded=False))
 
     def _passes(self, row: Row) -> bool:
         about = self._filter and f"{row.label} {row.title} {row.agent} {row.state} {row.id}".lower()
@@ -98,7 +125,7 @@ class Board:
 
 def _rank(row: Row) -> _Rank:
     if row.live:
-        return 0 if row.asks else 1, 0  # In order of arrival, which nothing later changes.
+        return _ASKING if row.asks else 1, 0  # In order of arrival, which nothing later changes.
     return 2 if row.kept_worktree else 3, -(row.ended_at or 0)
 
 

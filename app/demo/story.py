@@ -46,6 +46,7 @@ _NEW = """\
     return amount.quantize(CENT, rounding="{}")
 """
 _TEST = "python3 -m unittest -v 2>&1"
+_REVIEW = "Review the fix."
 _TASKS = (
     (
         "code-scout",
@@ -107,12 +108,9 @@ def _script(model: ScriptedModel, pace: float, *, isolated: bool) -> None:
                 "message": "Half up, as tax offices do.",
             }
             return says("You did not answer, so I will.", ("subagent", answer))
-        ended = [name for name, *_ in _TASKS if f"Subagent {name} (" in request.text]
-        if not ended:
-            return says("Three children are at work. Each report will wake me.")
-        if len(ended) < len(_TASKS):
-            return says(f"{len(ended)} of 3 children have reported. I will wait for the rest.")
-        return says("All three have reported. Select rounding-fixer and press c to review its fix.")
+        if "Batch rounding: 4 completed" in request.text:
+            return says("All four have ended. Select rounding-fixer and press c to review its fix.")
+        return says("The batch is at work. It will wake me when it has ended.")
 
     children: Sequence[Json] = [
         {"agent": agent, "name": name, "title": title, "model": size}
@@ -120,9 +118,19 @@ def _script(model: ScriptedModel, pace: float, *, isolated: bool) -> None:
         | {"task": task}
         for name, agent, size, title, task in _TASKS
     ]
-    start = ("subagent", {"action": "start", "children": children})
+    review = {
+        "agent": "explore",
+        "name": "fix-reviewer",
+        "title": "Review the fix",
+        "model": "small",
+    }
+    review_step = review | {"after": ["rounding-fixer"], "task": _REVIEW}
+    start = ("subagent", {"name": "rounding", "children": [*children, review_step]})
     model.otherwise = parent
-    model.on(REQUEST, Reply("I will split this three ways.", [start], rate=400 * pace))
+    model.on(
+        REQUEST,
+        Reply("I will split this three ways, and have the fix reviewed.", [start], rate=400 * pace),
+    )
     model.on(
         _TASKS[0][-1],
         says("I will start with the layout.", ("ls", {"path": "."})),
@@ -136,6 +144,11 @@ def _script(model: ScriptedModel, pace: float, *, isolated: bool) -> None:
             "- `2.675` has no exact float, so it rounds down to `2.67`.\n"
             "- `CENT` is defined and never used.\n\nNothing else does arithmetic on money."
         ),
+    )
+    model.on(
+        _REVIEW,
+        says("I have its report. Now the code as it left it.", ("read", {"path": "invoice.py"})),
+        says("The sum stays in decimals and is rounded once, at the end. I see no fault."),
     )
     loop = f'for i in 1 2 3 4 5; do echo "run $i: $({_TEST} | tail -1)"; sleep {3 / pace:g}; done'
     model.on(

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
 from pi_subagents.supervisor.agents.models import THINKING_LEVELS
 from pi_subagents.supervisor.agents.restrictions import stricter
 from pi_subagents.supervisor.agents.tools import READING, Tools
+from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.settings import TURN_KEYS, Sandbox
 from pi_subagents.supervisor.text import one_line
 
@@ -29,7 +30,15 @@ _TEXT_KEYS = {
     "check": "check",
 }
 DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
-_OTHER_KEYS = ("thinking", "isolation", "skills", "extensions", "excludeextensions", "tools")
+_OTHER_KEYS = (
+    "schema",
+    "thinking",
+    "isolation",
+    "skills",
+    "extensions",
+    "excludeextensions",
+    "tools",
+)
 _SWITCHES = {"enabled": "false", "disable": "true", "disabled": "true"}
 """Each with the value that turns a definition off."""
 _KEYS = {*_TEXT_KEYS, *_SWITCHES, *limiting_keys.KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
@@ -49,6 +58,7 @@ class Definition:
     model: str = ""
     thinking: str = ""
     check: str = ""
+    schema: Json | None = None
     isolated: bool = False
     max_turns: int = 0
     skills: tuple[str, ...] = ()
@@ -142,6 +152,12 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
         case "isolation":
             isolation = _choice(value, ("worktree", "none", "off", "false"))
             return replace(definition, isolated=isolation == "worktree")
+        case "schema" if isinstance(value, dict):
+            return replace(definition, schema=value)
+        case "schema" if str(value).lstrip().startswith("{") or ":" in str(value).replace(
+            "://", ""
+        ):
+            raise ValueError("expected a JSON Schema, as YAML or JSON")
         case "skills":
             return replace(definition, skills=_items(value))
         case "excludeextensions":

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import yaml
 
+from pi_subagents.supervisor import plain_yaml
+
 MAX_CHARACTERS = 32_000
-MAX_NESTING = 16
 
 _FENCED = re.compile(r"(\s*---[ \t]*\n)(.*?)^(?:---+|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""([ \t]*)["']?([A-Za-z][\w-]*)["']?[ \t]*[:=：](.*)""")
@@ -55,25 +56,20 @@ def split(text: str, known: Collection[str]) -> tuple[list[Field], str] | None:
 def _as_yaml(source: str, first_line: int) -> list[Field]:
     """Nothing, unless the source is a valid mapping."""
     try:
-        depth = 0
-        for event in yaml.parse(source, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise Unreadable(first_line, f"the frontmatter nests deeper than {MAX_NESTING}")
-        loader = yaml.BaseLoader(source)
-        root = loader.get_single_node()
+        root = plain_yaml.compose(source)
         if not isinstance(root, yaml.MappingNode):
             return []
         return [
             Field(
                 key.value,
-                loader.construct_object(value, deep=True),
+                plain_yaml.value_of(value, key.value),
                 first_line + key.start_mark.line,
             )
             for key, value in root.value
             if isinstance(key, yaml.ScalarNode)
         ]
+    except plain_yaml.TooLarge as error:
+        raise Unreadable(first_line, f"the frontmatter {error}") from error
     except (yaml.YAMLError, ValueError):
         return []
 

@@ -80,6 +80,11 @@ class Asks:
         return any(each.ask.blocking for each in self._open.values())
 
     @property
+    def blocks_on_a_person(self) -> bool:
+        asks = (each.ask for each in self._open.values() if each.to_parent is None)
+        return any(ask.blocking and not ask.with_parent for ask in asks)
+
+    @property
     def deadline(self) -> float | None:
         times = (at for o in self._open.values() for at in (o.expires, o.to_parent))
         return min((at for at in times if at is not None), default=None)

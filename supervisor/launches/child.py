@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from pi_subagents.supervisor.data import Ask, Ran, dumps
-from pi_subagents.supervisor.launches import prompts
+from pi_subagents.supervisor.data import Ask, Ran, Validated, dumps
 from pi_subagents.supervisor.launches.asks import (
     ASK_TITLE,
     Answerer,
@@ -35,6 +34,7 @@ from pi_subagents.supervisor.launches.lifecycle_events import (
 from pi_subagents.supervisor.launches.outcome import Cause, Outcome
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
+from pi_subagents.supervisor.launches.replay import expected_of
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.child import Assignment, Control, Task, Work
@@ -65,6 +65,8 @@ class Asked:
 @dataclass(frozen=True)
 class CheckWanted:
     dialog_id: str
+    arguments: str = ""
+    """Those of `subagent_done`, if it is their data that is to be checked."""
 
 
 Notice = CheckWanted | Grew | Changed | Asked | ToParent | Closed | Usage
@@ -81,9 +83,12 @@ class Child:
         """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
         spec, limits = launch.spec.process, launch.spec.limits
         self.lifecycle = Lifecycle(
-            prompts.first_prompt(launch), timings, limits.idle_seconds, limits.time_seconds
+            "Its task, which comes with its process.",
+            timings,
+            limits.idle_seconds,
+            limits.time_seconds,
         )
-        self.lifecycle.facts.needs_check = launch.spec.check is not None
+        self.lifecycle.facts.expected = expected_of(launch)
         self.asks = Asks(spec.ask_timeout_ms / 1000)
         self.progress = Progress(launch.cwd)
         self.pi: PiProcess | None = None
@@ -125,7 +130,8 @@ class Child:
         if checkpoint.stopped_by:
             self.handle(Cause[checkpoint.stopped_by])
 
-    def attach(self, process: PiProcess, assignment: Assignment) -> None:
+    def attach(self, process: PiProcess, assignment: Assignment, task: str) -> None:
+        self.lifecycle.set_task(task)
         self.pi, self._last_event_at = process, time.time()
         process.control(Control(launch=assignment))
         self.handle(LifecycleEvent.SPAWNED)
@@ -141,9 +147,9 @@ class Child:
     def pass_question_on(self) -> None:
         self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
 
-    def check_ended(self, dialog_id: str, ran: Ran) -> None:
+    def check_ended(self, dialog_id: str, outcome: Ran | Validated) -> None:
         self._apply(
-            [Write({"type": "extension_ui_response", "id": dialog_id, "value": dumps(ran)})]
+            [Write({"type": "extension_ui_response", "id": dialog_id, "value": dumps(outcome)})]
         )
 
     def decline_asks(self) -> None:
@@ -180,7 +186,7 @@ class Child:
 
     def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
         if request.title == CHECK_TITLE:
-            self._notices.append(CheckWanted(request.id))
+            self._notices.append(CheckWanted(request.id, request.placeholder or ""))
             return []
         if self.lifecycle.has_answered and not self.progress.tools:
             return dismissal(request)  # It would only hold up the report.

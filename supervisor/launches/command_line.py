@@ -10,7 +10,8 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, dumps
-from pi_subagents.supervisor.locations import EXTENSION
+from pi_subagents.supervisor.launches import groups
+from pi_subagents.supervisor.locations import EXTENSION, RUN_VARIABLE
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.runner.sweep import MARKER
@@ -19,7 +20,13 @@ from pi_subagents.supervisor.store.records import ProcessSpec
 # A child mostly waits for its model, so a small young heap and one malloc arena cost it no time
 # and save a fifth of its memory. It drops them from its environment before it runs any command.
 _LEAN = {"NODE_OPTIONS": "--max-semi-space-size=1", "MALLOC_ARENA_MAX": "1"}
-_PER_LAUNCH = ("PI_SUBAGENT_PARENT_SESSION", "PI_SUBAGENT_API_KEY", "PI_SUBAGENT_DELEGATES")
+_PER_LAUNCH = (
+    groups.VARIABLE,
+    RUN_VARIABLE,
+    "PI_SUBAGENT_PARENT_SESSION",
+    "PI_SUBAGENT_API_KEY",
+    "PI_SUBAGENT_DELEGATES",
+)
 
 
 class Additions(Data, frozen=True):
@@ -77,5 +84,6 @@ def environment(
         "PI_SUBAGENT_DELEGATES": sys.executable if spec.delegates else None,
     }
     lean = {name: value for name, value in _LEAN.items() if name not in inherited}
+    own |= groups.environment(spec.item)
     own |= lean | {"PI_SUBAGENT_BOOT_ONLY": " ".join([*lean, "PI_SUBAGENT_API_KEY"])}
     return inherited | {name: value for name, value in own.items() if value}

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from pi_subagents.supervisor import daemon
-from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.data import Ran, State, Validated
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches import events, replay, results
-from pi_subagents.supervisor.launches.child import Child
+from pi_subagents.supervisor.launches import events, prompts, replay, results
+from pi_subagents.supervisor.launches.child import CheckWanted, Child
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
@@ -39,7 +39,7 @@ class Course:
         self.admitted = asyncio.Event()
         self._records, self._execution, self._processes = records, execution, processes
         self._unprompted = standby
-        self.recovering = launch.stage is not Stage.QUEUED
+        self.recovering = launch.has_slot
         """It had left the queue under a supervisor that died."""
 
     @property
@@ -75,14 +75,18 @@ class Course:
         await self._execution.take_turn()
         await self._finish(self._explained(outcome))
 
-    async def run_check(self, dialog_id: str) -> None:
-        if not (check := self._launch.spec.check) or not check.by_user:
-            return
-        running = asyncio.create_task(self._execution.run_check(self._launch, check.command))
+    async def check(self, wanted: CheckWanted) -> None:
+        """The child waits for the answer in its `subagent_done` call."""
+        launch, words = self._launch, self.child.lifecycle.facts.findings.last
+        running: asyncio.Task[Ran | Validated]
+        if wanted.arguments:
+            running = asyncio.create_task(self._execution.validate(launch, wanted.arguments, words))
+        else:
+            running = asyncio.create_task(self._execution.run_check(launch))
         either: list[asyncio.Future[Any]] = [running, self.child.outcome]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not running.cancel():
-            self.child.check_ended(dialog_id, running.result())
+            self.child.check_ended(wanted.dialog_id, running.result())
 
     async def _recover(self) -> bool:
         """True if it has ended, and False if it is back in the queue."""
@@ -101,12 +105,12 @@ class Course:
 
     async def _start(self) -> None:
         await self.admitted.wait()
-        launch = self._launch
+        launch, advice, reports = self._launch, "", ""
         try:
             if launch.worktree:
                 worktree, advice = await self._execution.prepare_worktree(launch, launch.worktree)
                 self._records.revise_worktree(self.id, worktree)
-                self.child.lifecycle.add_to_task(advice)
+            reports = await self._execution.reports_for(launch)
             added = await self._execution.run_hook(launch)
             if added != Additions():
                 await self._abandon_unprompted()  # A standby started without them.
@@ -122,7 +126,9 @@ class Course:
         if self._unprompted and not self.child.outcome.done():
             process, self._unprompted = self._unprompted, None
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
-            self.child.attach(process, _assignment(launch))
+            self.child.attach(
+                process, _assignment(launch), prompts.first_prompt(launch, reports, advice)
+            )
 
     async def _finish(self, outcome: Outcome) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
@@ -189,5 +195,7 @@ def _assignment(launch: Launch) -> Assignment:
         confinement if restrictions.is_confined else None,
         read_only=restrictions.is_read_only,
         check=launch.spec.check,
+        schema=launch.spec.schema,
+        fork=spec.fork,
         isolation=Isolation(tree.checkout, tree.path) if (tree := launch.worktree) else None,
     )

@@ -16,6 +16,10 @@ class Submitted(LaunchEvent):
     pass
 
 
+class Released(LaunchEvent):
+    """What it waited for has ended, and it is in the queue."""
+
+
 class Admitted(LaunchEvent):
     """It has left the queue."""
 

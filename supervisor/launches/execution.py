@@ -1,6 +1,7 @@
 """The slow steps of a launch, each done through its runner. None of them changes the record."""
 
 import asyncio
+import json
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,9 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Ran, Worktree
+from pi_subagents.supervisor.context_budget import size_of
+from pi_subagents.supervisor.data import Ran, Validated, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import command_line, results
+from pi_subagents.supervisor.launches import command_line, groups, handover, results
 from pi_subagents.supervisor.launches.child import Child
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.outcome import Outcome
@@ -21,9 +23,11 @@ from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS, MARKER
 from pi_subagents.supervisor.store.records import Ending, Figures, Launch, Stage
+from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees import dependencies
+from pi_subagents.supervisor.worktrees.worktree import exists
 
 LaunchHook = Callable[[Launch], Awaitable[Additions]]
 
@@ -32,13 +36,14 @@ class Execution:
     def __init__(
         self,
         agent_dir: Path,
+        store: Store,
         runners: Runners,
         processes: Processes,
         hook: LaunchHook,
         timings: Timings,
     ) -> None:
         self._agent_dir, self._runners, self._processes = agent_dir, runners, processes
-        self._hook, self._timings = hook, timings
+        self._store, self._hook, self._timings = store, hook, timings
         self._turn = asyncio.Lock()
         self.awaiting_hook: set[str] = set()
 
@@ -52,18 +57,46 @@ class Execution:
         await self._runners.ready(launch.client)
         env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
         trusted = launch.spec.process.trust == "granted"
-        job = jobs.PrepareWorktree(worktree, env, launch.session.path, trusted=trusted)
+        job = jobs.PrepareWorktree(worktree, env, launch.session.path, launch.upon, trusted=trusted)
         return await self._runners.run(launch.client, job)
 
-    async def run_check(self, launch: Launch, command: str) -> Ran:
-        argv = command_line.shell(command, [launch.spec.process.restrictions])
+    async def run_check(self, launch: Launch) -> Ran:
+        if not (check := launch.spec.check) or not check.by_user:
+            return Ran(None, "The user has set no check.")
+        argv = command_line.shell(check.command, [launch.spec.process.restrictions])
         try:
             await self._runners.ready(launch.client)
             env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
+            env |= groups.environment(launch.spec.process.item)
             env = dependencies.environment(launch.worktree, env) if launch.worktree else env
             return await self._runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
         except Refusal as error:
             return Ran(None, str(error))
+
+    async def validate(self, launch: Launch, arguments: str, last_words: str) -> Validated:
+        """A model may put its data beside the field, in its report, or in plain text."""
+        try:
+            given = dict(json.loads(arguments))
+            beside = {key: value for key, value in given.items() if key != "report"}
+            elsewhere = filter(None, (beside, given.get("report"), last_words))
+            candidates = (given["data"],) if "data" in given else tuple(elsewhere)
+            await self._runners.ready(launch.client)
+            job = jobs.Validate(launch.spec.schema or {}, candidates)
+            return await self._runners.run(launch.client, job)
+        except (Refusal, ValueError, TypeError, RecursionError) as error:
+            return Validated(None, str(error))
+
+    async def reports_for(self, launch: Launch) -> str:
+        members = (e for step in launch.spec.step.after for e in self._store.members(step.label))
+        if not (before := handover.due(launch, members)):
+            return ""
+        whole, room = handover.whole(before), handover.room_of(launch)
+        if size_of(whole) <= room:
+            return whole
+        path = str(Path(launch.session.path).with_name(f"{launch.name}-{launch.id}.given.md"))
+        await self._runners.ready(launch.client)
+        await self._runners.run(launch.client, jobs.SaveReports({path: whole}))
+        return handover.cut(before, room, path)
 
     async def run_hook(self, launch: Launch) -> Additions:
         self.awaiting_hook.add(launch.id)
@@ -74,7 +107,7 @@ class Execution:
 
     async def end_processes(self, launch: Launch, child: Child) -> Leftovers:
         if child.pi is None:  # A hook of its worktree's set-up may still be running.
-            if launch.stage is Stage.QUEUED:
+            if not launch.has_slot:
                 return Leftovers()
             return await self._processes.sweep(launch.id, None, grace=0)
         clock = asyncio.get_running_loop().time
@@ -121,6 +154,7 @@ class Execution:
             error=outcome.error,
             error_message=message,
             check=outcome.check,
+            data=outcome.data,
             notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
         ), worktree
 
@@ -134,8 +168,9 @@ class Execution:
         return [*known, held.api_key[1]] if held.api_key else known
 
     async def _inspect(self, launch: Launch, worktree: Worktree) -> Worktree:
-        if not launch.admitted_at and launch.session.created:
-            return replace(worktree, pruned=True)  # It was never made.
+        if not launch.admitted_at:  # It has done nothing there, and another child may be at work.
+            is_gone = not exists(worktree) and not worktree.commits
+            return replace(worktree, pruned=launch.session.created or is_gone)
         await self._runners.ready(launch.client)
         env = self._runners.secrets(launch.client).env
         used = launch.stage is Stage.RUNNING

@@ -14,7 +14,7 @@ from pi_subagents.supervisor.store.store import Store
 
 def session_to_open(spec: ProcessSpec, lease_id: str, cwd: str) -> NewSession | str:
     path = os.path.join(spec.session_dir, f"{spec.name}-{lease_id}.jsonl")
-    return spec.resume or NewSession(path, cwd, spec.parent_session)
+    return spec.resume or NewSession(path, cwd, spec.parent_session, spec.fork)
 
 
 class SessionLeases:

@@ -95,9 +95,9 @@ class Lifecycle:
         sent = (text for text in (*unread, *self._unsent) if text is not self._task)
         return tuple(text for text in sent if text not in reminders.ALL)
 
-    def add_to_task(self, words: str) -> None:
-        if words and self.phase is Phase.QUEUED:
-            self._task = self._unsent[0] = f"{self._task} {words}"
+    def set_task(self, task: str) -> None:
+        """Before it is spawned."""
+        self._task = self._unsent[0] = task
 
     def handle(self, event: Input, now: float) -> list[Effect]:
         self._now, self._effects = now, []
@@ -176,6 +176,8 @@ class Lifecycle:
                 self._reported(settle_report(entry.data))
             case pi.EntryAppended(entry) if entry.custom_type == "subagent_check":
                 self.facts.hear_check(entry.data)
+            case pi.EntryAppended(entry) if entry.custom_type == "subagent_data":
+                self.facts.hear_data(entry.data)
             case pi.EntryAppended(entry) if entry.custom_type == "subagent_turn_limit":
                 self.facts.out_of_turns = True
 
@@ -198,7 +200,11 @@ class Lifecycle:
     def _what_is_owed(self) -> str | None:
         if self.facts.owes_a_report:
             return reminders.ASK_FOR_REPORT
-        return reminders.ASK_FOR_CHECK if self.facts.needs_check and self.facts.can_go_on else None
+        return (
+            reminders.ASK_FOR_CHECK
+            if self.facts.expected.is_judged and self.facts.can_go_on
+            else None
+        )
 
     def _prompt_answered(self, response: pi.Response, text: str) -> None:
         self._in_flight = None

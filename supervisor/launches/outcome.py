@@ -1,5 +1,6 @@
 """Judges how a launch ended, from that launch's own messages alone."""
 
+import json
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,7 @@ from enum import Enum
 
 import msgspec
 
-from pi_subagents.supervisor.data import CheckResult, State
+from pi_subagents.supervisor.data import CheckResult, State, Validated
 from pi_subagents.supervisor.launches.findings import Findings, only_announces, words_in
 from pi_subagents.supervisor.launches.repetition import Repetition
 from pi_subagents.supervisor.pi.messages import Message, parts_of
@@ -23,6 +24,8 @@ class Cause(Enum):
 
     PARENT = State.CANCELLED, "stopped", "The parent stopped it."
     HUMAN = State.CANCELLED, "stopped", "The user stopped it."
+    SKIPPED = State.CANCELLED, "skipped", "It was skipped: what it waited for did not complete."
+    NO_ITEMS = State.CANCELLED, "skipped", "It was skipped: the list that it waited for is empty."
     COST = State.CANCELLED, "cost-limit", "The children's total cost reached maxCostUsd."
     PARENT_CLOSED = State.CANCELLED, "interrupted", "Its parent's session closed."
     ORPHANED = State.CANCELLED, "interrupted", "Its parent went away and did not come back."
@@ -52,6 +55,21 @@ class Outcome:
     notes: tuple[str, ...] = ()
     ping: str | None = None
     check: CheckResult | None = None
+    data: object = None
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a launch must bring, besides a report."""
+
+    check: bool = False
+    data: bool = False
+    done_call: bool = True
+    """A fork that keeps its parent's cache has no `subagent_done`."""
+
+    @property
+    def is_judged(self) -> bool:
+        return self.check or self.data
 
 
 @dataclass
@@ -68,7 +86,8 @@ class Facts:
     unread: list[str] = field(default_factory=list)
     silent: bool = False
     out_of_turns: bool = False
-    needs_check: bool = False
+    expected: Expected = Expected()
+    data: Validated | None = None
     check: CheckEntry | None = None
     """Its latest try."""
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
@@ -98,6 +117,8 @@ class Facts:
 
     def hear_call(self, call_id: str, tool: str, arguments: object) -> None:
         """A verdict freezes the report, since the model may go on."""
+        if self.expected.data and isinstance(arguments, dict):
+            arguments = {key: value for key, value in arguments.items() if key != "data"}
         if tool == "subagent_done":
             self._verdicts[call_id] = Verdict(words_in(arguments))
         elif tool == "caller_ping":
@@ -105,12 +126,16 @@ class Facts:
 
     def hear_failed_call(self, call_id: str) -> None:
         """A verdict that was blocked or invalid is none."""
-        if (verdict := self._verdicts.pop(call_id, None)) and self.needs_check:
+        if (verdict := self._verdicts.pop(call_id, None)) and self.expected.is_judged:
             self.findings.add(verdict.report, meant_as_last=True)
 
     def hear_check(self, data: object) -> None:
         with suppress(msgspec.ValidationError):
             self.check = msgspec.convert(data, CheckEntry)
+
+    def hear_data(self, data: object) -> None:
+        with suppress(msgspec.ValidationError, UnicodeError):
+            self.data = msgspec.convert(data, Validated)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -132,9 +157,30 @@ class Facts:
 
 
 def judge(facts: Facts) -> Outcome:
-    outcome, last = _by_its_words(facts), facts.check
-    if not facts.needs_check:
+    outcome = _by_its_words(facts)
+    if facts.expected.data:
+        outcome = _by_its_data(outcome, facts)
+    return _by_its_check(outcome, facts) if facts.expected.check else outcome
+
+
+def _by_its_data(outcome: Outcome, facts: Facts) -> Outcome:
+    data = facts.data or Validated(None, "data is missing.")
+    outcome = replace(outcome, data=data.value)
+    if outcome.status not in (State.COMPLETED, State.IDLE):
         return outcome
+    if data.faults:
+        message = f"Its data does not match the schema:\n{data.faults}"
+        return replace(
+            outcome, status=State.FAILED, exit_code=1, error="invalid-data", error_message=message
+        )
+    report = outcome.report or json.dumps(data.value, ensure_ascii=False)
+    return replace(
+        outcome, status=State.COMPLETED, report=report, exit_code=0, error=None, error_message=None
+    )
+
+
+def _by_its_check(outcome: Outcome, facts: Facts) -> Outcome:
+    last = facts.check
     has_ended = last is not None and last.state != "running"
     passed = last is not None and last.state == "passed"
     check = CheckResult(
@@ -192,7 +238,7 @@ def _by_its_words(facts: Facts) -> Outcome:
         return ended(State.IDLE, "no-report", "It ended with an empty reply, and gave no report.")
     if facts.stop_reason == "length":
         notes.insert(0, "The report was cut off at the model's output limit.")
-    else:
+    elif facts.expected.done_call:
         notes.insert(0, "It did not call subagent_done; its last message is the report.")
     return Outcome(State.COMPLETED, report, 0, notes=tuple(notes))
 

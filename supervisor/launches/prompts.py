@@ -1,25 +1,41 @@
 """The words that a child is given."""
 
+import json
+
 from pi_subagents.supervisor.store.records import Launch
+
+_FORK = (
+    "You are the fork, and that is your only task. You cannot delegate. The original conversation"
+    " sees only your report, so end with a complete one."
+)
 
 
 def from_user(words: str) -> str:
     return f"[From the user] {words}"
 
 
-def first_prompt(launch: Launch) -> str:
+def first_prompt(launch: Launch, reports: str, advice: str) -> str:
+    """`advice` is what the set-up of its worktree has to say."""
     spec, worktree = launch.spec, launch.worktree
-    parts = [from_user(spec.task) if spec.by_human and spec.process.resume else spec.task]
-    for task in spec.unseen_tasks:
-        parts.append(f"You were interrupted before you could read this earlier task:\n\n{task}")
+    task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
+    parts = [task]
+    if spec.process.fork:
+        parts.append(_FORK)
+    for unseen in spec.unseen_tasks:
+        parts.append(f"You were interrupted before you could read this earlier task:\n\n{unseen}")
     parts.append(spec.role)
+    if spec.schema:
+        schema = json.dumps(spec.schema, ensure_ascii=False)
+        parts.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")
     if spec.check:
         parts.append(f"When you finish, this check is run and must pass: {spec.check.command}")
     if worktree:
+        step = spec.step.worktree_of
+        earlier = f" It holds the work of {step.name}." if step else ""
         parts.append(
-            f"You work in a git worktree of your own, {worktree.path}, on the branch"
-            f" {worktree.branch}. It began as a copy of {worktree.checkout}, uncommitted work"
-            " included, so a path there in your task means the same path here. Change nothing"
-            " outside it. You may commit there; never merge, stash or reset."
+            f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}. It"
+            f" began as a copy of {worktree.checkout}, uncommitted work included, so a path there"
+            f" in your task means the same path here.{earlier} Change nothing outside it. You may"
+            f" commit there; never merge, stash or reset. {advice}".strip()
         )
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, (*parts, reports)))

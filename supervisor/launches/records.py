@@ -1,6 +1,6 @@
 """The one owner of launch records: each change is stored and published here, and nowhere else.
 
-    QUEUED -> PREPARING -> RUNNING -> ENDED
+    WAITING -> QUEUED -> PREPARING -> RUNNING -> ENDED
 
 A launch can end at any stage. It goes back to the queue only if its supervisor died before the
 child had read its task.
@@ -10,16 +10,18 @@ import time
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.data import State, Worktree
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.ledger import Ledger
-from pi_subagents.supervisor.store.records import Checkpoint, Ending, Launch, Stage
+from pi_subagents.supervisor.store.records import Checkpoint, Ending, Launch, LaunchSpec, Stage
 from pi_subagents.supervisor.store.store import Store
 
 _TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
+    (Stage.WAITING, Stage.QUEUED): events.Released,
+    (Stage.WAITING, Stage.ENDED): events.Ended,
     (Stage.QUEUED, Stage.PREPARING): events.Admitted,
     (Stage.PREPARING, Stage.RUNNING): events.Started,
     (Stage.PREPARING, Stage.QUEUED): events.Requeued,
@@ -59,6 +61,10 @@ class Records:
         self.events.publish(events.Submitted(launch))
         self.row_changes.publish(RowChanged(launch, urgent=True))
 
+    def release(self, launch_id: str, spec: LaunchSpec) -> None:
+        """The spec changes only when the launch becomes the first of a group."""
+        self._move(replace(self._live[launch_id], stage=Stage.QUEUED, spec=spec))
+
     def admit(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.PREPARING, admitted_at=time.time()))
 
@@ -70,6 +76,8 @@ class Records:
 
     def end(self, launch_id: str, ending: Ending, worktree: Worktree | None) -> None:
         launch = self._live[launch_id]
+        if ending.status is State.COMPLETED and (reader := self._reader_of(launch)):
+            ending = replace(ending, passed_to=reader.spec.step.group or reader.name)
         self._move(replace(launch, stage=Stage.ENDED, ending=ending, worktree=worktree))
 
     def checkpoint(self, launch_id: str, checkpoint: Checkpoint) -> None:
@@ -112,6 +120,17 @@ class Records:
             with self._store.database.transaction():
                 self._save(launch)
                 self.events.publish(events.StoppedLate(launch, note))
+
+    def _reader_of(self, launch: Launch) -> Launch | None:
+        labels = (launch.spec.step.label, launch.session.path)
+        waiting = (
+            e
+            for e in self._live.values()
+            if e.stage is Stage.WAITING and not e.checkpoint.stopped_by
+        )
+        return next(
+            (e for e in waiting if any(step.label in labels for step in e.spec.step.awaited)), None
+        )
 
     def _move(self, launch: Launch) -> None:
         event = _TRANSITIONS[self._live[launch.id].stage, launch.stage]

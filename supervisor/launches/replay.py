@@ -9,7 +9,7 @@ from pathlib import Path
 from pi_subagents.supervisor.launches import reminders
 from pi_subagents.supervisor.launches.lifecycle import Lifecycle
 from pi_subagents.supervisor.launches.lifecycle_events import Conclude, Exited, LifecycleEvent
-from pi_subagents.supervisor.launches.outcome import Cause, Outcome
+from pi_subagents.supervisor.launches.outcome import Cause, Expected, Outcome
 from pi_subagents.supervisor.launches.progress import Progress
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi import session_file
@@ -19,6 +19,12 @@ from pi_subagents.supervisor.timings import Timings
 
 _NEVER_EXECUTED = ("aborted", "error", "length")
 """Pi saves the calls of such a message, half streamed, and runs none of them."""
+
+
+def expected_of(launch: Launch) -> Expected:
+    spec, fork = launch.spec, launch.spec.process.fork
+    has_tools = not (fork and fork.keeps_cache)
+    return Expected(check=spec.check is not None, data=spec.schema is not None, done_call=has_tools)
 
 
 def entries_of(launch: Launch) -> Iterator[Entry]:
@@ -40,7 +46,7 @@ def replay(launch: Launch) -> tuple[Outcome, Figures]:
     checkpoint = launch.checkpoint
     cause = Cause[checkpoint.stopped_by] if checkpoint.stopped_by else Cause.CRASH
     lifecycle, progress = Lifecycle("", Timings(), idle=0, limit=None), Progress(launch.cwd)
-    lifecycle.facts.needs_check = launch.spec.check is not None
+    lifecycle.facts.expected = expected_of(launch)
     lifecycle.facts.unread += _still_unread(launch)
     started = (LifecycleEvent.SPAWNED, LifecycleEvent.READY, pi.Response("prompt", success=True))
     effects = [effect for event in started for effect in lifecycle.handle(event, now=0)]

@@ -73,6 +73,10 @@ def result(launch: Launch, ending: Ending) -> Result:
         error=ending.error,
         error_message=ending.error_message,
         check=ending.check,
+        data=ending.data,
+        item=launch.spec.process.item,
+        batch=launch.spec.step.batch_name,
+        passed_to=ending.passed_to,
         timed_out=ending.status is State.TIMED_OUT,
         worktree=launch.worktree,
     )
@@ -94,7 +98,7 @@ def overlaps(live: Iterable[tuple[Launch, Child]]) -> dict[str, str]:
 
 def _state(launch: Launch, child: Child) -> State:
     phase = child.lifecycle.phase
-    if phase is Phase.QUEUED and launch.stage is Stage.QUEUED:
+    if phase is Phase.QUEUED and not launch.has_slot:
         return State.QUEUED
     if phase is Phase.QUEUED and launch.stage is Stage.PREPARING:
         return State.PREPARING if launch.worktree else State.STARTING
@@ -109,7 +113,8 @@ def _state(launch: Launch, child: Child) -> State:
 
 def _row(launch: Launch, state: State, figures: Figures) -> Row:
     spec, earlier = launch.spec, launch.spec.earlier
-    restrictions = spec.process.restrictions
+    restrictions, usage = spec.process.restrictions, figures.usage
+    read = usage.input + usage.cache_read + usage.cache_write
     return Row(
         id=launch.id,
         name=launch.name,
@@ -134,6 +139,10 @@ def _row(launch: Launch, state: State, figures: Figures) -> Row:
         earlier=(earlier.output_tokens, earlier.cost) if earlier else (0, 0),
         queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
         sandbox=restrictions.sandbox if restrictions.is_confined else "",
+        batch=spec.step.batch,
+        batch_name=spec.step.batch_name,
+        group=spec.step.group,
+        cached=usage.cache_read / read if spec.process.fork and read else None,
         worktree=launch.worktree,
         metadata=spec.metadata,
     )

@@ -17,20 +17,23 @@ from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.lifecycle import Phase
-from pi_subagents.supervisor.launches.lifecycle_events import Send
+from pi_subagents.supervisor.launches.lifecycle_events import Failed, Send
 from pi_subagents.supervisor.launches.limits import CurrentSettings
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.launches.standbys import Standbys
 from pi_subagents.supervisor.launches.submission import Draft, Drafting
+from pi_subagents.supervisor.launches.waiting import Waiting
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Family
-from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, SessionLease
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, SessionLease, Stage
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
 
@@ -44,13 +47,14 @@ class Launches:
         self._store, self._runners, self._timings = store, runners, timings
         self._records, self._leases = Records(store), SessionLeases(store)
         self._processes = Processes(runners, self._leases, timings)
-        self._execution = Execution(agent_dir, runners, self._processes, hook, timings)
+        self._execution = Execution(agent_dir, store, runners, self._processes, hook, timings)
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
         self.standbys = Standbys(runners, self._leases, self._processes, timings)
         self._drafting = Drafting(
             agent_dir, store, runners, self._leases, self._processes, self.standbys, timings
         )
+        self._waiting = Waiting(store, self._records, self._end_unstarted, self._fan_out)
         self._courses: dict[str, Course] = {}
         """Each lasts until its launch's sweep is done."""
         self._overlaps: dict[str, str] = {}
@@ -78,6 +82,9 @@ class Launches:
     def live(self, project: str | None = None) -> list[Launch]:
         return [each for each in self._records.live() if project in (None, each.spec.project)]
 
+    def __getitem__(self, launch_id: str) -> Launch:
+        return self._records[launch_id]
+
     def find(self, launch_id: str) -> Launch | None:
         return self._records.find(launch_id)
 
@@ -93,6 +100,10 @@ class Launches:
         """Whether a message sent now can still be read."""
         course = self._courses.get(launch_id)
         return course is not None and not course.recovering and course.child.lifecycle.listening
+
+    def is_stuck(self, launch_id: str) -> bool:
+        """Whether only a person can move it on."""
+        return self._courses[launch_id].child.asks.blocks_on_a_person
 
     def is_cleaned_up(self, launch_id: str) -> bool:
         return launch_id not in self._leases
@@ -112,6 +123,10 @@ class Launches:
             return rows.ended_row(launch, launch.ending)
         child, overlap = self._courses[launch_id].child, self._overlaps.get(launch_id, "")
         row = rows.live_row(launch, child, overlap, partial(self._execution.mask, launch))
+        if launch.stage is Stage.WAITING:
+            return replace(
+                row, waiting_on=tuple(dict.fromkeys(e.name for e in launch.spec.step.awaited))
+            )
         if launch_id in self._execution.awaiting_hook:
             return replace(row, waiting_on=("its parent Pi",))
         return row
@@ -137,7 +152,6 @@ class Launches:
         client = specs[0].process.client
         with self._runners.claim(client):
             self._require_writable_store()
-            await self._runners.ready(client)
             drafts = await self._drafting.drafts(client, specs, keep)
             try:
                 self._drafting.require_recordable(drafts)
@@ -146,14 +160,7 @@ class Launches:
                 await self._drafting.undo(drafts)
                 raise
             with self._store.database.transaction():
-                for draft in drafts:
-                    launch, standby = draft.launch, draft.standby
-                    if standby is None:
-                        self._leases.save(
-                            SessionLease(client, launch.session, Family(launch.id), keep)
-                        )
-                    self._follow(launch, self.standbys.take(standby) if standby else None)
-                    self._records.add(launch)
+                self._record(drafts, keep)
                 self._admit()
         return drafts
 
@@ -202,6 +209,39 @@ class Launches:
 
     # What keeps launches moving.
 
+    def _record(self, drafts: Sequence[Draft], keep: tuple[str, ...]) -> None:
+        for draft in drafts:
+            launch, standby = draft.launch, draft.standby
+            if standby is None:
+                self._leases.save(
+                    SessionLease(launch.client, launch.session, Family(launch.id), keep)
+                )
+            self._follow(launch, self.standbys.take(standby) if standby else None)
+            self._records.add(launch)
+
+    async def _fan_out(self, launch: Launch, specs: Sequence[LaunchSpec]) -> None:
+        """The launch takes the first spec and the others are added, all or none."""
+        if len(self.live()) + len(specs) > MAX_LIVE_CHILDREN:
+            raise Refusal(
+                f"Its {len(specs):,} items would make over {MAX_LIVE_CHILDREN:,} children."
+            )
+        keep = self._leases[launch.id].keep
+        try:
+            drafts = await self._drafting.drafts(launch.client, specs[1:], keep)
+        except RunnerLost:  # Its client starts another.
+            drafts = await self._drafting.drafts(launch.client, specs[1:], keep)
+        if not self.is_listening(launch.id):
+            await self._drafting.undo(drafts)
+            return
+        with self._store.database.transaction():
+            self._records.release(launch.id, specs[0])
+            self._record(drafts, keep)
+        self._admit_soon()
+
+    def _end_unstarted(self, launch_id: str, why: Cause | Failed) -> None:
+        if self.is_live(launch_id):
+            self._courses[launch_id].child.handle(why)
+
     def _follow(self, launch: Launch, standby: PiProcess | None) -> Course:
         head_start, notify = partial(self._head_start, launch), partial(self._on_notice, launch.id)
         child = Child(launch, self._timings, head_start, notify)
@@ -246,8 +286,8 @@ class Launches:
             case Usage():
                 self._records.spend(launch_id, notice)
                 self._enforce_budgets()
-            case CheckWanted(dialog_id):
-                self._tasks.start(course.run_check(dialog_id))
+            case CheckWanted():
+                self._tasks.start(course.check(notice))
             case Asked(ask, for_people_only):
                 self.events.publish(events.AskOpened(launch, ask, for_people_only=for_people_only))
             case ToParent(ask):
@@ -274,6 +314,7 @@ class Launches:
     def _admit(self) -> None:
         self._admission_due = False
         self._enforce_budgets()
+        self._waiting.review()
         for launch in scheduling.admissible(self.settings.with_limits(self.live())):
             self._records.admit(launch.id)
             self._courses[launch.id].admitted.set()

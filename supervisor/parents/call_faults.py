@@ -12,6 +12,7 @@ from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.parents.calls import SAME_TASK, Entry
 
+SAME_ITEMS = "<your list>"
 _SHOWN_FAULTS = 12
 _SHOWN_ENTRIES = 5
 _SHOWN_TASK_CHARACTERS = 300
@@ -37,13 +38,7 @@ def refusal(
     faults: Sequence[str], entries: Sequence[Entry], *, batch: bool, would_work: bool
 ) -> Refusal:
     """`entries` are as mended, each with the faults that it had."""
-    places: dict[str, list[str]] = {fault: [] for fault in faults}
-    for index, entry in enumerate(entries):
-        for fault in entry.faults:
-            places.setdefault(fault, []).extend([f"children[{index}]"] if batch else [])
-    lines = [f"- {listing(at, 3)}: {fault}" if at else f"- {fault}" for fault, at in places.items()]
-    if len(lines) > _SHOWN_FAULTS:
-        lines[_SHOWN_FAULTS:] = [f"- and {len(lines) - _SHOWN_FAULTS} more"]
+    lines = [f"- {fault}" for fault in _placed(faults, entries, batch=batch)]
     if would_work and len(entries) > _SHOWN_ENTRIES:
         first = next((each for each in entries if each.faults), entries[0])
         lines.append(f"Each entry would work in this form: {_written(_fields(first))}")
@@ -51,6 +46,21 @@ def refusal(
         call = {"children": list(map(_fields, entries))} if batch else _fields(entries[0])
         lines.append(f"This call would work: {_written(call)}")
     return Refusal("\n".join(["subagent start: nothing was started.", *lines]))
+
+
+def refusal_for_people(faults: Sequence[str], entries: Sequence[Entry], *, batch: bool) -> Refusal:
+    return Refusal(("\n" if batch else " ").join(_placed(faults, entries, batch=batch)))
+
+
+def _placed(faults: Sequence[str], entries: Sequence[Entry], *, batch: bool) -> list[str]:
+    places: dict[str, list[str]] = {fault: [] for fault in faults}
+    for index, entry in enumerate(entries):
+        for fault in entry.faults:
+            places.setdefault(fault, []).extend([f"children[{index}]"] if batch else [])
+    lines = [f"{listing(at, 3)}: {fault}" if at else fault for fault, at in places.items()]
+    if len(lines) > _SHOWN_FAULTS:
+        lines[_SHOWN_FAULTS:] = [f"and {len(lines) - _SHOWN_FAULTS} more"]
+    return lines
 
 
 def _fields(entry: Entry) -> Json:
@@ -71,6 +81,11 @@ def _fields(entry: Entry) -> Json:
         "timeoutMs": int(entry.timeout_ms),
         "maxTurns": entry.max_turns,
         "check": entry.check,
+        "each": entry.each if len(entry.each) <= _SHOWN_ENTRIES else SAME_ITEMS,
+        "after": entry.after,
+        "cwd": entry.cwd,
+        "context": "fork" if entry.fork else "",
+        "schema": entry.schema,
     }
     return {field: value for field, value in fields.items() if value}
 

@@ -25,7 +25,7 @@ _OTHER_SPELLINGS = {
     "context": "",
     "id": "agentid subagentid childid taskid jobid runid resume",
     "sessionFile": "session sessionpath",
-    "children": "tasks agents subagents",
+    "children": "tasks agents subagents steps",
     "name": "",
     "title": "label",
     "model": "",
@@ -34,6 +34,11 @@ _OTHER_SPELLINGS = {
     "disallowedTools": " ".join(DENY_KEYS),
     "readOnly": "",
     "check": "verify checkcommand",
+    "each": "foreach items",
+    "after": "dependson depends dependencies needs",
+    "cwd": "workdir workingdirectory directory",
+    "fork": "forkcontext inheritcontext",
+    "schema": "outputschema jsonschema",
     "isolation": "worktree",
     "timeoutMs": "",
     "timeoutSeconds": "timeoutsec timeouts",
@@ -50,7 +55,7 @@ _OURS = {
 }
 _WRAPPERS = ("arguments", "args", "input", "parameters", "params")
 _COMMENTS = ("reason", "rationale", "explanation", "intent", "thought")
-_OFF_BY_DEFAULT = ("clarify", "inheritcontext", "forkcontext", "verbose", "isolated")
+_OFF_BY_DEFAULT = ("clarify", "verbose", "isolated")
 _NOTHING = ("null", "undefined", "nil", "n/a", "[]", "{}")
 _MAX_WRAPPERS = 3
 

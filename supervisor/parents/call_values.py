@@ -8,6 +8,8 @@ from pi_subagents.supervisor.agents import tools
 from pi_subagents.supervisor.agents.frontmatter import normal
 from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.launches.groups import MAX_ITEM_CHARACTERS, MAX_ITEMS
 from pi_subagents.supervisor.parents.call_spelling import decoded
 
 _ACTIONS = {
@@ -22,6 +24,7 @@ _THINKING = {"none": "off", "disabled": "off", "min": "minimal", "med": "medium"
 _NAMESPACE = re.compile(r"(?<![\w.])(?:functions|tools|default_api)[.:]")
 _EVERY_TOOL = ("*", "all", "inherit", *NO_WISH)
 _EXCEPT = ("except", "but", "not", "no", "without", "minus")
+_FORKS = ("fork", "inherit", "parent", "full", "true")
 _LARGEST = 1e12
 
 
@@ -103,11 +106,50 @@ def isolation(value: object) -> str | None:
 
 
 def context(value: object) -> str | None:
-    """Background for the task, unless it names one of other products' modes."""
+    """Background for the task, unless it names a mode."""
     mode = str(value).strip().lower()
-    if mode in ("fork", "inherit", "parent", "full", "true"):
-        raise ValueError("left out: a child sees only its task, so put there what it must know")
-    return None if mode in ("fresh", "new", "none", *NO_WISH) else prose(value)
+    return None if mode in ("fresh", "new", "none", *_FORKS, *NO_WISH) else prose(value)
+
+
+def is_fork(context: object) -> bool | None:
+    return str(context).strip().lower() in _FORKS or None
+
+
+def items(value: object) -> tuple[str, ...] | None:
+    """An item is kept as it is written, since it may be a file's name."""
+    value = decoded(value)
+    if isinstance(value, bool) or str(value).strip().lower() in (*NO_WISH, "none"):
+        return None
+    given = value.splitlines() if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or value == "<your list>":
+        raise ValueError("a list of strings")
+    texts = [
+        e if isinstance(e, str) else json.dumps(e, ensure_ascii=False)
+        for e in given
+        if e is not None
+    ]
+    if len(texts) > MAX_ITEMS or any(len(text) > MAX_ITEM_CHARACTERS for text in texts):
+        raise ValueError(f"at most {MAX_ITEMS:,} strings of {MAX_ITEM_CHARACTERS:,} characters")
+    return tuple(text for text in texts if text.strip())
+
+
+def steps(value: object) -> tuple[str, ...] | None:
+    value = decoded(value)
+    given = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(each, dict | list) for each in given):
+        raise ValueError("a list of names")
+    names = (name.strip().lstrip("@") for each in given if each for name in str(each).split(","))
+    return tuple(name for name in names if name.lower() not in ("", "none"))
+
+
+def folder(value: object) -> str | None:
+    return None if str(value).strip().lower() in (*NO_WISH, ".", "./") else word(value)
+
+
+def schema(value: object) -> Json:
+    if not isinstance(value := decoded(value), dict):
+        raise ValueError("a JSON Schema, as an object")
+    return value
 
 
 def allowed_tools(value: object) -> Tools | None:

@@ -6,18 +6,20 @@ one refusal can name it with those that planning finds.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.limiting_keys import looks_like_a_restriction
 from pi_subagents.supervisor.agents.tools import READING, Tools
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.errors import Refusal, suggestion
-from pi_subagents.supervisor.parents import call_spelling, naming
+from pi_subagents.supervisor.parents import call_spelling
 from pi_subagents.supervisor.parents import call_values as values
 from pi_subagents.supervisor.parents.call_spelling import Fields
+from pi_subagents.supervisor.store.records import Step
 from pi_subagents.supervisor.text import one_line
 
-MAX_BATCH = 256
+MAX_BATCH = 2_000
 SOME_TASK, SAME_TASK = "<what it is to do>", "<your task, in full>"
 """Both stand in the calls that a refusal shows, and a weak model may copy them."""
 
@@ -44,6 +46,13 @@ class Entry:
     timeout_ms: float = 0
     max_turns: int = 0
     check: str = ""
+    each: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    cwd: str = ""
+    fork: bool = False
+    schema: Json | None = None
+    step: Step | None = None
+    """What `each` and `after` come to, once the names are known."""
     faults: tuple[str, ...] = ()
 
 
@@ -57,7 +66,7 @@ class Call:
     faults: tuple[str, ...] = ()
     """Those of a start that belong to no one entry."""
     id: str = ""
-    """Of the child that is meant. A send's message is the task of its one entry."""
+    """Of the child that is meant, or a new batch's name. A send's message is its entry's task."""
 
 
 class _Reader:
@@ -125,15 +134,39 @@ def parse(arguments: Json) -> Call:
         )
         if all(each.task for each in entries):
             entries.insert(0, Entry(own.task))
-    complete = tuple(_complete(_with_defaults(each, own)) for each in entries)
-    return Call(action, wait=waits, wait_ms=wait_ms, entries=complete, batch=True, faults=faults)
+    complete = []
+    for number, entry in enumerate(entries, 1):
+        name = f"{own.name}-{number}" if own.name and entries[1:] else own.name
+        complete.append(_complete(_with_defaults(entry, replace(own, name=name))))
+    name = own.name if entries[1:] else ""
+    return Call(
+        action,
+        wait=waits,
+        wait_ms=wait_ms,
+        entries=tuple(complete),
+        batch=True,
+        faults=faults,
+        id=name,
+    )
 
 
-def parse_entry(fields: Json) -> Entry:
-    """For a person or a program, whose empty list of tools is no blank."""
-    if fields.get("tools") in ([], [""]):
-        fields = fields | {"tools": ["none"]}
-    return _complete(_entry(_Reader(fields)))
+def parse_start(fields: Json) -> Call:
+    """For a person or a program, whose empty list is no blank."""
+
+    def meant(entry: object) -> object:
+        if not isinstance(entry, dict):
+            return entry
+        if empty := [field for field in ("each", "children") if entry.get(field) == []]:
+            raise Refusal(f"{empty[0]} is empty, so there is nothing to start.")
+        return entry | {"tools": ["none"]} if entry.get("tools") in ([], [""]) else entry
+
+    if isinstance(children := fields.get("children"), list):
+        fields = fields | {"children": list(map(meant, children))}
+    return parse(cast(Json, meant(fields)) | {"action": "start"})
+
+
+def rerun(entries: tuple[Entry, ...], *, wait: bool = False, wait_ms: float | None = None) -> Call:
+    return Call("start", wait=wait, wait_ms=wait_ms, entries=entries, batch=True)
 
 
 def streamed_entries(arguments: Json) -> list[Entry]:
@@ -144,6 +177,8 @@ def streamed_entries(arguments: Json) -> list[Entry]:
     for entry in () if call.faults else call.entries:
         is_named = bool(entry.name or entry.id or entry.session_file)
         may_grow = entry is call.entries[-1] and len(entry.task) < naming.TASK_CHARACTERS
+        if entry.each or entry.after or entry.fork:
+            continue
         if entry.faults or (may_grow and not is_named):
             break
         entries.append(entry)
@@ -204,7 +239,7 @@ def _children(reader: _Reader) -> list[_Reader]:
         elif str(value).lower() not in ("false", "none", "0"):
             reader.faults.append("children must be a list of objects, each with a task.")
     if len(items) > MAX_BATCH:
-        raise Refusal(f"subagent start: children holds more than {MAX_BATCH} entries.")
+        raise Refusal(f"subagent start: children holds more than {MAX_BATCH:,} entries.")
     children = []
     for item in map(call_spelling.decoded, items):
         child = _Reader(item if isinstance(item, dict) else {"task": item})
@@ -240,6 +275,11 @@ def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
         isolation=reader.one("isolation", values.isolation, if_bad="worktree") or "",
         timeout_ms=reader.one("timeoutMs", values.amount) or seconds * 1000,
         check=reader.one("check", values.command) or "",
+        each=reader.one("each", values.items) or (),
+        after=reader.one("after", values.steps) or (),
+        cwd=reader.one("cwd", values.folder) or "",
+        fork=bool(reader.one("context", values.is_fork) or reader.one("fork", values.truth)),
+        schema=reader.one("schema", values.schema),
         max_turns=int(reader.one("maxTurns", values.amount) or 0),
     )
     if any(str(each).lower() in ("resume", "continue") for each in reader.fields.get("action", ())):
@@ -262,6 +302,7 @@ def _tools(reader: _Reader) -> tuple[Tools, ...]:
 def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
     """A resume has an agent, a name and a title of its own."""
     fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns", "check"]
+    fields += ["each", "after", "cwd", "fork", "schema"]
     if not entry.id and not entry.session_file:
         fields += ["agent", "name", "title", "id", "session_file"]
     taken = {field: getattr(entry, field) or getattr(defaults, field) for field in fields}

@@ -6,22 +6,31 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.models import NO_WISH
+from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
+from pi_subagents.supervisor.launches import groups
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import call_faults, naming, resuming
+from pi_subagents.supervisor.parents import call_faults, resuming
 from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
 from pi_subagents.supervisor.parents.calls import Call, Entry
-from pi_subagents.supervisor.parents.children import find_child
+from pi_subagents.supervisor.parents.children import find_child, find_set
 from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.parents.planning import Plan, Planner, Terms
 from pi_subagents.supervisor.parents.resuming import ResumedSession
-from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.parents.wiring import Wiring
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 _RECENT_CHILDREN = 100
+_DISTURBED = (
+    "Its check would judge the half-made edits of others in its folder."
+    ' Give it isolation "worktree", or use after.'
+)
 
 
 @dataclass(frozen=True)
@@ -34,37 +43,56 @@ class Checker:
     terms: Terms
     plans: list[Plan] = field(default_factory=list)
     """Of the entries so far."""
+    _names: set[str] = field(default_factory=set)
+    """Those that they have taken."""
+    _good_schemas: set[str] = field(default_factory=set)
 
     async def check(self, call: Call) -> Sequence[Plan]:
-        entries = []
-        for entry in call.entries:
-            entries.append(await self._plan_mending(entry))
+        """The plans are in an order in which each follows those that it waits for."""
+        entries, wiring = list(call.entries), None
+        self._names.update(name for each in self._children() for name in _names_of(each.spec))
+        if entries[0].step is None:  # Otherwise it resumes a batch.
+            self._names.add(name := naming.numbered(call.id, self._names) if call.id else "")
+            wiring = Wiring(entries, name, self._earlier)
+            entries = wiring.placed(self.planner.is_isolated)
+        for index, entry in enumerate(entries):
+            entries[index] = await self._plan_mending(entry)
             await asyncio.sleep(0)  # A long batch must not hold up other clients.
-        if len(self.plans) == len(entries):
-            entries = self._apart_if_checked(entries)
-        if not call.faults and not any(entry.faults for entry in entries):
-            return self.plans
-        if self.terms.by_human:
-            raise Refusal(" ".join(fault for entry in entries for fault in entry.faults))
         would_work = len(self.plans) == len(entries)
+        for index in (
+            wiring.disturbed_checks([e.spec for e in self.plans]) if wiring and would_work else ()
+        ):
+            faults = (*entries[index].faults, _DISTURBED)
+            entries[index] = replace(entries[index], isolation="worktree", faults=faults)
+        if not call.faults and not any(entry.faults for entry in entries):
+            return [self.plans[index] for index in wiring.order] if wiring else self.plans
+        if self.terms.by_human:
+            raise call_faults.refusal_for_people(call.faults, entries, batch=call.batch)
         raise call_faults.refusal(call.faults, entries, batch=call.batch, would_work=would_work)
 
     async def plan(self, entry: Entry) -> Plan:
         entry, notes = self._with_session_file(self._with_agent(entry))
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
-        name = naming.numbered(wanted, self._names_taken())
+        taken = self._names | {child.name for child in self._children()}
+        name = wanted if entry.step and entry.step.group else naming.numbered(wanted, taken)
         plan = await self.planner.plan(entry, name, resumed, self.terms)
-        if name != wanted and self.terms.by_human:
+        if name != wanted and self.terms.by_human and not plan.spec.step.batch:
             raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
-        if not self.terms.by_human and not resumed:
-            self._require_no_twin(wanted, plan)
         if name != wanted and entry.name:
             notes += (f'It has this name because "{wanted}" is taken.',)
+        await self._require_good_schema(entry, plan.spec)
+        step = plan.spec.step
+        items = [item for item in step.each if isinstance(item, str)]
+        is_known = items and len(items) == len(step.each)
+        specs = groups.members(plan.spec, items, taken) if is_known else [plan.spec]
+        if not self.terms.by_human and not resumed:
+            self._require_no_twin(wanted, plan.spec, specs[0])
         client = self.planner.caller.client
         self.runners.keep_originals(client, plan.originals)
         plan.spec.process.restrictions.unmasked(self.runners.secrets(client).originals)
-        self.plans.append(replace(plan, notes=notes + plan.notes))
+        self._names.update((name, *(spec.process.name for spec in specs)))
+        self.plans.append(replace(plan, notes=notes + plan.notes, members=tuple(specs)))
         return self.plans[-1]
 
     async def _plan_mending(self, entry: Entry) -> Entry:
@@ -81,18 +109,6 @@ class Checker:
                     entry = error.mended
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(faults)))
-
-    def _apart_if_checked(self, entries: list[Entry]) -> list[Entry]:
-        """In one folder, a check would judge the others' half-made edits."""
-        specs = [plan.spec for plan in self.plans]
-        editors = [s for s in specs if not s.isolated and not s.process.restrictions.is_read_only]
-        fault = 'Its check would see the edits of the others. Give it isolation "worktree".'
-        return [
-            replace(entry, isolation="worktree", faults=(*entry.faults, fault))
-            if spec.check and not spec.isolated and any(each is not spec for each in editors)
-            else entry
-            for entry, spec in zip(entries, specs, strict=True)
-        ]
 
     def _with_agent(self, entry: Entry) -> Entry:
         defined = self.planner.catalog.definitions
@@ -136,7 +152,8 @@ class Checker:
         if not os.path.isfile(path):
             fault = f"The session file {path} does not exist. For a new child, name none."
             raise BadField(fault, as_new_child)
-        return await asyncio.to_thread(resuming.recall, path, self.store.latest_in(path))
+        last, standing = self.store.latest_in(path), self.store.members(path)
+        return await asyncio.to_thread(resuming.recall, path, last, *standing)
 
     def _require_free(self, path: str) -> None:
         if any(plan.spec.process.resume == path for plan in self.plans):
@@ -148,23 +165,35 @@ class Checker:
         if any(pi.caller.above is None for pi in self.pis.on_session(path)):
             raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
 
-    def _require_no_twin(self, name: str, plan: Plan) -> None:
+    async def _require_good_schema(self, entry: Entry, spec: LaunchSpec) -> None:
+        if (
+            spec.schema
+            and spec.schema != groups.LIST_SCHEMA
+            and dumps(spec.schema) not in self._good_schemas
+        ):
+            with mended_as(replace(entry, schema=None)):
+                await self.runners.run(spec.process.client, jobs.Validate(spec.schema))
+            self._good_schemas.add(dumps(spec.schema))
+
+    def _earlier(self, reference: str) -> list[Launch]:
+        parent = self.planner.caller.parent
+        if found := find_set(reference, self.store, lambda each: each.spec.parent == parent):
+            return found
+        child = find_child(parent, reference, self.launches, self.store)
+        return [child] if child else []
+
+    def _require_no_twin(self, name: str, template: LaunchSpec, first: LaunchSpec) -> None:
         """Some models repeat a call many times, and each copy would be paid for."""
+        new, namesake = first.process, re.compile(rf"{name}(-\d+)?")
         for child in self._children():
-            own, new = child.spec, plan.spec
-            alike = (
-                own.process.agent == new.process.agent and own.process.model == new.process.model
-            )
-            is_namesake = re.fullmatch(rf"{name}(-\d+)?", child.name) is not None
-            if own.task == new.task and alike and is_namesake:
+            own = child.spec
+            alike = own.process.agent == new.agent and own.process.model == new.model
+            is_namesake = namesake.fullmatch(own.step.group or child.name) is not None
+            if own.task in (template.task, first.task) and alike and is_namesake:
                 raise Refusal(
                     f"{child.name} is already running with this task, and its report will follow."
                     " To run the task twice, give another name."
                 )
-
-    def _names_taken(self) -> set[str]:
-        planned = {plan.spec.process.name for plan in self.plans}
-        return planned | {child.name for child in self._children()}
 
     def _children(self) -> list[Launch]:
         parent = self.planner.caller.parent
@@ -174,3 +203,7 @@ class Checker:
         caller = self.planner.caller
         recent = self.store.history(caller.project, _RECENT_CHILDREN, 0)
         return [each for each in recent if each.spec.parent == caller.parent]
+
+
+def _names_of(spec: LaunchSpec) -> tuple[str, ...]:
+    return spec.process.name, spec.step.group, spec.step.batch_name

@@ -4,11 +4,12 @@ import os
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import context_budget
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import context_budget, parent_messages
+from pi_subagents.supervisor.parents import parent_messages
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner import jobs
 
@@ -39,6 +40,6 @@ def _path(mail: Mail) -> str:
 
 def _whole(mail: Mail, launches: Launches) -> str:
     """A very long report was already cut when its mail was written."""
-    if (launch := launches.find(mail.id)) and launch.ending:
+    if (launch := launches.find(mail.id)) and launch.ending and not launch.ending.passed_to:
         return parent_messages.worded(rows.result(launch, launch.ending))
     return mail.content

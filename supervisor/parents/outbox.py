@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from pi_subagents.supervisor.parents.joins import Joins
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import Mail, MailDue
 from pi_subagents.supervisor.publisher import Publisher
@@ -18,13 +19,15 @@ class _Delivery:
     sent: set[str] | None = None
     """None at first, since it may still hold a question from the last supervisor."""
     unsaved: set[str] = field(default_factory=set)
+    waiting: tuple[str, ...] = ()
 
 
 class Outbox:
-    def __init__(self, store: Store, pis: Pis) -> None:
+    def __init__(self, store: Store, pis: Pis, joins: Joins) -> None:
         self.placements: Publisher[list[str]] = Publisher()
         """The ids of mail that a parent's model now has."""
-        self._store, self._pis = store, pis
+        self._store, self._pis, self._joins = store, pis, joins
+        joins.changes.subscribe(lambda parent: self._deliver_in(parent, 0))
         self._held: dict[str, dict[str, Envelope]] = {}
         self._deliveries: dict[ConnectedPi, _Delivery] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -61,16 +64,23 @@ class Outbox:
             and self._pis.recipient(parent, each.client) is pi
         ]
 
+    def waiting(self, parent: str) -> set[str]:
+        """The mail that waits for the rest of its batch."""
+        mail = self._mail_of(parent).values()
+        held = set(filter(self._joins.holds, {each.join for each in mail if each.join}))
+        return {each.mail.id for each in mail if each.join in held}
+
     def deliver(self, parent: str) -> None:
         if timer := self._timers.pop(parent, None):
             timer.cancel()
         for pi in self._pis.on_session(parent):
             delivery, due = self._deliveries.setdefault(pi, _Delivery()), self.unplaced(pi)
             ids = [mail.id for mail in due]
-            if set(ids) != delivery.sent:
+            waiting = tuple(sorted(self.waiting(parent).intersection(ids)))
+            if set(ids) != delivery.sent or waiting != delivery.waiting:
                 new = tuple(mail for mail in due if mail.id not in (delivery.sent or ()))
-                delivery.sent = set(ids)
-                pi.peer.send(MailDue(new, tuple(ids)))
+                delivery.sent, delivery.waiting = set(ids), waiting
+                pi.peer.send(MailDue(new, tuple(ids), waiting))
 
     def _deliver_in(self, parent: str, seconds: float) -> None:
         """Never at once, since the transaction that posts the mail must be saved first."""

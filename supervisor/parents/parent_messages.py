@@ -1,19 +1,25 @@
 """The messages that a parent is sent, and the lifecycle events that its extensions hear."""
 
+import json
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import text
-from pi_subagents.supervisor.data import Ask, Json, Result, State
+from pi_subagents.supervisor import tally, text
+from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
+from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.launches import results, rows
 from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry
 from pi_subagents.supervisor.store.records import Ending, Launch, ParentSession
 from pi_subagents.supervisor.worktrees import worktree as worktrees
+
+_NAMED_FAILURES = 10
 
 
 def result_for_model(launch: Launch, ending: Ending) -> Result:
@@ -34,6 +40,11 @@ def worded(result: Result) -> str:
     report = result.report
     if report and result.status is not State.COMPLETED:
         report = f"Its last text:\n{report}"
+    if (
+        result.data is not None
+        and (data := json.dumps(result.data, ensure_ascii=False)) != result.report
+    ):
+        report = f"{report}\n\nIts data: {data}".strip()
     footer = [*result.notes, f"Session, to read or resume: {result.session_file}"]
     if result.worktree:
         footer.insert(-1, worktrees.describe(result.worktree, result.name))
@@ -47,16 +58,54 @@ def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
     details, bill = result_for_model(launch, ending), ending.figures.usage + launch.delegated
     is_only_a_ping = ending.ping is not None and ending.report == ending.ping
     provider, _, model = ending.figures.model.partition("/")
+    words = worded(replace(details, report="") if is_only_a_ping else details)
+    if ending.passed_to:
+        words = f"{launch.name} completed, and reported to {ending.passed_to}."
     usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
     return Mail(
         launch.id,
         "subagent_result",
-        worded(replace(details, report="") if is_only_a_ping else details),
+        words,
         msgspec.to_builtins(details),
         steer=steer,
         usage=usage if bill != Usage() else None,
         lifecycle=lifecycle(launch, _final_status(ending), ending.at),
     )
+
+
+def tally_id(last_launch: str) -> str:
+    return f"tally-{last_launch}"
+
+
+def standing(ended: Sequence[Row], name: str) -> str:
+    """How a batch has ended. Failures come first."""
+    total, failed = tally.of(ended), [row for row in ended if row.state in tally.BAD]
+    failed.sort(key=lambda row: tally.BAD.index(row.state))
+    lines = [f"Batch {name}: {total.counts} ({total.cost})."]
+    lines += [f"- {row.name}: {row.state}. {row.latest}" for row in failed[:_NAMED_FAILURES]]
+    if failed[_NAMED_FAILURES:]:
+        lines.append(f"- and {listing((row.name for row in failed[_NAMED_FAILURES:]), 20)}")
+    if failed:
+        lines.append(f'To rerun only what did not complete, use send, id "{name}".')
+    trees = {
+        row.kept_worktree.path: row.name
+        for row in ended
+        if row.kept_worktree and not row.kept_worktree.merged
+    }
+    if trees:
+        lines.append(
+            f"Not merged: {listing(trees.values(), 10)}. `{NAME} merge NAME…` merges them."
+        )
+    return "\n".join(lines)
+
+
+def batch_ended(last: Launch, members: Sequence[Launch], *, steer: bool) -> Mail:
+    ended = [rows.ended_row(each, each.ending) for each in members if each.ending]
+    words = standing(ended, name := last.spec.step.batch_name)
+    if any(each.ending and each.ending.passed_to for each in members):
+        words += "\nstatus with a child's name gives a report that went to a later step."
+    details = {"id": last.spec.step.batch, "name": name, "sessionFile": last.session.path}
+    return Mail(tally_id(last.id), "subagent_batch", words, details, wake=False, steer=steer)
 
 
 def ping(launch: Launch, message: str) -> Mail:

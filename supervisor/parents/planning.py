@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,21 +14,22 @@ from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, repository_root
+from pi_subagents.supervisor.naming import TITLE_CHARACTERS
+from pi_subagents.supervisor.parents import folders, step_fields
 from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
 from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.parents.granting import Granter
-from pi_subagents.supervisor.parents.naming import TITLE_CHARACTERS
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.pi import program
+from pi_subagents.supervisor.pi.forking import Conversation
 from pi_subagents.supervisor.pi.profile import Trust
-from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
+from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
 from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
 from pi_subagents.supervisor.text import one_line
-from pi_subagents.supervisor.worktrees.worktree import source_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Terms:
     by_human: bool = False
     private: bool = False
     metadata: dict[str, str] = field(default_factory=dict)
+    conversation: Conversation | None = None
+    """What a fork starts from."""
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Plan:
     """What the human must agree to first."""
     originals: dict[str, str] = field(repr=False)
     """The secrets that are masked in the spec."""
+    members: tuple[LaunchSpec, ...] = ()
+    """What is launched: the spec itself, or one like it for each item."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,14 @@ class Planner:
         caller, settings = self.caller, self.settings
         earlier = resumed.entry if resumed else LaunchEntry()
         definition = self._definition(entry, resumed)
-        isolated = definition.isolated or entry.isolation == "worktree"
+        step, notes = step_fields.step(entry, name, resumed), list[str]()
+        entry = step_fields.like_its_parent(entry, definition, resumed, terms.conversation)
+        entry, cwd, check_in = self._placed(entry, resumed, notes)
+        isolated = (
+            definition.isolated
+            or entry.isolation == "worktree"
+            or (step.worktree_of is not None and not resumed)
+        )
         with mended_as(replace(entry, isolation="")):
             if resumed and isolated and not resumed.worktree:
                 raise Refusal("That session began with no worktree and cannot move into one.")
@@ -81,8 +95,8 @@ class Planner:
         grant = await granter.grant(
             entry, definition, resumed.restrictions if resumed else Restrictions()
         )
-        notes = list(grant.notes)
-        process = self._process(entry, name, definition, resumed, grant.restrictions, notes)
+        notes += grant.notes
+        process = self._process(entry, name, definition, resumed, grant.restrictions, cwd, notes)
         isolated = isolated or bool(resumed and resumed.worktree)
         process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
@@ -103,10 +117,21 @@ class Planner:
             account=caller.account,
             report_to=terms.report_to,
             task=entry.task,
-            unseen_tasks=resumed.unseen_tasks if resumed else (),
+            unseen_tasks=tuple(t for t in resumed.unseen_tasks if t not in entry.task)
+            if resumed
+            else (),
             role="" if resumed and resumed.has_role else _role(definition, process.skills),
             color=definition.color,
-            check=_check(entry, definition, resumed, terms, grant.restrictions),
+            check=None
+            if terms.private
+            else step_fields.check(
+                entry, definition, resumed, grant.restrictions, check_in, by_human=terms.by_human
+            ),
+            schema=None
+            if terms.private
+            else entry.schema or (resumed and resumed.schema) or definition.schema,
+            step=step,
+            key=terms.key,
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             attachment=terms.attachment,
@@ -117,7 +142,36 @@ class Planner:
             earlier=resumed.earlier if resumed else None,
             metadata=terms.metadata,
         )
+        if entry.fork and terms.conversation:
+            spec = step_fields.as_fork(spec, entry, definition, terms.conversation, notes)
         return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
+
+    def is_isolated(self, entry: Entry) -> bool:
+        """Whether it asks for a worktree of its own."""
+        with suppress(Refusal):
+            named = entry.name if entry.name in self.catalog.definitions else ""
+            if self.catalog.find(entry.agent or named).isolated:
+                return True
+        return entry.isolation == "worktree"
+
+    def _placed(
+        self, entry: Entry, resumed: ResumedSession | None, notes: list[str]
+    ) -> tuple[Entry, str, str]:
+        """The entry, the folder that its Pi starts in, and any other that it is to work in."""
+        own = self.caller.profile.cwd
+        with mended_as(replace(entry, cwd="")):
+            cwd = folders.chosen(entry.cwd, self.caller) if entry.cwd else own
+            if resumed and entry.cwd and Path(cwd).resolve() != Path(resumed.source).resolve():
+                raise Refusal("A resumed child keeps its folder. Leave out cwd.")
+        if resumed:
+            return entry, resumed.cwd, ""
+        if cwd == own or not folders.has_pi_settings(own):
+            return entry, cwd, ""
+        there = os.path.relpath(cwd, Path(own).resolve())
+        notes.append(
+            f"It starts in {own}, whose Pi settings bind it, and is told to work in {there}."
+        )
+        return replace(entry, task=f"{entry.task}\n\nWork in the folder {there}."), own, there
 
     def _definition(self, entry: Entry, resumed: ResumedSession | None) -> Definition:
         agent = entry.agent or (resumed.entry.agent if resumed else "")
@@ -140,6 +194,7 @@ class Planner:
         definition: Definition,
         resumed: ResumedSession | None,
         restrictions: Restrictions,
+        cwd: str,
         notes: list[str],
     ) -> ProcessSpec:
         profile = self.caller.profile
@@ -170,13 +225,16 @@ class Planner:
             model=model,
             thinking=thinking,
             restrictions=restrictions,
-            cwd=resumed.cwd if resumed else profile.cwd,
+            cwd=cwd,
             resume=resumed.path if resumed else None,
             session_dir=self._session_dir(),
             parent_session=profile.session_file,
             command=program.program_for(profile.env, profile.cwd, profile.command),
-            trust=self._trust(resumed),
-            delegates=self.caller.depth + 2 <= self.settings.max_depth,
+            trust=self._trust(resumed.source if resumed else cwd),
+            delegates=self.caller.depth + 2 <= self.settings.max_depth
+            and "subagent" not in restrictions.tools.deny,
+            fork=resumed.fork if resumed else None,
+            item=resumed.item if resumed else None,
             skills=tuple(filter(None, skills.values())),
             ask_timeout_ms=(ask_timeout.isdecimal() and int(ask_timeout))
             or records.DEFAULT_ASK_TIMEOUT_MS,
@@ -190,8 +248,8 @@ class Planner:
         *,
         isolated: bool,
     ) -> ProcessSpec:
-        """A worktree holds only what is committed, so its child gets those of the checkout."""
-        folder = str(source_of(resumed.worktree)) if resumed and resumed.worktree else process.cwd
+        """A worktree's child gets those of the checkout, which it cannot edit."""
+        folder = resumed.source if resumed else process.cwd
         has_own = any(
             Path(folder, ".pi", each).exists() for each in ("settings.json", "extensions")
         )
@@ -213,15 +271,14 @@ class Planner:
             return os.path.realpath(Path(profile.session_file).resolve().parent / "subagents")
         return os.path.realpath(self.home.sessions)
 
-    def _trust(self, resumed: ResumedSession | None) -> Trust:
+    def _trust(self, folder: str) -> Trust:
         """A parent's trust covers its own folder and the worktrees made from it."""
         profile = self.caller.profile
-        if resumed is None:
+        if Path(folder).resolve() == Path(profile.cwd).resolve():
             return profile.trust
-        folder = source_of(resumed.worktree) if resumed.worktree else Path(resumed.cwd)
-        if folder.resolve() == Path(profile.cwd).resolve():
-            return profile.trust
-        return program.saved_trust(self.home.agent_dir, str(folder))
+        if profile.trust == "declined":
+            return "declined"
+        return program.saved_trust(self.home.agent_dir, folder)
 
     def _confirmation(self, definition: Definition) -> str | None:
         if definition.scope != "project":
@@ -239,26 +296,6 @@ class Planner:
         elif not self.settings.confirm_project_agents:
             return None
         return one_line(question, 2000)
-
-
-def _check(
-    entry: Entry,
-    definition: Definition,
-    resumed: ResumedSession | None,
-    terms: Terms,
-    restrictions: Restrictions,
-) -> Check | None:
-    """A project's command is no more trusted than a model's. A side chat is not checked."""
-    check = resumed.check if resumed else None
-    if definition.check and not check:
-        check = Check(definition.check, by_user=definition.scope != "project")
-    if terms.private:
-        check = None
-    if entry.check:
-        check = Check(entry.check, by_user=terms.by_human)
-    if check and not check.by_user and not restrictions.tools.permits("bash"):
-        raise BadField("A check needs bash, which this child lacks.", replace(entry, check=""))
-    return check
 
 
 def _without_extensions(caller: Caller, excluded: tuple[str, ...]) -> Caller:

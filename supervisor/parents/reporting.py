@@ -4,11 +4,12 @@ from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import parent_messages
+from pi_subagents.supervisor.parents import joins, parent_messages
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail, Notice
+from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
     Attachment,
@@ -16,15 +17,18 @@ from pi_subagents.supervisor.store.records import (
     Envelope,
     Launch,
     Nobody,
-    Stage,
 )
+from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 
 
 class Reporting:
-    def __init__(self, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings) -> None:
+    def __init__(
+        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings
+    ) -> None:
         self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
+        self._store = store
         self._announced_to: dict[str, ConnectedPi] = {}
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_connections_changed())
@@ -84,12 +88,17 @@ class Reporting:
         if ending.ping is not None:
             self._outbox.post(_addressed(launch, parent_messages.ping(launch, ending.ping)), hold)
         mail = parent_messages.result(launch, ending, steer=steer)
-        self._outbox.post(_addressed(launch, mail), hold)
+        self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
+        under_way = {each.spec.step.batch for each in live if not each.spec.step.alone}
+        if spec.step.batch and not spec.step.alone and spec.step.batch not in under_way:
+            members = self._store.members(labels.of_set(spec.step.batch))
+            mail = parent_messages.batch_ended(launch, members, steer=steer)
+            self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
 
     def _announce(self, launch: Launch) -> None:
         if pi := self._pis.parent_of(launch):
             self._announced_to[launch.id] = pi
-            if launch.stage is Stage.QUEUED:
+            if not launch.has_slot:
                 event = parent_messages.lifecycle(launch, "queued", launch.started_at)
             else:
                 event = parent_messages.lifecycle(launch, "running", launch.admitted_at)
@@ -113,5 +122,5 @@ class Reporting:
                 self._launches.count_subagents(above.id, count)
 
 
-def _addressed(launch: Launch, mail: Mail) -> Envelope:
-    return Envelope(launch.spec.parent, launch.client, mail)
+def _addressed(launch: Launch, mail: Mail, join: str = "") -> Envelope:
+    return Envelope(launch.spec.parent, launch.client, mail, join)

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import msgspec
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import replay, rows
 from pi_subagents.supervisor.locations import absolute
-from pi_subagents.supervisor.parents import naming
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
-from pi_subagents.supervisor.store.records import Earlier, Launch
+from pi_subagents.supervisor.store.records import Earlier, Launch, Step
+from pi_subagents.supervisor.worktrees.worktree import source_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class ResumedSession:
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
     check: Check | None = None
+    schema: Json | None = None
+    step: Step = Step()  # noqa: RUF009 (it is frozen)
+    item: str | None = None
+    fork: Fork | None = None
+    """If it is one that has not begun."""
+
+    @property
+    def source(self) -> str:
+        """Its folder, or the one that its worktree mirrors."""
+        return str(source_of(self.worktree)) if self.worktree else self.cwd
 
     @property
     def name(self) -> str:
@@ -44,10 +55,10 @@ def real_path(given: str, cwd: str, env: dict[str, str]) -> str:
     return os.path.realpath(absolute(given, cwd, env))
 
 
-def recall(path: str, last: Launch | None) -> ResumedSession:
+def recall(path: str, last: Launch | None, standing: Launch | None = None) -> ResumedSession:
     """Anyone may have written the file, so extensions and the worktree come from `last`.
 
-    It reads the file, so run it in a thread.
+    `standing` is the last that was no side chat. It reads the file, so run it in a thread.
     """
     file = Path(path)
     cwd, data = session_file.header(file).cwd, session_file.last_custom(file, "subagent_launch")
@@ -69,16 +80,24 @@ def recall(path: str, last: Launch | None) -> ResumedSession:
     with suppress(OSError):
         said = (each.message for each in session_file.entries_from(file, 0))
         has_role = data is not None and any(each and each.role == "user" for each in said)
+    restrictions &= Restrictions(entry.tools, sandbox=entry.sandbox)
+    if last is None:
+        return ResumedSession(path, entry, cwd, restrictions, has_role=has_role)
+    standing = standing or last
     return ResumedSession(
         path,
         entry,
         cwd,
-        restrictions & Restrictions(entry.tools, sandbox=entry.sandbox),
+        restrictions,
         has_role=has_role,
-        worktree=last.worktree if last else None,
-        earlier=_earlier(last) if last else None,
-        unseen_tasks=_unseen_tasks(last) if last else (),
-        check=last.spec.check if last else None,
+        worktree=last.worktree,
+        earlier=_earlier(last),
+        unseen_tasks=_unseen_tasks(last),
+        check=standing.spec.check,
+        schema=standing.spec.schema,
+        step=standing.spec.step,
+        item=last.spec.process.item,
+        fork=None if has_role else last.spec.process.fork,
     )
 
 

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.parents import calls
@@ -34,7 +35,6 @@ from pi_subagents.supervisor.store.records import (
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import dollars
 
-MAX_LIVE_CHILDREN = 1_024
 QUICK_SET_UP_SECONDS = 0.5
 HOOK_SECONDS = 10
 """A Pi that is suspended does not run its launch hook."""
@@ -88,17 +88,19 @@ class Starter:
             with self._runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
-                    self._require_room(planner, len(call.entries))
+                    self._require_room(planner, sum(len(e.each) or 1 for e in call.entries))
                 plans = await self._checker(planner, terms).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
                 with _refusing_with(prefix):
-                    self._require_room(planner, len(plans))
-                    specs = [plan.spec for plan in plans]
+                    specs = [spec for plan in plans for spec in plan.members]
+                    self._require_room(planner, len(specs))
                     drafts = await self._launches.submit(specs, planner.settings.keep_processes)
-        await self._until_under_way([draft.launch.id for draft in drafts])
-        return [Accepted(d.launch.id, p.notes) for p, d in zip(plans, drafts, strict=True)]
+        ids = [draft.launch.id for draft in drafts]
+        await self._until_under_way(set(ids))
+        notes = {plan.members[0].process.name: plan.notes for plan in plans}
+        return [Accepted(each.launch.id, notes.get(each.launch.name, ())) for each in drafts]
 
     async def stand_by(self, caller: Caller, arguments: Json) -> None:
         """Boot the children that an unfinished call describes. The call reports any fault."""
@@ -110,7 +112,7 @@ class Starter:
                     return
                 planner = await self.planner(caller)
                 self._require_room(planner, 1)
-                running = [e for e in self._children(caller) if e.stage is not Stage.QUEUED]
+                running = [e for e in self._children(caller) if e.has_slot]
                 checker = self._checker(planner, terms)
                 for entry in entries[: max(0, planner.settings.max_concurrent - len(running))]:
                     plan = await checker.plan(entry)

@@ -16,11 +16,15 @@ from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.parents.shown_questions import ShownQuestions
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.store import Store
 
 
 class Status:
-    def __init__(self, launches: Launches, pis: Pis, outbox: Outbox, shown: ShownQuestions) -> None:
+    def __init__(
+        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, shown: ShownQuestions
+    ) -> None:
         self._launches, self._pis, self._outbox, self._shown = launches, pis, outbox, shown
+        self._store = store
 
     def now(self, pi: ConnectedPi, children: Sequence[Launch], details: Json) -> ToolReply:
         return self._reply(pi, children, [], details)
@@ -29,15 +33,20 @@ class Status:
         """The wait ends when its children have, when any child asks, or when the time is up."""
 
         def is_over() -> bool:
-            return not any(map(self._launches.is_live, wait.ids)) or self._needs_an_answer(pi)
+            live = self._launches.live()
+            is_done = not any(e.id in ids or e.spec.step.label in wait.labels for e in live)
+            return is_done or self._needs_an_answer(pi)
 
+        ids = dict.fromkeys(wait.ids)
         await self._launches.events.until(is_over, wait.ms and wait.ms / 1000)
+        added = (each for label in wait.labels for each in self._store.members(label))
+        ids |= dict.fromkeys(each.id for each in added)
         live = [
             each
             for each in children_of(pi, self._launches, self._pis)
-            if each.id in wait.ids or self._launches.question(each.id)
+            if each.id in ids or self._launches.question(each.id)
         ]
-        reply = self._reply(pi, live, self._results(wait.ids), wait.details)
+        reply = self._reply(pi, live, self._results(ids), wait.details)
         rule = [tool_replies.WAIT_RULE] if live and not is_over() else []
         return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
 
@@ -45,7 +54,9 @@ class Status:
         """A one-shot parent may exit only when it has no live child and no unread mail."""
 
         def is_over() -> bool:
-            is_woken = wakeable and any(mail.wake for mail in self._outbox.unplaced(pi))
+            waiting = self._outbox.waiting(pi.caller.parent)
+            due = (mail for mail in self._outbox.unplaced(pi) if mail.id not in waiting)
+            is_woken = wakeable and any(mail.wake for mail in due)
             return is_woken or not children_of(pi, self._launches, self._pis)
 
         await self._launches.events.until(is_over)
@@ -63,9 +74,11 @@ class Status:
         following = {result.id for result in ready}
         seen = [result for result in awaited if result.id not in following]
         words = tool_replies.overview(ready, seen, rows)
-        return ToolReply(
-            words, tool_replies.with_results(details, seen + ready, rows), hands_over=True
+        details = tool_replies.with_results(details, seen + ready, rows, awaited)
+        mail = (
+            each for result in awaited for each in (result.id, parent_messages.tally_id(result.id))
         )
+        return ToolReply(words, details, hands_over=True, awaited=tuple(mail))
 
     def _show(self, children: Iterable[Launch]) -> list[Row]:
         """The rows for a reply. The model reads their questions, so its next `send` answers."""

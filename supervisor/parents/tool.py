@@ -1,28 +1,31 @@
 """The four actions of the `subagent` tool."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import calls, parent_messages, tool_replies
+from pi_subagents.supervisor.launches.waiting import with_waiters
+from pi_subagents.supervisor.parents import calls, parent_messages, rerunning, tool_replies
 from pi_subagents.supervisor.parents.calls import Call
-from pi_subagents.supervisor.parents.children import children_of, find_child
+from pi_subagents.supervisor.parents.children import children_of, find_child, find_set
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.parents.planning import Terms
 from pi_subagents.supervisor.parents.shown_questions import ShownQuestions
 from pi_subagents.supervisor.parents.starting import Starter
 from pi_subagents.supervisor.parents.status import Status
+from pi_subagents.supervisor.pi.forking import Conversation
+from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.store.records import Launch, ParentSession
 from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.text import counted, one_line
 
 
 class Tool:
@@ -32,22 +35,25 @@ class Tool:
         self._store, self._launches, self._pis = store, launches, pis
         self._outbox, self._starter = outbox, starter
         self._shown = ShownQuestions(launches, outbox)
-        self.status = Status(launches, pis, outbox, self._shown)
+        self.status = Status(store, launches, pis, outbox, self._shown)
 
-    async def call(
-        self, pi: ConnectedPi, arguments: Json, confirmed: Collection[str], metadata: dict[str, str]
-    ) -> ToolReply:
-        asked = calls.parse(arguments)
-        if asked.action == "start":
-            return await self._start(pi, asked, confirmed, metadata)
-        async with self._starter.turn(pi.caller.parent):
+    async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
+        asked, parent = calls.parse(request.arguments), pi.caller.parent
+        reference = asked.id if asked.action != "start" else _resumed_by(asked)
+        if asked.action == "start" and not reference:
+            return await self._start(pi, asked, request)
+        async with self._starter.turn(parent):
             pass  # Pi runs one turn's calls side by side, and an earlier one may start this child.
+        if members := find_set(reference, self._store, lambda each: each.spec.parent == parent):
+            return await self._to_set(pi, asked, request, reference, members)
+        if asked.action == "start":
+            return await self._start(pi, asked, request)
         children = children_of(pi, self._launches, self._pis)
         if not asked.id:
             return self._status(pi, asked, children)
-        child = find_child(pi.caller.parent, asked.id, self._launches, self._store)
+        child = find_child(parent, asked.id, self._launches, self._store)
         if child is None or not (child.ending or child.id in _ids(children)):
-            live = listing(each.name for each in children)
+            live = listing(dict.fromkeys(each.spec.step.group or each.name for each in children))
             return ToolReply(f'No child "{one_line(asked.id, 80)}". Live: {live}.', _gone(asked))
         if child.ending is None:
             return self._to_live_child(pi, asked, child, children)
@@ -55,40 +61,83 @@ class Tool:
             return self._about_ended_child(pi, asked, child)
         entry = calls.as_resume(asked.entries[0], child.session.path)
         resume = Call("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
-        return await self._start(pi, resume, confirmed, metadata)
+        return await self._start(pi, resume, request)
 
-    async def _start(
-        self, pi: ConnectedPi, asked: Call, confirmed: Collection[str], metadata: dict[str, str]
-    ) -> ToolReply:
-        caller = pi.caller
-        waits = asked.wait or caller.profile.headless
-        report_to = ParentSession(caller.profile.session_id, awaited=waits)
-        terms = Terms(report_to, caller.attachment, metadata=metadata)
-        accepted = await self._starter.start(caller, asked, terms, confirmed)
+    async def _start(self, pi: ConnectedPi, asked: Call, request: requests.Call) -> ToolReply:
+        caller, profile = pi.caller, pi.caller.profile
+        waits = asked.wait or profile.headless
+        report_to = ParentSession(profile.session_id, awaited=waits, reply=request.turn)
+        conversation = None
+        if profile.session_file and request.leaf:
+            fork = Fork(caller.parent, request.leaf, profile.session_id)
+            conversation = Conversation(fork, profile.cwd, profile.model or "", profile.thinking)
+        terms = Terms(
+            report_to, caller.attachment, metadata=request.metadata, conversation=conversation
+        )
+        accepted = await self._starter.start(caller, asked, terms, request.confirmed)
         self._outbox.deliver(caller.parent)
-        lines, records, notes = [], [], []
-        for each in accepted:
-            launch, row = self._launches.find(each.id), self._launches.row(each.id)
-            notes += [f"{row.name}: {note}" for note in each.notes]
-            if launch and launch.ending:
-                result = parent_messages.result_for_model(launch, launch.ending)
-                lines.append(f"{parent_messages.headline(result)} {result.error_message}")
-                records.append(msgspec.to_builtins(result))
-            else:
-                lines.append(tool_replies.started_line(row, among=len(accepted)))
-                records.append(tool_replies.started_record(row, each.notes))
-        details = {"action": "start"} | (tool_replies.batch(records) if asked.batch else records[0])
-        ids, notes = tuple(each.id for each in accepted), tool_replies.bounded(notes)
-        if not any(map(self._launches.is_live, ids)):
-            return ToolReply("\n".join([*lines, *notes]), details)
-        wait = ToolWait(ids, asked.wait_ms, details, tuple(notes)) if waits else None
-        return ToolReply("\n".join([*lines, *notes, tool_replies.WAIT_RULE]), details, wait)
+        started = [
+            (self._launches[each.id], self._launches.row(each.id), each.notes) for each in accepted
+        ]
+        return tool_replies.started(started, asked, waits=waits)
+
+    async def _to_set(
+        self,
+        pi: ConnectedPi,
+        asked: Call,
+        request: requests.Call,
+        reference: str,
+        members: list[Launch],
+    ) -> ToolReply:
+        """About a batch or a group."""
+        name, live = one_line(reference, 80), [each for each in members if each.ending is None]
+        details: Json = {"action": asked.action, "id": members[0].spec.step.batch, "name": name}
+        message = "".join(e.task for e in asked.entries if e.task != calls.SOME_TASK)
+        if live and asked.action == "status":
+            return self._status(pi, asked, live)
+        if live and asked.action == "stop":
+            stopped = with_waiters(live, self._launches.live())
+            self._launches.stop(_ids(stopped), Cause.PARENT)
+            words = f"Stopping {counted(len(stopped), 'helper')}. Their results will follow."
+            return ToolReply(words, details | {"status": "stopping"})
+        if live and asked.action == "send":
+            listening = [each for each in live if self._launches.is_listening(each.id)]
+            for each in listening:
+                self._launches.send(each.id, message)
+            words = f"Sent to the {len(listening):,} of {name} that have not ended."
+            return ToolReply(words, details | {"status": "sent", "delivery": "steer"})
+        has_unread = not set(self.status.unread(pi)).isdisjoint(_ids(members))
+        resumes = asked.action in ("send", "start")
+        if (
+            resumes
+            and not has_unread
+            and (entries := await rerunning.entries_for(members, message, self._store))
+        ):
+            return await self._start(
+                pi, calls.rerun(entries, wait=asked.wait, wait_ms=asked.wait_ms), request
+            )
+        standing = parent_messages.standing([self._launches.row(each.id) for each in members], name)
+        if resumes:
+            why = (
+                "Read its results first."
+                if has_unread
+                else "To give a child more work, send to that child."
+            )
+            standing = f"Nothing was resumed. {why}\n{standing}"
+        reply = self.status.now(pi, live, details)
+        return replace(reply, text=f"{standing}\n{reply.text}" if has_unread or live else standing)
 
     def _status(self, pi: ConnectedPi, asked: Call, children: list[Launch]) -> ToolReply:
         reply = self.status.now(pi, children, {"action": "status"})
         if asked.wait and children:
             return replace(
-                reply, wait=ToolWait(_ids(children), asked.wait_ms, {"action": "status"})
+                reply,
+                wait=ToolWait(
+                    _ids(children),
+                    asked.wait_ms,
+                    {"action": "status"},
+                    labels=tool_replies.growing(children),
+                ),
             )
         return reply
 
@@ -108,14 +157,26 @@ class Tool:
                 words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
             )
         (sent,) = asked.entries
-        if sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns or sent.check:
+        if (
+            sent.tools
+            or sent.isolation
+            or sent.timeout_ms
+            or sent.max_turns
+            or sent.check
+            or sent.after
+            or sent.schema
+        ):
             raise Refusal(
                 "Not sent: a running child's limits cannot change. Give only id and message."
             )
         delivery, words = self._send(child, sent.task)
         details |= {"status": "sent", "delivery": delivery}
         if pi.caller.profile.headless and delivery == "ask":
-            return ToolReply(words, details, ToolWait(_ids(children), None, details, (words,)))
+            return ToolReply(
+                words,
+                details,
+                ToolWait(_ids(children), None, details, (words,), tool_replies.growing(children)),
+            )
         if asked.wait:
             return ToolReply(
                 words, details, ToolWait((child.id,), asked.wait_ms, details, (words,))
@@ -139,9 +200,18 @@ class Tool:
         return delivery, words
 
     def _about_ended_child(self, pi: ConnectedPi, asked: Call, child: Launch) -> ToolReply:
+        if asked.action == "status" and child.ending and child.ending.passed_to:
+            result = parent_messages.result_for_model(child, child.ending)
+            details = {"action": "status", "results": [msgspec.to_builtins(result)]}
+            return ToolReply(parent_messages.worded(result), details, hands_over=True)
         details = {"action": "status"} if asked.action == "status" and asked.wait else _gone(asked)
         notes = (_not_sent(child),) if asked.action == "send" else ()
         return ToolReply("", details, ToolWait((child.id,), None, details, notes))
+
+
+def _resumed_by(start: Call) -> str:
+    entry = start.entries[0]
+    return "" if start.batch or entry.agent else entry.id or entry.session_file
 
 
 def _not_sent(child: Launch) -> str:

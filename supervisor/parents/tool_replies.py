@@ -1,22 +1,72 @@
 """The words and details of the tool's replies. Nothing here has an effect."""
 
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
-from pi_subagents.supervisor.parents.parent_messages import headline
+from pi_subagents.supervisor.parents.calls import Call
+from pi_subagents.supervisor.parents.parent_messages import headline, result_for_model
+from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
+from pi_subagents.supervisor.store.records import Launch
 
 WAIT_RULE = (
     "Each report will arrive as a message that wakes you. Keep working or answer; do not poll."
 )
+BATCH_RULE = "You are woken once, when all have ended. Keep working or answer; do not poll."
 _MOST_LINES = 40
 _MOST_PATHS = 8
 _QUESTION_CHARACTERS = 500
 """A question's own message has all of it."""
-_STARTED_FIELDS = ("id", "name", "title", "agent", "model", "thinking", "sessionFile", "worktree")
+_STARTED_FIELDS = (
+    "id",
+    "name",
+    "title",
+    "agent",
+    "model",
+    "thinking",
+    "sessionFile",
+    "worktree",
+    "group",
+)
+
+
+def started(
+    launches: Sequence[tuple[Launch, Row, Sequence[str]]], asked: Call, *, waits: bool
+) -> ToolReply:
+    """Each launch comes with its row and its notes."""
+    lines, records = started_lines([row for _, row, _ in launches if row.live]), []
+    for launch, row, own_notes in launches:
+        if launch.ending:
+            result = result_for_model(launch, launch.ending)
+            lines.append(f"{headline(result)} {result.error_message or ''}")
+            records.append(msgspec.to_builtins(result))
+        else:
+            records.append(started_record(row, own_notes))
+    notes = bounded(
+        [f"{row.group or row.name}: {note}" for _, row, own in launches for note in own]
+    )
+    step = launches[0][0].spec.step
+    in_batch = bool(step.batch) and not step.alone
+    details = {"action": "start"} | (batch(records) if asked.batch or in_batch else records[0])
+    if in_batch:
+        details |= {"id": step.batch, "name": step.batch_name}
+        lines.insert(0, f"Batch {step.batch_name}:")
+    if not any(row.live for _, row, _ in launches):
+        return ToolReply("\n".join([*bounded(lines), *notes]), details)
+    ids, labels = tuple(row.id for _, row, _ in launches), growing(each for each, _, _ in launches)
+    wait = ToolWait(ids, asked.wait_ms, details, tuple(notes), labels) if waits else None
+    return ToolReply(
+        "\n".join([*bounded(lines), *notes, BATCH_RULE if in_batch else WAIT_RULE]), details, wait
+    )
+
+
+def growing(launches: Iterable[Launch]) -> tuple[str, ...]:
+    """The labels of those that are yet to become groups."""
+    return tuple(each.spec.step.label for each in launches if each.spec.step.each)
 
 
 def batch(records: list[Json]) -> Json:
@@ -26,7 +76,9 @@ def batch(records: list[Json]) -> Json:
     return {"status": "completed" if statuses == {"completed"} else "failed", "children": records}
 
 
-def with_results(details: Json, results: Sequence[Result], live: Sequence[Row]) -> Json:
+def with_results(
+    details: Json, results: Sequence[Result], live: Sequence[Row], awaited: Sequence[Result]
+) -> Json:
     """A child's started record gives way to its result."""
     records = {result.id: msgspec.to_builtins(result) for result in results}
 
@@ -37,12 +89,16 @@ def with_results(details: Json, results: Sequence[Result], live: Sequence[Row]) 
 
     details = details | {"jobs": list(map(job_record, live)), "results": list(records.values())}
     if "children" in details:
-        return details | batch(list(map(latest, details["children"])))
+        started = {each["id"]: each for each in details["children"]}
+        started |= {each.id: {"id": each.id} for each in awaited if each.id not in started}
+        return details | batch(list(map(latest, started.values())))
     return details | latest(details) if details["action"] == "start" else details
 
 
 def overview(ready: Sequence[Result], seen: Sequence[Result], live: Sequence[Row]) -> str:
     lines = [f"{headline(result)} Its report follows." for result in ready]
+    if len(ready) > _MOST_PATHS:
+        lines = [f"{len(ready):,} children have ended. Their results follow."]
     lines += [
         f"{headline(result)} You have had its report. To give it more work, use send, or start with"
         f" sessionFile {result.session_file} and a task."
@@ -58,7 +114,24 @@ def bounded(lines: list[str]) -> list[str]:
     return lines[:_MOST_LINES] + more
 
 
-def started_line(row: Row, among: int) -> str:
+def started_lines(rows: Sequence[Row]) -> list[str]:
+    """A group takes one line."""
+    sizes, lines = Counter(row.group for row in rows), {}
+    for row in rows:
+        if row.waiting_on and row.state is State.QUEUED:
+            lines[row.group or row.id] = (
+                f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
+            )
+        else:
+            lines[row.group or row.id] = (
+                f"Started {row.group}, a group of {sizes[row.group]:,}."
+                if row.group
+                else _started_line(row, sizes[""])
+            )
+    return list(lines.values())
+
+
+def _started_line(row: Row, among: int) -> str:
     line = f"{'Queued' if row.state is State.QUEUED else 'Started'} {row.name} ({row.id})"
     if among > _MOST_PATHS:
         return line

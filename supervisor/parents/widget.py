@@ -2,21 +2,31 @@
 
 import asyncio
 
-from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor import tally
+from pi_subagents.supervisor.data import Row, State
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.rows import ended_row
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import WidgetChanged
+from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 REDRAW_SECONDS = 0.25
 SHOWN_ROWS = 8
+UNFOLDED_ROWS = 40
 
 
 class Widgets:
-    def __init__(self, launches: Launches, pis: Pis) -> None:
-        self._launches, self._pis = launches, pis
-        self._shown: dict[ConnectedPi, tuple[str, ...]] = {}
+    def __init__(self, store: Store, launches: Launches, pis: Pis) -> None:
+        self._store, self._launches, self._pis = store, launches, pis
+        self._ended: dict[str, dict[str, Row]] = {}
+        """For each batch that is shown, its ended rows by session file."""
+        launches.events.subscribe(self._on_event)
+        self._shown: dict[ConnectedPi, WidgetChanged] = {}
         self._due = False
         launches.row_changes.subscribe(self._redraw_soon)
         pis.changes.subscribe(self._redraw_soon)
@@ -31,17 +41,47 @@ class Widgets:
         interactive = [pi for pi in self._pis.all() if pi.caller.profile.mode == "tui"]
         self._shown = {pi: lines for pi, lines in self._shown.items() if pi in interactive}
         for pi in interactive:
-            if (lines := self._lines(pi)) != self._shown.get(pi) and not pi.peer.congested:
-                self._shown[pi] = lines
-                pi.peer.send(WidgetChanged(lines))
+            if (widget := self._widget(pi)) != self._shown.get(pi) and not pi.peer.congested:
+                self._shown[pi] = widget
+                pi.peer.send(widget)
+        live = {each.spec.step.batch for each in self._launches.live()}
+        self._ended = {batch: rows for batch, rows in self._ended.items() if batch in live}
 
-    def _lines(self, pi: ConnectedPi) -> tuple[str, ...]:
-        children = children_of(pi, self._launches, self._pis)
-        rows = sorted((self._launches.row(each.id) for each in children), key=lambda r: not r.asks)
-        lines = [_line(row) for row in rows[:SHOWN_ROWS]]
-        if len(rows) > SHOWN_ROWS:
-            lines.append(f"  and {len(rows) - SHOWN_ROWS} more: /agents")
-        return tuple(lines)
+    def _on_event(self, event: LaunchEvent) -> None:
+        launch = event.launch
+        if isinstance(event, events.Ended) and launch.spec.step.batch in self._ended:
+            self._ended[launch.spec.step.batch][launch.session.path] = self._launches.row(launch.id)
+
+    def _widget(self, pi: ConnectedPi) -> WidgetChanged:
+        rows = [self._launches.row(each.id) for each in children_of(pi, self._launches, self._pis)]
+        batches = dict.fromkeys(row.batch for row in rows if row.batch)
+        headings = {batch: self._tally(batch, rows) for batch in batches}
+        rows.sort(key=lambda row: (not row.asks, row.state is State.QUEUED, not row.waiting_on))
+        return WidgetChanged(
+            _lines(rows, headings, SHOWN_ROWS), _lines(rows, headings, UNFOLDED_ROWS)
+        )
+
+    def _tally(self, batch: str, live: list[Row]) -> str:
+        if batch not in self._ended:
+            members = self._store.members(labels.of_set(batch))
+            self._ended[batch] = {
+                e.session.path: ended_row(e, e.ending) for e in members if e.ending
+            }
+        rows = self._ended[batch] | {row.session_file: row for row in live if row.batch == batch}
+        return str(tally.of(rows.values()))
+
+
+def _lines(rows: list[Row], headings: dict[str, str], most: int) -> tuple[str, ...]:
+    shown = rows[:most]
+    lines = [_line(row) for row in shown if not row.batch]
+    for batch, heading in list(headings.items())[:most]:
+        is_folded = any(row.batch == batch for row in rows[most:])
+        lines.append(one_line(f"{'▸' if is_folded else '▾'} {heading}"))
+        lines += [f"  {_line(row)}" for row in shown if row.batch == batch]
+    if rows[most:]:
+        where = "/agents" if most == UNFOLDED_ROWS else "Ctrl+O or /agents"
+        lines.append(f"  and {len(rows) - most:,} more: {where}")
+    return tuple(lines)
 
 
 def _line(row: Row) -> str:

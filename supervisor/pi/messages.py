@@ -89,6 +89,7 @@ class Entry(Data, frozen=True):
     summary: str = ""
     provider: str = ""
     model_id: str = ""
+    thinking_level: str = ""
     cwd: str = ""
     kind: str = ""
     usage: Usage | None = None

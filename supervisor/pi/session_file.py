@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from pi_subagents.supervisor.data import dumps
+from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi.messages import Entry
 
@@ -36,14 +36,15 @@ def create(path: Path, cwd: str, parent_session: str | None) -> None:
 
 
 def append_custom(path: Path, custom_type: str, data: object) -> None:
+    append(path, {"type": "custom", "customType": custom_type, "data": data})
+
+
+def append(path: Path, fields: Json) -> None:
     """For a file that no Pi has open."""
     with path.open("rb+") as file:
         lines = lines_backward(file, end := file.seek(0, os.SEEK_END))
         last = next(filter(None, (parse(line) for _, line in lines)), None)
-        entry = {
-            "type": "custom",
-            "customType": custom_type,
-            "data": data,
+        entry = fields | {
             "id": os.urandom(4).hex(),
             "parentId": last.id if last and last.type != "session" else None,
             "timestamp": _now(),

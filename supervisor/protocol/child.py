@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.data import Data, Fork, Json
 from pi_subagents.supervisor.settings import Sandbox
 from pi_subagents.supervisor.text import one_line
 
@@ -78,7 +78,9 @@ class Assignment(Data, frozen=True):
     confinement: Confinement | None
     read_only: bool
     check: Check | None
+    schema: Json | None
     isolation: Isolation | None
+    fork: Fork | None
 
 
 class Control(Data, frozen=True):

@@ -35,7 +35,7 @@ class Mail(Data, frozen=True):
     """One message for a parent's session."""
 
     id: str
-    custom_type: Literal["subagent_result", "subagent_ping", "subagent_note"]
+    custom_type: Literal["subagent_result", "subagent_ping", "subagent_note", "subagent_batch"]
     content: str
     details: Json
     wake: bool = True
@@ -65,6 +65,8 @@ class MailDue(_Event, frozen=True, tag="mail"):
     items: tuple[Mail, ...]
     held: tuple[str, ...]
     """The ids of all its unplaced mail, so that it can forget a question that has closed."""
+    waiting: tuple[str, ...] = ()
+    """Those that wait for the rest of their batch. They join a turn, and start none."""
 
 
 class LifecycleChanged(_Event, frozen=True, tag="lifecycle"):
@@ -83,6 +85,7 @@ class ProfileWanted(_Event, frozen=True, tag="profile"):
 
 class WidgetChanged(_Event, frozen=True, tag="widget"):
     lines: tuple[str, ...]
+    unfolded: tuple[str, ...]
 
 
 class Problem(_Event, frozen=True, tag="problem"):

@@ -15,6 +15,13 @@ class Started(Data, frozen=True):
     row: Row
     notes: tuple[str, ...]
     """What the caller should know, such as a tool that does not exist."""
+    rows: tuple[Row, ...] = ()
+    """All that it started, of which `row` is the first."""
+
+    @property
+    def batch(self) -> str:
+        """What `wait_all` and `stop` take for all of them."""
+        return self.row.batch if self.rows[1:] or self.row.group == self.row.name else self.id
 
     @property
     def id(self) -> str:
@@ -41,6 +48,8 @@ class ToolWait(Data, frozen=True):
     details: Json
     notes: tuple[str, ...] = ()
     """What the model must still be told after the wait."""
+    labels: tuple[str, ...] = ()
+    """Those of groups that may yet get more members."""
 
 
 class ToolReply(Data, frozen=True):
@@ -49,6 +58,8 @@ class ToolReply(Data, frozen=True):
     wait: ToolWait | None = None
     hands_over: bool = False
     """All mail is to join this turn."""
+    awaited: tuple[str, ...] = ()
+    """The mail whose results `details` holds, and that a script's model therefore need not read."""
 
 
 class MenuQuestion(Data, frozen=True):

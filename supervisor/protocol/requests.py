@@ -107,6 +107,10 @@ class Call(Request[ToolReply], frozen=True):
     arguments: Json
     confirmed: tuple[str, ...] = ()
     metadata: dict[str, str] = {}
+    turn: str = ""
+    """The same for all calls of one reply of the model."""
+    leaf: str | None = None
+    """The last entry of the session, from which a fork starts."""
 
 
 class Wait(Request[ToolReply], frozen=True):
@@ -179,6 +183,31 @@ class Start(Request[Started], frozen=True):
     private: bool = False
     confirmed: tuple[str, ...] = ()
     metadata: dict[str, str] = {}
+    fork: str = ""
+    """The session file that its forks start from."""
+    key: str = ""
+    run: str = ""
+    """What the key belongs to, in place of the project."""
+
+
+class Rerun(Request[Started], frozen=True):
+    """Resume what did not complete of a batch or a group."""
+
+    name: str
+    message: str = ""
+    confirmed: tuple[str, ...] = ()
+
+
+class Members(Request[list[Row]], frozen=True):
+    """Of a batch or a group. A child's name gives that child."""
+
+    name: str
+    project: str | None = None
+
+
+class WaitForAll(Request[list[Result]], frozen=True):
+    name: str
+    project: str | None = None
 
 
 class Status(Request[list[Row]], frozen=True):
@@ -281,6 +310,9 @@ class Follow(Request[None], frozen=True):
 
 HumanRequest = (
     Start
+    | Rerun
+    | Members
+    | WaitForAll
     | Status
     | History
     | Find

@@ -1,14 +1,17 @@
 """What a runner can be asked to do. Each job names the type of its result."""
 
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pi_subagents.supervisor.data import (
     Checkout,
     Data,
     FileChange,
+    Fork,
+    Json,
     MergeOptions,
     MergeReport,
     Ran,
+    Validated,
     Worktree,
 )
 from pi_subagents.supervisor.pi.profile import Profile
@@ -52,6 +55,14 @@ class CheckSandbox(Job[str | None], frozen=True):
     env: Env
 
 
+class Validate(Job[Validated], frozen=True):
+    """With no candidates, only the schema itself is judged."""
+
+    interruptible = True
+    schema: Json
+    candidates: tuple[Any, ...] = ()
+
+
 # Session files.
 
 
@@ -59,6 +70,7 @@ class NewSession(Data, frozen=True):
     path: str
     cwd: str
     parent_session: str | None
+    fork: Fork | None = None
 
 
 class SessionFile(Data, frozen=True):
@@ -183,6 +195,7 @@ class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
     worktree: Worktree
     env: Env
     session_file: str
+    upon: Worktree | None
     trusted: bool
 
 
@@ -267,4 +280,4 @@ WorktreeJob = (
     | RunCheck
     | DiscardWorktree
 )
-AnyJob = Probe | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob
+AnyJob = Probe | Validate | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob

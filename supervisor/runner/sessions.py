@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.pi import session_file
+from pi_subagents.supervisor.pi import forking, session_file
 from pi_subagents.supervisor.runner.jobs import NewSession, SessionFile
 
 HANDOVER_SECONDS = 5
@@ -53,12 +53,16 @@ def _open(wanted: NewSession | str) -> SessionFile:
     try:
         if isinstance(wanted, NewSession):
             session_file.create(path, wanted.cwd, wanted.parent_session)
+            if wanted.fork:
+                forking.copy(wanted.fork, path)
         with lock(path):
             found = path.stat()
-    except OSError as error:
+    except (OSError, Refusal) as error:
         if isinstance(wanted, NewSession) and not isinstance(error, FileExistsError):
             with suppress(OSError):
                 path.unlink()
+        if isinstance(error, Refusal):
+            raise
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from error
     return SessionFile(
         str(path),

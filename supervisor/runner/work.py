@@ -69,6 +69,10 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
             from pi_subagents.supervisor.runner.probe import probe
 
             return job.result(probe(job))
+        case jobs.Validate(schema, candidates):
+            from pi_subagents.supervisor.runner.schemas import validate
+
+            return job.result(validate(schema, candidates))
         case jobs.CheckSandbox():
             from pi_subagents.supervisor.runner.probe import sandbox_problem
 

@@ -24,7 +24,9 @@ def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]
             log = partial(session_file.append_custom, Path(file), "subagent_setup")
             with sessions.lock(Path(file), sessions.HANDOVER_SECONDS):
                 return job.result(
-                    making.prepare(tree, env, making.SetUp(trusted=job.trusted, log=log))
+                    making.prepare(
+                        tree, env, making.SetUp(trusted=job.trusted, log=log, upon=job.upon)
+                    )
                 )
         case jobs.InspectWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):

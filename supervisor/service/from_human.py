@@ -1,41 +1,34 @@
 """Carries out what the console, the command line and the Python API ask."""
 
 import asyncio
-import os
-import re
-import secrets
 from dataclasses import dataclass, replace
 
-from pi_subagents.supervisor import settings
+from pi_subagents.supervisor import naming, settings
 from pi_subagents.supervisor.agents import catalog
-from pi_subagents.supervisor.data import Json, Result, Roster, Row
+from pi_subagents.supervisor.data import Result, Roster, Row
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import prompts, rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.launches.waiting import with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import calls, naming, resuming, roster
+from pi_subagents.supervisor.parents import roster
+from pi_subagents.supervisor.parents.children import find_set
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
-from pi_subagents.supervisor.parents.planning import Terms
-from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.reporting import Reporting
 from pi_subagents.supervisor.parents.starting import Starter, catalog_for
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol import requests
-from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
+from pi_subagents.supervisor.service.launching import Launching
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
+from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import (
-    PROJECT_PARENT,
-    Attachment,
     Launch,
-    Nobody,
-    ParentSession,
 )
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
-from pi_subagents.supervisor.worktrees.worktree import source_of
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class FromHuman:
     store: Store
     launches: Launches
     pis: Pis
-    probes: Probes
+    launching: Launching
     starter: Starter
     reporting: Reporting
     review: Review
@@ -56,7 +49,14 @@ class FromHuman:
         launches = self.launches
         match request:
             case requests.Start():
-                return request.reply(await self._start(request, client))
+                return request.reply(await self.launching.start(request, client))
+            case requests.Rerun():
+                return request.reply(await self.launching.rerun(request, client))
+            case requests.Members(name, project):
+                members = self._set(name, project) or [self._find(name, project)]
+                return request.reply([launches.row(each.id) for each in members])
+            case requests.WaitForAll(name, project):
+                return request.reply(await self._results(name, project))
             case requests.Status(project):
                 return request.reply([launches.row(each.id) for each in launches.live(project)])
             case requests.History(project, limit, offset):
@@ -69,7 +69,7 @@ class FromHuman:
             case requests.Send(name, message, project):
                 return request.reply(self._send(self._find_live(name, project), message))
             case requests.Stop(name, project):
-                return request.reply(self._stop([self._find_live(name, project)])[0])
+                return request.reply(self._stop(self._to_stop(name, project))[0])
             case requests.StopAll(project):
                 return request.reply(self._stop(launches.live(project)))
             case requests.WaitForResult(name, project):
@@ -97,7 +97,9 @@ class FromHuman:
             case requests.Agents(check):
                 return request.reply(await self._roster(client, check=check))
             case requests.Models():
-                caller = self._open_pi(client) or await self._like_client(client, client.cwd)
+                caller = self._open_pi(client) or await self.launching.like_client(
+                    client, client.cwd
+                )
                 return request.reply([model.reference for model in caller.profile.models])
             case requests.Watch(project, answers):
                 damage = tuple(self.store.database.damage)
@@ -121,57 +123,38 @@ class FromHuman:
         names = listing(each.name for each in live)
         raise Refusal(f'No child "{one_line(name_or_id, 80)}" in this project. Live: {names}.')
 
+    def _set(self, name: str, project: str | None) -> list[Launch]:
+        """A batch or a group. An id works from any project."""
+        return find_set(
+            name,
+            self.store,
+            lambda e: project in (None, e.spec.project) or name == e.spec.step.batch,
+        )
+
+    def _to_stop(self, name: str, project: str | None) -> list[Launch]:
+        if not (members := self._set(name, project)):
+            return [self._find_live(name, project)]
+        if not (live := [each for each in members if each.ending is None]):
+            raise Refusal(f"Each child of {name} has ended.")
+        return with_waiters(live, self.launches.live())
+
+    async def _results(self, name: str, project: str | None) -> list[Result]:
+        if not (members := self._set(name, project)):
+            return [await self._result(name, project)]
+        steps, live = {each.spec.step.label for each in members}, self.launches.live
+        await self.launches.events.until(
+            lambda: all(e.spec.private or e.spec.step.label not in steps for e in live())
+        )
+        batch = self.store.members(labels.of_set(members[0].spec.step.batch))
+        batch.sort(key=lambda each: labels.position(each.spec.step.label))
+        return [rows.result(e, e.ending) for e in batch if e.ending and e.spec.step.label in steps]
+
     def _find_live(self, name_or_id: str, project: str | None) -> Launch:
         launch = self._find(name_or_id, project)
         if launch.ending:
             state = self.launches.row(launch.id).state
             raise Refusal(f"{launch.name} has ended ({state}). Resume {launch.session.path}")
         return launch
-
-    async def _start(self, request: requests.Start, client: ClientInfo) -> Started:
-        entry = calls.parse_entry(_with_defaults(request.entry))
-        if entry.session_file:
-            path = resuming.real_path(entry.session_file, client.cwd, client.env)
-            entry = replace(entry, session_file=path)
-        caller, attachment = await self._caller(request.parent, entry, client)
-        has_session = not caller.parent.startswith(PROJECT_PARENT)
-        reports = has_session and not request.private
-        terms = Terms(
-            report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),
-            attachment=attachment,
-            by_human=True,
-            private=request.private,
-            metadata=request.metadata,
-        )
-        call = calls.Call("start", wait=False, wait_ms=None, entries=(entry,))
-        (accepted,) = await self.starter.start(caller, call, terms, request.confirmed)
-        if reports:
-            launch = self._find(accepted.id, None)
-            verb = "resumed" if entry.session_file else "started"
-            self.reporting.tell_parent(
-                launch, f"The user {verb} your subagent {launch.name}: {entry.task}"
-            )
-        return Started(self.launches.row(accepted.id), accepted.notes)
-
-    async def _caller(
-        self, parent: str | None, entry: calls.Entry, client: ClientInfo
-    ) -> tuple[Caller, Attachment]:
-        """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
-        if parent and (on_session := self.pis.on_session(parent)):
-            pi = self.pis.recipient(parent, client.id) or on_session[0]
-            return await self.pis.refreshed(pi), pi.caller.attachment
-        caller = await self._like_client(client, self._folder_for(entry, client))
-        if parent and not parent.startswith(PROJECT_PARENT):
-            caller = replace(caller, parent=parent)
-        return caller, Attachment.NONE
-
-    def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
-        """A resume belongs to the project that the child worked for, wherever the caller is."""
-        known = self.store.latest_in(entry.session_file) if entry.session_file else None
-        if known is None:
-            return client.cwd
-        folder = str(source_of(known.worktree)) if known.worktree else known.cwd
-        return folder if os.path.isdir(folder) else client.cwd
 
     def _send(self, launch: Launch, message: str) -> Delivery:
         if not message.strip():
@@ -203,12 +186,6 @@ class FromHuman:
     def _settings(self, client: ClientInfo) -> settings.Loaded:
         return self.launches.settings.load(settings.source_for(self.home, client.env))
 
-    async def _like_client(self, client: ClientInfo, folder: str) -> Caller:
-        excluded = self._settings(client).settings.exclude_extensions
-        profile = await self.probes.of_client(client.id, folder, excluded)
-        project = project_of(profile.cwd)
-        return Caller(client.id, profile, PROJECT_PARENT + project, project)
-
     def _open_pi(self, client: ClientInfo) -> Caller | None:
         project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
         return next((each for each in callers if each.project == project and not each.above), None)
@@ -219,7 +196,7 @@ class FromHuman:
         problems, planner, chosen = loaded.problems, None, loaded.settings
         try:
             if check and caller is None:
-                caller = await self._like_client(client, client.cwd)
+                caller = await self.launching.like_client(client, client.cwd)
             planner = await self.starter.planner(caller) if caller else None
         except Refusal as refusal:
             problems = tuple(dict.fromkeys((*problems, str(refusal))))
@@ -232,13 +209,3 @@ class FromHuman:
             tuple(map(str, found.folders)),
             catalog.other_products_folders(client.cwd, chosen.agent_folders, user_home),
         )
-
-
-def _with_defaults(entry: Json) -> Json:
-    """A person need not think of a name and a title."""
-    given = {key: value for key, value in entry.items() if value not in (None, "")}
-    if "sessionFile" in given:
-        return given
-    words = re.findall("[a-z0-9]{1,18}", str(given.get("agent", "")).lower())[:3] or ["agent"]
-    name = "-".join([*words, secrets.token_hex(2)])
-    return {"name": name, "title": one_line(str(given.get("task", "")), 60) or "-"} | given

@@ -57,9 +57,10 @@ class FromPi:
             raise Refusal("This connection has not described a Pi.")
         match request:
             case requests.Brief():
+                self.outbox.deliver(pi.caller.parent)  # It can join the run that is about to start.
                 return request.reply(await self._briefing(pi.caller))
-            case requests.Call(arguments, confirmed, metadata):
-                return request.reply(await self.tool.call(pi, arguments, confirmed, metadata))
+            case requests.Call():
+                return request.reply(await self.tool.call(pi, request))
             case requests.Wait(wait):
                 return request.reply(await self.tool.status.after(pi, wait))
             case requests.HoldExit(wakeable):

@@ -17,6 +17,7 @@ from pi_subagents.supervisor.data import FileChange, MergeOptions, MergeReport, 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.scheduling import worktrees_of
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.parents import resuming
@@ -25,6 +26,7 @@ from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import FinishedWork
+from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, Stage
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.worktrees.worktree import PREFIX, exists
@@ -40,7 +42,7 @@ class Review:
 
     async def changes(self, launch: Launch, client: ClientInfo) -> list[FileChange]:
         worktree = _kept_worktree(launch)
-        if launch.stage in (Stage.QUEUED, Stage.PREPARING) and launch.session.created:
+        if launch.stage not in (Stage.RUNNING, Stage.ENDED) and launch.session.created:
             return []
         return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
 
@@ -64,10 +66,9 @@ class Review:
             raise
         ids = {work.name: launch.id for launch, work in zip(launches, works, strict=True)}
         for launch, work in zip(launches, works, strict=True) if report.landed else ():
-            tree = replace(
-                work.worktree, merged=not options.files, pruned=not exists(work.worktree)
+            self._revise(
+                work.worktree.path, merged=not options.files, pruned=not exists(work.worktree)
             )
-            self.launches.revise_worktree(launch.id, tree)
             words = f"The user merged the work of your subagent {launch.name}. {report.message}"
             self.reporting.tell_parent(launch, words)
         conflicting = ids.get(report.conflicting, "")
@@ -82,9 +83,8 @@ class Review:
     async def undo_merge(self, client: ClientInfo) -> str:
         job = jobs.UndoMerge(project_of(client.cwd), client.env)
         done, paths = await self.runners.run(client.id, job)
-        for launch in filter(None, (self._latest_in(os.path.basename(path)) for path in paths)):
-            if launch.worktree and launch.ending:
-                self.launches.revise_worktree(launch.id, replace(launch.worktree, merged=False))
+        for path in paths:
+            for launch in self._revise(path, merged=False)[:1]:
                 words = f"The user took back the merge of your subagent {launch.name}."
                 self.reporting.tell_parent(launch, words)
         return done
@@ -94,7 +94,7 @@ class Review:
         worktree = work.worktree
         job = jobs.DiscardWorktree(worktree, client.env, launch.session.path)
         await self.runners.run(client.id, job)
-        self.launches.revise_worktree(launch.id, replace(worktree, pruned=True))
+        self._revise(worktree.path, pruned=True)
         done = f"Removed {worktree.path} and the branch {worktree.branch}."
         words = f"The user discarded the work of your subagent {launch.name}. {done}"
         self.reporting.tell_parent(launch, words)
@@ -105,7 +105,7 @@ class Review:
         project, names = project_of(folder), list[str]()
         with suppress(OSError):
             names = [e for e in os.listdir(f"{project}/.git/worktrees") if e.startswith(PREFIX)]
-        for launch in filter(None, map(self._latest_in, names)):
+        for launch in (each for name in names for each in self._working_in(name)):
             if launch.worktree and launch.ending and not os.path.exists(launch.worktree.checkout):
                 self.launches.move_project(launch.id, project)
 
@@ -120,9 +120,26 @@ class Review:
         model = ("--model", row.model, "--thinking", row.thinking)
         return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
 
-    def _latest_in(self, worktree_name: str) -> Launch | None:
-        first = self.launches.find(worktree_name.removeprefix(PREFIX))
-        return first and self.store.latest_in(first.session.path)
+    def _working_in(self, path: str) -> list[Launch]:
+        """The latest launch of each child with this worktree. Release 0.1.0 stored no labels."""
+        first = self.launches.find(os.path.basename(path).removeprefix(PREFIX))
+        latest = first and self.store.latest_in(first.session.path)
+        return self.store.labelled(labels.of_worktree(path)) or ([latest] if latest else [])
+
+    def _revise(self, path: str, **changes: bool) -> list[Launch]:
+        ended = [each for each in self._working_in(path) if each.ending]
+        for launch in ended:
+            if launch.worktree and not launch.worktree.pruned:
+                self.launches.revise_worktree(launch.id, replace(launch.worktree, **changes))
+        return ended
+
+    def _require_unused(self, worktree: Worktree) -> None:
+        if users := [
+            each.name for each in self.launches.live() if worktree.path in worktrees_of(each)
+        ]:
+            raise Refusal(
+                f"That worktree is still needed by {listing(users, 5)}. Wait, or stop that."
+            )
 
     async def _finished_works(
         self, chosen: Sequence[Launch]
@@ -131,10 +148,12 @@ class Review:
         works: dict[str, FinishedWork] = {}
         for each in chosen:
             _kept_worktree(each)
-            if (launch := await self._latest_at_rest(each)).id in launches:
-                continue
+            launch = await self._latest_at_rest(each)
             if launch.worktree is None or launch.worktree.pruned:
                 raise Refusal(f"{launch.name} left nothing in its worktree.")
+            if any(work.worktree.path == launch.worktree.path for work in works.values()):
+                continue
+            self._require_unused(launch.worktree)
             name = f"{launch.name}-{launch.id}" if launch.name in works else launch.name
             launches[launch.id] = launch
             works[name] = FinishedWork(name, launch.worktree, launch.session.path)

@@ -144,7 +144,10 @@ class Server:
             return
         if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
-        only_waits = isinstance(request, requests.Wait | requests.HoldExit | requests.WaitForResult)
+        only_waits = isinstance(
+            request,
+            requests.Wait | requests.HoldExit | requests.WaitForResult | requests.WaitForAll,
+        )
         is_checking = isinstance(request, requests.Merge) and request.options.check
         if (only_waits or is_checking) and (task := asyncio.current_task()):
             connection.waits[seq] = task

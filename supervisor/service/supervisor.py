@@ -11,6 +11,7 @@ from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, with_absolute_paths
+from pi_subagents.supervisor.parents.joins import Joins
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.orphans import Orphans
 from pi_subagents.supervisor.parents.outbox import Outbox
@@ -25,6 +26,7 @@ from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
+from pi_subagents.supervisor.service.launching import Launching
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
 from pi_subagents.supervisor.store.store import Store
@@ -39,22 +41,24 @@ class Supervisor:
         self.store = store = Store(home.database)
         self.runners = runners = Runners(timings)
         self._pis = pis = Pis(timings)
-        hooks, probes, outbox = LaunchHooks(pis), Probes(home, runners), Outbox(store, pis)
+        hooks, probes = LaunchHooks(pis), Probes(home, runners)
         self.launches = launches = Launches(home.agent_dir, store, runners, hooks.run, timings)
+        outbox = Outbox(store, pis, Joins(launches))
         self._subscribers = Subscribers(launches, pis)
         reporting, orphans = (
-            Reporting(launches, pis, outbox, timings),
+            Reporting(store, launches, pis, outbox, timings),
             Orphans(launches, pis, timings),
         )
-        Widgets(launches, pis)
+        Widgets(store, launches, pis)
         starter = Starter(home, store, runners, launches, pis, hooks, probes)
         tool = Tool(store, launches, pis, outbox, starter)
         self._review = review = Review(home, store, runners, launches, reporting)
         self._from_pi = FromPi(
             home, store, runners, launches, pis, outbox, hooks, starter, tool, timings
         )
+        launching = Launching(home, store, launches, pis, probes, starter, reporting)
         self._from_human = FromHuman(
-            home, store, launches, pis, probes, starter, reporting, review, self._subscribers
+            home, store, launches, pis, launching, starter, reporting, review, self._subscribers
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)

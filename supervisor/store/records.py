@@ -1,9 +1,10 @@
 """The stored records. Changing one changes the store's format; none may hold a secret."""
 
 from enum import StrEnum
+from typing import Any
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import CheckResult, Data, State, Worktree
+from pi_subagents.supervisor.data import CheckResult, Data, Fork, Json, State, Worktree
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
@@ -41,6 +42,9 @@ class ProcessSpec(Data, frozen=True):
     """In place of those that its Pi would find by itself."""
     excluded_extensions: tuple[str, ...] = ()
     ask_timeout_ms: int = DEFAULT_ASK_TIMEOUT_MS
+    fork: Fork | None = None
+    item: str | None = None
+    """What it works on, as one of a group."""
 
 
 class Limits(Data, frozen=True):
@@ -61,6 +65,8 @@ class Nobody(Data, frozen=True, tag="nobody"):
 class ParentSession(Data, frozen=True, tag="session"):
     session_id: str
     awaited: bool = False
+    reply: str = ""
+    """The model's reply that started it. The children of one wake their parent together."""
 
 
 class Attachment(StrEnum):
@@ -86,6 +92,39 @@ class Earlier(Data, frozen=True):
     """The last launch that was no side chat."""
 
 
+class Awaited(Data, frozen=True):
+    name: str
+    label: str
+    """That of a step's launches, or the session file of one child."""
+
+
+class Step(Data, frozen=True):
+    """A launch's place among others."""
+
+    batch: str = ""
+    """An id. A call that starts one child makes no batch."""
+    batch_name: str = ""
+    label: str = ""
+    """The launches of one entry share it."""
+    group: str = ""
+    """The entry's name, if it has `each`."""
+    after: tuple[Awaited, ...] = ()
+    each: tuple[str | Awaited, ...] = ()
+    """Items and lists to come. Once they have, this launch is the first of its group."""
+    worktree_of: Awaited | None = None
+    branches: bool = False
+    """It gets a copy of that worktree's work, and does not work there."""
+    alone: bool = False
+    """It was resumed by itself, so it waits for nothing and ends no batch."""
+    has_begun: bool = False
+    """An earlier launch of its session has read the reports that were there then."""
+
+    @property
+    def awaited(self) -> tuple[Awaited, ...]:
+        lists = (item for item in self.each if isinstance(item, Awaited))
+        return () if self.alone else tuple(dict.fromkeys((*self.after, *lists)))
+
+
 class LaunchSpec(Data, frozen=True):
     """Everything that was decided before anything started."""
 
@@ -105,6 +144,10 @@ class LaunchSpec(Data, frozen=True):
     """What follows the task: the definition's body, on a first launch."""
     color: str = ""
     check: Check | None = None
+    schema: Json | None = None
+    step: Step = Step()
+    key: str = ""
+    """A digest of the caller's key and request."""
     priced: bool = True
     isolated: bool = False
     attachment: Attachment = Attachment.NONE
@@ -118,6 +161,8 @@ class LaunchSpec(Data, frozen=True):
 
 
 class Stage(StrEnum):
+    WAITING = "waiting"
+    """For other launches to end."""
     QUEUED = "queued"
     PREPARING = "preparing"
     """It has a slot. Its worktree is made, the launch hook runs and its process is spawned."""
@@ -159,6 +204,8 @@ class Ending(Data, frozen=True):
     error: str | None = None
     error_message: str | None = None
     check: CheckResult | None = None
+    data: Any = None
+    passed_to: str = ""
     notes: tuple[str, ...] = ()
 
 
@@ -173,6 +220,8 @@ class Launch(Data, frozen=True):
     admitted_at: float = 0
     """When it last left the queue; 0 if it never has."""
     worktree: Worktree | None = None
+    upon: Worktree | None = None
+    """The worktree whose work its own begins with."""
     checkpoint: Checkpoint = Checkpoint()
     delegated: Usage = Usage()
     """What its own children and theirs have used."""
@@ -185,6 +234,14 @@ class Launch(Data, frozen=True):
     @property
     def client(self) -> str:
         return self.spec.process.client
+
+    @property
+    def has_slot(self) -> bool:
+        return self.stage in (Stage.PREPARING, Stage.RUNNING)
+
+    @property
+    def has_completed(self) -> bool:
+        return self.ending is not None and self.ending.status is State.COMPLETED
 
     @property
     def cwd(self) -> str:
@@ -213,3 +270,5 @@ class Envelope(Data, frozen=True):
     client: str
     """Which Pi gets it if two have that session open."""
     mail: Mail
+    join: str = ""
+    """It wakes the parent only once the other launches with this key have ended."""

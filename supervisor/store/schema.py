@@ -10,6 +10,7 @@ FORMAT = 2
 TABLES = {
     "launches": """id TEXT PRIMARY KEY, session_file BLOB, project BLOB, name TEXT,
         replaced INTEGER DEFAULT 0, kept INTEGER, ended REAL, record TEXT""",
+    "labels": "label BLOB, launch TEXT, PRIMARY KEY (label, launch)",
     "mail": "id TEXT UNIQUE, parent BLOB, record TEXT",
     "leases": "id TEXT PRIMARY KEY, record TEXT",
     "ledger": """launch TEXT, day TEXT, account BLOB, project BLOB, agent BLOB, model BLOB,
@@ -58,8 +59,14 @@ def insert_launch(launch: Launch) -> Statement:
 def update_launch(launch: Launch) -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
     insert, values = insert_launch(launch)
-    changes = ", ".join(f"{e} = excluded.{e}" for e in ("project", "kept", "ended", "record"))
+    changes = ", ".join(
+        f"{e} = excluded.{e}" for e in ("project", "name", "kept", "ended", "record")
+    )
     return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
+
+
+def insert_label(label: str, launch: Launch) -> Statement:
+    return "INSERT OR IGNORE INTO labels VALUES (?, ?)", (key(label), launch.id)
 
 
 def insert_mail(envelope: Envelope) -> Statement:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from pi_subagents.supervisor.data import Json, dumps, loads
-from pi_subagents.supervisor.store import schema
+from pi_subagents.supervisor.store import labels, schema
 from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
 from pi_subagents.supervisor.store.schema import key
@@ -16,10 +16,12 @@ from pi_subagents.supervisor.store.schema import key
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_HAS_LABEL = "id IN (SELECT launch FROM labels WHERE label = ?)"
 _ORDER = "ORDER BY kept DESC, ended DESC"
 _WITHOUT_TEXTS = (
     "CASE WHEN json_valid(record) THEN"
-    " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report') ELSE record END"
+    " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report',"
+    " '$.ending.data') ELSE record END"
 )
 
 
@@ -42,6 +44,8 @@ class Store:
         with self.database.transaction():
             self.database.write(replaced, key(launch.session.path))
             self._write(schema.insert_launch(launch))
+            for label in labels.of(launch):
+                self._write(schema.insert_label(label, launch))
 
     def update(self, launch: Launch) -> None:
         if self.database.is_saved:
@@ -68,6 +72,25 @@ class Store:
     def latest_in(self, session_file: str) -> Launch | None:
         found = self._launches("session_file = ? AND NOT replaced", key(session_file))
         return next(iter(found), None)
+
+    def labelled(self, label: str) -> list[Launch]:
+        """The latest launch of each session with this label, the oldest first."""
+        return self._launches(f"{_HAS_LABEL} AND NOT replaced ORDER BY rowid", key(label))
+
+    def ever_labelled(self, label: str) -> list[Launch]:
+        return self._launches(f"{_HAS_LABEL} ORDER BY rowid", key(label))
+
+    def members(self, label: str) -> list[Launch]:
+        """Of a label, or of one session file. A side chat leaves the launch before it standing."""
+        latest = [self.latest_in(label)] if label.startswith("/") else self.labelled(label)
+        standing = (
+            self.launch(each.spec.earlier.reported_by)
+            if each.spec.private and each.spec.earlier
+            else each
+            for each in latest
+            if each
+        )
+        return [each for each in standing if each]
 
     def history(self, project: str | None, limit: int, offset: int) -> list[Launch]:
         """Those with a kept worktree first, then the newest. Tasks and reports are left out."""

@@ -7,6 +7,7 @@ from typing import Literal
 from pi_subagents.supervisor.pi.messages import Content, Entry, Message, Part, argument_of, parts_of
 from pi_subagents.supervisor.text import counted, duration, one_line
 
+FORK = "subagent_fork"
 SHORT_DIFF_LINES = 16
 _UNSHOWN = ("session", "thinking_level_change", "label", "session_info", "usage", "context_edit")
 
@@ -39,7 +40,7 @@ def shown_parts(entry: Entry) -> list[int | None]:
     if not entry.display or (message and not message.display):
         return []
     if entry.type == "custom":
-        ours = entry.custom_type in ("subagent_launch", "subagent_orphaned", "subagent_setup")
+        ours = entry.custom_type in ("subagent_launch", "subagent_orphaned", "subagent_setup", FORK)
         if entry.custom_type == "subagent_check" and isinstance(entry.data, dict):
             ours = entry.data.get("state") != "running"
         return [None] if ours else []
@@ -93,6 +94,11 @@ def _event(entry: Entry) -> Block:
         case "custom", "subagent_launch":
             data = entry.data if isinstance(entry.data, dict) else {}
             return Block("notice", "launched", f"{data.get('name')} as {data.get('agent')}")
+        case "custom", "subagent_fork" if isinstance(about := entry.data, dict):
+            body = f"The end of {about.get('session')}:\n\n{about.get('text')}"
+            return Block(
+                "notice", "forked", f"with {about.get('messages')} messages", body=body, folded=True
+            )
         case "custom", "subagent_setup":
             output = str(entry.data)
             return Block("tool", "set-up", summary=one_line(output, 60), body=output, folded=True)

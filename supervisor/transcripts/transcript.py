@@ -157,6 +157,8 @@ class Transcript:
                     wanted = None if lost is not None and wanted not in lost else wanted
                 end = span[0]
                 yield span, entry
+                if entry.custom_type == blocks.FORK:
+                    return  # That block stands for all that it inherited.
             if at_root or not passed:
                 return
             wanted, lost = None, passed

@@ -71,3 +71,17 @@ def catch_up(
     )
     baseline.write(worktree.path, began)
     return conflicts
+
+
+def take_over(worktree: Worktree, source: Worktree, env: Mapping[str, str]) -> list[str]:
+    """Makes another's work the start of a new worktree's own. Returns the files in conflict."""
+    landing = Landing(checked(worktree, env))
+    with trees.temporary(worktree.checkout, env) as store:
+        own = work.of(worktree, store)
+        combined = combining.Combined(own.tree)
+        combined.add(store, "earlier", work.of(source, store))
+        landing.land(store, combined.tree, store.changed(own.tree, combined.tree))
+        landing.forget()
+    conflicts = combined.conflicts.get("earlier", [])
+    baseline.write(worktree.path, replace(own.began, conflicts=tuple(conflicts)))
+    return conflicts

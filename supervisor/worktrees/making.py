@@ -17,6 +17,7 @@ from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees import baseline, commands, dependencies, ignored, snapshots
 from pi_subagents.supervisor.worktrees.baseline import Baseline
+from pi_subagents.supervisor.worktrees.catching_up import take_over
 from pi_subagents.supervisor.worktrees.git import Git, folder_lock, require_recent
 from pi_subagents.supervisor.worktrees.landing import Landing
 from pi_subagents.supervisor.worktrees.trees import Trees
@@ -40,6 +41,8 @@ class SetUp:
     """Gives the tree that a worktree is to hold, in place of the user's files."""
     dependencies_from: str = ""
     """A folder in place of the checkout."""
+    upon: Worktree | None = None
+    """Its work becomes the start of this one's."""
 
 
 def locate(cwd: str, env: Mapping[str, str], agent_dir: str) -> Checkout:
@@ -126,6 +129,8 @@ def _make(worktree: Worktree, env: Mapping[str, str], set_up: SetUp) -> str:
     baseline.write(
         worktree.path, Baseline(head, users.tree, ready.tree, tuple(ready.untracked), stamps)
     )
+    if set_up.upon and exists(set_up.upon) and (marked := take_over(worktree, set_up.upon, env)):
+        advice.append(f"First resolve the conflicts with the user's edits in {listing(marked)}.")
     with checkout.registry_lock():
         checkout("worktree", "unlock", worktree.path)
     if told := " ".join(filter(None, advice)):

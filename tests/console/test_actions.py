@@ -282,6 +282,23 @@ async def test_several_children_are_merged_with_a_check_whose_failure_is_sent_ba
     assert world.git("status", "--porcelain") == ""
 
 
+async def test_a_batch_is_one_group_that_folds_and_stops_together(world):
+    world.model.on("Hang", world.hang())
+    steps = [
+        {"name": "quick", "task": "Answer"},
+        {"name": "slow", "task": "Hang"},
+        {"name": "last", "task": "Sum", "after": "slow"},
+    ]
+    await world.api.start_batch(steps, name="job")
+    async with console(world) as ui:
+        await ui.shows("▾ job", "1/3", "1 running, 1 waiting, 1 completed", "waits on slow")
+        await ui.press("space")
+        await ui.shows("▸ job")
+        assert "waits on slow" not in ui.text
+        await ui.press("ctrl+x", "y")
+        await ui.shows("3/3", "2 cancelled, 1 completed")
+
+
 async def test_rows_warn_when_two_children_edit_one_file_and_their_edits_are_listed(world):
     for name in ("first-one", "second-one"):
         await world.launch(

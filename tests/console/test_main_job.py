@@ -29,7 +29,7 @@ async def test_three_children_are_watched_one_is_answered_and_each_reports_once(
     async with console(world) as ui:
         await ui.shows("Pi is connected" if parent else "Open pi in this project")
         parent = parent or await world.pi()
-        batch = await parent.tool("start", children=children)
+        await parent.tool("start", children=children)
         await ui.shows(*(f"{child['name']} scripted/large (medium)" for child in children))
 
         await ui.click("code-reader")
@@ -44,9 +44,7 @@ async def test_three_children_are_watched_one_is_answered_and_each_reports_once(
         await ui.shows("paint-picker asks", "goes to the parent in")
         await ui.type("Blue\nplease")
         await ui.press("enter")
-        assert (await parent.result(batch["children"][2]))[
-            "report"
-        ] == "The user answered: Blue\nplease"
+        assert (await world.api.wait("paint-picker")).report == "The user answered: Blue\nplease"
         assert ui.app.main.selected.name == "code-reader"
 
         ending.set()
@@ -65,7 +63,7 @@ async def test_the_demo_runs_to_a_merge_and_leaves_nothing_behind(tmp_path, monk
         await parent.prompt(story.REQUEST)
         await ui.shows("rounding-fixer asks")
         await ui.click("Half even")
-        await ui.shows("0 live · 3 ended")
+        await ui.shows("0 live · 4 ended", "▾ rounding")
         await ui.click("rounding-fixer")
         await ui.press("c")
         await ui.shows("invoice.py", "ROUND_HALF_EVEN")

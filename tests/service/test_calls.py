@@ -93,7 +93,7 @@ async def test_fields_beside_children_are_defaults(rig):
     shared = {"agent": "explore", "isolation": True, "model": "small", "deny_tools": ["grep"]}
     await parent.tool("start", children=children, name="Scout", **shared)
     await asyncio.sleep(1)
-    first, second = rig.child("scout"), rig.child("scout-2")
+    first, second = rig.child("scout-1"), rig.child("scout-2")
     assert [c.option("--model") for c in (first, second)] == ["scripted/small", "scripted/large"]
     for child in (first, second):
         assert "subagent-worktrees" in child.job.cwd
@@ -146,7 +146,7 @@ async def test_a_wish_to_wait_is_understood(rig, arguments, waits):
         ({"task": "A", "allowWrite": False, "sandbox": "on"}, ['"allowWrite"', '"sandbox"']),
         (
             {"task": "A", "isolation": "docker", "context": "fork"},
-            ["isolation must", "context must"],
+            ["isolation must", "A fork needs"],
         ),
         ({"task": "A", "isolation": "worktree", "maxTurns": "few"}, ["git checkout", "a number"]),
         ({"task": "A", "agent": "worker", "agent_type": "explore"}, ["agent is given twice"]),
@@ -157,7 +157,7 @@ async def test_a_wish_to_wait_is_understood(rig, arguments, waits):
         ({"task": "A", "action": "dance"}, ["action must be"]),
         (
             {"children": [{"task": "A", "model": "x"}, {"task": "B", "model": "x", "cwd": "/"}]},
-            ['children[0], children[1]: No model "x"', 'children[1]: There is no field "cwd"'],
+            ['children[0], children[1]: No model "x"', "children[1]: cwd must be inside"],
         ),
     ],
     ids=str,

@@ -29,6 +29,7 @@ WEIGHTS = {
     "kill all": 0.5,
     "reload": 1,
     "resume": 2,
+    "rerun": 3,
     "wait": 3,
 }
 
@@ -45,6 +46,8 @@ async def storm(rig, seed, steps=150):
         parent, alive = parents[index], [c for c in rig.children if c.alive and c.prompts]
         child = chance.choice(alive) if alive else None
         batch = [entry(f"child-{step}-{n}") for n in range(chance.randint(1, 4))]
+        if len(batch) > 2:
+            batch[1]["each"], batch[2]["after"] = ["a", "b"], [batch[1]["name"]]
         with suppress(Refusal):
             match act:
                 case "call" | "standby":
@@ -57,6 +60,13 @@ async def storm(rig, seed, steps=150):
                     started.append(
                         await parent.start(sessionFile=chance.choice(started)["sessionFile"])
                     )
+                case "rerun" if batches := [
+                    e for e in parent.placed if e.custom_type == "subagent_batch"
+                ]:
+                    reply = await parent.tool(
+                        "send", id=chance.choice(batches).details["id"], message="Again."
+                    )
+                    started += reply.get("children", [])
                 case "finish" if child:
                     await child.finishes()
                 case "work" if child:

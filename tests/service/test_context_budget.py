@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pi_subagents.supervisor.parents.context_budget import SMALLEST_SHARE, shares, size_of
+from pi_subagents.supervisor.context_budget import SMALLEST_SHARE, shares, size_of
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
 from tests.support.folders import entry

@@ -9,9 +9,10 @@ from pi_subagents.supervisor.protocol import requests
 from tests.support.folders import entry
 
 
-async def test_results_that_end_together_go_together_and_none_waits_for_a_running_sibling(rig):
+async def test_results_that_end_together_go_together_and_none_waits_for_another_calls_child(rig):
     parent = await rig.pi()
-    await parent.tool("start", children=[entry(f"worker-{n}") for n in range(3)])
+    for n in range(3):
+        await parent.start(f"worker-{n}")
     await rig.child("worker-0").finishes()
     await rig.child("worker-1").finishes()
     assert parent.batches == []

@@ -186,8 +186,8 @@ async def test_a_live_client_replaces_its_runner_and_nothing_is_interrupted(rig)
     await asyncio.sleep(60)
     for name in ("first-one", "second-one"):
         await rig.child(name).finishes()
-        await asyncio.sleep(0.1)
-        assert parent.results()[name]["status"] == "completed"
+    await asyncio.sleep(0.1)
+    assert [each["status"] for each in parent.results().values()] == ["completed"] * 2
 
 
 @pytest.mark.parametrize("with_the_supervisor", [False, True])

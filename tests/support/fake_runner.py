@@ -6,6 +6,7 @@ import json
 import subprocess
 
 from pi_subagents.supervisor.launches.asks import ASK_TITLE
+from pi_subagents.supervisor.launches.child import CHECK_TITLE
 from pi_subagents.supervisor.runner import jobs, work
 from pi_subagents.supervisor.runner.interface import NotTaken
 from tests.support.clock import rest
@@ -81,6 +82,14 @@ class FakeChild:
 
     async def finishes(self, text="Done.", **options):
         await self.says(text, **options)
+        await self.settles()
+
+    async def gives(self, data):
+        """Calls `subagent_done` with data, as our extension has that judged."""
+        (call,) = await self.says("", ("subagent_done", {"data": data}))
+        await self.opens_dialog("input", title=CHECK_TITLE, placeholder=json.dumps({"data": data}))
+        self._entry("subagent_data", json.loads(self.answers[-1]))
+        await self.tool_ends(call)
         await self.settles()
 
     async def runs(self, command):

@@ -118,7 +118,7 @@ class FakeParent(FakeClient):
         self.session, self.profile = str(rig.root / "sessions" / f"{session}.jsonl"), profile
         self.placed = rig.sessions.setdefault(self.session, [])
         self.received, self.batches, self.lifecycle = [], [], []
-        self.busy, self._held = False, {}
+        self.busy, self._held, self.wakes = False, {}, 0
 
     async def connect(self):
         await super().connect()
@@ -137,20 +137,24 @@ class FakeParent(FakeClient):
                 self._tell(self._description())
             case events.LifecycleChanged(data):
                 self.lifecycle.append(data.status)
-            case events.MailDue(items, held):
+            case events.MailDue(items, held, waiting):
                 self.received += items
                 self.batches += [[mail.details["name"] for mail in items]] if items else []
                 due = self._held | {mail.id: mail for mail in items}
                 self._held = {each: due[each] for each in held if each in due}
-                if not self.busy:
+                ready = [mail for mail in self._held.values() if mail.id not in waiting]
+                if not self.busy and any(mail.wake for mail in ready):
+                    self.wakes += 1
                     self.place()
+                elif not self.busy:
+                    self.place(ready)
             case _:
                 super().on_event(event)
 
-    def place(self):
-        self.placed += [mail for mail in self._held.values() if mail not in self.placed]
-        self._tell(requests.Placed(tuple(self._held)))
-        self._held = {}
+    def place(self, mails=None):
+        mails = list(self._held.values()) if mails is None else mails
+        self.placed += [mail for mail in mails if mail not in self.placed]
+        self._tell(requests.Placed(tuple(self._held.pop(mail.id).id for mail in mails)))
 
     def mail(self, kind="subagent_result"):
         return [mail for mail in self.placed if mail.custom_type == kind]

@@ -25,7 +25,7 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, Update
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.widgets.block_view import BlockView
-from pi_subagents.widgets.child_list import ChildList
+from pi_subagents.widgets.child_list import ChildList, heading_of
 from pi_subagents.widgets.pager import Listed
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 
@@ -92,6 +92,8 @@ class MainScreen(Screen[None]):
 
     @property
     def selected(self) -> Row | None:
+        if batch := self.list.selected_batch:
+            return self.board.lead_of(batch)
         return self.board.rows.get(self.list.selected or "")
 
     def _take(self, update: Update) -> None:
@@ -147,7 +149,9 @@ class MainScreen(Screen[None]):
         about_child = row is not None and not self.has_class("-roster")
         match action, parameters:
             case "child", ("stop",):
-                return about_child and bool(row and row.live)
+                batch = self.list.selected_batch
+                rows = [self.board.rows[key] for key in batch.members] if batch else [row]
+                return about_child and any(each and each.live for each in rows)
             case "child", ("copy_report" | "open_in_pi",):
                 return about_child and not (row and row.live)
         return {
@@ -169,6 +173,10 @@ class MainScreen(Screen[None]):
         self.child.show(self.selected)
         self._describe()
 
+    def on_child_list_folded(self, event: ChildList.Folded) -> None:
+        self.board.fold(event.heading, folded=event.folded)
+        self._take(Update())
+
     def on_child_list_opened(self) -> None:
         if (row := self.selected) and row.asks:
             self.action_answer()
@@ -182,6 +190,9 @@ class MainScreen(Screen[None]):
         self._go_to(event.session_file)
 
     def _go_to(self, session_file: str) -> None:
+        if row := self.board.rows.get(session_file):
+            self.board.fold(heading_of(row), folded=False)
+            self._take(Update())
         self.action_back()
         self.list.select(session_file)
 
@@ -228,7 +239,19 @@ class MainScreen(Screen[None]):
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
+        if action == "stop" and self.list.selected_batch and (row := self.selected):
+            self._stop_batch(row)
+            return
+        if self.list.selected_batch and (row := self.selected):
+            self._go_to(row.session_file)  # Its lead may change while the human types.
         await self.child.run_action(action)
+
+    @work(group="act")
+    async def _stop_batch(self, member: Row) -> None:
+        question = f"Stop all of {member.batch_name}? A resume runs only what did not complete."
+        if await self.app.push_screen_wait(Confirm(question, "Stop")):
+            with showing_refusal(self):
+                await self._client.stop(member.batch)
 
     def action_changes(self) -> None:
         if row := self.selected:

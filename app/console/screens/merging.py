@@ -77,7 +77,8 @@ class MergeChoice(Dialog[Wish]):
         """`files` are those of the first row, and can be chosen if it is merged alone."""
         super().__init__("Merge")
         self._first, self._files = rows[0].id, files
-        meant = [rows[0], *(row for row in rows if row.live or row.state is State.COMPLETED)]
+        unrivalled = (row for row in rows if row.worktree and not row.worktree.has_rivals)
+        meant = [rows[0], *(row for row in unrivalled if row.live or row.state is State.COMPLETED)]
         items = [
             (f"{row.name} ({row.state}): {row.title}", ("child", row.id), row in meant)
             for row in rows

@@ -22,6 +22,14 @@ def from_task(task: str) -> str:
     return tidy("-".join(words[:3])) or "helper"
 
 
+def of_member(group: str, item: str) -> str:
+    """A path is told by its end, and anything else by its start."""
+    words = (
+        _words(item[:TASK_CHARACTERS])[:4] if " " in item else _words(item[-TASK_CHARACTERS:])[-3:]
+    )
+    return tidy("-".join([group[: MAX_CHARACTERS // 2], *words]))
+
+
 def numbered(name: str, taken: Container[str]) -> str:
     stem = name[: MAX_CHARACTERS - 5].rstrip("-")
     choices = itertools.chain([name], (f"{stem}-{number}" for number in itertools.count(2)))

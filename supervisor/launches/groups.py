@@ -1,0 +1,62 @@
+"""One launch for each item of an entry. An item is only ever text."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor import naming
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.store.records import LaunchSpec
+from pi_subagents.supervisor.text import one_line
+
+MAX_ITEMS = 2_000
+MAX_ITEM_CHARACTERS = 4_000
+PLACEHOLDER = "{item}"
+VARIABLE = "PI_SUBAGENT_ITEM"
+LIST_SCHEMA = {
+    "type": "array",
+    "description": "The list that your task asks for. Each item is given to another helper.",
+    "items": {"type": "string", "maxLength": MAX_ITEM_CHARACTERS},
+    "maxItems": MAX_ITEMS,
+}
+_SHELL_PIECES = re.compile(r"""\$?\{item\}|\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_ONE_WORD = re.compile(r"(?:[\w./:=@+-]|\$?\{item\})*")
+
+
+def members(template: LaunchSpec, items: Iterable[str], taken: Iterable[str]) -> list[LaunchSpec]:
+    group, names, specs = template.step.group, {*taken, template.step.group}, []
+    for item in items:
+        names.add(name := naming.numbered(naming.of_member(group, item), names))
+        task = template.task.replace(PLACEHOLDER, item)
+        spec = replace(
+            template,
+            process=replace(template.process, name=name, item=item),
+            title=one_line(item, naming.TITLE_CHARACTERS),
+            task=task if PLACEHOLDER in template.task else f"{task}\n\n{item}",
+            step=replace(template.step, each=()),
+        )
+        specs.append(spec)
+    return specs
+
+
+def environment(item: str | None) -> dict[str, str]:
+    """With a leading dash, a command would take it for an option."""
+    if item is None:
+        return {}
+    return {VARIABLE: ("./" if item.startswith("-") else "") + item.replace("\0", "")}
+
+
+def with_variable(command: str) -> str:
+    """The check, with a reference to the variable wherever it names the item."""
+
+    def refer(found: re.Match[str]) -> str:
+        piece = found[0]
+        if PLACEHOLDER not in piece:
+            return piece
+        word = piece[1:-1] if piece[0] in "'\"" else piece
+        if not _ONE_WORD.fullmatch(word):  # It may be code, as for `sh -c`.
+            raise Refusal(f"In a check, {PLACEHOLDER} must stand outside longer quoted text.")
+        return re.sub(r"\$?\{item\}", f'"${VARIABLE}"', word)
+
+    return _SHELL_PIECES.sub(refer, command)

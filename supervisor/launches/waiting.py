@@ -1,0 +1,112 @@
+"""Launches that wait for others: each goes on, is skipped, or becomes a group."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import dumps
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import events, groups
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.lifecycle_events import Failed
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.worktrees.worktree import source_of
+
+_Members = Callable[[str], list[Launch]]
+
+
+class Waiting:
+    def __init__(
+        self,
+        store: Store,
+        records: Records,
+        end: Callable[[str, Cause | Failed], None],
+        fan_out: Callable[[Launch, Sequence[LaunchSpec]], Awaitable[None]],
+    ) -> None:
+        self._store, self._records, self._end, self._fan_out = store, records, end, fan_out
+        self._handled: set[str] = set()
+        """Those that are becoming groups, or ending."""
+        self._tasks = Tasks()
+        records.events.subscribe(self._on_event)
+
+    def review(self) -> None:
+        live, members = self._records.live(), cache(self._store.members)
+        busy = {each.spec.step.label for each in live if not each.spec.private}
+        for launch in live:
+            is_due = launch.stage is Stage.WAITING and not launch.checkpoint.stopped_by
+            awaited = (each.label for each in launch.spec.step.awaited)
+            if is_due and launch.id not in self._handled and busy.isdisjoint(awaited):
+                self._release(launch, members)
+            if not launch.spec.private:  # Only for later launches, or two could wait for ever.
+                busy.add(launch.session.path)
+
+    def _release(self, launch: Launch, members: _Members) -> None:
+        step = launch.spec.step
+        if not all(any(e.has_completed for e in members(each.label)) for each in step.awaited):
+            self._end(launch.id, Cause.SKIPPED)
+        elif not step.each:
+            self._records.release(launch.id, launch.spec)
+        elif items := _items(launch, members):
+            self._handled.add(launch.id)
+            self._tasks.start(self._become_group(launch, items))
+        else:
+            self._end(launch.id, Cause.NO_ITEMS)
+
+    async def _become_group(self, launch: Launch, items: list[str]) -> None:
+        """The others get sessions of their own, also when this launch is a resume."""
+        spec, taken = launch.spec, (each.name for each in self._records.live())
+        cwd = str(source_of(launch.worktree)) if launch.worktree else spec.process.cwd
+        fresh = replace(spec, process=replace(spec.process, resume=None, cwd=cwd), earlier=None)
+        try:
+            first, *others = groups.members(fresh, items, taken)
+            process = replace(first.process, resume=spec.process.resume)
+            await self._fan_out(launch, [replace(first, process=process), *others])
+        except Refusal as error:
+            self._end(launch.id, Failed(str(error)))
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.Submitted) and len(event.launch.spec.step.after) > 1:
+            self._mark_rivals(event.launch)
+        elif isinstance(event, events.Released | events.Ended):
+            self._handled.discard(event.launch.id)
+
+    def _mark_rivals(self, judge: Launch) -> None:
+        labels = {step.label for step in judge.spec.step.after}
+        # Those of its own call are not in the store before this transaction ends.
+        judged = [each for label in labels for each in self._store.members(label)]
+        judged += [each for each in self._records.live() if each.spec.step.label in labels]
+        trees = {e.id: e.worktree for e in judged if e.worktree and not e.spec.step.group}
+        if len({tree.path for tree in trees.values()}) > 1:
+            for launch_id, tree in trees.items():
+                self._records.revise_worktree(launch_id, replace(tree, has_rivals=True))
+
+
+def with_waiters(chosen: Iterable[Launch], among: Sequence[Launch]) -> list[Launch]:
+    """These, and whatever waits for them, however indirectly."""
+    found, labels = {each.id: each for each in chosen}, set[str]()
+    new = list(found.values())
+    while new:
+        labels.update(label for e in new for label in (e.spec.step.label, e.session.path))
+        others = (each for each in among if each.id not in found)
+        new = [e for e in others if any(step.label in labels for step in e.spec.step.awaited)]
+        found |= {each.id: each for each in new}
+    return list(found.values())
+
+
+def _items(launch: Launch, members: _Members) -> list[str]:
+    """Two children on one item would only be in each other's way."""
+    items: list[object] = []
+    for item in launch.spec.step.each:
+        if isinstance(item, str):
+            items.append(item)
+            continue
+        for lister in members(item.label):
+            if lister.has_completed and lister.ending and isinstance(lister.ending.data, list):
+                items += lister.ending.data
+    texts = (item if isinstance(item, str) else dumps(item) for item in items)
+    return list(dict.fromkeys(text for text in texts if text.strip()))

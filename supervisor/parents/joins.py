@@ -1,0 +1,63 @@
+"""The children of one reply wake their parent once, when the last of them has ended."""
+
+import asyncio
+
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.launches.waiting import with_waiters
+from pi_subagents.supervisor.publisher import Publisher
+from pi_subagents.supervisor.store.records import Launch, ParentSession, Stage
+
+
+def key_of(launch: Launch) -> str:
+    """Empty for a child that wakes its parent by itself."""
+    report_to, step = launch.spec.report_to, launch.spec.step
+    if not isinstance(report_to, ParentSession):
+        return ""
+    return report_to.reply or ("" if step.alone else step.batch)
+
+
+class Joins:
+    def __init__(self, launches: Launches) -> None:
+        self.changes: Publisher[str] = Publisher()
+        """The parent whose mail may no longer be held."""
+        self._launches = launches
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._overdue: set[str] = set()
+        launches.events.subscribe(self._on_event)
+
+    def holds(self, key: str) -> bool:
+        """Whether the results with this key are to wait for more."""
+        live = self._launches.live()
+        members = [each for each in live if key_of(each) == key]
+        if not members or key in self._overdue:
+            return False
+        spec = members[0].spec
+        minutes = self._launches.settings.load(spec.limits.source).settings.join_minutes
+        if not minutes or not self._can_move(members):
+            return False
+        if key not in self._timers:
+            loop = asyncio.get_running_loop()
+            self._timers[key] = loop.call_later(minutes * 60, self._give_up, key, spec.parent)
+        return True
+
+    def _can_move(self, members: list[Launch]) -> bool:
+        """One that waits for a person holds nobody, and nor does a step that waits for it."""
+        stuck = [each for each in members if self._launches.is_stuck(each.id)]
+        waiters = [each for each in members if each.stage is Stage.WAITING]
+        return len(with_waiters(stuck, waiters)) < len(members)
+
+    def _give_up(self, key: str, parent: str) -> None:
+        self._overdue.add(key)
+        self.changes.publish(parent)
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if not (key := key_of(event.launch)):
+            return
+        if isinstance(event, events.Ended):
+            self._overdue.discard(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+        elif isinstance(event, events.AskOpened):
+            self.changes.publish(event.launch.spec.parent)

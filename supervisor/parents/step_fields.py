@@ -1,0 +1,115 @@
+"""The parts of a launch's spec that make it a step: its group, its check and its fork."""
+
+import shlex
+from dataclasses import replace
+
+from msgspec import structs
+
+from pi_subagents.supervisor.agents.definition import Definition
+from pi_subagents.supervisor.agents.models import NO_WISH
+from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import groups
+from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
+from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.resuming import ResumedSession
+from pi_subagents.supervisor.pi.forking import Conversation
+from pi_subagents.supervisor.protocol.child import Check
+from pi_subagents.supervisor.store.records import LaunchSpec, Step
+
+
+def step(entry: Entry, name: str, resumed: ResumedSession | None) -> Step:
+    """A child that is resumed by itself stays in its batch."""
+    own = entry.step or Step()
+    if resumed and entry.each:
+        raise BadField("A resume is one child. Leave out each.", replace(entry, each=(), step=None))
+    if resumed and own == Step() and resumed.step != Step():
+        return structs.replace(resumed.step, alone=True, has_begun=resumed.has_role)
+    if entry.each:
+        return structs.replace(own, group=name, batch_name=own.batch_name or name)
+    return own
+
+
+def check(
+    entry: Entry,
+    definition: Definition,
+    resumed: ResumedSession | None,
+    restrictions: Restrictions,
+    folder: str,
+    *,
+    by_human: bool,
+) -> Check | None:
+    """A project's command is no more trusted than a model's."""
+    if entry.check:
+        command, by_user = entry.check, by_human
+    elif resumed and resumed.check:
+        command, by_user = resumed.check.command, resumed.check.by_user
+    else:
+        command, by_user = definition.check, definition.scope != "project"
+    if not command:
+        return None
+    with mended_as(replace(entry, check="")):
+        if not by_user and not restrictions.tools.permits("bash"):
+            raise Refusal("A check needs bash, which this child lacks.")
+        if entry.each or (resumed and resumed.item):
+            command = groups.with_variable(command)
+    return Check(
+        f"cd {shlex.quote(f'./{folder}')} || exit\n{command}" if folder else command,
+        by_user=by_user,
+    )
+
+
+def like_its_parent(
+    entry: Entry,
+    definition: Definition,
+    resumed: ResumedSession | None,
+    conversation: Conversation | None,
+) -> Entry:
+    """A fork has its conversation's model, whatever the pool says."""
+    if not entry.fork or resumed:
+        return replace(entry, fork=False)
+    if conversation is None:
+        raise BadField(
+            "A fork needs a conversation that is saved in a file.", replace(entry, fork=False)
+        )
+    model = "" if entry.model.lower() in NO_WISH else entry.model
+    if model or definition.model:
+        return entry
+    return replace(
+        entry,
+        model=conversation.model,
+        thinking=entry.thinking or definition.thinking or conversation.thinking,
+    )
+
+
+def as_fork(
+    spec: LaunchSpec,
+    entry: Entry,
+    definition: Definition,
+    conversation: Conversation,
+    notes: list[str],
+) -> LaunchSpec:
+    process = spec.process
+    differences = {
+        "fewer tools": entry.tools
+        or definition.tools != Tools()
+        or definition.sandbox == "read-only"
+        or definition.extensions
+        or definition.without_extension_tools,
+        "another model": (process.model.reference, process.thinking)
+        != (conversation.model, conversation.thinking),
+        "another folder": spec.isolated or process.cwd != conversation.cwd,
+        "a check": spec.check,
+        "data to give": spec.schema,
+    }
+    found = [words for words, differs in differences.items() if differs]
+    if found:
+        notes.append(f"It has {found[0]}, so the provider's cache will not serve it.")
+    process = structs.replace(
+        process,
+        fork=structs.replace(conversation.fork, keeps_cache=not found),
+        delegates=False,
+        restrictions=process.restrictions & Restrictions(Tools(deny=("subagent",))),
+    )
+    return structs.replace(spec, process=process)

@@ -1,0 +1,183 @@
+"""Gives a call's entries their places in a batch: what each waits for, and where it works."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from pi_subagents.supervisor import naming
+from pi_subagents.supervisor.errors import listing, nearest
+from pi_subagents.supervisor.launches import groups
+from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.store.records import Awaited, Launch, LaunchSpec, Step
+from pi_subagents.supervisor.text import one_line
+
+_SEVERAL = "several"
+"""In place of one worktree."""
+
+
+class Wiring:
+    def __init__(
+        self, entries: Sequence[Entry], name: str, earlier: Callable[[str], list[Launch]]
+    ) -> None:
+        """`earlier` finds this parent's child or group by its name. Faults go into `entries`."""
+        self.entries, self._earlier = list(entries), earlier
+        self._steps: list[Step] = []
+        batch = secrets.token_hex(6) if len(entries) > 1 or entries[0].each else ""
+        if entries[1:]:
+            name = name or f"batch-{batch[:4]}"
+        self._step = Step(batch, name)  # A lone group's batch takes the group's name.
+        self._names = [each.name or naming.tidy(each.id) for each in entries]
+        self._labels = [labels.of_step(batch, n) if batch else "" for n in range(len(entries))]
+        self._index = {label: index for index, label in enumerate(self._labels)}
+        self._worktrees: dict[str, str] = {}
+        """By label, the one that its launches work in."""
+        for index in range(len(entries)):
+            self._link(index)
+        self.order = self._in_order()
+
+    def placed(self, is_isolated: Callable[[Entry], bool]) -> list[Entry]:
+        """The entries with their steps. One that follows one worktree works in it, or on a copy."""
+        for index in self.order:
+            entry, label = self.entries[index], self._labels[index]
+            if reference := entry.id or entry.session_file:
+                self._worktrees[label] = _worktree_of(self._earlier(reference))
+                continue
+            followed = {self._worktrees[each.label]: each for each in self._steps[index].after}
+            followed.pop("", None)
+            own = is_isolated(entry)
+            self._worktrees[label] = (_SEVERAL if entry.each else label) if own else ""
+            if len(followed) == 1 and _SEVERAL not in followed:
+                ((worktree, awaited),) = followed.items()
+                self._steps[index] = structs.replace(
+                    self._steps[index], worktree_of=awaited, branches=own
+                )
+                self._worktrees[label] = self._worktrees[label] or worktree
+        return [replace(e, step=step) for e, step in zip(self.entries, self._steps, strict=True)]
+
+    def disturbed_checks(self, specs: Sequence[LaunchSpec]) -> list[int]:
+        """The entries whose check would judge the half-made edits of others in their folder."""
+        before: dict[int, set[int]] = {}
+        for index in self.order:
+            before[index] = {n for each in self._awaited_by(index) for n in (each, *before[each])}
+        here = [n for n, spec in enumerate(specs) if not spec.isolated]
+        editors = [n for n in here if not specs[n].process.restrictions.is_read_only]
+
+        def disturbs(editor: int, checked: int) -> bool:
+            if editor == checked:
+                return bool(self.entries[checked].each)
+            folders = [specs[n].process.cwd for n in (editor, checked)]
+            in_turn = editor in before[checked] or checked in before[editor]
+            return not in_turn and Path(os.path.commonpath(folders)) in map(Path, folders)
+
+        checks = ((n, specs[n].check) for n in here)
+        checked = (n for n, check in checks if check and groups.VARIABLE not in check.command)
+        return [n for n in checked if any(disturbs(editor, n) for editor in editors)]
+
+    def _link(self, index: int) -> None:
+        entry = self.entries[index]
+        after = [each for name in entry.after for each in self._named(name, index)]
+        items = [each for item in entry.each for each in self._item(item, index)]
+        step = structs.replace(
+            self._step,
+            label=self._labels[index],
+            after=tuple(dict.fromkeys(after)),
+            each=tuple(items),
+        )
+        self._steps.append(step)
+
+    def _named(self, written: str, index: int) -> list[Awaited]:
+        if found := self._in_call(written):
+            return found
+        name = naming.tidy(written)
+        if launches := self._earlier(written):
+            is_set = len(launches) > 1 or launches[0].spec.step.group == name
+            label_of = {e.id: e.spec.step.label if is_set else e.session.path for e in launches}
+            for label in dict.fromkeys(label_of.values()):
+                self._worktrees[label] = _worktree_of(
+                    [e for e in launches if label_of[e.id] == label]
+                )
+            return [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
+        others = [each for n, each in enumerate(self._names) if each and n != index]
+        near = nearest(name, others)
+        after = tuple(
+            filter(None, (near if e == written else e for e in self.entries[index].after))
+        )
+        self._fault(
+            index,
+            f'after: no entry or child is named "{one_line(written, 80)}".'
+            f" Entries: {listing(others)}.",
+            after=after,
+        )
+        return []
+
+    def _in_call(self, written: str) -> list[Awaited]:
+        """An entry that has no name goes by its agent's."""
+        name = naming.tidy(written)
+        found = [n for n, each in enumerate(self._names) if name and each == name]
+        if not found and not self._earlier(written):
+            found = [
+                n
+                for n, e in enumerate(self.entries)
+                if not e.name and e.agent.lower() == written.lower()
+            ]
+        return [Awaited(name, self._labels[n]) for n in found]
+
+    def _item(self, item: str, index: int) -> Sequence[str | Awaited]:
+        """Text may begin with an at sign too, as `@types/node` does."""
+        if not re.fullmatch(r"@[\w-]+", item):
+            return [item]
+        listers = self._in_call(item[1:])
+        for lister in (self._index[each.label] for each in listers):
+            schema = self.entries[lister].schema or groups.LIST_SCHEMA
+            self.entries[lister] = replace(self.entries[lister], schema=schema)
+            if schema.get("type") != "array":
+                self._fault(
+                    lister, f"{item} needs a list, so its schema must be an array's.", schema=None
+                )
+        near = nearest(naming.tidy(item), filter(None, self._names), cutoff=0.75)
+        if not listers and (near or len(self.entries[index].each) == 1):
+            each = tuple(
+                filter(
+                    None,
+                    ((near and f"@{near}") if e == item else e for e in self.entries[index].each),
+                )
+            )
+            self._fault(index, f'each: no entry of this call is named "{item[1:]}".', each=each)
+        return listers or [item]
+
+    def _awaited_by(self, index: int) -> list[int]:
+        awaited = self._steps[index].awaited
+        return [self._index[each.label] for each in awaited if each.label in self._index]
+
+    def _in_order(self) -> list[int]:
+        """As written, unless an entry comes before one that it waits for."""
+        while True:
+            graph = {index: self._awaited_by(index) for index in range(len(self.entries))}
+            if all(each < index for index, awaited in graph.items() for each in awaited):
+                return list(graph)
+            try:
+                return list(TopologicalSorter(graph).static_order())
+            except CycleError as error:
+                cycle = error.args[1]
+            names = " -> ".join(self._names[n] or self.entries[n].agent for n in cycle)
+            each = tuple(item for item in self.entries[min(cycle)].each if item[0] != "@")
+            self._fault(min(cycle), f"These wait for each other: {names}.", after=(), each=each)
+            self._steps[min(cycle)] = Step()
+
+    def _fault(self, index: int, fault: str, **mended: Any) -> None:
+        entry = self.entries[index]
+        self.entries[index] = replace(entry, faults=(*entry.faults, fault), **mended)
+
+
+def _worktree_of(launches: Sequence[Launch]) -> str:
+    paths = {each.worktree.path for each in launches if each.worktree and not each.worktree.pruned}
+    is_group = any(each.spec.step.group and not each.spec.step.worktree_of for each in launches)
+    return _SEVERAL if len(paths) > 1 or (paths and is_group and launches[1:]) else "".join(paths)

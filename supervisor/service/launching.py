@@ -1,0 +1,172 @@
+"""Starts what the console, the command line and the Python API ask for."""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pi_subagents.supervisor import settings
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.parents import calls, rerunning, resuming
+from pi_subagents.supervisor.parents.children import find_set
+from pi_subagents.supervisor.parents.pis import Caller, Pis
+from pi_subagents.supervisor.parents.planning import Terms
+from pi_subagents.supervisor.parents.probes import Probes
+from pi_subagents.supervisor.parents.reporting import Reporting
+from pi_subagents.supervisor.parents.starting import Starter
+from pi_subagents.supervisor.pi import forking
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol.replies import Started
+from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.store.records import (
+    PROJECT_PARENT,
+    Attachment,
+    Launch,
+    Nobody,
+    ParentSession,
+)
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.worktree import source_of
+
+
+@dataclass(frozen=True)
+class Launching:
+    home: Home
+    store: Store
+    launches: Launches
+    pis: Pis
+    probes: Probes
+    starter: Starter
+    reporting: Reporting
+
+    async def start(self, request: requests.Start, client: ClientInfo) -> Started:
+        if not request.key:
+            return await self._start(_call(request.entry, client), request, client, key="")
+        asked = [
+            request.run or project_of(client.cwd),
+            request.key,
+            client.cwd,
+            request.entry,
+            request.fork,
+        ]
+        key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        async with self.starter.turn(key):
+            if not (earlier := self._with_key(key)):
+                return await self._start(_call(request.entry, client), request, client, key)
+            if not all(each.ending for each in earlier) or all(
+                each.has_completed for each in earlier
+            ):
+                return self._started(
+                    [each.id for each in earlier], ("It had been started before.",)
+                )
+            entries = await rerunning.entries_for(earlier, "", self.store)
+            await self._start(calls.rerun(entries), request, client, key)
+            notes = ("What had not completed was resumed.",)
+            return self._started([each.id for each in self._with_key(key)], notes)
+
+    async def rerun(self, request: requests.Rerun, client: ClientInfo) -> Started:
+        project = project_of(client.cwd)
+        chosen = find_set(request.name, self.store, lambda each: each.spec.project == project)
+        if not chosen:
+            raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
+        if not (entries := await rerunning.entries_for(chosen, request.message, self.store)):
+            raise Refusal(f"Each child of {request.name} has completed or still runs.")
+        start = requests.Start({}, chosen[0].spec.parent, confirmed=request.confirmed)
+        return await self._start(calls.rerun(entries), start, client, chosen[0].spec.key)
+
+    async def like_client(self, client: ClientInfo, folder: str) -> Caller:
+        loaded = self.launches.settings.load(settings.source_for(self.home, client.env))
+        profile = await self.probes.of_client(client.id, folder, loaded.settings.exclude_extensions)
+        project = project_of(profile.cwd)
+        return Caller(client.id, profile, PROJECT_PARENT + project, project)
+
+    async def _start(
+        self, call: calls.Call, request: requests.Start, client: ClientInfo, key: str
+    ) -> Started:
+        first, conversation = call.entries[0], None
+        if request.fork:
+            path = resuming.real_path(request.fork, client.cwd, client.env)
+            conversation = await asyncio.to_thread(forking.read, path)
+        caller, attachment = await self._caller(request.parent, first, client)
+        reports = not caller.parent.startswith(PROJECT_PARENT) and not request.private
+        terms = Terms(
+            report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),
+            attachment=attachment,
+            by_human=True,
+            private=request.private,
+            metadata=request.metadata,
+            conversation=conversation,
+            key=key,
+        )
+        accepted = await self.starter.start(caller, call, terms, request.confirmed)
+        if reports and (launch := self.launches.find(accepted[0].id)):
+            verb = "resumed" if first.session_file else "started"
+            what = (
+                f"batch {launch.spec.step.batch_name}"
+                if accepted[1:]
+                else f"subagent {launch.name}"
+            )
+            self.reporting.tell_parent(launch, f"The user {verb} your {what}: {first.task}")
+        notes = dict.fromkeys(note for each in accepted for note in each.notes)
+        return self._started([each.id for each in accepted], tuple(notes))
+
+    def _started(self, ids: Sequence[str], notes: tuple[str, ...]) -> Started:
+        rows = tuple(map(self.launches.row, ids))
+        return Started(rows[0], notes, rows)
+
+    def _with_key(self, key: str) -> list[Launch]:
+        """A completed launch stands, also when its session has since been given more to do."""
+        last = {each.session.path: each for each in self.store.ever_labelled(labels.of_key(key))}
+        return [
+            e if e.has_completed else next(iter(self.store.members(path)), e)
+            for path, e in last.items()
+        ]
+
+    async def _caller(
+        self, parent: str | None, entry: calls.Entry, client: ClientInfo
+    ) -> tuple[Caller, Attachment]:
+        """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
+        if parent and (on_session := self.pis.on_session(parent)):
+            pi = self.pis.recipient(parent, client.id) or on_session[0]
+            return await self.pis.refreshed(pi), pi.caller.attachment
+        caller = await self.like_client(client, self._folder_for(entry, client))
+        if parent and not parent.startswith(PROJECT_PARENT):
+            caller = replace(caller, parent=parent)
+        return caller, Attachment.NONE
+
+    def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
+        """A resume belongs to the project that the child worked for, wherever the caller is."""
+        known = self.store.latest_in(entry.session_file) if entry.session_file else None
+        if known is None:
+            return client.cwd
+        folder = str(source_of(known.worktree)) if known.worktree else known.cwd
+        return folder if os.path.isdir(folder) else client.cwd
+
+
+def _call(fields: Json, client: ClientInfo) -> calls.Call:
+    call = calls.parse_start(_with_defaults(fields))
+
+    def located(entry: calls.Entry) -> calls.Entry:
+        path = entry.session_file and resuming.real_path(entry.session_file, client.cwd, client.env)
+        return replace(entry, session_file=path)
+
+    return replace(call, entries=tuple(map(located, call.entries)))
+
+
+def _with_defaults(entry: Json) -> Json:
+    """A person need not think of a name and a title."""
+    given = {key: value for key, value in entry.items() if value not in (None, "")}
+    if "sessionFile" in given or "children" in given:
+        return given
+    words = re.findall("[a-z0-9]{1,18}", str(given.get("agent", "")).lower())[:3] or ["agent"]
+    name = "-".join([*words, secrets.token_hex(2)])
+    return {"name": name, "title": one_line(str(given.get("task", "")), 60) or "-"} | given

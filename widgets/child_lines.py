@@ -1,0 +1,126 @@
+"""The lines of a child's row, and of a batch's heading."""
+
+import time
+
+from rich.style import Style
+from textual.strip import Strip
+
+from pi_subagents.supervisor import text
+from pi_subagents.supervisor.data import Row, State
+from pi_subagents.supervisor.tally import Tally
+from pi_subagents.widgets.palette import BOLD, Palette, Span, spread
+
+QUIET_SECONDS = 5
+_BAR_CELLS = 10
+_MARKS = {
+    State.QUEUED: "○",
+    State.PREPARING: "◔",
+    State.STARTING: "◌",
+    State.RUNNING: "●",
+    State.RETRYING: "↻",
+    State.COMPACTING: "≡",
+    State.WAITING: "◐",
+    State.ASKING: "?",
+    State.STOPPING: "■",
+    State.COMPLETED: "✓",
+    State.FAILED: "✗",
+    State.CANCELLED: "□",
+    State.TIMED_OUT: "!",
+    State.IDLE: "–",
+}
+
+
+def _ink(row: Row, palette: Palette) -> Style:
+    if row.asks:
+        return palette.attention + BOLD
+    if row.state in (State.FAILED, State.TIMED_OUT, State.RETRYING):
+        return palette.bad
+    return {State.RUNNING: palette.primary, State.COMPLETED: palette.good}.get(
+        row.state, palette.muted
+    )
+
+
+def of_child(
+    row: Row, depth: int, height: int, width: int, palette: Palette, *, chosen: bool
+) -> list[Strip]:
+    now, ink, muted = time.time(), _ink(row, palette), palette.muted
+    edge: Span = ("▌" if chosen else " ", palette.primary)
+    indent: Span = ("  " * (depth + 1), None)
+    name, _, model = text.one_line(row.label).partition(" ")
+    label: list[Span] = [
+        edge,
+        ("  " * (depth - 1) + "└ " if depth else "", muted),
+        (f"{'?' if row.asks else _MARKS[row.state]} ", ink),
+        (name, palette.attention + BOLD if row.asks else BOLD if row.live else None),
+        (f" {model}", muted),
+    ]
+    state: Span = (f"{row.state}", ink)
+    elapsed, cost = text.duration(row.elapsed(now)), text.dollars(row.cost)
+    figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
+    title: Span = (
+        ("side chat: " if row.private and row.live else "") + text.one_line(row.title),
+        None if row.live else muted,
+    )
+    doing: Span = (row.activity, ink if row.asks else muted)
+    remark = [_remark(row, now, palette), (" ", None)]
+    dot: Span = (" · " if row.activity else "", muted)
+    if height == 2:
+        return [
+            spread(label, [state, figures], width),
+            spread([edge, indent, title, dot, doing], remark, width),
+        ]
+    figures = (f"{elapsed} {row.context} {cost} ", muted)
+    return [
+        spread(label, [], width),
+        spread([edge, indent, title], [figures], width),
+        spread([edge, indent, state, dot, doing], remark, width),
+    ]
+
+
+def of_batch(
+    batch: Tally,
+    depth: int,
+    height: int,
+    width: int,
+    palette: Palette,
+    *,
+    folded: bool,
+    chosen: bool,
+) -> list[Strip]:
+    edge: Span = (("▌" if chosen else " ") + "  " * depth, palette.primary)
+    filled = _BAR_CELLS * batch.ended // batch.total
+    ink = palette.bad if batch.has_failures else palette.muted
+    name: Span = (f"{'▸' if folded else '▾'} {batch.name}", BOLD)
+    bar: list[Span] = [
+        ("━" * filled, palette.primary),
+        ("─" * (_BAR_CELLS - filled), palette.muted),
+    ]
+    figures: Span = (f" {batch.ended:,}/{batch.total:,} {batch.cost:>6} ", palette.muted)
+    lines = [
+        spread([edge, name], [*bar, figures], width),
+        spread([edge, (f"  {batch.counts}", ink)], [], width),
+    ]
+    return lines + [spread([edge], [], width)] * (height - len(lines))
+
+
+def _remark(row: Row, now: float, palette: Palette) -> Span:
+    if row.loop:
+        return text.one_line(f"! {row.loop}", 44), palette.bad
+    if row.overlap:
+        return text.one_line(f"! {row.overlap}", 44), palette.bad
+    if row.check == "failed" or (row.check and row.live):
+        return f"check {row.check}", palette.bad if row.check == "failed" else palette.primary
+    if row.queued_messages:
+        fate = "queued" if row.live else "unread"
+        return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
+    if (worktree := row.kept_worktree) and not row.live:
+        if worktree.merged:
+            return "merged", palette.muted
+        return "check passed, to review" if row.check else "worktree to review", palette.primary
+    if row.check:
+        return "check passed", palette.good
+    quiet = now - row.last_event_at
+    shows = row.live and row.state not in (State.QUEUED, State.PREPARING) and quiet >= QUIET_SECONDS
+    if row.cached is not None and not shows:
+        return f"fork, {row.cached:.0%} cached", palette.muted
+    return f"quiet {text.duration(quiet)}" if shows else "", palette.muted
