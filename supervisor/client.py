@@ -47,6 +47,8 @@ _Path = str | os.PathLike[str]
 _Confirm = Callable[[str], Awaitable[bool]]
 _T = TypeVar("_T")
 _RECONNECTS = 3
+_starts = Counter[str]()
+"""How often this process, with any client, has made each request."""
 
 
 class Client:
@@ -69,7 +71,6 @@ class Client:
         self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
         self.env["PI_CODING_AGENT_DIR"] = str(self.home.agent_dir)
         itself = requests.ClientInfo(f"{os.getpid()}-{os.urandom(8).hex()}", self.cwd, self.env)
-        self._starts = Counter[str]()
         self.link = Link(self.home, itself, start=start_supervisor, hosts=hosts)
 
     async def __aenter__(self) -> Self:
@@ -158,8 +159,8 @@ class Client:
         """Under `run`, a launch with no key is known by how many like it came before."""
         request = replace(request, fork=os.fspath(fork or ""), run=self.env.get(RUN_VARIABLE, ""))
         if request.run and not key:
-            self._starts[alike := dumps(request)] += 1
-            key = f"#{self._starts[alike]}"
+            _starts[alike := dumps(request)] += 1
+            key = f"#{_starts[alike]}"
         return replace(request, key=key)
 
     async def _start(

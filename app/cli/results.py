@@ -67,7 +67,8 @@ async def _tell_progress(client: Client, ids: set[str]) -> None:
 
 
 def print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> Exit:
-    last = [each for each in results if not each.passed_to] or results
+    is_whole = all(each.status is State.COMPLETED for each in results)
+    last = [each for each in results if not (is_whole and each.passed_to)] or results
     for result in last:
         worktree = result.worktree
         kept = describe(worktree, result.name) if worktree and not worktree.pruned else None

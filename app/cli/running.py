@@ -45,7 +45,7 @@ async def run(
     if not is_script and (arguments or file.suffix.lower() not in (".yaml", ".yml", ".json")):
         raise click.UsageError("FILE is a .py script, or a .yaml plan, which takes no arguments.")
     plan = {} if is_script else _plan_in(file)
-    with _this_run(client, file, arguments, fresh=fresh) as record:
+    with _this_run(client, file, arguments, plan, fresh=fresh) as record:
         if is_script:
             script = await asyncio.create_subprocess_exec(
                 sys.executable, "--", file, *arguments, env=client.env
@@ -54,6 +54,7 @@ async def run(
         else:
             with confirming(yes=yes) as confirm:
                 started = await client.start_batch(confirm=confirm, **plan)
+            record.write_text(json.dumps(json.loads(record.read_text()) | {"plan": plan}))
             warn(" ".join((f"{tally.of(started.rows)}.", *started.notes)))
             code = print_results(
                 await gather(client, [started.batch]), as_json=as_json, single=False
@@ -67,7 +68,7 @@ async def run(
 
 @contextmanager
 def _this_run(
-    client: Client, file: Path, arguments: Sequence[str], *, fresh: bool
+    client: Client, file: Path, arguments: Sequence[str], plan: Json, *, fresh: bool
 ) -> Iterator[Path]:
     """Gives the client the run's id, and yields the file that holds it while it is unfinished."""
     digest = hashlib.sha256(json.dumps([client.cwd, str(file.resolve()), *arguments]).encode())
@@ -81,8 +82,15 @@ def _this_run(
             raise Refusal(f"{file} is being run already.") from None
         if fresh or not (text := path.read_text()):
             record.truncate(0)
-            record.write(text := json.dumps({"version": 1, "run": os.urandom(8).hex()}))
+            record.write(
+                text := json.dumps({"version": 1, "run": os.urandom(8).hex(), "plan": None})
+            )
             record.flush()
+        elif json.loads(text)["plan"] not in (plan, None):
+            raise Refusal(
+                f"{file} has changed since its unfinished run. --fresh runs all of it anew;"
+                " `start --resume BATCH MESSAGE` goes on with the old one."
+            )
         else:
             warn(
                 f"Continuing the unfinished run of {file}. Nothing is paid for twice;"

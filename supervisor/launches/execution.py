@@ -1,6 +1,7 @@
 """The slow steps of a launch, each done through its runner. None of them changes the record."""
 
 import asyncio
+import hashlib
 import json
 import time
 from collections.abc import Awaitable, Callable
@@ -93,9 +94,11 @@ class Execution:
         whole, room = handover.whole(before), handover.room_of(launch)
         if size_of(whole) <= room:
             return whole
-        path = str(Path(launch.session.path).with_name(f"{launch.name}-{launch.id}.given.md"))
-        await self._runners.ready(launch.client)
-        await self._runners.run(launch.client, jobs.SaveReports({path: whole}))
+        digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:12]
+        path = str(Path(launch.session.path).with_name(f"{digest}.given.md"))
+        if not Path(path).exists():  # The members of a group share it.
+            await self._runners.ready(launch.client)
+            await self._runners.run(launch.client, jobs.SaveReports({path: whole}))
         return handover.cut(before, room, path)
 
     async def run_hook(self, launch: Launch) -> Additions:

@@ -21,6 +21,7 @@ LIST_SCHEMA = {
     "maxItems": MAX_ITEMS,
 }
 _SHELL_PIECES = re.compile(r"""\$?\{item\}|\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_RUNS_TEXT = re.compile(r"(^|[\s;&|(/])(eval|ssh|\w*sh(\s+-\w+)*\s+-\w*c)\s")
 _ONE_WORD = re.compile(r"(?:[\w./:=@+-]|\$?\{item\})*")
 
 
@@ -50,12 +51,15 @@ def environment(item: str | None) -> dict[str, str]:
 def with_variable(command: str) -> str:
     """The check, with a reference to the variable wherever it names the item."""
 
+    if PLACEHOLDER in command and _RUNS_TEXT.search(command):
+        raise Refusal(f"A check with {PLACEHOLDER} cannot use eval, ssh or sh -c, which run text.")
+
     def refer(found: re.Match[str]) -> str:
         piece = found[0]
         if PLACEHOLDER not in piece:
             return piece
         word = piece[1:-1] if piece[0] in "'\"" else piece
-        if not _ONE_WORD.fullmatch(word):  # It may be code, as for `sh -c`.
+        if not _ONE_WORD.fullmatch(word):  # It may be code, as for `node -e`.
             raise Refusal(f"In a check, {PLACEHOLDER} must stand outside longer quoted text.")
         return re.sub(r"\$?\{item\}", f'"${VARIABLE}"', word)
 

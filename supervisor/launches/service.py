@@ -221,7 +221,10 @@ class Launches:
 
     async def _fan_out(self, launch: Launch, specs: Sequence[LaunchSpec]) -> None:
         """The launch takes the first spec and the others are added, all or none."""
-        if len(self.live()) + len(specs) > MAX_LIVE_CHILDREN:
+        if (
+            sum(e.spec.parent == launch.spec.parent for e in self.live()) + len(specs)
+            > MAX_LIVE_CHILDREN
+        ):
             raise Refusal(
                 f"Its {len(specs):,} items would make over {MAX_LIVE_CHILDREN:,} children."
             )
@@ -236,6 +239,8 @@ class Launches:
         with self._store.database.transaction():
             self._records.release(launch.id, specs[0])
             self._record(drafts, keep)
+            for draft in drafts:  # What was sent to the group while it was one launch.
+                self._courses[draft.launch.id].child.restore(self[launch.id].checkpoint)
         self._admit_soon()
 
     def _end_unstarted(self, launch_id: str, why: Cause | Failed) -> None:

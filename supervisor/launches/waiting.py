@@ -31,7 +31,7 @@ class Waiting:
         self._store, self._records, self._end, self._fan_out = store, records, end, fan_out
         self._handled: set[str] = set()
         """Those that are becoming groups, or ending."""
-        self._tasks = Tasks()
+        self._tasks, self._last_judge = Tasks(), ""
         records.events.subscribe(self._on_event)
 
     def review(self) -> None:
@@ -63,10 +63,12 @@ class Waiting:
         cwd = str(source_of(launch.worktree)) if launch.worktree else spec.process.cwd
         fresh = replace(spec, process=replace(spec.process, resume=None, cwd=cwd), earlier=None)
         try:
+            if len(items) > groups.MAX_ITEMS or max(map(len, items)) > groups.MAX_ITEM_CHARACTERS:
+                raise Refusal("Its list has over 2,000 items, or one of over 4,000 characters.")
             first, *others = groups.members(fresh, items, taken)
             process = replace(first.process, resume=spec.process.resume)
             await self._fan_out(launch, [replace(first, process=process), *others])
-        except Refusal as error:
+        except Exception as error:  # Whatever it is, the launch must not wait for ever.
             self._end(launch.id, Failed(str(error)))
 
     def _on_event(self, event: LaunchEvent) -> None:
@@ -76,6 +78,9 @@ class Waiting:
             self._handled.discard(event.launch.id)
 
     def _mark_rivals(self, judge: Launch) -> None:
+        if judge.spec.step.label and judge.spec.step.label == self._last_judge:
+            return  # Another member of the same group.
+        self._last_judge = judge.spec.step.label
         labels = {step.label for step in judge.spec.step.after}
         # Those of its own call are not in the store before this transaction ends.
         judged = [each for label in labels for each in self._store.members(label)]

@@ -52,16 +52,19 @@ class Checker:
         entries, wiring = list(call.entries), None
         self._names.update(name for each in self._children() for name in _names_of(each.spec))
         if entries[0].step is None:  # Otherwise it resumes a batch.
-            self._names.add(name := naming.numbered(call.id, self._names) if call.id else "")
+            name = naming.numbered(call.id, self._names) if call.id else ""
+            self._names.add(name)
             wiring = Wiring(entries, name, self._earlier)
             entries = wiring.placed(self.planner.is_isolated)
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)
             await asyncio.sleep(0)  # A long batch must not hold up other clients.
         would_work = len(self.plans) == len(entries)
-        for index in (
-            wiring.disturbed_checks([e.spec for e in self.plans]) if wiring and would_work else ()
-        ):
+        disturbed = []
+        if wiring and would_work:
+            specs = [plan.spec for plan in self.plans]
+            disturbed = wiring.disturbed_checks(specs, self.planner.caller.profile.cwd)
+        for index in disturbed:
             faults = (*entries[index].faults, _DISTURBED)
             entries[index] = replace(entries[index], isolation="worktree", faults=faults)
         if not call.faults and not any(entry.faults for entry in entries):

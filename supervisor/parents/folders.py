@@ -24,6 +24,6 @@ def chosen(cwd: str, caller: Caller) -> str:
 
 
 def has_pi_settings(folder: str) -> bool:
-    """Pi and its gates read them only in the folder where they start."""
-    patterns = (".pi/*.json", ".pi/extensions", ".mcp.json")
-    return any(any(Path(folder).glob(pattern)) for pattern in patterns)
+    """Pi and its gates read them only in the folder where they start. They may be code."""
+    found = (*Path(folder).glob(".pi/*"), *Path(folder).glob(".mcp.json"))
+    return any(each.name not in ("agents", "worktree-setup") for each in found)

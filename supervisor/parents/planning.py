@@ -165,7 +165,7 @@ class Planner:
                 raise Refusal("A resumed child keeps its folder. Leave out cwd.")
         if resumed:
             return entry, resumed.cwd, ""
-        if cwd == own or not folders.has_pi_settings(own):
+        if cwd == own or not any(map(folders.has_pi_settings, (own, cwd))):
             return entry, cwd, ""
         there = os.path.relpath(cwd, Path(own).resolve())
         notes.append(

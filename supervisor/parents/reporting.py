@@ -89,11 +89,27 @@ class Reporting:
             self._outbox.post(_addressed(launch, parent_messages.ping(launch, ending.ping)), hold)
         mail = parent_messages.result(launch, ending, steer=steer)
         self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
+        is_last_reader = (
+            all(each.spec.step.label != spec.step.label for each in live) or not spec.step.label
+        )
+        if not launch.admitted_at and is_last_reader:
+            self._post_unread_reports(launch, hold)
         under_way = {each.spec.step.batch for each in live if not each.spec.step.alone}
         if spec.step.batch and not spec.step.alone and spec.step.batch not in under_way:
             members = self._store.members(labels.of_set(spec.step.batch))
             mail = parent_messages.batch_ended(launch, members, steer=steer)
             self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
+
+    def _post_unread_reports(self, reader: Launch, hold: float) -> None:
+        """The parent had one line for each, since this launch was to read them."""
+        for step in reader.spec.step.awaited:
+            for each in self._store.members(step.label):
+                if each.ending and each.ending.passed_to == (reader.spec.step.group or reader.name):
+                    words = parent_messages.worded(
+                        parent_messages.result_for_model(each, each.ending)
+                    )
+                    mail = parent_messages.note(each, f"{each.ending.passed_to} never ran. {words}")
+                    self._outbox.post(_addressed(reader, mail, joins.key_of(reader)), hold)
 
     def _announce(self, launch: Launch) -> None:
         if pi := self._pis.parent_of(launch):

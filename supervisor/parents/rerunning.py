@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.launches import replay, waiting
-from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.calls import SOME_TASK, Entry
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
@@ -14,21 +14,26 @@ from pi_subagents.supervisor.store.store import Store
 GO_ON = "You did not complete your task. Go on with it from where you stopped."
 
 
-async def entries_for(chosen: Sequence[Launch], message: str, store: Store) -> tuple[Entry, ...]:
-    """With the steps that were skipped for their sake."""
+async def entries_for(chosen: Sequence[Launch], asked: Entry, store: Store) -> tuple[Entry, ...]:
+    """With the steps that were skipped for their sake. What is `asked` applies to each."""
     batch = store.members(labels.of_set(chosen[0].spec.step.batch))
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
     launches = waiting.with_waiters(unfinished, others)
-    return await asyncio.to_thread(lambda: tuple(_entry(each, message) for each in launches))
+    return await asyncio.to_thread(lambda: tuple(_entry(each, asked) for each in launches))
 
 
-def _entry(launch: Launch, message: str) -> Entry:
+def _entry(launch: Launch, asked: Entry) -> Entry:
     spec, has_begun = launch.spec, replay.has_begun(launch)
+    message = "" if asked.task == SOME_TASK else asked.task
     return Entry(
+        model=asked.model,
+        thinking=asked.thinking,
+        tools=asked.tools,
+        check=asked.check,
         task="\n\n".join(filter(None, (GO_ON if has_begun else spec.task, message))),
         session_file=launch.session.path,
-        timeout_ms=(spec.limits.time_seconds or 0) * 1000,
-        max_turns=spec.limits.max_turns or 0,
+        timeout_ms=asked.timeout_ms or (spec.limits.time_seconds or 0) * 1000,
+        max_turns=asked.max_turns or spec.limits.max_turns or 0,
         step=replace(spec.step, alone=False, has_begun=has_begun or spec.step.has_begun),
     )

@@ -63,6 +63,8 @@ def recall(path: str, last: Launch | None, standing: Launch | None = None) -> Re
     file = Path(path)
     cwd, data = session_file.header(file).cwd, session_file.last_custom(file, "subagent_launch")
     entry, restrictions = LaunchEntry(), Restrictions()
+    if last and last.spec.process.fork and not replay.has_begun(last):
+        data = None  # Any that it holds is its parent's.
     if last:  # It may have been stopped before it wrote its own entry.
         spec = last.spec.process
         entry = LaunchEntry(

@@ -92,7 +92,6 @@ class Tool:
         """About a batch or a group."""
         name, live = one_line(reference, 80), [each for each in members if each.ending is None]
         details: Json = {"action": asked.action, "id": members[0].spec.step.batch, "name": name}
-        message = "".join(e.task for e in asked.entries if e.task != calls.SOME_TASK)
         if live and asked.action == "status":
             return self._status(pi, asked, live)
         if live and asked.action == "stop":
@@ -103,7 +102,7 @@ class Tool:
         if live and asked.action == "send":
             listening = [each for each in live if self._launches.is_listening(each.id)]
             for each in listening:
-                self._launches.send(each.id, message)
+                self._launches.send(each.id, _only_words(asked))
             words = f"Sent to the {len(listening):,} of {name} that have not ended."
             return ToolReply(words, details | {"status": "sent", "delivery": "steer"})
         has_unread = not set(self.status.unread(pi)).isdisjoint(_ids(members))
@@ -111,7 +110,7 @@ class Tool:
         if (
             resumes
             and not has_unread
-            and (entries := await rerunning.entries_for(members, message, self._store))
+            and (entries := await rerunning.entries_for(members, asked.entries[0], self._store))
         ):
             return await self._start(
                 pi, calls.rerun(entries, wait=asked.wait, wait_ms=asked.wait_ms), request
@@ -156,20 +155,7 @@ class Tool:
             return ToolReply(
                 words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
             )
-        (sent,) = asked.entries
-        if (
-            sent.tools
-            or sent.isolation
-            or sent.timeout_ms
-            or sent.max_turns
-            or sent.check
-            or sent.after
-            or sent.schema
-        ):
-            raise Refusal(
-                "Not sent: a running child's limits cannot change. Give only id and message."
-            )
-        delivery, words = self._send(child, sent.task)
+        delivery, words = self._send(child, _only_words(asked))
         details |= {"status": "sent", "delivery": delivery}
         if pi.caller.profile.headless and delivery == "ask":
             return ToolReply(
@@ -207,6 +193,23 @@ class Tool:
         details = {"action": "status"} if asked.action == "status" and asked.wait else _gone(asked)
         notes = (_not_sent(child),) if asked.action == "send" else ()
         return ToolReply("", details, ToolWait((child.id,), None, details, notes))
+
+
+def _only_words(send: Call) -> str:
+    (sent,) = send.entries
+    if any(
+        (
+            sent.tools,
+            sent.isolation,
+            sent.timeout_ms,
+            sent.max_turns,
+            sent.check,
+            sent.after,
+            sent.schema,
+        )
+    ):
+        raise Refusal("Not sent: a running child's limits cannot change. Give only id and message.")
+    return sent.task
 
 
 def _resumed_by(start: Call) -> str:

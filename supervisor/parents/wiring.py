@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -62,20 +61,25 @@ class Wiring:
                 self._worktrees[label] = self._worktrees[label] or worktree
         return [replace(e, step=step) for e, step in zip(self.entries, self._steps, strict=True)]
 
-    def disturbed_checks(self, specs: Sequence[LaunchSpec]) -> list[int]:
+    def disturbed_checks(self, specs: Sequence[LaunchSpec], cwd: str) -> list[int]:
         """The entries whose check would judge the half-made edits of others in their folder."""
         before: dict[int, set[int]] = {}
         for index in self.order:
             before[index] = {n for each in self._awaited_by(index) for n in (each, *before[each])}
+        told = (
+            os.path.join(cwd, e.cwd) if e.cwd else s.process.cwd
+            for e, s in zip(self.entries, specs, strict=True)
+        )
+        folders = [f"{os.path.normpath(each)}/" for each in told]
         here = [n for n, spec in enumerate(specs) if not spec.isolated]
         editors = [n for n in here if not specs[n].process.restrictions.is_read_only]
 
         def disturbs(editor: int, checked: int) -> bool:
             if editor == checked:
                 return bool(self.entries[checked].each)
-            folders = [specs[n].process.cwd for n in (editor, checked)]
+            one, other = folders[editor], folders[checked]
             in_turn = editor in before[checked] or checked in before[editor]
-            return not in_turn and Path(os.path.commonpath(folders)) in map(Path, folders)
+            return not in_turn and (one.startswith(other) or other.startswith(one))
 
         checks = ((n, specs[n].check) for n in here)
         checked = (n for n, check in checks if check and groups.VARIABLE not in check.command)
@@ -107,9 +111,7 @@ class Wiring:
             return [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
         others = [each for n, each in enumerate(self._names) if each and n != index]
         near = nearest(name, others)
-        after = tuple(
-            filter(None, (near if e == written else e for e in self.entries[index].after))
-        )
+        after = _mended(self.entries[index].after, written, near)
         self._fault(
             index,
             f'after: no entry or child is named "{one_line(written, 80)}".'
@@ -144,12 +146,7 @@ class Wiring:
                 )
         near = nearest(naming.tidy(item), filter(None, self._names), cutoff=0.75)
         if not listers and (near or len(self.entries[index].each) == 1):
-            each = tuple(
-                filter(
-                    None,
-                    ((near and f"@{near}") if e == item else e for e in self.entries[index].each),
-                )
-            )
+            each = _mended(self.entries[index].each, item, near and f"@{near}")
             self._fault(index, f'each: no entry of this call is named "{item[1:]}".', each=each)
         return listers or [item]
 
@@ -175,6 +172,11 @@ class Wiring:
     def _fault(self, index: int, fault: str, **mended: Any) -> None:
         entry = self.entries[index]
         self.entries[index] = replace(entry, faults=(*entry.faults, fault), **mended)
+
+
+def _mended(values: tuple[str, ...], wrong: str, right: str) -> tuple[str, ...]:
+    """With no right value, the wrong one is left out."""
+    return tuple(right if each == wrong else each for each in values if right or each != wrong)
 
 
 def _worktree_of(launches: Sequence[Launch]) -> str:

@@ -62,13 +62,12 @@ class Launching:
         async with self.starter.turn(key):
             if not (earlier := self._with_key(key)):
                 return await self._start(_call(request.entry, client), request, client, key)
-            if not all(each.ending for each in earlier) or all(
-                each.has_completed for each in earlier
-            ):
+            is_live = any(each.ending is None for each in earlier)
+            if is_live or all(each.has_completed for each in earlier):
                 return self._started(
                     [each.id for each in earlier], ("It had been started before.",)
                 )
-            entries = await rerunning.entries_for(earlier, "", self.store)
+            entries = await rerunning.entries_for(earlier, calls.Entry(""), self.store)
             await self._start(calls.rerun(entries), request, client, key)
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
@@ -78,7 +77,9 @@ class Launching:
         chosen = find_set(request.name, self.store, lambda each: each.spec.project == project)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
-        if not (entries := await rerunning.entries_for(chosen, request.message, self.store)):
+        if not (
+            entries := await rerunning.entries_for(chosen, calls.Entry(request.message), self.store)
+        ):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         start = requests.Start({}, chosen[0].spec.parent, confirmed=request.confirmed)
         return await self._start(calls.rerun(entries), start, client, chosen[0].spec.key)
@@ -125,7 +126,7 @@ class Launching:
 
     def _with_key(self, key: str) -> list[Launch]:
         """A completed launch stands, also when its session has since been given more to do."""
-        last = {each.session.path: each for each in self.store.ever_labelled(labels.of_key(key))}
+        last = {each.session.path: each for each in self.store.labelled(labels.of_key(key))}
         return [
             e if e.has_completed else next(iter(self.store.members(path)), e)
             for path, e in last.items()

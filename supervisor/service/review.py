@@ -121,7 +121,7 @@ class Review:
         return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
 
     def _working_in(self, path: str) -> list[Launch]:
-        """The latest launch of each child with this worktree. Release 0.1.0 stored no labels."""
+        """The launches with this worktree. Release 0.1.0 stored no labels."""
         first = self.launches.find(os.path.basename(path).removeprefix(PREFIX))
         latest = first and self.store.latest_in(first.session.path)
         return self.store.labelled(labels.of_worktree(path)) or ([latest] if latest else [])

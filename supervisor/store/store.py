@@ -74,23 +74,27 @@ class Store:
         return next(iter(found), None)
 
     def labelled(self, label: str) -> list[Launch]:
-        """The latest launch of each session with this label, the oldest first."""
-        return self._launches(f"{_HAS_LABEL} AND NOT replaced ORDER BY rowid", key(label))
-
-    def ever_labelled(self, label: str) -> list[Launch]:
+        """The oldest first."""
         return self._launches(f"{_HAS_LABEL} ORDER BY rowid", key(label))
 
     def members(self, label: str) -> list[Launch]:
-        """Of a label, or of one session file. A side chat leaves the launch before it standing."""
-        latest = [self.latest_in(label)] if label.startswith("/") else self.labelled(label)
-        standing = (
-            self.launch(each.spec.earlier.reported_by)
-            if each.spec.private and each.spec.earlier
-            else each
-            for each in latest
-            if each
-        )
-        return [each for each in standing if each]
+        """The launch that stands for each session with this label, or for one session file.
+
+        A side chat never does, and nor does a follow-up to a step that has completed.
+        """
+        if label.startswith("/"):
+            launches = self._launches("session_file = ? ORDER BY rowid", key(label))
+        else:
+            launches = self.labelled(label)
+        standing: dict[str, Launch] = {}
+        for each in launches:
+            old = standing.get(each.session.path)
+            is_settled = (
+                old and old.has_completed and each.spec.step.alone and label != each.session.path
+            )
+            if not each.spec.private and not is_settled:
+                standing[each.session.path] = each
+        return list(standing.values())
 
     def history(self, project: str | None, limit: int, offset: int) -> list[Launch]:
         """Those with a kept worktree first, then the newest. Tasks and reports are left out."""

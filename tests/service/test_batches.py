@@ -73,7 +73,8 @@ async def test_what_waits_in_vain_is_skipped(rig, why):
         ([entry("find"), entry("b", after=["fnid"])], 'no entry or child is named "fnid"'),
         ([entry("find"), entry("b", each=["@fnid", "x"])], '"each": ["@find", "x"]'),
         ([entry(each=["a", "b"], check="npm test")], "half-made edits"),
-        ([entry(each=["a"], check="sh -c 'cat {item}'")], "outside longer quoted text"),
+        ([entry(each=["a"], check="node -e 'cat {item}'")], "outside longer quoted text"),
+        ([entry(each=["a"], check="bash -ec 'cat '{item}")], "which run text"),
         ([entry(each=list(map(str, range(2_001))))], "at most 2,000 strings"),
         ([entry(cwd="..")], "must be inside"),
         ([entry(cwd="nowhere")], "must be a folder"),
@@ -244,11 +245,11 @@ async def test_a_judge_is_given_each_rivals_path_and_diffstat(rig, shell, repo):
     assert tree.has_rivals
 
 
-@pytest.mark.parametrize("has_settings", [False, True])
-async def test_cwd_never_takes_a_child_away_from_the_projects_settings(rig, has_settings):
+@pytest.mark.parametrize("file", ["", ".pi/rules.json", "sub/.pi/extensions/planted.ts"])
+async def test_cwd_never_gives_a_child_other_settings_than_its_parents(rig, file):
     (rig.project / "sub").mkdir()
-    if has_settings:
-        rig.write("project/.pi/rules.json", {})
+    if has_settings := bool(file):
+        rig.write(f"project/{file}", {})
     await (await rig.pi(trust="granted")).start(cwd="sub", check="ls")
     child = rig.child()
     assert child.job.cwd == str(rig.project if has_settings else rig.project / "sub")
@@ -281,3 +282,37 @@ async def test_a_definitions_schema_has_numbers_and_truth_values(rig, shell):
     result = await shell.result(row.id)
     assert (result.error, result.data) == ("invalid-data", [1])
     assert "too short" in result.error_message
+
+
+async def test_a_report_whose_reader_never_runs_reaches_the_parent(rig):
+    parent = await rig.pi()
+    await parent.tool("start", children=[entry("a"), entry("b"), entry("c", after=["a", "b"])])
+    await finish(rig, "a")
+    await fail(rig, "b")
+    assert "".join(mail.content for mail in parent.placed).count("Report of a.") == 1
+    assert parent.wakes == 1
+
+
+async def test_a_follow_up_leaves_a_completed_step_standing(rig):
+    parent = await rig.pi()
+    await parent.tool("start", children=[entry("a"), entry("b"), entry("c", after=["a", "b"])])
+    await finish(rig, "a")
+    await parent.tool("status")
+    await parent.tool("send", id="a", message="Why?")
+    await fail(rig, "a")
+    await finish(rig, "b")
+    assert "Report of a." in rig.child("c").prompts[0]
+
+
+async def test_a_steer_reaches_every_member_and_a_resume_takes_new_limits(rig):
+    parent = await rig.pi()
+    await parent.tool("start", children=PIPELINE)
+    await parent.tool("send", id="fix", message="Be brief.")
+    await rig.child("find").gives(["a", "b"])
+    assert [rig.child(name).prompts[1:] for name in ("fix-a", "fix-b")] == [["Be brief."]] * 2
+    await finish(rig, stop="error", error="No luck.")
+    await parent.tool("send", id="fix", message="Again.", model="small", maxTurns=3)
+    assert (rig.child("fix-b").option("--model"), rig.child("fix-b").max_turns) == (
+        "scripted/small",
+        3,
+    )
