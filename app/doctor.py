@@ -156,6 +156,7 @@ async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
         checks.append(_passed("supervisor", f"pid {welcome.pid}, {len(live)} live"))
     # The sweep of a child that has only just ended may still be under way.
     ended = {row.id for row in past if time.time() - (row.ended_at or 0) > SWEPT_SECONDS}
+    ended -= {row.id for row in past if row.processes}
     left = [
         p for each in ended & _markers() for p in sweep.find(Family(each), chosen.keep_processes)[0]
     ]

@@ -6,11 +6,12 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, job, stalls, viewer, worktrees
+from benchmarks import chaos, console, delegation, job, parking, stalls, viewer, worktrees
 
 PARTS = {
     "delegation": delegation,
     "job": job,
+    "parking": parking,
     "viewer": viewer,
     "console": console,
     "worktrees": worktrees,

@@ -21,7 +21,7 @@ from pi_subagents.supervisor.errors import Refusal
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
-BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter")
+BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter", "outage")
 _EXPECTED = (Refusal, ProcessLookupError, psutil.NoSuchProcess)
 
 
@@ -48,6 +48,8 @@ class Chaos:
         world.model.on("answer", "Done.")
         world.model.on("ask", call("caller_ask", question="Which?"), "Done.")
         world.model.on("hang", bash("sleep 300"))
+        world.model.on("outage", Reply("Too many requests. Try again in 1s.", status=429))
+        world.model.on("You were paused", "Done.")
         world.model.on("crash", bash("kill -9 $PPID"))
         world.model.on("litter", bash("setsid sleep 300 >/dev/null 2>&1 &"), "Done.")
 

@@ -1,6 +1,6 @@
 """A stand-in for `pi --mode rpc`, for loads that real Pi cannot reach on a small machine.
 
-The first word of a prompt says what it does: answer, ask, hang, crash, litter, or replay FILE.
+A prompt's first word says what it does: answer, ask, hang, crash, litter, outage, or replay FILE.
 """
 
 import itertools
@@ -23,8 +23,10 @@ def emit(kind, **fields):
                 file.write(json.dumps({"type": "message", **fields}) + "\n")
 
 
-def finish(text):
-    emit("message_end", message={"role": "assistant", "content": text, "stopReason": "stop"})
+def finish(text, **more):
+    emit(
+        "message_end", message={"role": "assistant", "content": text, "stopReason": "stop", **more}
+    )
     emit("agent_settled")
     emit(
         "entry_appended",
@@ -48,6 +50,12 @@ def act(verb, *rest):
         os.execvp("sleep", ["sleep", "300"])
     elif verb == "crash":
         os._exit(3)
+    elif verb == "outage":
+        finish(
+            "",
+            stopReason="error",
+            errorMessage=f"429 Try again in {rest[0] if rest[0].isdigit() else 1}s.",
+        )
     elif verb == "ask":
         question = json.dumps({"question": f"At {time.monotonic()} which?"})
         fields = {"title": "pi-subagents-tui:ask", "placeholder": question}

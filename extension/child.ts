@@ -17,7 +17,8 @@ const ASK_TITLE = "pi-subagents-tui:ask";
 const ORPHAN_EXIT_MS = 15_000;
 const GUIDANCE = [
 	"You are a subagent: another agent gave you this task, and sees only your report. Make it complete and self-contained.",
-	"Processes that you leave in the background are stopped when you finish.",
+	"Processes that you leave in the background are stopped when you finish, unless subagent_done names them in keepRunning.",
+	"Before you do what is destructive, or is the user's to decide, use caller_ask with forUser.",
 ];
 
 const said = (text: string) => ({ content: [{ type: "text" as const, text }], details: {} });
@@ -88,13 +89,18 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 
 	function registerDone(more: object): void {
 		const report = { type: "string", description: "All that you found, in full. Without it, your last message is the report." };
+		const keepRunning = {
+			type: "array",
+			items: { type: "string" },
+			description: "Only if the task wants a process to go on: its pid or its command. Send its output to a file.",
+		};
 		pi.registerTool({
 			name: "subagent_done",
 			label: "Done",
 			description: "Ends your work and gives your report to the agent that started you.",
 			promptGuidelines: GUIDANCE,
-			parameters: taking({ report, ...more }).parameters,
-			prepareArguments: taking({ report, data: { type: "left to the supervisor" } }).prepareArguments,
+			parameters: taking({ report, ...more, keepRunning }).parameters,
+			prepareArguments: taking({ report, keepRunning, data: { type: "left to the supervisor" } }).prepareArguments,
 			executionMode: "sequential", // Its check must see the edits that were made beside it.
 			async execute(_id, args, signal, _update, ctx) {
 				await checking.run(ctx, asGiven(args as object), signal, { mayRetry: hasTurnsLeft() });
@@ -122,6 +128,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		...taking({
 			question: { type: "string" },
 			options: { type: "array", items: { type: "string" }, description: "Suggested answers" },
+			forUser: { type: "boolean", description: "true: only a person may answer, however long that takes" },
 			wait: { type: "boolean", description: "false: keep working; the answer arrives as a message" },
 		}),
 		// Without the signal, an abort would hang on the open dialog.

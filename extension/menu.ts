@@ -24,7 +24,8 @@ export async function showMenu(pi: ExtensionAPI, session: Session, python: strin
 
 async function actOn(item: MenuItem, session: Session): Promise<void> {
 	const { ctx, link } = session;
-	const action = await ctx.ui.select(item.label, item.live ? [item.ask ? "Answer" : "Steer", "Stop"] : ["Resume"]);
+	const action = await ctx.ui.select(item.label, item.live ? [item.ask ? "Answer" : "Steer", ...(item.parked && !item.ask ? ["Retry now"] : []), "Stop"] : ["Resume"]);
+	if (action === "Retry now") return void (await link.request("retry", { name: item.id }));
 	if (action === "Stop") await link.request("stop", { child: item.id });
 	if (!action || action === "Stop") return;
 	if (item.ask?.choices.length) {

@@ -1,7 +1,7 @@
 /** The parent's side: registers the tool, forwards to the supervisor and places its mail. */
 
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { clipped, messageCard, printable } from "./cards.ts";
 import { guarded } from "./guard.ts";
@@ -10,6 +10,7 @@ import { type Json, Link, ownFile } from "./link.ts";
 import { Mailbox } from "./mailbox.ts";
 import { CONCURRENCY_FLAG, commandLine, noteFirstTools, profileOf } from "./profile.ts";
 import type { Event } from "./protocol.ts";
+import { askBeforeLeaving, keep } from "./switching.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 
 const ROSTER_MS = 2_000;
@@ -64,6 +65,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	for (const type of ["subagent_result", "subagent_ping", "subagent_note", "subagent_batch"]) pi.registerMessageRenderer(type, messageCard);
 
 	noteFirstTools(pi);
+	askBeforeLeaving(pi, () => session);
 
 	const current = () => session!;
 	const scripted = new Set<string>();
@@ -108,8 +110,11 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		hooks = new Hooks(pi, session);
 		if (nested) return;
 		pi.registerCommand("agents", {
-			description: "Answer, stop or resume subagents",
-			handler: async () => (await import("./menu.ts")).showMenu(pi, current(), python),
+			description: "Answer, stop or resume subagents. With `keep`, they outlive Pi",
+			async handler(words) {
+				if (words.trim().toLowerCase() === "keep") await keep(current());
+				else await (await import("./menu.ts")).showMenu(pi, current(), python);
+			},
 		});
 		// A command, since discovering it as a skill would slow every start of Pi.
 		pi.registerCommand("skill:subagents", {
@@ -202,7 +207,9 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		const { link, mailbox } = session;
 		Object.assign(mailbox, { quiet: true, busyUntil: 0 });
 		if (event.reason !== "reload") {
-			if (link.connected || hooks?.hasLiveChildren) await within(LEAVE_MS, waiting(link, "leave", {}));
+			const farewell = (link.connected || hooks?.hasLiveChildren) && (await within(LEAVE_MS, waiting(link, "leave", {})));
+			// Only then has Pi given the terminal back.
+			if (farewell && event.reason === "quit" && session.ctx.mode === "tui") process.once("exit", guarded(() => void writeSync(2, `${farewell}\n`)));
 			await mailbox.placeIfIdle();
 		}
 		guarded(() => mailbox.close())();

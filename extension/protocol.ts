@@ -19,9 +19,12 @@ export interface Requests {
 	placed: { fields: Placed; reply: null };
 	menu: { fields: Menu; reply: Array<MenuItem> };
 	reloading: { fields: Reloading; reply: null };
-	leave: { fields: Leave; reply: null };
+	leave: { fields: Leave; reply: string };
+	atstake: { fields: AtStake; reply: number };
+	keepall: { fields: KeepAll; reply: string };
 	start: { fields: Start; reply: Started };
 	send: { fields: Send; reply: "ask" | "prompt" | "steer" };
+	retry: { fields: Retry; reply: Array<Row> };
 	stop: { fields: Stop; reply: Row };
 	answer: { fields: Answer; reply: null };
 }
@@ -235,12 +238,25 @@ export interface MenuItem {
 	sessionFile: string;
 	parent: string;
 	ask: MenuQuestion | null;
+	parked: boolean;
 }
 
 export interface Reloading {
 }
 
 export interface Leave {
+}
+
+export interface AtStake {
+}
+
+export interface KeepAll {
+}
+
+export interface Unattended {
+	noAsk?: boolean;
+	maxCost?: number | null;
+	isAwaited?: boolean;
 }
 
 export interface Start {
@@ -252,6 +268,7 @@ export interface Start {
 	fork?: string;
 	key?: string;
 	run?: string;
+	unattended?: Unattended;
 }
 
 export interface Ask {
@@ -264,6 +281,7 @@ export interface Ask {
 	expiresAt: number;
 	parentAt: number | null;
 	withParent: boolean;
+	forUser: boolean;
 }
 
 export interface Diffstat {
@@ -295,7 +313,7 @@ export interface Row {
 	agent: string;
 	model: string;
 	thinking: string;
-	state: "queued" | "preparing" | "starting" | "running" | "retrying" | "compacting" | "waiting" | "asking" | "stopping" | "completed" | "failed" | "cancelled" | "timed-out" | "idle";
+	state: "queued" | "preparing" | "starting" | "running" | "retrying" | "compacting" | "waiting" | "parked" | "asking" | "stopping" | "completed" | "failed" | "cancelled" | "timed-out" | "idle";
 	sessionFile: string;
 	parent: string;
 	project: string;
@@ -325,6 +343,10 @@ export interface Row {
 	batchName: string;
 	group: string;
 	cached: number | null;
+	retryAt: number | null;
+	kept: boolean;
+	decisions: Array<string>;
+	processes: Array<string>;
 	sandbox: string;
 	loop: string;
 	worktree: Worktree | null;
@@ -340,6 +362,12 @@ export interface Started {
 export interface Send {
 	child: string;
 	message: string;
+	project?: string | null;
+}
+
+export interface Retry {
+	name: string;
+	model?: string;
 	project?: string | null;
 }
 

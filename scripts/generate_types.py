@@ -14,7 +14,7 @@ TARGET = Path(__file__).parents[1] / "extension" / "protocol.ts"
 HEADING = "/** Generated from supervisor/protocol by scripts/generate_types.py. Do not edit. */"
 USED = (
     *(requests.Hello, requests.Cancel, requests.RunnerFailed, *get_args(requests.PiRequest)),
-    *(requests.Start, requests.Send, requests.Stop, requests.Answer),
+    *(requests.Start, requests.Send, requests.Retry, requests.Stop, requests.Answer),
 )
 PRIMITIVES = {
     inspect.StrType: "string",

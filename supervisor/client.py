@@ -26,6 +26,7 @@ from pi_subagents.supervisor.data import (
     Roster,
     Row,
     State,
+    Unattended,
     Update,
     dumps,
 )
@@ -65,7 +66,10 @@ class Client:
         env: Mapping[str, str] | None = None,
         start_supervisor: bool = True,
         hosts: bool = False,
+        no_ask: bool = False,
     ) -> None:
+        self.unattended = Unattended(no_ask=no_ask)
+        """It holds for all that this client starts."""
         self.cwd, self.project = os.path.realpath(cwd), project_of(cwd)
         self.env = with_absolute_paths(os.environ if env is None else env, self.cwd)
         self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
@@ -100,6 +104,7 @@ class Client:
         schema: Json | None = None,
         fork: _Path | None = None,
         key: str = "",
+        max_cost: float | None = None,
         metadata: Mapping[str, str] | None = None,
         parent: str | None = None,
         private: bool = False,
@@ -134,7 +139,7 @@ class Client:
             metadata=dict(metadata or {}),
             confirmed=tuple(confirmed),
         )
-        return await self._start(self._keyed(request, key, fork), confirm)
+        return await self._start(self._keyed(request, key, fork), confirm, max_cost)
 
     async def start_batch(
         self,
@@ -143,17 +148,23 @@ class Client:
         key: str = "",
         fork: _Path | None = None,
         confirm: _Confirm | None = None,
+        max_cost: float | None = None,
         **defaults: Any,
     ) -> Started:
         """Launch entries as the tool takes them, all or none. `name` names the batch."""
         request = requests.Start({**defaults, "children": list(children)})
-        return await self._start(self._keyed(request, key, fork), confirm)
+        return await self._start(self._keyed(request, key, fork), confirm, max_cost)
 
     async def resume_batch(
-        self, name: str, message: str = "", *, confirm: _Confirm | None = None
+        self,
+        name: str,
+        message: str = "",
+        *,
+        max_cost: float | None = None,
+        confirm: _Confirm | None = None,
     ) -> Started:
         """Run again what did not complete of a batch or a group, each child from its session."""
-        return await self._start(requests.Rerun(name, message), confirm)
+        return await self._start(requests.Rerun(name, message), confirm, max_cost)
 
     def _keyed(self, request: requests.Start, key: str, fork: _Path | None) -> requests.Start:
         """Under `run`, a launch with no key is known by how many like it came before."""
@@ -164,8 +175,12 @@ class Client:
         return replace(request, key=key)
 
     async def _start(
-        self, request: requests.Start | requests.Rerun, confirm: _Confirm | None
+        self,
+        request: requests.Start | requests.Rerun,
+        confirm: _Confirm | None,
+        max_cost: float | None,
     ) -> Started:
+        request = replace(request, unattended=replace(self.unattended, max_cost=max_cost))
         while True:
             try:
                 return await self.link.request(request)
@@ -219,6 +234,14 @@ class Client:
     async def stop(self, child: str) -> Row:
         """A batch's or a group's name stops its members, and what waits for them."""
         return await self.link.request(requests.Stop(child, self.project))
+
+    async def retry(self, name: str, model: str = "") -> list[Row]:
+        """Try a parked child or batch now, or move it to another model."""
+        return await self.link.request(requests.Retry(name, model, self.project))
+
+    async def keep(self, name: str) -> list[Row]:
+        """Let a child or a batch outlive its Pi."""
+        return await self.link.request(requests.Keep(name, self.project))
 
     async def stop_all(self, *, everywhere: bool = False) -> list[Row]:
         """Stop every live child at one moment, so that nothing in the queue starts."""

@@ -1,6 +1,7 @@
 """The plain data that the supervisor shows its clients. On the wire, field names are camelCase."""
 
 import json
+import time
 from enum import StrEnum
 from typing import Any, Literal, TypeVar, get_args
 
@@ -38,6 +39,7 @@ class State(StrEnum):
     RETRYING = "retrying"
     COMPACTING = "compacting"
     WAITING = "waiting"
+    PARKED = "parked"
     ASKING = "asking"
     STOPPING = "stopping"
     COMPLETED = "completed"
@@ -65,6 +67,8 @@ class Ask(Data, frozen=True):
     parent_at: float | None = None
     """When the human's head start ends; None once it has, or if only a human may answer."""
     with_parent: bool = False
+    for_user: bool = False
+    """Only a person may answer, and it never expires."""
 
 
 class Diffstat(Data, frozen=True):
@@ -116,6 +120,15 @@ class Validated(Data, frozen=True):
 
     value: Any
     faults: str
+
+
+class Unattended(Data, frozen=True):
+    """What a program says of how its launches are to get on without it."""
+
+    no_ask: bool = False
+    max_cost: float | None = None
+    is_awaited: bool = False
+    """A command blocks until they end, so they are not parked for long."""
 
 
 class Fork(Data, frozen=True):
@@ -194,6 +207,14 @@ class Row(Data, frozen=True):
     group: str = ""
     cached: float | None = None
     """For a fork, the share of its input that was read from the provider's cache."""
+    retry_at: float | None = None
+    """When its provider is next tried, if that holds it back."""
+    kept: bool = False
+    """It outlives its Pi."""
+    decisions: tuple[str, ...] = ()
+    """The questions that the parent's model answered for the user, with the answers."""
+    processes: tuple[str, ...] = ()
+    """Those that it left running on purpose, and that still run."""
     sandbox: str = ""
     loop: str = ""
     """Says which calls it keeps repeating."""
@@ -223,6 +244,14 @@ class Row(Data, frozen=True):
         """What the child is doing, as one printable line."""
         if self.asks:
             return text.one_line(self.asks[0].question)
+        if self.state is State.PARKED:
+            due = self.retry_at and self.retry_at > time.time()
+            when = (
+                time.strftime("retries at %H:%M:%S", time.localtime(self.retry_at))
+                if due
+                else "retries next"
+            )
+            return text.one_line(f"{when}: {self.latest}")
         if self.waiting_on:
             return text.one_line("waits on " + ", ".join(self.waiting_on))
         return text.one_line(
@@ -267,6 +296,8 @@ class Result(Data, frozen=True, omit_defaults=True):
     check: CheckResult | None = None
     data: Any = None
     item: str | None = None
+    decisions: tuple[str, ...] = ()
+    processes: tuple[str, ...] = ()
     batch: str = ""
     passed_to: str = ""
     """The step that is given its report."""

@@ -49,6 +49,9 @@ class Settings(Data, frozen=True):
     ask_head_start_seconds: Annotated[float, Meta(ge=0, le=1e6)] = 20
     deliver: Literal["followUp", "steer"] = "followUp"
     join_minutes: Annotated[float, Meta(ge=0, le=1e6)] = 5
+    park_hours: Annotated[float, Meta(ge=0, le=1e4)] = 6
+    fallback_model: str = ""
+    notify: str = ""
     model_classes: dict[str, Annotated[tuple[str, ...], Meta(min_length=1)]] = {}
     model_pool: tuple[str, ...] = ()
     keep_processes: tuple[str, ...] = SHARED_DAEMONS

@@ -8,7 +8,7 @@ from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.text import dollars
 
 BAD = (State.FAILED, State.TIMED_OUT, State.IDLE, State.CANCELLED)
-_ORDER = ("asking", *BAD, "running", "queued", "waiting", State.COMPLETED)
+_ORDER = ("asking", *BAD, State.PARKED, "running", "queued", "waiting", State.COMPLETED)
 
 
 @dataclass(frozen=True)
@@ -43,4 +43,4 @@ def _word(row: Row) -> str:
         return "asking"
     if row.state is State.QUEUED:
         return "waiting" if row.waiting_on else "queued"
-    return "running" if row.live else row.state
+    return "running" if row.live and row.state is not State.PARKED else row.state

@@ -20,6 +20,7 @@ _MARKS = {
     State.RETRYING: "↻",
     State.COMPACTING: "≡",
     State.WAITING: "◐",
+    State.PARKED: "‖",
     State.ASKING: "?",
     State.STOPPING: "■",
     State.COMPLETED: "✓",
@@ -108,11 +109,15 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
         return text.one_line(f"! {row.loop}", 44), palette.bad
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
+    if row.processes:
+        return text.one_line(f"runs {', '.join(row.processes)}", 44), palette.primary
     if row.check == "failed" or (row.check and row.live):
         return f"check {row.check}", palette.bad if row.check == "failed" else palette.primary
     if row.queued_messages:
         fate = "queued" if row.live else "unread"
         return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
+    if row.decisions:
+        return f"parent decided {len(row.decisions)}×", palette.attention
     if (worktree := row.kept_worktree) and not row.live:
         if worktree.merged:
             return "merged", palette.muted
@@ -120,7 +125,13 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
     if row.check:
         return "check passed", palette.good
     quiet = now - row.last_event_at
-    shows = row.live and row.state not in (State.QUEUED, State.PREPARING) and quiet >= QUIET_SECONDS
+    shows = (
+        row.live
+        and row.state not in (State.QUEUED, State.PREPARING, State.PARKED)
+        and quiet >= QUIET_SECONDS
+    )
+    if row.kept and row.live and not shows:
+        return "outlives Pi", palette.muted
     if row.cached is not None and not shows:
         return f"fork, {row.cached:.0%} cached", palette.muted
     return f"quiet {text.duration(quiet)}" if shows else "", palette.muted

@@ -19,14 +19,15 @@ from pi_subagents.app.cli.output import (
     report,
     show,
     table,
+    unattended_options,
     warn,
     with_client,
 )
 from pi_subagents.app.cli.results import confirming, gather, print_results, question
 from pi_subagents.supervisor import tally, text
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import Row, State
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.data import Row, State, Unattended
+from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
 
@@ -97,6 +98,7 @@ Examples:
     metavar="FILE",
     help="Resume this session file, child or batch; AGENT may be left out.",
 )
+@unattended_options
 @click.option("--wait", "waits", is_flag=True, help="Wait, and print its report.")
 @click.option("--yes", is_flag=True, help="Agree to start a project's definition.")
 @json_option
@@ -109,6 +111,7 @@ async def start(
     task: str | None,
     each: Sequence[str],
     each_line: TextIO | None,
+    no_ask: bool,
     waits: bool,
     yes: bool,
     as_json: bool,
@@ -119,6 +122,7 @@ async def start(
         agent, task = None, agent
     elif agent is None:
         raise click.UsageError(f"Name an agent; `{NAME} agents` lists them.")
+    client.unattended = Unattended(no_ask=no_ask, is_awaited=waits)
     resume, is_batch = options["resume"], False
     if resume and not os.path.exists(resume) and "/" not in resume:
         first, *others = await client.members(resume)
@@ -132,7 +136,9 @@ async def start(
         options["schema"] = _schema_in(options["schema"])
     with confirming(yes=yes) as confirm:
         if is_batch:
-            started = await client.resume_batch(resume, task or "", confirm=confirm)
+            started = await client.resume_batch(
+                resume, task or "", max_cost=options["max_cost"], confirm=confirm
+            )
         else:
             started = await client.start(
                 agent, _given_or_stdin(task, "task"), confirm=confirm, **options
@@ -222,7 +228,9 @@ async def status(
 def _one_line(rows: Sequence[Row]) -> str:
     asking = sum(bool(row.asks) for row in rows)
     queued = sum(row.state is State.QUEUED for row in rows)
-    counts = {"asking": asking, "running": len(rows) - asking - queued, "queued": queued}
+    parked = sum(row.state is State.PARKED and not row.asks for row in rows)
+    running = len(rows) - asking - queued - parked
+    counts = {"asking": asking, "running": running, "parked": parked, "queued": queued}
     return " · ".join(f"{count} {word}" for word, count in counts.items() if count)
 
 
@@ -268,7 +276,26 @@ async def stop(
         rows += [row for row in members if row.live] if members[1:] else [stopped]
     report(
         rows,
-        "\n".join(f"Stopping {row.name}." for row in rows) or "No child is live.",
+        "\n".join(
+            f"Stopping {row.name}." if row.live else f"Stopped what {row.name} left running."
+            for row in rows
+        )
+        or "No child is live.",
+        as_json=as_json,
+    )
+
+
+@click.command(epilog="Example: pi-subagents-tui retry convert --model haiku")
+@click.argument("child")
+@click.option("--model", default="", help="Move it to this model.")
+@json_option
+@with_client
+async def retry(client: Client, /, *, child: str, model: str, as_json: bool) -> None:
+    """Try a parked child or batch now."""
+    rows = await client.retry(child, model)
+    report(
+        rows,
+        f"Trying {rows[0].model} for {listing((row.name for row in rows), 5)}.",
         as_json=as_json,
     )
 

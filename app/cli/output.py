@@ -23,6 +23,18 @@ all_option = click.option(
 )
 
 
+def unattended_options(command: Callable[P, None]) -> Callable[P, None]:
+    cost = click.option(
+        "--max-cost",
+        type=click.FloatRange(0, min_open=True),
+        metavar="USD",
+        help="Stop all of it at this cost.",
+    )
+    return click.option("--no-ask", is_flag=True, help="Decline its questions, as in CI.")(
+        cost(command)
+    )
+
+
 class Exit(IntEnum):
     OK = 0
     FAILED = 1

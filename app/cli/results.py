@@ -52,10 +52,9 @@ async def _tell_progress(client: Client, ids: set[str]) -> None:
     told: dict[str, str] = {}
     with suppress(Refusal):
         async for row in client.events(everywhere=True):
+            detail = row.activity if row.state is State.PARKED else row.tool_argument
             doing = (
-                question(row, 0)
-                if row.asks
-                else f"{row.name}: {row.tool or row.state} {row.tool_argument}"
+                question(row, 0) if row.asks else f"{row.name}: {row.tool or row.state} {detail}"
             )
             if (
                 (row.id in ids or f"{row.batch} {row.group}" in ids)

@@ -12,15 +12,16 @@ from pathlib import Path
 
 import click
 
-from pi_subagents.app.cli.output import Exit, json_option, warn, with_client
+from pi_subagents.app.cli.output import Exit, json_option, unattended_options, warn, with_client
 from pi_subagents.app.cli.results import confirming, gather, print_results
 from pi_subagents.supervisor import tally
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.data import Json, Unattended
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import RUN_VARIABLE
 
 MAX_PLAN_BYTES = 4 << 20
+_NO_FIELDS = {"confirm", "max_cost", "self"}
 
 
 @click.command(epilog="Example: pi-subagents-tui run examples/convert.yaml")
@@ -28,6 +29,7 @@ MAX_PLAN_BYTES = 4 << 20
 @click.argument("arguments", nargs=-1)
 @click.option("--fresh", is_flag=True, help="Start anew, also if the last run did not finish.")
 @click.option("--yes", is_flag=True, help="Agree to start a project's definitions.")
+@unattended_options
 @json_option
 @with_client
 async def run(
@@ -38,12 +40,17 @@ async def run(
     arguments: Sequence[str],
     fresh: bool,
     yes: bool,
+    no_ask: bool,
+    max_cost: float | None,
     as_json: bool,
 ) -> int:
     """Run a .py script or a .yaml list of entries. An unfinished run is continued."""
     is_script = file.suffix.lower() == ".py"
     if not is_script and (arguments or file.suffix.lower() not in (".yaml", ".yml", ".json")):
         raise click.UsageError("FILE is a .py script, or a .yaml plan, which takes no arguments.")
+    if is_script and (no_ask or max_cost):
+        raise click.UsageError("A script gives no_ask to its Client, and max_cost to each start.")
+    client.unattended = Unattended(no_ask=no_ask, is_awaited=True)
     plan = {} if is_script else _plan_in(file)
     with _this_run(client, file, arguments, plan, fresh=fresh) as record:
         if is_script:
@@ -53,7 +60,7 @@ async def run(
             code = await script.wait()
         else:
             with confirming(yes=yes) as confirm:
-                started = await client.start_batch(confirm=confirm, **plan)
+                started = await client.start_batch(confirm=confirm, max_cost=max_cost, **plan)
             record.write_text(json.dumps(json.loads(record.read_text()) | {"plan": plan}))
             warn(" ".join((f"{tally.of(started.rows)}.", *started.notes)))
             code = print_results(
@@ -125,7 +132,7 @@ def _plan_in(file: Path) -> Json:
     if (
         not isinstance(plan, dict)
         or not isinstance(plan.get("children"), list)
-        or "confirm" in plan
+        or plan.keys() & _NO_FIELDS
     ):
         raise Refusal(f"{file} must hold a list of entries, each with a task.")
     return plan

@@ -32,7 +32,7 @@ class Board:
     def asks(self) -> list[tuple[Row, Ask]]:
         """The one that expires first comes first."""
         found = [(row, ask) for row in self._live.values() for ask in row.asks]
-        return sorted(found, key=lambda pair: pair[1].expires_at)
+        return sorted(found, key=lambda pair: (pair[1].for_user, pair[1].expires_at))
 
     def take(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -126,7 +126,7 @@ class Board:
 def _rank(row: Row) -> _Rank:
     if row.live:
         return _ASKING if row.asks else 1, 0  # In order of arrival, which nothing later changes.
-    return 2 if row.kept_worktree else 3, -(row.ended_at or 0)
+    return 2 if row.kept_worktree or row.processes else 3, -(row.ended_at or 0)
 
 
 def _ancestors(row: Row, rows: dict[str, Row]) -> Iterator[str]:

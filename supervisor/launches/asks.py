@@ -5,6 +5,7 @@ result. Each ask takes exactly one answer.
 """
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -41,7 +42,14 @@ class Closed:
         return f'The {self.by} has already answered: "{one_line(self.answer, 2000)}"'
 
 
-AskEffect = Write | Send | ToParent | Closed
+@dataclass(frozen=True)
+class LongUnanswered:
+    """A question for the user, on which the child is now to be parked."""
+
+    ask: Ask
+
+
+AskEffect = Write | Send | ToParent | Closed | LongUnanswered
 
 
 @dataclass
@@ -50,6 +58,7 @@ class _Open:
     expires: float
     to_parent: float | None = None
     head_start: float = 0
+    is_parked: bool = False
 
 
 class Asks:
@@ -64,6 +73,16 @@ class Asks:
     @property
     def question(self) -> Ask | None:
         return next((o.ask for o in self._open.values() if o.ask.kind == "question"), None)
+
+    @property
+    def decisions(self) -> list[str]:
+        """What the parent's model answered in the user's place."""
+        answered = (each for each in self.closed.values() if each.by == "parent")
+        return [f'"{one_line(e.ask.question)}" with "{one_line(e.answer)}"' for e in answered]
+
+    def restore(self, ask: Ask) -> None:
+        """The question of a parked child."""
+        self._open[ask.id] = _Open(ask, math.inf, is_parked=True)
 
     def find(self, ask_id: str) -> Ask | None:
         return self._open[ask_id].ask if ask_id in self._open else None
@@ -87,14 +106,14 @@ class Asks:
     @property
     def deadline(self) -> float | None:
         times = (at for o in self._open.values() for at in (o.expires, o.to_parent))
-        return min((at for at in times if at is not None), default=None)
+        return min((at for at in times if at is not None and at < math.inf), default=None)
 
     def shown(self, offset: float) -> tuple[Ask, ...]:
         """The open asks, with `offset` added to the times of our clock."""
         return tuple(
             replace(
                 each.ask,
-                expires_at=round(each.expires + offset, 1),
+                expires_at=0 if each.ask.for_user else round(each.expires + offset, 1),
                 parent_at=None if each.to_parent is None else round(each.to_parent + offset, 1),
             )
             for each in self._open.values()
@@ -126,7 +145,7 @@ class Asks:
             return [_reply(request.id, value="Not asked: wait for your open question's answer.")]
         expires = now + self._timeout
         self._open[ask.id] = each = _Open(ask, expires)
-        if head_start is not None:
+        if head_start is not None and not ask.for_user:
             # The parent always gets half the time, unless the human is typing.
             each.to_parent, each.head_start = now + min(head_start, self._timeout / 2), head_start
         going_on = _reply(ask.id, value="Asked. Keep working; the answer will come as a message.")
@@ -169,7 +188,10 @@ class Asks:
     def tick(self, now: float) -> list[AskEffect]:
         effects: list[AskEffect] = []
         for each in list(self._open.values()):
-            if each.expires <= now:
+            if each.expires <= now and each.ask.for_user:
+                each.expires = math.inf
+                effects.append(LongUnanswered(each.ask))
+            elif each.expires <= now:
                 effects += self._close(each.ask, None)
             elif each.to_parent is not None and each.to_parent <= now:
                 each.ask, each.to_parent = replace(each.ask, with_parent=True), None
@@ -190,8 +212,10 @@ class Asks:
     def _close(
         self, ask: Ask, by: Answerer | None, text: str = "", *, unreachable: bool = False
     ) -> list[AskEffect]:
-        del self._open[ask.id]
+        is_parked = self._open.pop(ask.id).is_parked
         self.closed[ask.id] = closed = Closed(ask, by, text)
+        if is_parked:
+            return [closed]
         if ask.kind != "question":
             if by is None:
                 return [_reply(ask.id, cancelled=True), closed]
@@ -199,7 +223,9 @@ class Asks:
                 return [_reply(ask.id, confirmed=text == "Yes"), closed]
             return [_reply(ask.id, value=text), closed]
         words = f"The {by} answered: {text}"
-        if unreachable:
+        if unreachable and ask.for_user:
+            words = "The user cannot be reached, so you have no consent. Say so in your report."
+        elif unreachable:
             words = "Nobody can be asked. Use your own judgement."
         elif by is None:
             words = f"No answer arrived in {duration(self._timeout)}. Use your own judgement."
@@ -212,13 +238,22 @@ def _question(ask_id: str, arguments: object) -> Ask:
     """Whatever else the model put in the call is part of the question."""
     fields = dict(arguments) if isinstance(arguments, dict) else {}
     wait, options = fields.pop("wait", True), tuple[str, ...]()
+    marks = [fields.pop(key) for key in list(fields) if key.lower().replace("_", "") == "foruser"]
+    for_user = any(str(each).lower() in ("true", "yes", "1") for each in marks)
     if isinstance(fields.get("options"), list):
         options = tuple(filter(None, map(words_in, fields.pop("options"))))
     parts = (words_in(fields.pop("question", "")), words_in(fields))
     if not any(parts):
         raise ValueError("caller_ask needs question")
     question = "\n\n".join(filter(None, parts))
-    return Ask(ask_id, "question", question, options, blocking=str(wait).lower() != "false")
+    return Ask(
+        ask_id,
+        "question",
+        question,
+        options,
+        blocking=for_user or str(wait).lower() != "false",
+        for_user=for_user,
+    )
 
 
 def dismissal(request: UiRequest) -> list[AskEffect]:

@@ -16,6 +16,7 @@ from pi_subagents.supervisor.launches.asks import (
     AskEffect,
     Asks,
     Closed,
+    LongUnanswered,
     ToParent,
     dismissal,
 )
@@ -38,7 +39,7 @@ from pi_subagents.supervisor.launches.replay import expected_of
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.child import Assignment, Control, Task, Work
-from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch
+from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, Parking
 from pi_subagents.supervisor.timings import Timings
 
 CHECK_TITLE = "pi-subagents-tui:check"
@@ -69,7 +70,14 @@ class CheckWanted:
     """Those of `subagent_done`, if it is their data that is to be checked."""
 
 
-Notice = CheckWanted | Grew | Changed | Asked | ToParent | Closed | Usage
+@dataclass(frozen=True)
+class Concluded:
+    outcome: Outcome
+
+
+Notice = (
+    Concluded | LongUnanswered | CheckWanted | Grew | Changed | Asked | ToParent | Closed | Usage
+)
 
 
 class Child:
@@ -82,11 +90,12 @@ class Child:
     ) -> None:
         """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
         spec, limits = launch.spec.process, launch.spec.limits
+        used = launch.parking.figures.elapsed if launch.parking else 0
         self.lifecycle = Lifecycle(
             "Its task, which comes with its process.",
             timings,
             limits.idle_seconds,
-            limits.time_seconds,
+            limits.time_seconds and max(1, limits.time_seconds - used),
         )
         self.lifecycle.facts.expected = expected_of(launch)
         self.asks = Asks(spec.ask_timeout_ms / 1000)
@@ -96,31 +105,51 @@ class Child:
         """Its process has exited, or never will."""
         self._loop = asyncio.get_running_loop()
         self.outcome: asyncio.Future[Outcome] = self._loop.create_future()
-        self._spec, self._head_start, self._notify = spec, head_start, notify
+        self.spec, self._head_start, self._notify = spec, head_start, notify
         self._notices: list[Notice] = []
         self._timer: asyncio.TimerHandle | None = None
         self._last_event_at = time.time()
         self._stopwatch = Stopwatch()
         self._subagents = self._questions_to_parent = 0
         self._pending = Work()
+        self._earlier_decisions = launch.checkpoint.decisions
+        if launch.parking:
+            self._go_on_from(launch.parking)
+
+    def _go_on_from(self, parking: Parking) -> None:
+        self.progress.go_on_from(parking.figures)
+        self._stopwatch = Stopwatch(parking.figures.elapsed, parking.figures.active)
+        self.lifecycle.facts.findings.add(parking.findings, meant_as_last=False)
+        if parking.ask:
+            self.asks.restore(parking.ask)
+
+    def retire(self) -> None:
+        """Its launch is parked, and has another `Child`. Only what it still spends is told."""
+        notify = self._notify
+        self._notify = lambda notice: notify(notice) if isinstance(notice, Usage) else None
+        self.handle(Cause.PARKED)
 
     @property
     def checkpoint(self) -> Checkpoint:
         cause, unanswered = self.lifecycle.facts.cause, self.asks.unanswered
-        return Checkpoint(self.lifecycle.unread, tuple(unanswered), cause.name if cause else None)
+        decisions = (*self._earlier_decisions, *self.asks.decisions)
+        return Checkpoint(
+            self.lifecycle.unread, tuple(unanswered), cause.name if cause else None, decisions
+        )
 
     @property
     def figures(self) -> Figures:
-        model = (self.pi and self.pi.state.model) or self._spec.model
+        model = (self.pi and self.pi.state.model) or self.spec.model
         return Figures(
             model=model.reference,
-            thinking=self.pi.state.thinking_level if self.pi else self._spec.thinking,
+            thinking=self.pi.state.thinking_level if self.pi else self.spec.thinking,
             usage=self.progress.usage,
             context_tokens=self.progress.context_tokens,
             context_window=model.context_window,
             last_event_at=self._last_event_at,
             elapsed=self._stopwatch.elapsed,
             active=self._stopwatch.active,
+            turns=self.progress.turns,
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -196,13 +225,13 @@ class Child:
         )
         effects = self.asks.open(request, now, head_start)
         if ask := self.asks.find(request.id):
-            self._notices.append(Asked(ask, for_people_only=head_start is None))
+            self._notices.append(Asked(ask, for_people_only=head_start is None or ask.for_user))
         return effects
 
     def _apply(self, effects: Iterable[Effect | AskEffect], *, urgent: bool = False) -> None:
         """Notices go last, so that whoever hears one finds this child in a finished state."""
         self._carry_out(effects)
-        if self.lifecycle.phase not in WORKING:
+        if self.lifecycle.phase not in (Phase.QUEUED, *WORKING):
             self._carry_out(self.asks.cancel())
         self._share_pending_work()
         if self.lifecycle.phase is Phase.GONE:
@@ -223,10 +252,11 @@ class Child:
                 case ToParent():
                     self._questions_to_parent += 1
                     self._notices.append(effect)
-                case Closed():
+                case Closed() | LongUnanswered():
                     self._notices.append(effect)
                 case Conclude(outcome):
                     self.outcome.set_result(outcome)
+                    self._notices.append(Concluded(outcome))
                 case Write(command) if self.pi:
                     self.pi.write(command)
                 case "close" if self.pi and not self.outcome.done():

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import Ran, State, Validated
@@ -14,13 +17,14 @@ from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
 from pi_subagents.supervisor.launches.outcome import Cause, Outcome
+from pi_subagents.supervisor.launches.parking import Parkings
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
-from pi_subagents.supervisor.store.records import Figures, Launch, Stage
+from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, Parking, Stage
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +33,15 @@ class Course:
     def __init__(
         self,
         launch: Launch,
-        child: Child,
+        new_child: Callable[[Launch], Child],
         standby: PiProcess | None,
         records: Records,
         execution: Execution,
         processes: Processes,
+        parkings: Parkings,
     ) -> None:
-        self.id, self.child = launch.id, child
+        self.id, self.child = launch.id, new_child(launch)
+        self._new_child, self._parkings = new_child, parkings
         self.admitted = asyncio.Event()
         self._records, self._execution, self._processes = records, execution, processes
         self._unprompted = standby
@@ -67,13 +73,28 @@ class Course:
     async def _run(self) -> None:
         if self.recovering and await self._recover():
             return
-        starting = asyncio.create_task(self._start())
-        outcome = await self.child.outcome
-        if not starting.done():
-            starting.cancel()
-            await asyncio.wait([starting])
+        while True:
+            child, starting = self.child, asyncio.create_task(self._start())
+            outcome = await child.outcome
+            if not starting.done():
+                starting.cancel()
+                await asyncio.wait([starting])
+            if child is self.child:
+                break
+            self._report_survivors(await self._execution.end_processes(self._launch, child))
         await self._execution.take_turn()
         await self._finish(self._explained(outcome))
+
+    def park(self, parking: Parking, checkpoint: Checkpoint) -> None:
+        """A new `Child` takes its commands at once, while the old one's processes end."""
+        old, checkpoint = self.child, structs.replace(checkpoint, stopped_by=None)
+        self.admitted.clear()
+        self.child = self._new_child(
+            structs.replace(self._launch, parking=parking, checkpoint=checkpoint)
+        )
+        old.retire()
+        self._records.park(self.id, parking, checkpoint)
+        self.child.restore(checkpoint)
 
     async def check(self, wanted: CheckWanted) -> None:
         """The child waits for the answer in its `subagent_done` call."""
@@ -89,14 +110,19 @@ class Course:
             self.child.check_ended(wanted.dialog_id, running.result())
 
     async def _recover(self) -> bool:
-        """True if it has ended, and False if it is back in the queue."""
+        """True if it has ended, and False if it is parked or back in the queue."""
         leftovers = await self._execution.end_inherited_processes(self.id)
         launch = self._launch
         if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_begun, launch):
             outcome, figures = await asyncio.to_thread(replay.replay, launch)
             self._records.ledger.bring_up_to(launch, figures.usage)
-            await self._end(outcome, figures, leftovers)
             self._report_survivors(leftovers)
+            is_stopped = self.child.checkpoint.stopped_by
+            if not is_stopped and (parking := self._parkings.for_outcome(launch, outcome, figures)):
+                self.recovering = False
+                self.park(parking, launch.checkpoint)
+                return False
+            await self._end(outcome, figures, leftovers)
             return True
         self.recovering = False
         self._records.checkpoint(self.id, self.child.checkpoint)
@@ -135,6 +161,7 @@ class Course:
         launch, child, execution = self._launch, self.child, self._execution
         sweeps_first = launch.worktree is not None
         named = Leftovers()
+        self._processes.want(self.id, outcome.wanted_processes)
         try:
             if sweeps_first:
                 named = await self._end_processes(launch)
@@ -188,10 +215,11 @@ def _assignment(launch: Launch) -> Assignment:
         tools=restrictions.tools,
         sandbox=restrictions.sandbox,
     )
+    turns = launch.spec.limits.max_turns
     confinement = Confinement(restrictions.sandbox, daemon.command(daemon.SANDBOX))
     return Assignment(
         entry,
-        launch.spec.limits.max_turns,
+        turns and max(1, turns - (launch.parking.figures.turns if launch.parking else 0)),
         confinement if restrictions.is_confined else None,
         read_only=restrictions.is_read_only,
         check=launch.spec.check,

@@ -29,7 +29,19 @@ class Started(LaunchEvent):
 
 
 class Requeued(LaunchEvent):
-    """Its supervisor died before the child had seen its task."""
+    """It is parked no more, or its supervisor died before the child had seen its task."""
+
+
+class Parked(LaunchEvent):
+    pass
+
+
+class Respecified(LaunchEvent):
+    """The user has kept it, or it has moved to another model."""
+
+
+class BatchEnded(LaunchEvent):
+    """This launch was its last. It comes in the same transaction as `Ended`."""
 
 
 class Ended(LaunchEvent):

@@ -88,6 +88,8 @@ class Execution:
             return Validated(None, str(error))
 
     async def reports_for(self, launch: Launch) -> str:
+        if launch.parking:
+            return ""
         members = (e for step in launch.spec.step.after for e in self._store.members(step.label))
         if not (before := handover.due(launch, members)):
             return ""
@@ -136,9 +138,12 @@ class Execution:
     ) -> tuple[Ending, Worktree | None]:
         """Its ending, and the report on its worktree, which is removed if it holds nothing."""
         notes = [*outcome.notes, *results.closing_notes(launch.checkpoint.unanswered, leftovers)]
+        notes += results.history_notes(launch)
+        if outcome.wanted_processes and not leftovers.kept:
+            notes.append("No process matched what it named to keep running, so none is left.")
         if worktree := launch.worktree:
             try:
-                worktree = await self._inspect(launch, worktree)
+                worktree = await self._inspect(launch, worktree, stays=bool(leftovers.kept))
             except Refusal as error:
                 worktree = replace(worktree, dirty=True)
                 cause = self.mask(launch, str(error))
@@ -158,6 +163,7 @@ class Execution:
             error_message=message,
             check=outcome.check,
             data=outcome.data,
+            processes=leftovers.kept,
             notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
         ), worktree
 
@@ -170,14 +176,14 @@ class Execution:
         known += held.originals.values()
         return [*known, held.api_key[1]] if held.api_key else known
 
-    async def _inspect(self, launch: Launch, worktree: Worktree) -> Worktree:
+    async def _inspect(self, launch: Launch, worktree: Worktree, *, stays: bool) -> Worktree:
         if not launch.admitted_at:  # It has done nothing there, and another child may be at work.
             is_gone = not exists(worktree) and not worktree.commits
             return replace(worktree, pruned=launch.session.created or is_gone)
         await self._runners.ready(launch.client)
         env = self._runners.secrets(launch.client).env
         used = launch.stage is Stage.RUNNING
-        job = jobs.InspectWorktree(worktree, env, launch.session.path, used=used)
+        job = jobs.InspectWorktree(worktree, env, launch.session.path, used=used, stays=stays)
         return await self._runners.run(launch.client, job)
 
     async def _save_if_long(self, launch: Launch, report: str) -> str | None:

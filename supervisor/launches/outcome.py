@@ -26,6 +26,9 @@ class Cause(Enum):
     HUMAN = State.CANCELLED, "stopped", "The user stopped it."
     SKIPPED = State.CANCELLED, "skipped", "It was skipped: what it waited for did not complete."
     NO_ITEMS = State.CANCELLED, "skipped", "It was skipped: the list that it waited for is empty."
+    PARKED = State.CANCELLED, "interrupted", "It was being parked."
+    OUTAGE = State.FAILED, "provider-error", "Its provider stayed unavailable while it was parked."
+    BUDGET = State.CANCELLED, "cost-limit", "It reached the cost that its caller allowed."
     COST = State.CANCELLED, "cost-limit", "The children's total cost reached maxCostUsd."
     PARENT_CLOSED = State.CANCELLED, "interrupted", "Its parent's session closed."
     ORPHANED = State.CANCELLED, "interrupted", "Its parent went away and did not come back."
@@ -56,6 +59,7 @@ class Outcome:
     ping: str | None = None
     check: CheckResult | None = None
     data: object = None
+    wanted_processes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Facts:
     out_of_turns: bool = False
     expected: Expected = Expected()
     data: Validated | None = None
+    wanted_processes: tuple[str, ...] = ()
     check: CheckEntry | None = None
     """Its latest try."""
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
@@ -117,6 +122,15 @@ class Facts:
 
     def hear_call(self, call_id: str, tool: str, arguments: object) -> None:
         """A verdict freezes the report, since the model may go on."""
+        if tool == "subagent_done" and isinstance(arguments, dict) and "keepRunning" in arguments:
+            arguments = dict(arguments)
+            named = arguments.pop("keepRunning")
+            names = (
+                str(each).strip()
+                for each in (named if isinstance(named, list) else [named])
+                if each
+            )
+            self.wanted_processes = tuple(name for name in names if name)[:20]
         if self.expected.data and isinstance(arguments, dict):
             arguments = {key: value for key, value in arguments.items() if key != "data"}
         if tool == "subagent_done":
@@ -210,7 +224,15 @@ def _by_its_words(facts: Facts) -> Outcome:
         return Outcome(status, report, facts.exit_code or 1, error, message, tuple(notes))
 
     if verdict and (verdict.report or verdict.ping or (report and not only_announces(report))):
-        return Outcome(State.COMPLETED, report, 0, notes=tuple(notes), ping=verdict.ping)
+        wanted = facts.wanted_processes
+        return Outcome(
+            State.COMPLETED,
+            report,
+            0,
+            notes=tuple(notes),
+            ping=verdict.ping,
+            wanted_processes=wanted,
+        )
     if verdict:
         return ended(State.IDLE, "no-report", "It said that it was done, and gave no report.")
     if facts.cause:

@@ -19,6 +19,7 @@ from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import (
     Deadlines,
     Family,
+    KeptProcess,
     Leftovers,
     NewSession,
     SessionFile,
@@ -75,6 +76,18 @@ class Processes:
         spawned = pi.process.spawned
         self._leases.note_processes(lease_id, [spawned.pi], spawned.keeper)
         return pi
+
+    def want(self, lease_id: str, names: tuple[str, ...]) -> None:
+        """Have the sweep leave these running."""
+        if names:
+            lease = self._leases[lease_id]
+            self._leases.save(replace(lease, family=replace(lease.family, wanted=names)))
+
+    async def stop_kept(
+        self, client: str, launch_id: str, kept: Iterable[KeptProcess], keep: tuple[str, ...]
+    ) -> Leftovers:
+        family = Family(launch_id, seen=tuple(each.identity for each in kept))
+        return await self._runners.run(client, jobs.Sweep(family, keep, self._deadlines(0)))
 
     async def leftovers(self, lease_id: str, pi: PiProcess) -> Leftovers:
         """What its commands left, apart from Pi and what ends with Pi."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pi_subagents.supervisor.data import Live, RunningTool
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Message, Usage, argument_of, text_of
+from pi_subagents.supervisor.store.records import Figures
 from pi_subagents.supervisor.text import one_line
 
 CHARACTERS_PER_TOKEN = 4
@@ -29,6 +30,7 @@ class Stopwatch:
 class Progress:
     def __init__(self, cwd: str) -> None:
         self.usage = Usage()
+        self.turns = 0
         self.retry = ""
         self.statuses: dict[str, str] = {}
         self.tools: dict[str, tuple[str, str]] = {}
@@ -60,6 +62,9 @@ class Progress:
     @property
     def latest(self) -> str:
         return self.retry or one_line(self.unfinished_text) or self._latest
+
+    def go_on_from(self, figures: Figures) -> None:
+        self.usage, self.turns, self._counted = figures.usage, figures.turns, figures.context_tokens
 
     def take_tool_activity(self) -> bool:
         """Whether a tool runs, or has ended since this was last asked."""
@@ -122,6 +127,8 @@ class Progress:
         self._latest = one_line(message.text) or self._latest
         self._text, self._thinking = [], []
         good = message.stop_reason not in ("error", "aborted")
+        if good:
+            self.turns += 1
         if good and message.usage and message.usage.total_tokens:
             self._counted, self._characters_since = message.usage.total_tokens, 0
 

@@ -1,8 +1,10 @@
 """The words that a child is given."""
 
 import json
+import time
 
-from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.records import Launch, Parking
+from pi_subagents.supervisor.text import duration
 
 _FORK = (
     "You are the fork, and that is your only task. You cannot delegate. The original conversation"
@@ -16,6 +18,8 @@ def from_user(words: str) -> str:
 
 def first_prompt(launch: Launch, reports: str, advice: str) -> str:
     """`advice` is what the set-up of its worktree has to say."""
+    if launch.parking:
+        return _after_parking(launch.parking)
     spec, worktree = launch.spec, launch.worktree
     task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
     parts = [task]
@@ -39,3 +43,10 @@ def first_prompt(launch: Launch, reports: str, advice: str) -> str:
             f" commit there; never merge, stash or reset. {advice}".strip()
         )
     return "\n\n".join(filter(None, (*parts, reports)))
+
+
+def _after_parking(parking: Parking) -> str:
+    why = "your model was unavailable" if parking.outage else "you waited for the user"
+    slept = f"You were paused for {duration(time.time() - parking.at)} while {why}."
+    rest = "Your background processes were stopped. Go on from where you were, and repeat nothing."
+    return "\n\n".join(filter(None, (slept, parking.answer, rest)))

@@ -2,8 +2,8 @@
 
     WAITING -> QUEUED -> PREPARING -> RUNNING -> ENDED
 
-A launch can end at any stage. It goes back to the queue only if its supervisor died before the
-child had read its task.
+A launch can end at any stage. A running one can be PARKED, and then starts again. It also goes back
+to the queue if its supervisor died before the child had read its task.
 """
 
 import time
@@ -16,7 +16,14 @@ from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.ledger import Ledger
-from pi_subagents.supervisor.store.records import Checkpoint, Ending, Launch, LaunchSpec, Stage
+from pi_subagents.supervisor.store.records import (
+    Checkpoint,
+    Ending,
+    Launch,
+    LaunchSpec,
+    Parking,
+    Stage,
+)
 from pi_subagents.supervisor.store.store import Store
 
 _TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
@@ -26,6 +33,10 @@ _TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
     (Stage.PREPARING, Stage.RUNNING): events.Started,
     (Stage.PREPARING, Stage.QUEUED): events.Requeued,
     (Stage.RUNNING, Stage.QUEUED): events.Requeued,
+    (Stage.RUNNING, Stage.PARKED): events.Parked,
+    (Stage.PARKED, Stage.QUEUED): events.Requeued,
+    (Stage.PARKED, Stage.PREPARING): events.Admitted,
+    (Stage.PARKED, Stage.ENDED): events.Ended,
     (Stage.QUEUED, Stage.ENDED): events.Ended,
     (Stage.PREPARING, Stage.ENDED): events.Ended,
     (Stage.RUNNING, Stage.ENDED): events.Ended,
@@ -69,7 +80,32 @@ class Records:
         self._move(replace(self._live[launch_id], stage=Stage.PREPARING, admitted_at=time.time()))
 
     def start(self, launch_id: str) -> None:
-        self._move(replace(self._live[launch_id], stage=Stage.RUNNING, started_at=time.time()))
+        launch = self._live[launch_id]
+        started_at = launch.started_at if launch.parking else time.time()
+        self._move(replace(launch, stage=Stage.RUNNING, started_at=started_at))
+
+    def park(self, launch_id: str, parking: Parking, checkpoint: Checkpoint) -> None:
+        self._move(
+            replace(
+                self._live[launch_id], stage=Stage.PARKED, parking=parking, checkpoint=checkpoint
+            )
+        )
+
+    def answer_parked(self, launch_id: str, answer: str) -> None:
+        launch = self._live[launch_id]
+        if launch.stage is Stage.PARKED and launch.parking:
+            parking = replace(launch.parking, ask=None, answer=answer)
+            self._move(replace(launch, stage=Stage.QUEUED, parking=parking))
+
+    def respecify(self, launch_id: str, spec: LaunchSpec) -> None:
+        self._save(launch := replace(self._live[launch_id], spec=spec))
+        self.events.publish(events.Respecified(launch))
+        self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def forget_processes(self, launch_id: str) -> None:
+        if ending := (launch := self[launch_id]).ending:
+            self._save(launch := replace(launch, ending=replace(ending, processes=())))
+            self.row_changes.publish(RowChanged(launch, urgent=True))
 
     def requeue(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.QUEUED))
@@ -137,7 +173,9 @@ class Records:
         with self._store.database.transaction():
             self._save(launch)
             self.events.publish(event(launch))
-        self.row_changes.publish(RowChanged(launch, urgent=launch.stage is Stage.ENDED))
+        self.row_changes.publish(
+            RowChanged(launch, urgent=launch.stage in (Stage.ENDED, Stage.PARKED))
+        )
 
     def _save(self, launch: Launch) -> None:
         if launch.stage is Stage.ENDED:

@@ -105,6 +105,7 @@ def _figures(launch: Launch, progress: Progress) -> Figures:
         model=spec.model.reference,
         thinking=spec.thinking,
         usage=progress.usage,
+        turns=progress.turns,
         context_tokens=progress.context_tokens,
         context_window=spec.model.context_window,
         last_event_at=last_event_at,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.store.records import Launch, Stage
 from pi_subagents.supervisor.text import one_line
 
 REPORT_BYTES = 50 * 1024
@@ -23,8 +24,24 @@ def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
     notes = [f'Nobody answered its question: "{one_line(each, 2000)}"' for each in unanswered]
     if leftovers.stopped:
         notes.append(stopped_note(leftovers.stopped))
+    if leftovers.kept:
+        names = listing((each.name for each in leftovers.kept), 10)
+        notes.append(f"It left these running, and the user can stop them in the console: {names}.")
     if leftovers.spared:
         notes.append(f"Left running, since others may use them: {listing(leftovers.spared, 10)}.")
+    return notes
+
+
+def history_notes(launch: Launch) -> list[str]:
+    notes = [
+        f"The parent's model, not the user, answered {e}." for e in launch.checkpoint.decisions
+    ]
+    if launch.spec.moved_from:
+        notes.append(
+            f"It was moved from {launch.spec.moved_from} to {launch.spec.process.model.reference}."
+        )
+    if launch.stage is Stage.PARKED and launch.parking and launch.parking.outage:
+        notes.append(f"It was parked for this: {launch.parking.outage.error}")
     return notes
 
 

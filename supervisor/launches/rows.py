@@ -11,7 +11,16 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Result, Row, State
 from pi_subagents.supervisor.launches.child import Child
 from pi_subagents.supervisor.launches.lifecycle import WORKING, Phase
-from pi_subagents.supervisor.store.records import Ending, Figures, Launch, ParentSession, Stage
+from pi_subagents.supervisor.runner.sweep import is_running
+from pi_subagents.supervisor.store.records import (
+    Attachment,
+    Ending,
+    Figures,
+    Launch,
+    ParentSession,
+    Stage,
+)
+from pi_subagents.supervisor.text import one_line
 
 _QUEUED_MESSAGE_CHARACTERS = 500
 _BY_PHASE = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
@@ -25,7 +34,11 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
     if ending.check and ending.check.attempts:
         check = "passed" if ending.check.passed else "failed"
     return replace(
-        _row(launch, state, ending.figures), ended_at=ending.at, latest=latest, check=check
+        _row(launch, state, ending.figures),
+        ended_at=ending.at,
+        latest=latest,
+        check=check,
+        processes=tuple(e.name for e in ending.processes if is_running(e.identity)),
     )
 
 
@@ -33,12 +46,15 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
     progress, lifecycle = child.progress, child.lifecycle
     tool, argument = next(reversed(progress.tools.values()), ("", ""))
     waiting = lifecycle.phase is Phase.WAITING
+    latest = mask(progress.latest) if progress.retry else progress.latest
+    if launch.stage is Stage.PARKED and launch.parking and launch.parking.outage:
+        latest = one_line(launch.parking.outage.error)
     return replace(
         _row(launch, _state(launch, child), child.figures),
         pid=child.pi.pid if child.pi else None,
         tool=tool,
         tool_argument=argument,
-        latest=mask(progress.latest) if progress.retry else progress.latest,
+        latest=latest,
         asks=child.asks.shown(time.time() - asyncio.get_running_loop().time()),
         waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
         statuses=tuple(progress.statuses.values()),
@@ -74,6 +90,8 @@ def result(launch: Launch, ending: Ending) -> Result:
         error_message=ending.error_message,
         check=ending.check,
         data=ending.data,
+        decisions=launch.checkpoint.decisions,
+        processes=tuple(each.name for each in ending.processes),
         item=launch.spec.process.item,
         batch=launch.spec.step.batch_name,
         passed_to=ending.passed_to,
@@ -98,6 +116,8 @@ def overlaps(live: Iterable[tuple[Launch, Child]]) -> dict[str, str]:
 
 def _state(launch: Launch, child: Child) -> State:
     phase = child.lifecycle.phase
+    if phase is Phase.QUEUED and launch.stage is Stage.PARKED:
+        return State.PARKED
     if phase is Phase.QUEUED and not launch.has_slot:
         return State.QUEUED
     if phase is Phase.QUEUED and launch.stage is Stage.PREPARING:
@@ -142,6 +162,9 @@ def _row(launch: Launch, state: State, figures: Figures) -> Row:
         batch=spec.step.batch,
         batch_name=spec.step.batch_name,
         group=spec.step.group,
+        kept=spec.attachment in (Attachment.NONE, Attachment.KEPT)
+        and isinstance(spec.report_to, ParentSession),
+        decisions=launch.checkpoint.decisions,
         cached=usage.cache_read / read if spec.process.fork and read else None,
         worktree=launch.worktree,
         metadata=spec.metadata,

@@ -8,25 +8,45 @@ from pi_subagents.supervisor.store.records import Launch, Limits, Stage
 MAX_LIVE_CHILDREN = 4_096
 
 
-def admissible(live: Iterable[tuple[Launch, Limits]]) -> list[Launch]:
+def admissible(
+    live: Iterable[tuple[Launch, Limits]], lets_in: Callable[[Launch], bool]
+) -> list[Launch]:
     """In order. A parent's children share its slots, and each is held to its own caller's limit."""
-    live = list(live)
+    live = sorted(live, key=lambda pair: _failed_probes(pair[0]))
     running = Counter(each.spec.parent for each, _ in live if each.has_slot)
-    in_use = {path for each, _ in live if each.has_slot for path in worktrees_of(each)}
+    # A parked launch's worktree holds half-made edits.
+    users = {path: e.id for e, _ in live if e.has_slot or e.parking for path in worktrees_of(e)}
     admitted = []
     for launch, limits in live:
-        waits = launch.stage is Stage.QUEUED and not launch.checkpoint.stopped_by
-        has_room = waits and running[launch.spec.parent] < limits.max_concurrent
-        if has_room and in_use.isdisjoint(worktrees_of(launch)):
+        has_room = _could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
+        if (
+            has_room
+            and all(users.get(p, launch.id) == launch.id for p in worktrees_of(launch))
+            and lets_in(launch)
+        ):
             running[launch.spec.parent] += 1
-            in_use.update(worktrees_of(launch))
+            users |= dict.fromkeys(worktrees_of(launch), launch.id)
             admitted.append(launch)
     return admitted
 
 
+def _could_start(launch: Launch) -> bool:
+    is_asking = launch.parking is not None and launch.parking.ask is not None
+    return (
+        launch.stage in (Stage.QUEUED, Stage.PARKED)
+        and not is_asking
+        and not launch.checkpoint.stopped_by
+    )
+
+
+def _failed_probes(launch: Launch) -> int:
+    """Launches take turns to probe, since a provider may fail only one of them."""
+    return launch.parking.outage.tries if launch.parking and launch.parking.outage else 0
+
+
 def worktrees_of(launch: Launch) -> list[str]:
     """Those that it needs to itself: its own, and until it runs the one that it copies."""
-    copied = None if launch.stage is Stage.RUNNING else launch.upon
+    copied = None if launch.stage is Stage.RUNNING or launch.parking else launch.upon
     return [each.path for each in (launch.worktree, copied) if each]
 
 

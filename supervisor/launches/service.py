@@ -1,6 +1,7 @@
 """The launch service. Parents and consoles submit to it, command it and subscribe to it."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,16 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows, scheduling
-from pi_subagents.supervisor.launches.asks import Answerer, Closed, ToParent
-from pi_subagents.supervisor.launches.child import Asked, Changed, CheckWanted, Child, Grew, Notice
+from pi_subagents.supervisor.launches.asks import Answerer, Closed, LongUnanswered, ToParent
+from pi_subagents.supervisor.launches.child import (
+    Asked,
+    Changed,
+    CheckWanted,
+    Child,
+    Concluded,
+    Grew,
+    Notice,
+)
 from pi_subagents.supervisor.launches.course import Course
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
@@ -20,6 +29,7 @@ from pi_subagents.supervisor.launches.lifecycle import Phase
 from pi_subagents.supervisor.launches.lifecycle_events import Failed, Send
 from pi_subagents.supervisor.launches.limits import CurrentSettings
 from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.parking import Parkings
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
@@ -29,12 +39,21 @@ from pi_subagents.supervisor.launches.standbys import Standbys
 from pi_subagents.supervisor.launches.submission import Draft, Drafting
 from pi_subagents.supervisor.launches.waiting import Waiting
 from pi_subagents.supervisor.pi.messages import Usage
+from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Family
-from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, SessionLease, Stage
+from pi_subagents.supervisor.store.records import (
+    Attachment,
+    Launch,
+    LaunchSpec,
+    Nobody,
+    SessionLease,
+    Stage,
+)
 from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 
 REVIEW_SECONDS = 0.5
@@ -55,6 +74,8 @@ class Launches:
             agent_dir, store, runners, self._leases, self._processes, self.standbys, timings
         )
         self._waiting = Waiting(store, self._records, self._end_unstarted, self._fan_out)
+        self._parkings = Parkings(self._records, self._execution)
+        self._providers = self._parkings.providers
         self._courses: dict[str, Course] = {}
         """Each lasts until its launch's sweep is done."""
         self._overlaps: dict[str, str] = {}
@@ -101,9 +122,11 @@ class Launches:
         course = self._courses.get(launch_id)
         return course is not None and not course.recovering and course.child.lifecycle.listening
 
-    def is_stuck(self, launch_id: str) -> bool:
-        """Whether only a person can move it on."""
-        return self._courses[launch_id].child.asks.blocks_on_a_person
+    def is_stuck(self, launch: Launch, seconds: float) -> bool:
+        """Whether it waits for a person, or for its provider for longer than this."""
+        if not launch.has_slot and self._providers.next_try(launch) > time.time() + seconds:
+            return True
+        return self._courses[launch.id].child.asks.blocks_on_a_person
 
     def is_cleaned_up(self, launch_id: str) -> bool:
         return launch_id not in self._leases
@@ -127,6 +150,9 @@ class Launches:
             return replace(
                 row, waiting_on=tuple(dict.fromkeys(e.name for e in launch.spec.step.awaited))
             )
+        if not launch.has_slot and self._providers.is_down(launch):
+            waiting_on = ("its provider",) if launch.stage is Stage.QUEUED else ()
+            return replace(row, retry_at=self._providers.next_try(launch), waiting_on=waiting_on)
         if launch_id in self._execution.awaiting_hook:
             return replace(row, waiting_on=("its parent Pi",))
         return row
@@ -194,12 +220,39 @@ class Launches:
 
     def decline_asks(self, launch_id: str) -> None:
         """Those that only a person may answer."""
-        if self.is_live(launch_id):
+        if self.is_live(launch_id) and self[launch_id].has_slot:
             self._courses[launch_id].child.decline_asks()
 
     def count_subagents(self, launch_id: str, count: int) -> None:
         if self.is_live(launch_id):
             self._courses[launch_id].child.count_subagents(count)
+
+    def retry(
+        self, launch_ids: Iterable[str], model: Model | None, *, priced: bool = True
+    ) -> list[str]:
+        """Returns those that a provider was holding back. With no model, one of them probes."""
+        launches = (self[each] for each in launch_ids if self.is_live(each))
+        held = [
+            e
+            for e in launches
+            if not e.has_slot and (self._providers.is_down(e) or e.stage is Stage.PARKED)
+        ]
+        if model:
+            for launch in held:
+                self._parkings.move(launch, model, priced=priced)
+        for launch in held[:1]:
+            self._providers.try_now(launch)
+        self._admit_soon()
+        return [each.id for each in held]
+
+    def attach(self, launch_id: str, attachment: Attachment) -> None:
+        self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))
+
+    async def stop_kept_processes(self, launch: Launch, client: str) -> None:
+        if launch.ending:
+            keep = self.settings.load(launch.spec.limits.source).settings.keep_processes
+            await self._processes.stop_kept(client, launch.id, launch.ending.processes, keep)
+            self._records.forget_processes(launch.id)
 
     def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
         self._records.revise_worktree(launch_id, worktree)
@@ -249,8 +302,16 @@ class Launches:
 
     def _follow(self, launch: Launch, standby: PiProcess | None) -> Course:
         head_start, notify = partial(self._head_start, launch), partial(self._on_notice, launch.id)
-        child = Child(launch, self._timings, head_start, notify)
-        course = Course(launch, child, standby, self._records, self._execution, self._processes)
+        new_child = partial(Child, timings=self._timings, head_start=head_start, notify=notify)
+        course = Course(
+            launch,
+            new_child,
+            standby,
+            self._records,
+            self._execution,
+            self._processes,
+            self._parkings,
+        )
         self._courses[launch.id] = course
         if launch.id not in self._leases:  # It was lost with a damaged store.
             keep = self.settings.load(launch.spec.limits.source).settings.keep_processes
@@ -291,21 +352,48 @@ class Launches:
             case Usage():
                 self._records.spend(launch_id, notice)
                 self._enforce_budgets()
+                if course.child.progress.turns > (
+                    launch.parking.figures.turns if launch.parking else 0
+                ):
+                    self._providers.answered(launch)
+            case Concluded(outcome) if launch.stage is Stage.RUNNING and not course.recovering:
+                if parking := self._parkings.for_outcome(launch, outcome, course.child.figures):
+                    course.park(parking, course.child.checkpoint)
+            case LongUnanswered(ask):
+                child = course.child
+                findings = child.lifecycle.facts.findings
+                parking = self._parkings.for_question(
+                    ask, child.figures, findings.ending_with(findings.last)
+                )
+                course.park(parking, child.checkpoint)
             case CheckWanted():
                 self._tasks.start(course.check(notice))
+            case Asked() if launch.spec.no_ask:
+                course.child.decline_asks()
             case Asked(ask, for_people_only):
                 self.events.publish(events.AskOpened(launch, ask, for_people_only=for_people_only))
             case ToParent(ask):
                 self.events.publish(events.QuestionForParent(launch, ask))
             case Closed(ask) if ask.kind == "question":
                 goes_on = self.is_listening(launch_id)
+                if notice.by and launch.stage is Stage.PARKED:
+                    words = (
+                        f'You asked: "{one_line(ask.question)}"\nThe user answered: {notice.answer}'
+                    )
+                    self._records.answer_parked(launch_id, words)
                 self.events.publish(events.QuestionClosed(launch, notice, child_goes_on=goes_on))
 
     def _on_event(self, event: LaunchEvent) -> None:
         if isinstance(event, events.Ended):
             below = (each.id for each in self.live() if each.spec.above == event.launch.id)
             self.stop(below, Cause.PARENT_CLOSED)
-        if isinstance(event, events.Ended | events.Requeued):
+            step = event.launch.spec.step
+            under_way = (each.spec.step.batch for each in self.live() if not each.spec.step.alone)
+            if step.batch and not step.alone and step.batch not in under_way:
+                self.events.publish(events.BatchEnded(event.launch))
+        if isinstance(event, events.Respecified):
+            self._courses[event.launch.id].child.spec = event.launch.spec.process
+        if isinstance(event, events.Ended | events.Requeued | events.Parked):
             self._admit_soon()
 
     def _on_runner_lost(self, client: str) -> None:
@@ -320,13 +408,21 @@ class Launches:
         self._admission_due = False
         self._enforce_budgets()
         self._waiting.review()
-        for launch in scheduling.admissible(self.settings.with_limits(self.live())):
+        self.stop(self._parkings.review(self.live()), Cause.OUTAGE)
+        limited = self.settings.with_limits(self.live())
+        for launch in scheduling.admissible(limited, self._providers.lets_in):
             self._records.admit(launch.id)
             self._courses[launch.id].admitted.set()
 
     def _enforce_budgets(self) -> None:
         spent = scheduling.over_budget(self.settings.with_limits(self.live()), self.spent)
         self.stop((launch.id for launch in spent), Cause.COST)
+        budgets = ((each.id, each.spec.limits.budget) for each in self.live())
+        ledger = self._records.ledger
+        self.stop(
+            (key for key, own in budgets if own and ledger.spent_of(own.id) >= own.dollars),
+            Cause.BUDGET,
+        )
 
     async def _review_regularly(self) -> None:
         """For what changes with no event: the settings file, the disk and the process table."""

@@ -18,6 +18,25 @@ def key_of(launch: Launch) -> str:
     return report_to.reply or ("" if step.alone else step.batch)
 
 
+class FirstOfEach:
+    """Tells the first launch of a reply or a batch from the rest, for news that is told once."""
+
+    def __init__(self, launches: Launches) -> None:
+        self._launches = launches
+        self._seen: set[str] = set()
+
+    def __call__(self, launch: Launch) -> bool:
+        if (key := _company(launch)) in self._seen:
+            return False
+        self._seen &= set(map(_company, self._launches.live()))
+        self._seen.add(key)
+        return True
+
+
+def _company(launch: Launch) -> str:
+    return key_of(launch) or launch.spec.step.batch or launch.id
+
+
 class Joins:
     def __init__(self, launches: Launches) -> None:
         self.changes: Publisher[str] = Publisher()
@@ -35,16 +54,16 @@ class Joins:
             return False
         spec = members[0].spec
         minutes = self._launches.settings.load(spec.limits.source).settings.join_minutes
-        if not minutes or not self._can_move(members):
+        if not minutes or not self._can_move(members, minutes * 60):
             return False
         if key not in self._timers:
             loop = asyncio.get_running_loop()
             self._timers[key] = loop.call_later(minutes * 60, self._give_up, key, spec.parent)
         return True
 
-    def _can_move(self, members: list[Launch]) -> bool:
-        """One that waits for a person holds nobody, and nor does a step that waits for it."""
-        stuck = [each for each in members if self._launches.is_stuck(each.id)]
+    def _can_move(self, members: list[Launch], seconds: float) -> bool:
+        """One that is stuck holds nobody, and nor does a step that waits for it."""
+        stuck = [each for each in members if self._launches.is_stuck(each, seconds)]
         waiters = [each for each in members if each.stage is Stage.WAITING]
         return len(with_waiters(stuck, waiters)) < len(members)
 
@@ -59,5 +78,5 @@ class Joins:
             self._overdue.discard(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
-        elif isinstance(event, events.AskOpened):
+        elif isinstance(event, events.AskOpened | events.Parked):
             self.changes.publish(event.launch.spec.parent)

@@ -27,17 +27,24 @@ class LaunchHooks:
     def __init__(self, pis: Pis) -> None:
         self._pis = pis
         self._waiting: dict[str, _Waiting] = {}
-        self._with_listeners: set[str] = set()
+        self._last: dict[str, Json] = {}
+        """By client, what its hook last gave."""
         pis.changes.subscribe(lambda _: self._ask_all())
 
     def has_listener(self, client: str) -> bool:
         """Pi cannot tell, so this is known only once a listener has added something."""
-        return client in self._with_listeners
+        return self._last.get(client, _UNTOUCHED) != _UNTOUCHED
+
+    def adds_nothing(self, client: str) -> bool:
+        return self._last.get(client) == _UNTOUCHED
 
     async def run(self, launch: Launch) -> Additions:
         """If the parent is away, this waits for it."""
         if launch.spec.attachment is Attachment.NONE:
             return Additions()
+        is_alone = launch.spec.attachment is Attachment.KEPT and not self._pis.parent_of(launch)
+        if is_alone and launch.client in self._last:
+            return _checked(self._last[launch.client])
         waiting = _Waiting(launch, asyncio.get_running_loop().create_future())
         self._waiting[launch.id] = waiting
         self._ask(waiting)
@@ -45,8 +52,8 @@ class LaunchHooks:
             data = await waiting.answer
         finally:
             del self._waiting[launch.id]
-        if data != _UNTOUCHED:
-            self._with_listeners.add(launch.client)
+        if data != _UNTOUCHED or not self.has_listener(launch.client):
+            self._last[launch.client] = data
         return _checked(data)
 
     def answered(self, launch_id: str, data: Json) -> None:

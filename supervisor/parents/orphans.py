@@ -23,7 +23,7 @@ class Orphans:
             self._review(launch)
 
     def _on_event(self, event: LaunchEvent) -> None:
-        if isinstance(event, events.Submitted):
+        if isinstance(event, events.Submitted | events.Respecified):
             self._review(event.launch)
         elif isinstance(event, events.Ended):
             self._forget(event.launch.id)
@@ -33,7 +33,7 @@ class Orphans:
         if attachment is Attachment.ONE_SHOT and self._pis.launcher_is_gone(launch):
             # Ctrl+C ends such a Pi without a word, and nobody is waiting for its work any more.
             self._launches.stop([launch.id], Cause.PARENT_CLOSED)
-        elif attachment is Attachment.NONE or self._pis.parent_of(launch):
+        elif attachment in (Attachment.NONE, Attachment.KEPT) or self._pis.parent_of(launch):
             self._forget(launch.id)
         elif launch.id not in self._timers:
             self._timers[launch.id] = asyncio.get_running_loop().call_later(

@@ -16,7 +16,7 @@ from pi_subagents.supervisor.launches.asks import Closed
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry
-from pi_subagents.supervisor.store.records import Ending, Launch, ParentSession
+from pi_subagents.supervisor.store.records import Ending, Launch, Outage, ParentSession
 from pi_subagents.supervisor.worktrees import worktree as worktrees
 
 _NAMED_FAILURES = 10
@@ -113,6 +113,13 @@ def ping(launch: Launch, message: str) -> Mail:
     words += f'\n\nTo reply, use send, id "{launch.name}". Its session is {launch.session.path}'
     details = _about(launch, message=message)
     return Mail(f"ping-{launch.id}", "subagent_ping", words, details, steer=True)
+
+
+def parked(launch: Launch, outage: Outage) -> str:
+    return (
+        f"Subagent {launch.name} is parked, as others on {launch.spec.process.model.reference} may"
+        f" be: {text.one_line(outage.error)}\nThey go on by themselves. Do not start them again."
+    )
 
 
 def question_id(ask_id: str) -> str:

@@ -1,5 +1,6 @@
 """From one entry of a call to a launch's spec: its definition, tools, model and limits."""
 
+import hashlib
 import os
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.data import Unattended, dumps
 from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, repository_root
 from pi_subagents.supervisor.naming import TITLE_CHARACTERS
@@ -22,14 +24,22 @@ from pi_subagents.supervisor.parents.granting import Granter
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
-from pi_subagents.supervisor.pi import program
+from pi_subagents.supervisor.pi import program, secrets
 from pi_subagents.supervisor.pi.forking import Conversation
-from pi_subagents.supervisor.pi.profile import Trust
+from pi_subagents.supervisor.pi.profile import Model, Trust
 from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
-from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
+from pi_subagents.supervisor.store.records import (
+    Attachment,
+    Budget,
+    LaunchSpec,
+    Limits,
+    ProcessSpec,
+)
 from pi_subagents.supervisor.text import one_line
+
+BLOCKED_PARK_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Terms:
     conversation: Conversation | None = None
     """What a fork starts from."""
     key: str = ""
+    unattended: Unattended = Unattended()  # noqa: RUF009 (it is frozen)
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,12 @@ class Planner:
         process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
+        above = caller.above.spec if caller.above else None
+        if terms.budget and not models.is_priced(process.model, settings):
+            raise Refusal(
+                f"{process.model.reference} has no price, so its cost cannot be capped. If it is"
+                " free, add it to freeModels."
+            )
         spec = LaunchSpec(
             process=process,
             title=one_line(entry.title or earlier.title or entry.task, TITLE_CHARACTERS),
@@ -111,6 +129,8 @@ class Planner:
                 idle_seconds=settings.idle_minutes * 60,
                 time_seconds=min(time_limits, default=None),
                 max_turns=min(turn_limits, default=None),
+                park_seconds=self._park_seconds(terms),
+                budget=terms.budget or (above.limits.budget if above else None),
             ),
             parent=caller.parent,
             project=caller.project,
@@ -132,6 +152,8 @@ class Planner:
             else entry.schema or (resumed and resumed.schema) or definition.schema,
             step=step,
             key=terms.key,
+            fallback=self._fallback(notes),
+            no_ask=terms.unattended.no_ask or bool(above and above.no_ask),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             attachment=terms.attachment,
@@ -145,6 +167,22 @@ class Planner:
         if entry.fork and terms.conversation:
             spec = step_fields.as_fork(spec, entry, definition, terms.conversation, notes)
         return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
+
+    def _park_seconds(self, terms: Terms) -> float:
+        seconds = self.settings.park_hours * 3600
+        is_blocking = terms.unattended.is_awaited or terms.attachment is Attachment.ONE_SHOT
+        if self.caller.above:
+            return min(seconds, self.caller.above.spec.limits.park_seconds)
+        return min(seconds, BLOCKED_PARK_SECONDS) if is_blocking else seconds
+
+    def _fallback(self, notes: list[str]) -> Model | None:
+        if not (wanted := self.settings.fallback_model):
+            return None
+        try:
+            return models.choose(wanted, "", self.caller.profile, self.settings)[0]
+        except Refusal as error:
+            notes.append(f"The fallbackModel setting is of no use. {error}")
+            return None
 
     def is_isolated(self, entry: Entry) -> bool:
         """Whether it asks for a worktree of its own."""
@@ -233,6 +271,9 @@ class Planner:
             trust=self._trust(resumed.source if resumed else cwd),
             delegates=self.caller.depth + 2 <= self.settings.max_depth
             and "subagent" not in restrictions.tools.deny,
+            credential=hashlib.sha256(
+                dumps([sorted(secrets.in_environment(profile.env)), profile.api_key]).encode()
+            ).hexdigest()[:4],
             fork=resumed.fork if resumed else None,
             item=resumed.item if resumed else None,
             skills=tuple(filter(None, skills.values())),

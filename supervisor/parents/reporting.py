@@ -17,6 +17,7 @@ from pi_subagents.supervisor.store.records import (
     Envelope,
     Launch,
     Nobody,
+    Stage,
 )
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
@@ -28,7 +29,7 @@ class Reporting:
         self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings
     ) -> None:
         self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
-        self._store = store
+        self._store, self._first_parked = store, joins.FirstOfEach(launches)
         self._announced_to: dict[str, ConnectedPi] = {}
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_connections_changed())
@@ -60,6 +61,15 @@ class Reporting:
                 if closed.by == "user" or timed_out:
                     mail = parent_messages.question_closed(launch, closed)
                     self._outbox.post(_addressed(launch, mail))
+            case events.Parked() if launch.parking and launch.parking.outage:
+                if self._first_parked(launch):
+                    self.tell_parent(launch, parent_messages.parked(launch, launch.parking.outage))
+            case events.BatchEnded():
+                members = self._store.members(labels.of_set(launch.spec.step.batch)) or [launch]
+                mail = parent_messages.batch_ended(launch, members, steer=self._steers(launch))
+                self._outbox.post(
+                    _addressed(launch, mail, joins.key_of(launch)), self._timings.siblings
+                )
             case events.StoppedLate(note=note):
                 self.tell_parent(launch, f"Subagent {launch.name} has ended. {note}")
             case events.Ended() if launch.ending:
@@ -76,29 +86,25 @@ class Reporting:
 
     def _post_result(self, launch: Launch, ending: Ending) -> None:
         spec = launch.spec
-        # In each of these cases a wake would make the parent answer a second time.
-        steer = spec.attachment is Attachment.ONE_SHOT or spec.above is not None
-        steer = steer or ending.error == "start-failed"
-        steer = (
-            steer or self._launches.settings.load(spec.limits.source).settings.deliver == "steer"
-        )
         live = self._launches.live()
         has_siblings = any(e.spec.parent == spec.parent and not e.spec.private for e in live)
         hold = self._timings.siblings if has_siblings else 0
         if ending.ping is not None:
             self._outbox.post(_addressed(launch, parent_messages.ping(launch, ending.ping)), hold)
-        mail = parent_messages.result(launch, ending, steer=steer)
+        mail = parent_messages.result(launch, ending, steer=self._steers(launch))
         self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
         is_last_reader = (
             all(each.spec.step.label != spec.step.label for each in live) or not spec.step.label
         )
         if not launch.admitted_at and is_last_reader:
             self._post_unread_reports(launch, hold)
-        under_way = {each.spec.step.batch for each in live if not each.spec.step.alone}
-        if spec.step.batch and not spec.step.alone and spec.step.batch not in under_way:
-            members = self._store.members(labels.of_set(spec.step.batch))
-            mail = parent_messages.batch_ended(launch, members, steer=steer)
-            self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
+
+    def _steers(self, launch: Launch) -> bool:
+        # In the first three cases a wake would make the parent answer a second time.
+        spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
+        if spec.attachment is Attachment.ONE_SHOT or spec.above or failed_to_start:
+            return True
+        return self._launches.settings.load(spec.limits.source).settings.deliver == "steer"
 
     def _post_unread_reports(self, reader: Launch, hold: float) -> None:
         """The parent had one line for each, since this launch was to read them."""
@@ -114,7 +120,7 @@ class Reporting:
     def _announce(self, launch: Launch) -> None:
         if pi := self._pis.parent_of(launch):
             self._announced_to[launch.id] = pi
-            if not launch.has_slot:
+            if not launch.admitted_at or launch.stage is Stage.QUEUED:
                 event = parent_messages.lifecycle(launch, "queued", launch.started_at)
             else:
                 event = parent_messages.lifecycle(launch, "running", launch.admitted_at)

@@ -146,7 +146,7 @@ def started_record(row: Row, notes: Sequence[str]) -> Json:
 
 def job_record(row: Row) -> Json:
     question = question_in(row)
-    if row.state in (State.QUEUED, State.STOPPING):
+    if row.state in (State.QUEUED, State.STOPPING, State.PARKED):
         status = row.state.value
     else:
         status = "waiting" if question else "active"

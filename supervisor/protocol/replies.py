@@ -76,3 +76,4 @@ class MenuItem(Data, frozen=True):
     session_file: str
     parent: str
     ask: MenuQuestion | None
+    parked: bool = False

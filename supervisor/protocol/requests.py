@@ -11,6 +11,7 @@ from pi_subagents.supervisor.data import (
     Result,
     Roster,
     Row,
+    Unattended,
 )
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol.events import Mail
@@ -154,7 +155,15 @@ class Reloading(Request[None], frozen=True):
     """This Pi is about to disconnect, and will be back."""
 
 
-class Leave(Request[None], frozen=True):
+class Leave(Request[str], frozen=True):
+    """The reply tells the user what was cancelled."""
+
+
+class AtStake(Request[int], frozen=True):
+    """How many children would be stopped if this Pi left."""
+
+
+class KeepAll(Request[str], frozen=True):
     pass
 
 
@@ -171,6 +180,8 @@ PiRequest = (
     | Menu
     | Reloading
     | Leave
+    | AtStake
+    | KeepAll
 )
 
 
@@ -188,6 +199,7 @@ class Start(Request[Started], frozen=True):
     key: str = ""
     run: str = ""
     """What the key belongs to, in place of the project."""
+    unattended: Unattended = Unattended()
 
 
 class Rerun(Request[Started], frozen=True):
@@ -196,6 +208,7 @@ class Rerun(Request[Started], frozen=True):
     name: str
     message: str = ""
     confirmed: tuple[str, ...] = ()
+    unattended: Unattended = Unattended()
 
 
 class Members(Request[list[Row]], frozen=True):
@@ -234,6 +247,21 @@ class Send(Request[Delivery], frozen=True):
 
 class Stop(Request[Row], frozen=True):
     child: str
+    project: str | None = None
+
+
+class Retry(Request[list[Row]], frozen=True):
+    """Try a parked child or batch now, on its own model or on another."""
+
+    name: str
+    model: str = ""
+    project: str | None = None
+
+
+class Keep(Request[list[Row]], frozen=True):
+    """Let a child or a batch outlive its Pi."""
+
+    name: str
     project: str | None = None
 
 
@@ -318,6 +346,8 @@ HumanRequest = (
     | Find
     | Send
     | Stop
+    | Retry
+    | Keep
     | StopAll
     | WaitForResult
     | Reopen

@@ -109,6 +109,13 @@ class Family(Data, frozen=True):
     """The marker in their environment."""
     keeper: Identity | None = None
     seen: tuple[Identity, ...] = ()
+    wanted: tuple[str, ...] = ()
+    """The pids, or parts of command lines, of those that are to go on."""
+
+
+class KeptProcess(Data, frozen=True):
+    name: str
+    identity: Identity
 
 
 class Leftovers(Data, frozen=True):
@@ -118,6 +125,7 @@ class Leftovers(Data, frozen=True):
     spared: tuple[str, ...] = ()
     survivors: tuple[str, ...] = ()
     """Those that outlived SIGKILL."""
+    kept: tuple[KeptProcess, ...] = ()
 
 
 class Deadlines(Data, frozen=True):
@@ -207,6 +215,8 @@ class InspectWorktree(Job[Worktree], frozen=True):
     session_file: str
     used: bool
     """Whether a child has started in it."""
+    stays: bool = False
+    """A process goes on in it."""
 
 
 class ListChanges(Job[list[FileChange]], frozen=True):
@@ -252,6 +262,12 @@ class RecoverMerge(Job[None], frozen=True):
     env: Env
 
 
+class Notify(Job[Ran], frozen=True):
+    command: str
+    line: str
+    env: Env
+
+
 class RunCheck(Job[Ran], frozen=True):
     interruptible = True
     argv: tuple[str, ...]
@@ -278,6 +294,7 @@ WorktreeJob = (
     | UndoMerge
     | RecoverMerge
     | RunCheck
+    | Notify
     | DiscardWorktree
 )
 AnyJob = Probe | Validate | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob

@@ -6,6 +6,7 @@ there earlier. Nothing else is ever signalled.
 """
 
 import os
+import re
 import signal
 import sys
 import time
@@ -15,9 +16,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import psutil
+from msgspec.structs import replace
 
 from pi_subagents.supervisor import daemon
-from pi_subagents.supervisor.runner.jobs import Deadlines, Family, Identity, Leftovers
+from pi_subagents.supervisor.runner.jobs import Deadlines, Family, Identity, KeptProcess, Leftovers
 from pi_subagents.supervisor.text import one_line
 
 MARKER = "PI_SUBAGENT_LAUNCH"
@@ -83,31 +85,44 @@ def census(families: Iterable[Family]) -> list[tuple[Identity, ...]]:
 
 def find(
     family: Family, keep: Collection[str], except_under: int = -1
-) -> tuple[list[psutil.Process], list[psutil.Process]]:
-    """The processes to stop, and the shared daemons to spare."""
+) -> tuple[list[psutil.Process], Leftovers]:
+    """The processes to stop, and those that go on: shared daemons, and what the child named."""
     table = _ProcessTable()
     marked = [pid for pid, each in table.processes.items() if marker_of(each) == family.launch]
-    own = table.members(family, marked)
-    shared = {pid for pid in own if _is_shared(table.processes[pid], keep)}
-    doomed = own - table.with_descendants([*shared, except_under])
-    return [table.processes[p] for p in sorted(doomed)], [
-        table.processes[p] for p in sorted(shared)
+    members = table.members(family, marked)
+    shared = {pid for pid in members if _is_shared(table.processes[pid], keep)}
+    own = members - table.with_descendants([*shared, except_under])
+    wanted = [
+        table.processes[pid] for pid in sorted(own) if _is_wanted(table.processes[pid], family)
     ]
+    doomed = own - table.with_descendants(each.pid for each in wanted)
+    kept = tuple(KeptProcess("".join(names([e])), (e.pid, e.create_time())) for e in wanted)
+    spared = names(table.processes[pid] for pid in sorted(shared))
+    return [table.processes[pid] for pid in sorted(doomed)], Leftovers(spared=spared, kept=kept)
 
 
 def list_leftovers(family: Family, keep: Collection[str], pi: int) -> Leftovers:
-    doomed, spared = find(family, keep, except_under=pi)
-    return Leftovers(names(doomed), names(spared))
+    doomed, going_on = find(family, keep, except_under=pi)
+    return replace(going_on, stopped=names(doomed))
+
+
+def is_running(identity: Identity) -> bool:
+    with suppress(psutil.Error):
+        process = psutil.Process(identity[0])
+        return abs(process.create_time() - identity[1]) < _CLOCK_DRIFT_SECONDS and _is_alive(
+            process
+        )
+    return False
 
 
 def sweep(family: Family, keep: Collection[str], deadlines: Deadlines) -> Leftovers:
     """What exits by itself before SIGTERM is due was not stopped, and is not named."""
     began = time.monotonic()
-    doomed, spared = find(family, keep)
+    doomed, going_on = find(family, keep)
     signalled: dict[psutil.Process, tuple[str, ...]] = {}
     while doomed and (passed := time.monotonic() - began) < deadlines.abandon:
         seen = {*family.seen, *((each.pid, each.create_time()) for each in doomed)}
-        family = Family(family.launch, family.keeper, tuple(seen))
+        family = replace(family, seen=tuple(seen))
         if passed >= deadlines.term:
             new = [each for each in doomed if each not in signalled]
             signalled |= {each: names([each]) for each in new}
@@ -120,7 +135,7 @@ def sweep(family: Family, keep: Collection[str], deadlines: Deadlines) -> Leftov
             time.sleep(POLL_SECONDS)
         doomed, _ = find(family, keep)
     stopped = tuple(name for each in signalled.values() for name in each)
-    return Leftovers(stopped, names(spared), names(doomed))
+    return replace(going_on, stopped=stopped, survivors=names(doomed))
 
 
 def names(processes: Iterable[psutil.Process]) -> tuple[str, ...]:
@@ -154,6 +169,17 @@ def _is_ours(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         words = process.cmdline()[1 + len(daemon.PYTHON_OPTIONS) :]
         return words[:2] in (["-m", daemon.SUPERVISOR], ["-m", daemon.RUNNER])
+    return False
+
+
+def _is_wanted(process: psutil.Process, family: Family) -> bool:
+    with suppress(psutil.Error):
+        words = f" {' '.join(process.cmdline())} ".lower() if family.wanted else ""
+        pattern = r"(?<![\w-]){}(?![\w-])"
+        return any(
+            e == str(process.pid) or re.search(pattern.format(re.escape(e.lower())), words)
+            for e in family.wanted
+        )
     return False
 
 

@@ -31,7 +31,7 @@ def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]
         case jobs.InspectWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):
                 abandoned = None if job.used else making.abandon(tree, env)
-                return job.result(abandoned or work.inspect(tree, env))
+                return job.result(abandoned or work.inspect(tree, env, stays=job.stays))
         case jobs.ListChanges(tree, env):
             return job.result(changes(tree, env))
         case jobs.MergeWorktrees(children, env, options):
@@ -51,6 +51,8 @@ def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]
         case jobs.DiscardWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file)):
                 worktree.remove(tree, env)
+        case jobs.Notify(command, line, env):
+            return job.result(commands.notify(command, line, env))
         case jobs.RunCheck(argv, cwd, env):
             return job.result(commands.check(argv, cwd, env, is_called_off))
     return None

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from pi_subagents.supervisor import naming, settings
-from pi_subagents.supervisor.agents import catalog
+from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.data import Result, Roster, Row
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import prompts, rows
@@ -12,8 +12,9 @@ from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import roster
+from pi_subagents.supervisor.parents import leaving, roster
 from pi_subagents.supervisor.parents.children import find_set
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
 from pi_subagents.supervisor.parents.reporting import Reporting
 from pi_subagents.supervisor.parents.starting import Starter, catalog_for
@@ -42,6 +43,7 @@ class FromHuman:
     reporting: Reporting
     review: Review
     subscribers: Subscribers
+    hooks: LaunchHooks
 
     async def handle(
         self, request: requests.HumanRequest, peer: Peer, client: ClientInfo
@@ -69,7 +71,13 @@ class FromHuman:
             case requests.Send(name, message, project):
                 return request.reply(self._send(self._find_live(name, project), message))
             case requests.Stop(name, project):
-                return request.reply(self._stop(self._to_stop(name, project))[0])
+                return request.reply(await self._stop_named(name, project, client))
+            case requests.Retry(name, model, project):
+                return request.reply(await self._retry(self._live_in(name, project), model, client))
+            case requests.Keep(name, project):
+                chosen = with_waiters(self._live_in(name, project), launches.live())
+                leaving.keep(chosen, launches, self.hooks)
+                return request.reply([launches.row(each.id) for each in chosen])
             case requests.StopAll(project):
                 return request.reply(self._stop(launches.live(project)))
             case requests.WaitForResult(name, project):
@@ -131,12 +139,33 @@ class FromHuman:
             lambda e: project in (None, e.spec.project) or name == e.spec.step.batch,
         )
 
-    def _to_stop(self, name: str, project: str | None) -> list[Launch]:
+    def _live_in(self, name: str, project: str | None) -> list[Launch]:
         if not (members := self._set(name, project)):
             return [self._find_live(name, project)]
         if not (live := [each for each in members if each.ending is None]):
             raise Refusal(f"Each child of {name} has ended.")
-        return with_waiters(live, self.launches.live())
+        return live
+
+    async def _stop_named(self, name: str, project: str | None, client: ClientInfo) -> Row:
+        """For a child that has ended, what it left running."""
+        if self._set(name, project):
+            return self._stop(with_waiters(self._live_in(name, project), self.launches.live()))[0]
+        if (launch := self._find(name, project)).ending and launch.ending.processes:
+            await self.launches.stop_kept_processes(launch, client.id)
+            return self.launches.row(launch.id)
+        return self._stop([self._find_live(name, project)])[0]
+
+    async def _retry(self, chosen: list[Launch], wanted: str, client: ClientInfo) -> list[Row]:
+        first, model, priced = chosen[0], None, True
+        if wanted:
+            pi = self.pis.parent_of(first)
+            caller = pi.caller if pi else await self.launching.like_client(client, client.cwd)
+            own = self.launches.settings.load(first.spec.limits.source).settings
+            model, _ = models.choose(wanted, "", caller.profile, own)
+            priced = models.is_priced(model, own)
+        if not (held := self.launches.retry((each.id for each in chosen), model, priced=priced)):
+            raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
+        return list(map(self.launches.row, held))
 
     async def _results(self, name: str, project: str | None) -> list[Result]:
         if not (members := self._set(name, project)):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.parents import leaving
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.fitting import fit
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
@@ -27,7 +28,7 @@ from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQue
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.text import one_line, printable
+from pi_subagents.supervisor.text import counted, one_line, printable
 from pi_subagents.supervisor.timings import Timings
 
 MENU_HISTORY = 200
@@ -85,7 +86,19 @@ class FromPi:
                 self.launches.standbys.drop_all(client.id)
                 self.pis.expect_back(pi)
             case requests.Leave():
-                await self._leave(pi)
+                return request.reply(await self._leave(pi))
+            case requests.AtStake():
+                return request.reply(
+                    sum(map(leaving.would_stop, children_of(pi, self.launches, self.pis)))
+                )
+            case requests.KeepAll():
+                children = children_of(pi, self.launches, self.pis)
+                if children and not pi.caller.profile.session_file:
+                    raise Refusal("This session is not saved, so no result could wait for it.")
+                leaving.keep(children, self.launches, self.hooks)
+                return request.reply(
+                    f"{counted(len(children), 'subagent')} will outlive Pi, and report here."
+                )
         return None
 
     def disconnect(self, peer: Peer) -> None:
@@ -137,15 +150,23 @@ class FromPi:
                 shown.append(rows.ended_row(launch, launch.ending))
         return [_menu_item(row) for row in sorted(shown, key=lambda row: not row.asks)]
 
-    async def _leave(self, pi: ConnectedPi) -> None:
+    async def _leave(self, pi: ConnectedPi) -> str:
         """The session is closing: its children end, and it waits a while for their cleanup."""
         launches, timings = self.launches, self.timings
         async with self.starter.turn(pi.caller.parent):
             launches.standbys.drop_all(pi.caller.client)
-            own = [each.id for each in launches.uncleaned() if self.pis.parent_of(each) is pi]
+            mine = [
+                e
+                for e in launches.uncleaned()
+                if self.pis.parent_of(e) is pi and leaving.would_stop(e)
+            ]
+            own = [each.id for each in mine]
             launches.stop(own, Cause.PARENT_CLOSED)
         await launches.until_cleaned_up(own, timings.kill + timings.abandon + 1)
         self.outbox.deliver(pi.caller.parent)
+        return leaving.farewell(
+            [each for each in mine if not each.ending and not each.spec.private]
+        )
 
 
 def _menu_item(row: Row) -> MenuItem:
@@ -158,5 +179,11 @@ def _menu_item(row: Row) -> MenuItem:
             question = MenuQuestion(ask.id, printable("\n".join((ask.question, *ask.options))), ())
     label = one_line(f"{row.name} ({row.id}) · {row.state} · {row.activity or row.title}", 120)
     return MenuItem(
-        label, row.id, live=row.live, session_file=row.session_file, parent=row.parent, ask=question
+        label,
+        row.id,
+        live=row.live,
+        session_file=row.session_file,
+        parent=row.parent,
+        ask=question,
+        parked=row.state is State.PARKED,
     )

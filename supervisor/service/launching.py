@@ -29,6 +29,7 @@ from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
     Attachment,
+    Budget,
     Launch,
     Nobody,
     ParentSession,
@@ -81,7 +82,9 @@ class Launching:
             entries := await rerunning.entries_for(chosen, calls.Entry(request.message), self.store)
         ):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
-        start = requests.Start({}, chosen[0].spec.parent, confirmed=request.confirmed)
+        start = requests.Start(
+            {}, chosen[0].spec.parent, confirmed=request.confirmed, unattended=request.unattended
+        )
         return await self._start(calls.rerun(entries), start, client, chosen[0].spec.key)
 
     async def like_client(self, client: ClientInfo, folder: str) -> Caller:
@@ -93,7 +96,9 @@ class Launching:
     async def _start(
         self, call: calls.Call, request: requests.Start, client: ClientInfo, key: str
     ) -> Started:
-        first, conversation = call.entries[0], None
+        first, conversation, dollars = call.entries[0], None, request.unattended.max_cost
+        if dollars is not None and not dollars > 0:
+            raise Refusal("The most that it may cost must be above zero.")
         if request.fork:
             path = resuming.real_path(request.fork, client.cwd, client.env)
             conversation = await asyncio.to_thread(forking.read, path)
@@ -107,6 +112,8 @@ class Launching:
             metadata=request.metadata,
             conversation=conversation,
             key=key,
+            unattended=request.unattended,
+            budget=None if dollars is None else Budget(secrets.token_hex(6), dollars),
         )
         accepted = await self.starter.start(caller, call, terms, request.confirmed)
         if reports and (launch := self.launches.find(accepted[0].id)):

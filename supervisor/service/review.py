@@ -42,7 +42,11 @@ class Review:
 
     async def changes(self, launch: Launch, client: ClientInfo) -> list[FileChange]:
         worktree = _kept_worktree(launch)
-        if launch.stage not in (Stage.RUNNING, Stage.ENDED) and launch.session.created:
+        if (
+            launch.stage not in (Stage.RUNNING, Stage.ENDED)
+            and launch.session.created
+            and not launch.parking
+        ):
             return []
         return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
 

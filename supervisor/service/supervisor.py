@@ -27,6 +27,7 @@ from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
 from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.service.notifying import Notifying
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
 from pi_subagents.supervisor.store.store import Store
@@ -49,6 +50,7 @@ class Supervisor:
             Reporting(store, launches, pis, outbox, timings),
             Orphans(launches, pis, timings),
         )
+        Notifying(store, launches, runners)
         Widgets(store, launches, pis)
         starter = Starter(home, store, runners, launches, pis, hooks, probes)
         tool = Tool(store, launches, pis, outbox, starter)
@@ -58,7 +60,16 @@ class Supervisor:
         )
         launching = Launching(home, store, launches, pis, probes, starter, reporting)
         self._from_human = FromHuman(
-            home, store, launches, pis, launching, starter, reporting, review, self._subscribers
+            home,
+            store,
+            launches,
+            pis,
+            launching,
+            starter,
+            reporting,
+            review,
+            self._subscribers,
+            hooks,
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)

@@ -11,6 +11,7 @@ from pi_subagents.supervisor.store.records import PROJECT_PARENT, Launch
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._budgets: dict[str, float] = {}
         self._totals: dict[tuple[str, str], float] = {}
         """By account and day. They stay right while the database cannot be written."""
 
@@ -32,9 +33,17 @@ class Ledger:
             self._totals[counted] = total
         return self._totals[counted]
 
+    def spent_of(self, budget_id: str) -> float:
+        if budget_id not in self._budgets:
+            query = "SELECT total(cost) FROM ledger WHERE budget = ?"
+            ((self._budgets[budget_id],),) = self._database.read(query, budget_id)
+        return self._budgets[budget_id]
+
     def _add(self, launch: Launch, output_tokens: float, cost: float) -> None:
         account = launch.spec.account
         self._totals[self._counted(account)] = self.spent(account) + cost
+        if budget := launch.spec.limits.budget:
+            self._budgets[budget.id] = self.spent_of(budget.id) + cost
         statement, values = schema.add_spending(launch, _today(), output_tokens, cost)
         self._database.write(statement, *values)
 

@@ -4,12 +4,12 @@ from enum import StrEnum
 from typing import Any
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import CheckResult, Data, Fork, Json, State, Worktree
+from pi_subagents.supervisor.data import Ask, CheckResult, Data, Fork, Json, State, Worktree
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
-from pi_subagents.supervisor.runner.jobs import Family, SessionFile
+from pi_subagents.supervisor.runner.jobs import Family, KeptProcess, SessionFile
 from pi_subagents.supervisor.settings import SettingsSource
 from pi_subagents.supervisor.worktrees.worktree import folder_of
 
@@ -42,9 +42,18 @@ class ProcessSpec(Data, frozen=True):
     """In place of those that its Pi would find by itself."""
     excluded_extensions: tuple[str, ...] = ()
     ask_timeout_ms: int = DEFAULT_ASK_TIMEOUT_MS
+    credential: str = ""
+    """A short digest of its keys, which tells two accounts apart."""
     fork: Fork | None = None
     item: str | None = None
     """What it works on, as one of a group."""
+
+
+class Budget(Data, frozen=True):
+    """What the launches of one call, and their own children, may cost together."""
+
+    id: str
+    dollars: float
 
 
 class Limits(Data, frozen=True):
@@ -56,6 +65,8 @@ class Limits(Data, frozen=True):
     idle_seconds: float
     time_seconds: float | None
     max_turns: int | None = None
+    park_seconds: float = 0
+    budget: Budget | None = None
 
 
 class Nobody(Data, frozen=True, tag="nobody"):
@@ -75,6 +86,8 @@ class Attachment(StrEnum):
     NONE = "none"
     OPEN = "open"
     """It needs that Pi's launch hook, and is an orphan without it."""
+    KEPT = "kept"
+    """It outlives that Pi, and starts with what the launch hook last added."""
     ONE_SHOT = "one-shot"
     """The same, for a Pi that exits once it has answered, and so will never come back."""
 
@@ -148,6 +161,9 @@ class LaunchSpec(Data, frozen=True):
     step: Step = Step()
     key: str = ""
     """A digest of the caller's key and request."""
+    fallback: Model | None = None
+    moved_from: str = ""
+    no_ask: bool = False
     priced: bool = True
     isolated: bool = False
     attachment: Attachment = Attachment.NONE
@@ -167,6 +183,8 @@ class Stage(StrEnum):
     PREPARING = "preparing"
     """It has a slot. Its worktree is made, the launch hook runs and its process is spawned."""
     RUNNING = "running"
+    PARKED = "parked"
+    """It waits for its provider or for the user, with no process and no slot."""
     ENDED = "ended"
 
 
@@ -178,6 +196,7 @@ class Checkpoint(Data, frozen=True):
     """Questions that are open, or that closed with no answer."""
     stopped_by: str | None = None
     """The name of a `Cause`."""
+    decisions: tuple[str, ...] = ()
 
 
 class Figures(Data, frozen=True):
@@ -189,6 +208,26 @@ class Figures(Data, frozen=True):
     last_event_at: float = 0
     elapsed: float = 0
     active: float = 0
+    turns: int = 0
+
+
+class Outage(Data, frozen=True):
+    error: str
+    since: float
+    until: float
+    tries: int
+    """How often in a row it has come back only to fail."""
+
+
+class Parking(Data, frozen=True):
+    """Why it was last parked, and what its next process goes on from."""
+
+    at: float
+    figures: Figures
+    findings: str
+    outage: Outage | None = None
+    ask: Ask | None = None
+    answer: str = ""
 
 
 class Ending(Data, frozen=True):
@@ -206,6 +245,7 @@ class Ending(Data, frozen=True):
     check: CheckResult | None = None
     data: Any = None
     passed_to: str = ""
+    processes: tuple[KeptProcess, ...] = ()
     notes: tuple[str, ...] = ()
 
 
@@ -223,6 +263,7 @@ class Launch(Data, frozen=True):
     upon: Worktree | None = None
     """The worktree whose work its own begins with."""
     checkpoint: Checkpoint = Checkpoint()
+    parking: Parking | None = None
     delegated: Usage = Usage()
     """What its own children and theirs have used."""
     ending: Ending | None = None

@@ -14,7 +14,7 @@ TABLES = {
     "mail": "id TEXT UNIQUE, parent BLOB, record TEXT",
     "leases": "id TEXT PRIMARY KEY, record TEXT",
     "ledger": """launch TEXT, day TEXT, account BLOB, project BLOB, agent BLOB, model BLOB,
-        output_tokens INTEGER, cost REAL, PRIMARY KEY (launch, day)""",
+        output_tokens INTEGER, cost REAL, budget TEXT, PRIMARY KEY (launch, day)""",
     "settings": "path BLOB PRIMARY KEY, record TEXT",
 }
 _INDEXES = (
@@ -51,6 +51,7 @@ def day_of(at: float) -> str:
 def insert_launch(launch: Launch) -> Statement:
     """It fails, rather than overwrite another launch with the same id."""
     kept = launch.worktree is not None and not launch.worktree.pruned
+    kept = kept or bool(launch.ending and launch.ending.processes)
     ended = launch.ending.at if launch.ending else None
     place = (key(launch.session.path), key(launch.spec.project))
     return _LAUNCH, (launch.id, *place, launch.name, kept, ended, dumps(launch))
@@ -82,7 +83,15 @@ def add_spending(launch: Launch, day: str, output_tokens: float, cost: float) ->
     spec = launch.spec
     about = (spec.account, spec.project, spec.process.agent, spec.process.model.reference)
     return (
-        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (launch, day) DO UPDATE SET"
+        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (launch, day) DO UPDATE SET"
         " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost",
-        (launch.id, day, *map(key, about), int(output_tokens), cost),
+        (
+            launch.id,
+            day,
+            *map(key, about),
+            int(output_tokens),
+            cost,
+            spec.limits.budget and spec.limits.budget.id,
+        ),
     )

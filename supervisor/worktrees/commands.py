@@ -1,4 +1,4 @@
-"""Runs a set-up script or a check, and keeps the end of its output."""
+"""Runs a set-up script, a check or a notification, and keeps the end of its output."""
 
 import os
 import signal
@@ -12,6 +12,7 @@ from typing import IO
 from pi_subagents.supervisor.data import Ran
 
 CHECK_SECONDS = 600
+NOTIFY_SECONDS = 60
 OUTPUT_BYTES = 16_000
 _TIMED_OUT = 124
 
@@ -23,11 +24,18 @@ def set_up(argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Ran:
 
 
 def check(
-    argv: Sequence[str], folder: str, env: Mapping[str, str], is_called_off: Callable[[], bool]
+    argv: Sequence[str],
+    folder: str,
+    env: Mapping[str, str],
+    is_called_off: Callable[[], bool],
+    stdin: IO[bytes] | None = None,
 ) -> Ran:
     """What it leaves in its process group is stopped."""
     with tempfile.TemporaryFile() as output:
-        process, deadline = _start(argv, folder, env, output), time.monotonic() + CHECK_SECONDS
+        process, deadline = (
+            _start(argv, folder, env, output, stdin),
+            time.monotonic() + CHECK_SECONDS,
+        )
         while process.returncode is None and time.monotonic() < deadline and not is_called_off():
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.1)
@@ -36,18 +44,37 @@ def check(
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         if code is None:
-            return Ran(_TIMED_OUT, f"{_end_of(output)}\n[Stopped after ten minutes.]")
+            return Ran(_TIMED_OUT, f"{_end_of(output)}\n[It took too long, and was stopped.]")
         return Ran(code, _end_of(output))
 
 
+def notify(command: str, line: str, env: Mapping[str, str]) -> Ran:
+    """In the home folder, so that no project decides what a relative path runs."""
+    deadline = time.monotonic() + NOTIFY_SECONDS
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(line.encode())
+        stdin.seek(0)
+        return check(
+            ["sh", "-c", command],
+            env.get("HOME", "/"),
+            env,
+            lambda: time.monotonic() > deadline,
+            stdin,
+        )
+
+
 def _start(
-    argv: Sequence[str], folder: str, env: Mapping[str, str], output: IO[bytes]
+    argv: Sequence[str],
+    folder: str,
+    env: Mapping[str, str],
+    output: IO[bytes],
+    stdin: IO[bytes] | None = None,
 ) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         argv,
         cwd=folder,
         env=env,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin or subprocess.DEVNULL,
         stdout=output,
         stderr=output,
         start_new_session=True,

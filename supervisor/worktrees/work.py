@@ -97,7 +97,7 @@ def _with_the_users_work(store: Trees, began: Baseline, now: Snapshot) -> tuple[
     return restored, [path for path in store.changed(now.tree, restored) if path in touched]
 
 
-def inspect(worktree: Worktree, env: Mapping[str, str]) -> Worktree:
+def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) -> Worktree:
     """The report on an ended child's worktree, which is removed if it holds nothing at all."""
     git, branch = checked(worktree, env), f"refs/heads/{worktree.branch}"
     Landing(git).recover()
@@ -120,7 +120,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str]) -> Worktree:
     has_history = worktree.commits or _has_committed(git) or work.inner_histories(env)
     # Undoing what was merged is work too.
     holds_work = counts or worktree.dirty or work.undone or has_history or work.began.merged.tree
-    return worktree if holds_work or not on_branch else remove(worktree, env)
+    return worktree if holds_work or stays or not on_branch else remove(worktree, env)
 
 
 def _has_committed(git: Git) -> bool:

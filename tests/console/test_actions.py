@@ -299,6 +299,18 @@ async def test_a_batch_is_one_group_that_folds_and_stops_together(world):
         await ui.shows("3/3", "2 cancelled, 1 completed")
 
 
+async def test_a_parked_child_is_kept_and_moved_to_another_model(world):
+    world.model.on("You were paused", "Back again.")
+    await (await world.pi()).start(Reply("Rate limit. Try again in 2h.", status=429))
+    async with console(world) as ui:
+        await ui.shows("‖ test-worker", "retries at")
+        await ui.press("K")
+        await ui.shows("outlives Pi")
+        await ui.press("t")
+        await ui.click("Move to scripted/small")
+        await ui.shows("✓ test-worker scripted/small", "Back again.")
+
+
 async def test_rows_warn_when_two_children_edit_one_file_and_their_edits_are_listed(world):
     for name in ("first-one", "second-one"):
         await world.launch(

@@ -46,7 +46,7 @@ async def test_a_result_says_how_the_child_ended(world):
         ([Reply("Last words.", [("subagent_done", {})])], "completed", "Last words.", ""),
         ([Reply("Half a", finish="length", tokens=50)], "completed", "Half a", "cut off"),
         (["", ""], "idle", "", "without saying anything"),
-        ([kept, Reply("No!", status=429)], "failed", "Kept.", "No!"),
+        ([kept, Reply("No!", status=400)], "failed", "Kept.", "No!"),
     ]
     parent = await world.pi()
     for steps, status, report, words in cases:

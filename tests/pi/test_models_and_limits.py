@@ -29,7 +29,7 @@ async def test_a_child_has_its_parents_model_and_thinking_unless_the_call_names_
 
 async def test_a_started_child_is_never_switched_to_the_next_model(world):
     world.settings(modelClasses={"fast": ["small", "large"]})
-    result = await (await world.pi()).delegate(Reply("Down", status=500), model="fast")
+    result = await (await world.pi()).delegate(Reply("Bad", status=400), model="fast")
     assert result["status"] == "failed"
     assert {request.body["model"] for request in result["requests"]} == {"small"}
 

@@ -30,6 +30,8 @@ WEIGHTS = {
     "reload": 1,
     "resume": 2,
     "rerun": 3,
+    "outage": 3,
+    "ask the user": 1,
     "wait": 3,
 }
 
@@ -69,6 +71,10 @@ async def storm(rig, seed, steps=150):
                     started += reply.get("children", [])
                 case "finish" if child:
                     await child.finishes()
+                case "outage" if child:
+                    await child.finishes("", stop="error", error="429 Too many requests")
+                case "ask the user" if child:
+                    await child.asks(forUser=True)
                 case "work" if child:
                     await child.says("Finding.", ("bash", {}), cost=0.01)
                 case "ask" if child:
@@ -95,7 +101,7 @@ async def storm(rig, seed, steps=150):
                     await parent.reload()
                     await parent.connect()
                 case "wait":
-                    await asyncio.sleep(chance.choice([0.1, 6, 40]))
+                    await asyncio.sleep(chance.choice([0.1, 6, 40, 40, 700]))
     await console.request(requests.StopAll(None))
     await asyncio.sleep(60)
     results = [mail.details for parent in parents for mail in parent.mail()]

@@ -114,7 +114,11 @@ class AskDialog(Dialog[None]):
         if self._ending:
             self._status.update(plain(f"{self._ending}\nYour draft is kept.", "$text-error"))
             return
-        facts = [f"{duration(ask.expires_at - now)} left"]
+        facts = [
+            "only you can answer; it waits"
+            if ask.for_user
+            else f"{duration(ask.expires_at - now)} left"
+        ]
         if not ask.blocking:
             facts.append("it keeps working")
         if ask.with_parent:

@@ -110,7 +110,15 @@ class ChildPane(Vertical):
         folder = os.path.relpath(row.cwd, os.path.dirname(row.project)) if inside else row.cwd
         torn = self.reader.transcript.torn if self.reader.transcript else 0
         figures = [row.model, f"context {row.context}", text.dollars(row.cost), self._memory]
-        place = [folder, self._branch, *row.statuses, torn and text.counted(torn, "torn line")]
+        decided = [f"the parent answered {each}" for each in row.decisions[-1:]]
+        place = [
+            *decided,
+            *row.processes,
+            folder,
+            self._branch,
+            *row.statuses,
+            torn and text.counted(torn, "torn line"),
+        ]
         lines = (
             " · ".join(text.one_line(str(f)) for f in facts if f) for facts in (figures, place)
         )
@@ -154,7 +162,10 @@ class ChildPane(Vertical):
         asked, at = self._stop_asked
         if asked != row.id or time.monotonic() - at > CONFIRM_SECONDS:
             self._stop_asked = row.id, time.monotonic()
-            say(self, f"Press Ctrl+X again to stop {row.name}.")
+            say(
+                self,
+                f"Press Ctrl+X again to stop {row.name if row.live else ', '.join(row.processes)}.",
+            )
             return
         self.app.clear_notifications()
         with showing_refusal(self):

@@ -15,6 +15,7 @@ from pi_subagents.app.console.feed import Feed
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
 from pi_subagents.app.console.screens.dialogs import Confirm, showing_refusal
+from pi_subagents.app.console.screens.parked import RetryDialog
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
@@ -23,7 +24,7 @@ from pi_subagents.app.console.screens.welcome import Welcome
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, Update
-from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.text import counted, one_line
 from pi_subagents.widgets.block_view import BlockView
 from pi_subagents.widgets.child_list import ChildList, heading_of
 from pi_subagents.widgets.pager import Listed
@@ -47,6 +48,8 @@ class MainScreen(Screen[None]):
             "y", "child('copy_report')", "Copy", tooltip="Copy this child's report", show=False
         ),
         Binding("o", "child('open_in_pi')", "Open", tooltip="Open this child in Pi", show=False),
+        Binding("t", "retry", "Retry", tooltip="Retry a parked child, or move it to another model"),
+        Binding("K", "keep", "Keep", tooltip="Let this child's batch outlive Pi", show=False),
         Binding("X", "stop_all", "Stop all", tooltip="Stop all children", show=False),
         Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
@@ -139,7 +142,12 @@ class MainScreen(Screen[None]):
         self._bar.set(heading if words else Content.assemble(heading, totals))
         self._bar.set_class(bool(words), "-urgent")
         row = self.selected
-        offered = (bool(asks), row and row.live, bool(self.board.live), self._welcome.installed)
+        offered = (
+            bool(asks),
+            row and (row.live, row.retry_at is None, row.processes),
+            bool(self.board.live),
+            self._welcome.installed,
+        )
         if offered != self._offered:
             self._offered = offered
             self.refresh_bindings()
@@ -151,12 +159,14 @@ class MainScreen(Screen[None]):
             case "child", ("stop",):
                 batch = self.list.selected_batch
                 rows = [self.board.rows[key] for key in batch.members] if batch else [row]
-                return about_child and any(each and each.live for each in rows)
+                return about_child and any(each and (each.live or each.processes) for each in rows)
             case "child", ("copy_report" | "open_in_pi",):
                 return about_child and not (row and row.live)
         return {
             "child": about_child,
             "changes": about_child,
+            "retry": about_child and bool(row and row.retry_at is not None),
+            "keep": about_child and bool(row and row.live),
             "answer": bool(self.board.asks),
             "stop_all": bool(self.board.live),
             "filter": bool(self.board.rows) and not self.child.has_focus_within,
@@ -252,6 +262,21 @@ class MainScreen(Screen[None]):
         if await self.app.push_screen_wait(Confirm(question, "Stop")):
             with showing_refusal(self):
                 await self._client.stop(member.batch)
+
+    @work(group="act")
+    async def action_retry(self) -> None:
+        with showing_refusal(self):
+            if row := self.selected:
+                dialog = RetryDialog(row.batch_name or row.name, row, await self._client.models())
+                if (model := await self.app.push_screen_wait(dialog)) is not None:
+                    await self._client.retry(row.batch or row.id, model)
+
+    @work(group="act")
+    async def action_keep(self) -> None:
+        with showing_refusal(self):
+            if row := self.selected:
+                kept = await self._client.keep(row.batch or row.id)
+                say(self, f"{counted(len(kept), 'subagent')} will outlive Pi.")
 
     def action_changes(self) -> None:
         if row := self.selected:

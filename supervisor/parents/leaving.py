@@ -1,0 +1,34 @@
+"""What becomes of a Pi's children when it leaves: they are stopped, unless the user keeps them."""
+
+import shlex
+from collections.abc import Sequence
+
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.locations import NAME
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.store.records import Attachment, Launch
+from pi_subagents.supervisor.text import counted, printable
+
+
+def would_stop(launch: Launch) -> bool:
+    return launch.spec.attachment in (Attachment.OPEN, Attachment.ONE_SHOT)
+
+
+def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> list[Launch]:
+    """Returns those that were not kept before. A child's own children end with that child."""
+    kept = [
+        each for each in chosen if each.spec.attachment is Attachment.OPEN and not each.spec.above
+    ]
+    for launch in kept:
+        is_plain = hooks.adds_nothing(launch.client)
+        launches.attach(launch.id, Attachment.NONE if is_plain else Attachment.KEPT)
+    return kept
+
+
+def farewell(stopped: Sequence[Launch]) -> str:
+    if not stopped:
+        return ""
+    names = dict.fromkeys(each.spec.step.batch_name or each.name for each in stopped)
+    lines = [f"Quitting cancelled {counted(len(stopped), 'subagent')}. To go on with the work:"]
+    lines += [f"  {NAME} start --resume {shlex.quote(name)} 'Go on.'" for name in list(names)[:5]]
+    return printable("\n".join([*lines, "Next time, /agents keep lets them outlive Pi."]))

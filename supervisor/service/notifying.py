@@ -1,0 +1,109 @@
+"""Runs the user's `notify` command for what needs them, once each, and waits for it nowhere."""
+
+import asyncio
+import logging
+
+from pi_subagents.supervisor import tally
+from pi_subagents.supervisor.data import Ask, Json, State, dumps
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.events import LaunchEvent
+from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.parents.joins import FirstOfEach
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import one_line
+
+log = logging.getLogger(__name__)
+
+GATHER_SECONDS = 5
+_FAILURES = (State.FAILED, State.TIMED_OUT, State.IDLE)
+
+
+class Notifying:
+    def __init__(self, store: Store, launches: Launches, runners: Runners) -> None:
+        self._store, self._launches, self._runners = store, launches, runners
+        self._first_parked, self._first_failed = FirstOfEach(launches), FirstOfEach(launches)
+        self._failures: dict[str, list[Launch]] = {}
+        """By parent, those that will be told together."""
+        self._tasks = Tasks()
+        launches.events.subscribe(self._on_event)
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        launch = event.launch
+        match event:
+            case events.AskOpened(ask=ask, for_people_only=True):
+                # It may be declined at once, if no person can be reached.
+                asyncio.get_running_loop().call_soon(self._ask, launch, ask)
+            case events.Parked() if launch.parking and launch.parking.outage:
+                if self._first_parked(launch):
+                    self._send(launch, "parked", launch.name, launch.parking.outage.error)
+            case events.Ended() if launch.ending and launch.ending.status in _FAILURES:
+                self._gather(launch)
+            case events.BatchEnded() if self._command(launch):
+                members = self._store.members(labels.of_set(launch.spec.step.batch))
+                total = tally.of(
+                    [self._launches.row(each.id) for each in members]
+                    or [self._launches.row(launch.id)]
+                )
+                self._send(launch, "batch", total.name, f"{total.counts} ({total.cost})")
+
+    def _ask(self, launch: Launch, ask: Ask) -> None:
+        if any(each.id == ask.id for each in self._launches.row(launch.id).asks):
+            self._send(
+                launch, "question", launch.name, ask.question, askId=ask.id, options=ask.options
+            )
+
+    def _gather(self, launch: Launch) -> None:
+        """A batch's later failures are in its tally."""
+        is_first, parent = self._first_failed(launch), launch.spec.parent
+        if parent in self._failures:
+            self._failures[parent].append(launch)
+        elif is_first and self._command(launch):
+            self._failures[parent] = [launch]
+            claim = self._runners.claim(launch.client)
+            asyncio.get_running_loop().call_later(
+                GATHER_SECONDS, self._send_failures, parent, claim
+            )
+
+    def _send_failures(self, parent: str, claim: Claim) -> None:
+        with claim:
+            failed = self._failures.pop(parent)
+            causes = dict.fromkeys(each.ending.summary for each in failed if each.ending)
+            self._send(
+                failed[0],
+                "failure",
+                listing((each.name for each in failed), 10),
+                listing(causes, 3),
+            )
+
+    def _command(self, launch: Launch) -> str:
+        return self._launches.settings.load(launch.spec.limits.source).settings.notify
+
+    def _send(self, launch: Launch, event: str, name: str, text: str, **more: object) -> None:
+        if command := self._command(launch):
+            about = {"event": event, "name": name, "text": one_line(text, 2_000), "id": launch.id}
+            claim = self._runners.claim(launch.client)
+            self._tasks.start(
+                self._run(launch, command, about | more | {"project": launch.spec.project}, claim)
+            )
+
+    async def _run(self, launch: Launch, command: str, about: Json, claim: Claim) -> None:
+        with claim:
+            try:
+                await self._runners.ready(launch.client)
+                env = self._runners.secrets(launch.client).env
+                ran = await self._runners.run(
+                    launch.client, jobs.Notify(command, f"{dumps(about)}\n", env)
+                )
+            except Refusal as error:
+                log.warning("notify could not be run: %s", error)
+            else:
+                if ran.exit_code:
+                    log.warning(
+                        "notify exited with status %s: %s", ran.exit_code, one_line(ran.output)
+                    )

@@ -1,0 +1,64 @@
+"""Which of the providers' errors pass, and when."""
+
+import pytest
+
+from pi_subagents.supervisor.pi.outages import Outage, outage_in
+
+NOW = 1_800_000_000
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [
+        ('529 {"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}', None),
+        (
+            '429 {"type":"rate_limit_error","message":"Exceeds 30,000 input tokens per minute."}',
+            None,
+        ),
+        (
+            "429 Rate limit reached (TPM). Please try again in 1.5s. See account/billing.",
+            1.5,
+        ),
+        ("429 Rate limit reached on tokens per day (TPD). Please try again in 1h2m3s.", 3_723),
+        ("429 Please try again in 250ms.", 0.25),
+        ("You have hit your ChatGPT usage limit (plus plan). Try again in ~42 min.", 2_520),
+        (
+            '429 You exceeded your quota, check your plan and billing. {"retryDelay": "34s"}',
+            34,
+        ),
+        ("429 Quota exceeded for metric 'requests per minute'", None),
+        ("429 Resource has been exhausted (e.g. check quota).", None),
+        ("Server requested 120s retry delay (max: 60s). 429", 120),
+        ('429 {"type":"usage_limit_reached","resets_in_seconds":900}', 900),
+        ('429 free-models-per-day {"X-RateLimit-Reset":"1800000060000"}', 60),
+        (
+            "400 Reached your usage limits. You will regain access on 2027-01-15 at 09:00 UTC.",
+            3_600,
+        ),
+        ('429 {"code":"1308","message":"Your limit will reset at 2027-01-15 20:00:00"}', None),
+        ("Throttling error: Too many tokens, please wait before trying again.", None),
+        ("Connection error.", None),
+        ("getaddrinfo EAI_AGAIN api.example.invalid", None),
+        ("Anthropic stream ended before message_stop", None),
+    ],
+)
+def test_what_passes(error, seconds):
+    assert outage_in(error, NOW) == Outage(seconds and NOW + seconds)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        '401 {"type":"authentication_error","message":"invalid x-api-key"}',
+        "400 Your credit balance is too low to access the API.",
+        "429 insufficient_quota: You exceeded your current quota, check your billing details.",
+        "429 Request too large on tokens per min (TPM): Limit 30000, Requested 41000.",
+        "402 Insufficient Balance",
+        "429 Monthly usage limit reached",
+        "400 prompt is too long: 250000 tokens > 200000 maximum",
+        "400 Provider returned error: tools.0.input_schema is invalid",
+        "400 Unknown parameter, request 14290503",
+    ],
+)
+def test_what_does_not(error):
+    assert outage_in(error, NOW) is None
