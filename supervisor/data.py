@@ -251,7 +251,7 @@ class Row(Data, frozen=True):
                 if due
                 else "retries next"
             )
-            return text.one_line(f"{when}: {self.latest}")
+            return text.one_line(f"{when} · {self.latest}")
         if self.waiting_on:
             return text.one_line("waits on " + ", ".join(self.waiting_on))
         return text.one_line(

@@ -138,8 +138,13 @@ def steps(value: object) -> tuple[str, ...] | None:
     given = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(each, dict | list) for each in given):
         raise ValueError("a list of names")
-    names = (name.strip().lstrip("@") for each in given if each for name in str(each).split(","))
-    return tuple(name for name in names if name.lower() not in ("", "none"))
+    names = (
+        name.strip().lstrip("@")
+        for each in given
+        if each is not None
+        for name in str(each).split(",")
+    )
+    return tuple(name for name in names if name.lower() not in ("", "none", "false"))
 
 
 def folder(value: object) -> str | None:

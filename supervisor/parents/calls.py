@@ -35,6 +35,8 @@ class Entry:
     id: str = ""
     session_file: str = ""
     name: str = ""
+    written_name: str = ""
+    """As `after` may repeat it, in any script."""
     title: str = ""
     model: str = ""
     thinking: str = ""
@@ -156,7 +158,11 @@ def parse_start(fields: Json) -> Call:
     def meant(entry: object) -> object:
         if not isinstance(entry, dict):
             return entry
-        if empty := [field for field in ("each", "children") if entry.get(field) == []]:
+        if empty := [
+            field
+            for field in ("each", "children")
+            if isinstance(entry.get(field), list) and call_spelling.is_blank(entry[field])
+        ]:
             raise Refusal(f"{empty[0]} is empty, so there is nothing to start.")
         return entry | {"tools": ["none"]} if entry.get("tools") in ([], [""]) else entry
 
@@ -260,13 +266,15 @@ def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
         context.append(description)
     else:
         title = title or description
+    name = reader.one("name", values.word) or ""
     seconds = reader.one("timeoutSeconds", values.amount) or 0
     entry = Entry(
         task=task,
         agent=reader.one("agent", values.agent) or "",
         id=reader.one("id", values.reference) or "",
         session_file=reader.one("sessionFile", values.reference) or "",
-        name=naming.tidy(reader.one("name", values.word) or ""),
+        name=naming.tidy(name),
+        written_name=name,
         title=title or "",
         context="\n\n".join(context),
         model=reader.one("model", values.word) or "",

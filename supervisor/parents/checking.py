@@ -59,7 +59,7 @@ class Checker:
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)
             await asyncio.sleep(0)  # A long batch must not hold up other clients.
-        would_work = len(self.plans) == len(entries)
+        would_work = len(self.plans) == len(entries) and (wiring is None or wiring.is_mended)
         disturbed = []
         if wiring and would_work:
             specs = [plan.spec for plan in self.plans]

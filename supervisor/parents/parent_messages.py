@@ -13,6 +13,7 @@ from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.launches import results, rows
 from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.launches.waiting import outdated
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry
@@ -67,6 +68,7 @@ def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
         "subagent_result",
         words,
         msgspec.to_builtins(details),
+        wake=not ending.passed_to,
         steer=steer,
         usage=usage if bill != Usage() else None,
         lifecycle=lifecycle(launch, _final_status(ending), ending.at),
@@ -102,6 +104,7 @@ def standing(ended: Sequence[Row], name: str) -> str:
 def batch_ended(last: Launch, members: Sequence[Launch], *, steer: bool) -> Mail:
     ended = [rows.ended_row(each, each.ending) for each in members if each.ending]
     words = standing(ended, name := last.spec.step.batch_name)
+    words = "\n".join([words, *list(outdated(members).values())[:_NAMED_FAILURES]])
     if any(each.ending and each.ending.passed_to for each in members):
         words += "\nstatus with a child's name gives a report that went to a later step."
     details = {"id": last.spec.step.batch, "name": name, "sessionFile": last.session.path}

@@ -15,12 +15,22 @@ GO_ON = "You did not complete your task. Go on with it from where you stopped."
 
 
 async def entries_for(chosen: Sequence[Launch], asked: Entry, store: Store) -> tuple[Entry, ...]:
-    """With the steps that were skipped for their sake. What is `asked` applies to each."""
+    """With the unfinished steps before and after them. What is `asked` applies to each."""
     batch = store.members(labels.of_set(chosen[0].spec.step.batch))
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
-    launches = waiting.with_waiters(unfinished, others)
+    launches = waiting.with_waiters(_with_awaited(unfinished, others), others)
     return await asyncio.to_thread(lambda: tuple(_entry(each, asked) for each in launches))
+
+
+def _with_awaited(chosen: list[Launch], among: Sequence[Launch]) -> list[Launch]:
+    """What one was skipped for must run first."""
+    found, new = {each.id: each for each in chosen}, chosen
+    while new:
+        wanted = {step.label for e in new if not e.admitted_at for step in e.spec.step.awaited}
+        new = [each for each in among if each.spec.step.label in wanted and each.id not in found]
+        found |= {each.id: each for each in new}
+    return list(found.values())
 
 
 def _entry(launch: Launch, asked: Entry) -> Entry:

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import replay, rows
+from pi_subagents.supervisor.launches.groups import LIST_SCHEMA
 from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
@@ -86,6 +87,7 @@ def recall(path: str, last: Launch | None, standing: Launch | None = None) -> Re
     if last is None:
         return ResumedSession(path, entry, cwd, restrictions, has_role=has_role)
     standing = standing or last
+    has_listed = standing.has_completed and standing.spec.schema == LIST_SCHEMA
     return ResumedSession(
         path,
         entry,
@@ -96,7 +98,7 @@ def recall(path: str, last: Launch | None, standing: Launch | None = None) -> Re
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),
         check=standing.spec.check,
-        schema=standing.spec.schema,
+        schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
         item=last.spec.process.item,
         fork=None if has_role else last.spec.process.fork,

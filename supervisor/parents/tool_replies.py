@@ -12,6 +12,7 @@ from pi_subagents.supervisor.parents.calls import Call
 from pi_subagents.supervisor.parents.parent_messages import headline, result_for_model
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.text import counted
 
 WAIT_RULE = (
     "Each report will arrive as a message that wakes you. Keep working or answer; do not poll."
@@ -96,7 +97,9 @@ def with_results(
 
 
 def overview(ready: Sequence[Result], seen: Sequence[Result], live: Sequence[Row]) -> str:
-    lines = [f"{headline(result)} Its report follows." for result in ready]
+    lines = [f"{headline(each)} Its report follows." for each in ready if not each.passed_to]
+    if not lines and ready:
+        lines = [f"{counted(len(ready), 'report')} went to later steps."]
     if len(ready) > _MOST_PATHS:
         lines = [f"{len(ready):,} children have ended. Their results follow."]
     lines += [

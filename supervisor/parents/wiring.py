@@ -28,6 +28,8 @@ class Wiring:
     ) -> None:
         """`earlier` finds this parent's child or group by its name. Faults go into `entries`."""
         self.entries, self._earlier = list(entries), earlier
+        self.is_mended = True
+        """Whether the entries, with their faults mended, still make the job that was meant."""
         self._steps: list[Step] = []
         batch = secrets.token_hex(6) if len(entries) > 1 or entries[0].each else ""
         if entries[1:]:
@@ -111,6 +113,7 @@ class Wiring:
             return [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
         others = [each for n, each in enumerate(self._names) if each and n != index]
         near = nearest(name, others)
+        self.is_mended &= bool(near)
         after = _mended(self.entries[index].after, written, near)
         self._fault(
             index,
@@ -124,19 +127,21 @@ class Wiring:
         """An entry that has no name goes by its agent's."""
         name = naming.tidy(written)
         found = [n for n, each in enumerate(self._names) if name and each == name]
+        found = [n for n, e in enumerate(self.entries) if e.written_name == written] or found
         if not found and not self._earlier(written):
             found = [
                 n
                 for n, e in enumerate(self.entries)
                 if not e.name and e.agent.lower() == written.lower()
             ]
-        return [Awaited(name, self._labels[n]) for n in found]
+        return [Awaited(name or one_line(written, 40), self._labels[n]) for n in found]
 
     def _item(self, item: str, index: int) -> Sequence[str | Awaited]:
         """Text may begin with an at sign too, as `@types/node` does."""
-        if not re.fullmatch(r"@[\w-]+", item):
+        if not (reference := re.fullmatch(r"\{?@([^/{}]+)\}?", item)):
             return [item]
-        listers = self._in_call(item[1:])
+        name = reference[1]
+        listers = self._in_call(name) or self._in_call(name.partition(".")[0])
         for lister in (self._index[each.label] for each in listers):
             schema = self.entries[lister].schema or groups.LIST_SCHEMA
             self.entries[lister] = replace(self.entries[lister], schema=schema)
@@ -146,8 +151,11 @@ class Wiring:
                 )
         near = nearest(naming.tidy(item), filter(None, self._names), cutoff=0.75)
         if not listers and (near or len(self.entries[index].each) == 1):
+            self.is_mended &= bool(near)
             each = _mended(self.entries[index].each, item, near and f"@{near}")
-            self._fault(index, f'each: no entry of this call is named "{item[1:]}".', each=each)
+            self._fault(
+                index, f'each: no entry of this call is named "{one_line(name, 80)}".', each=each
+            )
         return listers or [item]
 
     def _awaited_by(self, index: int) -> list[int]:
@@ -164,6 +172,7 @@ class Wiring:
                 return list(TopologicalSorter(graph).static_order())
             except CycleError as error:
                 cycle = error.args[1]
+            self.is_mended = False
             names = " -> ".join(self._names[n] or self.entries[n].agent for n in cycle)
             each = tuple(item for item in self.entries[min(cycle)].each if item[0] != "@")
             self._fault(min(cycle), f"These wait for each other: {names}.", after=(), each=each)

@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from pi_subagents.supervisor import naming, settings
 from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.data import Result, Roster, Row
@@ -10,7 +12,7 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import prompts, rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.launches.waiting import with_waiters
+from pi_subagents.supervisor.launches.waiting import outdated, with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.parents import leaving, roster
 from pi_subagents.supervisor.parents.children import find_set
@@ -176,7 +178,14 @@ class FromHuman:
         )
         batch = self.store.members(labels.of_set(members[0].spec.step.batch))
         batch.sort(key=lambda each: labels.position(each.spec.step.label))
-        return [rows.result(e, e.ending) for e in batch if e.ending and e.spec.step.label in steps]
+        results = [
+            rows.result(e, e.ending) for e in batch if e.ending and e.spec.step.label in steps
+        ]
+        notes = outdated(batch)
+        return [
+            structs.replace(r, notes=(*r.notes, notes[r.id])) if r.id in notes else r
+            for r in results
+        ]
 
     def _find_live(self, name_or_id: str, project: str | None) -> Launch:
         launch = self._find(name_or_id, project)

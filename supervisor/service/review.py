@@ -73,6 +73,8 @@ class Review:
             self._revise(
                 work.worktree.path, merged=not options.files, pruned=not exists(work.worktree)
             )
+            if launch.upon and not options.files and len(self._working_in(launch.upon.path)) == 1:
+                self._revise(launch.upon.path, merged=True)  # All of its work has come with this.
             words = f"The user merged the work of your subagent {launch.name}. {report.message}"
             self.reporting.tell_parent(launch, words)
         conflicting = ids.get(report.conflicting, "")

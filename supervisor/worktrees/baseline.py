@@ -31,6 +31,9 @@ class Baseline(Data, frozen=True):
     merged: Merged = Merged()
     given_up: tuple[str, ...] = ()
     """The files in which the user has let the child undo their uncommitted work."""
+    source: str = ""
+    taken_over: str = ""
+    """The worktree whose work it began with, and its own tree once it had that."""
     caught_up_at: float = 0
     users: str = ""
     others: dict[str, str] = {}

@@ -65,6 +65,7 @@ def catch_up(
         untracked=tuple(private),
         merged=Merged(commit=own.began.merged.commit),
         caught_up_at=time.time(),
+        source="",
         users=users,
         others=taken_in,
         conflicts=tuple(conflicts),
@@ -82,6 +83,13 @@ def take_over(worktree: Worktree, source: Worktree, env: Mapping[str, str]) -> l
         combined.add(store, "earlier", work.of(source, store))
         landing.land(store, combined.tree, store.changed(own.tree, combined.tree))
         landing.forget()
+        known = store.commit(own.began.ready)
+        store.export(
+            [store.commit(combined.tree, known)], [known], baseline.objects_of(worktree.path)
+        )
     conflicts = combined.conflicts.get("earlier", [])
-    baseline.write(worktree.path, replace(own.began, conflicts=tuple(conflicts)))
+    began = replace(
+        own.began, source=source.path, taken_over=combined.tree, caught_up_at=time.time()
+    )
+    baseline.write(worktree.path, replace(began, conflicts=tuple(conflicts)))
     return conflicts

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.worktrees import baseline
 from pi_subagents.supervisor.worktrees.trees import Trees
 from pi_subagents.supervisor.worktrees.work import Work, of
 
 _BESIDE = "~subagent"
 _SHOWN_FILES = 10
 _SHOWN_LINES = 60
+_LABEL = re.compile(r"(?<=[<>] )[0-9a-f]{12}\^\{/([^}\n]*)\}")
 _HUNK = re.compile(r"^<{7} .*?^>{7} [^\n]*", re.MULTILINE | re.DOTALL)
 
 
@@ -61,6 +63,12 @@ def in_order(
 ) -> dict[str, Work]:
     """One that has caught up with the others comes after them."""
     works = {name: of(each, store, given_up) for name, each in children.items()}
+    for name, work in works.items():
+        # The work that it began with then comes from its source, and only the rest from it.
+        source = baseline.read(work.began.source) if work.began.source else None
+        is_given = any(each.path == work.began.source for each in children.values())
+        if source and (is_given or source.merged.tree) and work.fork == work.began.head:
+            works[name] = replace(work, base=work.began.taken_over)
     return dict(sorted(works.items(), key=lambda pair: pair[1].began.caught_up_at))
 
 
@@ -97,4 +105,4 @@ def hunks(store: Trees, tree: str, paths: Sequence[str]) -> str:
 
 def _hunks_in(store: Trees, tree: str, path: str) -> list[str]:
     text = store.git.attempt("cat-file", "blob", f"{tree}:{path}").stdout.decode(errors="replace")
-    return _HUNK.findall(text)
+    return _HUNK.findall(_LABEL.sub(r"\1", text))

@@ -146,7 +146,7 @@ async def test_stopping_a_group_stops_what_waits_for_it_and_a_resume_reruns_only
 async def test_a_batch_that_failed_at_its_first_step_is_resumed_from_the_command_line(rig, shell):
     await shell.request(requests.Start({"name": "job", "children": PIPELINE}))
     await fail(rig, "find")
-    await shell.request(requests.Rerun("job"))
+    await shell.request(requests.Rerun("fix"))
     await rig.child("find").gives(["a", "b"])
     await finish(rig)
     await finish(rig)
@@ -316,3 +316,52 @@ async def test_a_steer_reaches_every_member_and_a_resume_takes_new_limits(rig):
         "scripted/small",
         3,
     )
+
+
+async def test_a_step_that_a_resume_has_overtaken_is_named(rig):
+    parent = await rig.pi()
+    await parent.tool(
+        "start", name="job", children=[entry("fix", each=["a", "b"]), entry("sum", after=["fix"])]
+    )
+    await fail(rig, "fix-b")
+    for _ in range(2):
+        await finish(rig)
+    await parent.tool("send", id="job", message="Again.")
+    await finish(rig)
+    note = "sum ran before fix-b completed, and was not run again."
+    assert note in parent.placed[-1].content
+    assert (await parent.request(requests.WaitForAll("job")))[-1].notes[-1] == note
+
+
+async def test_a_slow_pipeline_wakes_the_parent_once_and_takes_names_in_any_script(rig):
+    parent = await rig.pi()
+    await parent.tool(
+        "start",
+        children=[
+            entry("查找", "Find."),
+            entry("fix", each="{@查找}"),
+            entry("sum", after=["fix"]),
+        ],
+    )
+    await rig.child("find").gives(["a"])
+    for _ in range(2):
+        await asyncio.sleep(400)
+        await finish(rig)
+    assert (parent.wakes, list(parent.results())) == (1, ["find", "fix-a", "sum"])
+    assert (await parent.delegate("Because.", sessionFile=rig.child("find").job.session_file))[
+        "status"
+    ] == "completed"
+
+
+@pytest.mark.parametrize("names", [("second", "first"), ("second",)])
+async def test_a_step_on_a_copy_does_not_conflict_with_the_work_that_it_began_with(
+    rig, shell, repo, names
+):
+    await (await rig.pi()).tool(
+        "start", isolation="worktree", children=[entry("first"), entry("second", after=["first"])]
+    )
+    for name in ("first", "second"):
+        await rig.child(name).runs(f"echo {name} > new.txt")
+    await merge(shell, *names)
+    assert (repo / "new.txt").read_text() == "second\n"
+    assert (await shell.row("first")).worktree.merged

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rich.segment import Segment
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.dom import DOMNode
+from textual.strip import Strip
 from textual.widgets import SelectionList, Static
 from textual.widgets.selection_list import Selection
 
@@ -69,6 +71,17 @@ class WaysOn(Dialog[int]):
         self.dismiss(event.option_index)
 
 
+class _Ticks(SelectionList[tuple[str, str]]):
+    """Textual draws an X in every box, and tells the chosen ones by colour alone."""
+
+    def render_line(self, y: int) -> Strip:
+        line, index = super().render_line(y), self.scroll_offset.y + y
+        if index >= self.option_count or self.get_option_at_index(index).value in self.selected:
+            return line
+        left, mark, *rest = line
+        return Strip([left, Segment(" ", mark.style), *rest])
+
+
 class MergeChoice(Dialog[Wish]):
     AUTO_FOCUS = "SelectionList"
     BINDINGS = [Binding("enter", "merge", "Merge", priority=True)]
@@ -89,7 +102,7 @@ class MergeChoice(Dialog[Wish]):
         ]
         items += [(f"  {rows[0].name}: {path}", ("file", path), True) for path in files]
         choices = (Selection(plain(words), value, is_on) for words, value, is_on in items)
-        self._list = SelectionList[tuple[str, str]](*choices, compact=True)
+        self._list = _Ticks(*choices, compact=True)
 
     def contents(self) -> ComposeResult:
         yield Static(plain("Space chooses, Tab goes to the check, and Enter merges.", MUTED))
