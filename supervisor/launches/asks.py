@@ -19,6 +19,7 @@ from pi_subagents.supervisor.pi.events import UiRequest
 from pi_subagents.supervisor.text import duration, one_line
 
 ASK_TITLE = "pi-subagents-tui:ask"
+NO_CONSENT = "The user cannot be reached, so you have no consent. Say so in your report."
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 
 Answerer = Literal["user", "parent"]
@@ -224,7 +225,7 @@ class Asks:
             return [_reply(ask.id, value=text), closed]
         words = f"The {by} answered: {text}"
         if unreachable and ask.for_user:
-            words = "The user cannot be reached, so you have no consent. Say so in your report."
+            words = NO_CONSENT
         elif unreachable:
             words = "Nobody can be asked. Use your own judgement."
         elif by is None:

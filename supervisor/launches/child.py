@@ -4,6 +4,7 @@ It knows nothing of the store, the queue or the parent. What they must hear goes
 """
 
 import asyncio
+import math
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -90,7 +91,7 @@ class Child:
     ) -> None:
         """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
         spec, limits = launch.spec.process, launch.spec.limits
-        used = launch.parking.figures.elapsed if launch.parking else 0
+        used = launch.parking.figures.active if launch.parking else 0
         self.lifecycle = Lifecycle(
             "Its task, which comes with its process.",
             timings,
@@ -113,6 +114,7 @@ class Child:
         self._subagents = self._questions_to_parent = 0
         self._pending = Work()
         self._earlier_decisions = launch.checkpoint.decisions
+        self._earlier_unanswered = launch.parking.unanswered if launch.parking else ()
         if launch.parking:
             self._go_on_from(launch.parking)
 
@@ -131,7 +133,10 @@ class Child:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        cause, unanswered = self.lifecycle.facts.cause, self.asks.unanswered
+        cause, unanswered = (
+            self.lifecycle.facts.cause,
+            (*self._earlier_unanswered, *self.asks.unanswered),
+        )
         decisions = (*self._earlier_decisions, *self.asks.decisions)
         return Checkpoint(
             self.lifecycle.unread, tuple(unanswered), cause.name if cause else None, decisions
@@ -199,6 +204,13 @@ class Child:
         now, effects = self._loop.time(), list[Effect | AskEffect]()
         match event:
             case LifecycleEvent.TICK:
+                question, is_out_of_time = (
+                    self.asks.question,
+                    (self.lifecycle.deadline or math.inf) <= now,
+                )
+                if question and question.for_user and is_out_of_time:
+                    self._apply([LongUnanswered(question)])
+                    return
                 effects += self.asks.tick(now)
             case Exited():
                 event = replace(event, unfinished_text=self.progress.unfinished_text)

@@ -88,6 +88,8 @@ class Course:
     def park(self, parking: Parking, checkpoint: Checkpoint) -> None:
         """A new `Child` takes its commands at once, while the old one's processes end."""
         old, checkpoint = self.child, structs.replace(checkpoint, stopped_by=None)
+        earlier = (e for e in checkpoint.unanswered if not parking.ask or e != parking.ask.question)
+        parking = structs.replace(parking, unanswered=tuple(earlier))
         self.admitted.clear()
         self.child = self._new_child(
             structs.replace(self._launch, parking=parking, checkpoint=checkpoint)
@@ -113,7 +115,7 @@ class Course:
         """True if it has ended, and False if it is parked or back in the queue."""
         leftovers = await self._execution.end_inherited_processes(self.id)
         launch = self._launch
-        if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_begun, launch):
+        if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_gone_on, launch):
             outcome, figures = await asyncio.to_thread(replay.replay, launch)
             self._records.ledger.bring_up_to(launch, figures.usage)
             self._report_survivors(leftovers)
@@ -138,8 +140,8 @@ class Course:
                 self._records.revise_worktree(self.id, worktree)
             reports = await self._execution.reports_for(launch)
             added = await self._execution.run_hook(launch)
-            if added != Additions():
-                await self._abandon_unprompted()  # A standby started without them.
+            if added != Additions() or launch.spec.moved_from:
+                await self._abandon_unprompted()  # A standby started otherwise.
             if self._unprompted is None:
                 spec = launch.spec.process
                 self._unprompted = await self._processes.boot(self.id, spec, added, launch.worktree)
@@ -159,7 +161,7 @@ class Course:
     async def _finish(self, outcome: Outcome) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
         launch, child, execution = self._launch, self.child, self._execution
-        sweeps_first = launch.worktree is not None
+        sweeps_first = launch.worktree is not None or bool(outcome.wanted_processes)
         named = Leftovers()
         self._processes.want(self.id, outcome.wanted_processes)
         try:

@@ -10,6 +10,7 @@ from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.outcome import Outcome
 from pi_subagents.supervisor.launches.providers import Providers
 from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.launches.scheduling import could_start
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.store.records import Figures, Launch, Parking, Stage
 
@@ -39,20 +40,10 @@ class Parkings:
         """Returns those that have waited for as long as they may."""
         self.providers.review(live)
         overdue = []
-        for launch in (each for each in live if each.stage in (Stage.QUEUED, Stage.PARKED)):
-            spec, outage = launch.spec, launch.parking.outage if launch.parking else None
-            if (
-                spec.fallback
-                and self.providers.has_fallback(launch)
-                and self.providers.is_down(launch)
-            ):
-                self.move(launch, spec.fallback, priced=spec.fallback.priced)
-            elif (
-                outage
-                and launch.stage is Stage.PARKED
-                and self.providers.is_down(launch)
-                and time.time() > outage.since + spec.limits.park_seconds
-            ):
+        for launch in (each for each in live if could_start(each) and self.providers.is_down(each)):
+            if (fallback := launch.spec.fallback) and self.providers.has_fallback(launch):
+                self.move(launch, fallback, priced=fallback.priced)
+            elif self.providers.is_hopeless(launch):
                 overdue.append(launch.id)
         return overdue
 

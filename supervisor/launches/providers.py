@@ -47,17 +47,26 @@ class Providers:
         provider = self._troubled.setdefault(_key(launch), _Provider(now, now))
         provider.since = provider.since or now
         if launch.id in provider.probes or not provider.failures:  # Not one that was in flight.
-            provider.probe_at = now + _pause(provider.failures)
+            trusts_stated_time = found.until and not provider.failures
+            provider.probe_at = now + (1 if trusts_stated_time else _pause(provider.failures))
             provider.failures += 1
         provider.probes.discard(launch.id)
-        provider.room, tries = 1, earlier.tries + 1 if earlier else 0
-        if found.until:
-            provider.probe_at = max(found.until, now + 1)
-        until = provider.probe_at if found.until else max(provider.probe_at, now + _pause(tries))
-        since = earlier.since if earlier else provider.since
-        is_in_time = until <= since + launch.spec.limits.park_seconds
+        provider.probe_at, provider.room = max(provider.probe_at, found.until or 0), 1
+        tries, since, until = earlier.tries + 1 if earlier else 0, provider.since, provider.probe_at
+        if earlier and tries > _TRIES_OF_A_PROBE:  # It may be the only one that fails.
+            since, until = earlier.since, max(until, now + _pause(tries))
+        if until > since + launch.spec.limits.park_seconds and not self.has_fallback(launch):
+            return None
+        return Outage(error, since, until, tries)
+
+    def is_hopeless(self, launch: Launch) -> bool:
+        """Whether its provider's next try is later than it may wait."""
+        provider = self._troubled.get(_key(launch))
+        if provider is None or provider.since is None:
+            return False
         return (
-            Outage(error, since, until, tries) if is_in_time or self.has_fallback(launch) else None
+            provider.probe_at
+            > max(provider.since, launch.started_at) + launch.spec.limits.park_seconds
         )
 
     def answered(self, launch: Launch) -> None:

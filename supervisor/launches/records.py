@@ -6,6 +6,7 @@ A launch can end at any stage. A running one can be PARKED, and then starts agai
 to the queue if its supervisor died before the child had read its task.
 """
 
+import os
 import time
 
 from msgspec.structs import replace
@@ -81,8 +82,13 @@ class Records:
 
     def start(self, launch_id: str) -> None:
         launch = self._live[launch_id]
-        started_at = launch.started_at if launch.parking else time.time()
-        self._move(replace(launch, stage=Stage.RUNNING, started_at=started_at))
+        if launch.parking is None:
+            self._move(replace(launch, stage=Stage.RUNNING, started_at=time.time()))
+            return
+        size = os.path.getsize(launch.session.path) if os.path.exists(launch.session.path) else 0
+        self._move(
+            replace(launch, stage=Stage.RUNNING, parking=replace(launch.parking, woke_at_size=size))
+        )
 
     def park(self, launch_id: str, parking: Parking, checkpoint: Checkpoint) -> None:
         self._move(

@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.launches import reminders
 from pi_subagents.supervisor.launches.lifecycle import Lifecycle
 from pi_subagents.supervisor.launches.lifecycle_events import Conclude, Exited, LifecycleEvent
@@ -35,6 +37,14 @@ def entries_of(launch: Launch) -> Iterator[Entry]:
 def has_begun(launch: Launch) -> bool:
     """Whether the child has read its task."""
     return any(map(_is_conversation, entries_of(launch)))
+
+
+def has_gone_on(launch: Launch) -> bool:
+    """Whether its latest process has read its first prompt."""
+    if launch.parking is None:
+        return has_begun(launch)
+    later = replace(launch, session=replace(launch.session, size=launch.parking.woke_at_size))
+    return has_begun(later)
 
 
 def _is_conversation(entry: Entry) -> bool:

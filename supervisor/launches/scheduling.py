@@ -18,7 +18,7 @@ def admissible(
     users = {path: e.id for e, _ in live if e.has_slot or e.parking for path in worktrees_of(e)}
     admitted = []
     for launch, limits in live:
-        has_room = _could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
+        has_room = could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
         if (
             has_room
             and all(users.get(p, launch.id) == launch.id for p in worktrees_of(launch))
@@ -30,7 +30,7 @@ def admissible(
     return admitted
 
 
-def _could_start(launch: Launch) -> bool:
+def could_start(launch: Launch) -> bool:
     is_asking = launch.parking is not None and launch.parking.ask is not None
     return (
         launch.stage in (Stage.QUEUED, Stage.PARKED)

@@ -11,7 +11,13 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows, scheduling
-from pi_subagents.supervisor.launches.asks import Answerer, Closed, LongUnanswered, ToParent
+from pi_subagents.supervisor.launches.asks import (
+    NO_CONSENT,
+    Answerer,
+    Closed,
+    LongUnanswered,
+    ToParent,
+)
 from pi_subagents.supervisor.launches.child import (
     Asked,
     Changed,
@@ -220,7 +226,7 @@ class Launches:
 
     def decline_asks(self, launch_id: str) -> None:
         """Those that only a person may answer."""
-        if self.is_live(launch_id) and self[launch_id].has_slot:
+        if self.is_live(launch_id):
             self._courses[launch_id].child.decline_asks()
 
     def count_subagents(self, launch_id: str, count: int) -> None:
@@ -232,6 +238,7 @@ class Launches:
     ) -> list[str]:
         """Returns those that a provider was holding back. With no model, one of them probes."""
         launches = (self[each] for each in launch_ids if self.is_live(each))
+        launches = (e for e in launches if scheduling.could_start(e) or (model and not e.has_slot))
         held = [
             e
             for e in launches
@@ -240,7 +247,7 @@ class Launches:
         if model:
             for launch in held:
                 self._parkings.move(launch, model, priced=priced)
-        for launch in held[:1]:
+        for launch in [each for each in held if scheduling.could_start(each)][:1]:
             self._providers.try_now(launch)
         self._admit_soon()
         return [each.id for each in held]
@@ -376,11 +383,11 @@ class Launches:
                 self.events.publish(events.QuestionForParent(launch, ask))
             case Closed(ask) if ask.kind == "question":
                 goes_on = self.is_listening(launch_id)
-                if notice.by and launch.stage is Stage.PARKED:
+                if goes_on and launch.stage is Stage.PARKED:
                     words = (
                         f'You asked: "{one_line(ask.question)}"\nThe user answered: {notice.answer}'
                     )
-                    self._records.answer_parked(launch_id, words)
+                    self._records.answer_parked(launch_id, words if notice.by else NO_CONSENT)
                 self.events.publish(events.QuestionClosed(launch, notice, child_goes_on=goes_on))
 
     def _on_event(self, event: LaunchEvent) -> None:
@@ -443,7 +450,7 @@ class Launches:
             self._tasks.start(self._processes.take_census(at_work))
 
     def _head_start(self, launch: Launch) -> float | None:
-        if isinstance(launch.spec.report_to, Nobody):
+        if isinstance(launch.spec.report_to, Nobody) or launch.spec.no_ask:
             return None
         return self.settings.load(launch.spec.limits.source).settings.ask_head_start_seconds
 

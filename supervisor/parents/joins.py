@@ -1,6 +1,7 @@
 """The children of one reply wake their parent once, when the last of them has ended."""
 
 import asyncio
+from collections.abc import Iterable
 
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
@@ -21,9 +22,9 @@ def key_of(launch: Launch) -> str:
 class FirstOfEach:
     """Tells the first launch of a reply or a batch from the rest, for news that is told once."""
 
-    def __init__(self, launches: Launches) -> None:
+    def __init__(self, launches: Launches, told: Iterable[Launch] = ()) -> None:
         self._launches = launches
-        self._seen: set[str] = set()
+        self._seen = set(map(_company, told))
 
     def __call__(self, launch: Launch) -> bool:
         if (key := _company(launch)) in self._seen:
@@ -31,6 +32,11 @@ class FirstOfEach:
         self._seen &= set(map(_company, self._launches.live()))
         self._seen.add(key)
         return True
+
+
+def first_parked(launches: Launches) -> FirstOfEach:
+    """An earlier supervisor has told of those that it parked."""
+    return FirstOfEach(launches, (e for e in launches.live() if e.parking and e.parking.outage))
 
 
 def _company(launch: Launch) -> str:

@@ -29,7 +29,7 @@ class Reporting:
         self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings
     ) -> None:
         self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
-        self._store, self._first_parked = store, joins.FirstOfEach(launches)
+        self._store, self._first_parked = store, joins.first_parked(launches)
         self._announced_to: dict[str, ConnectedPi] = {}
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_connections_changed())

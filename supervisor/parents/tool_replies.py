@@ -165,7 +165,7 @@ def job_record(row: Row) -> Json:
         "outputTokens": row.output_tokens,
         "contextTokens": row.context_tokens,
         "contextWindow": row.context_window,
-        "ask": question.question if question else None,
+        "ask": question.question if question and not question.for_user else None,
         "waitingOn": row.waiting_on,
         "latest": row.latest,
         "sessionFile": row.session_file,
@@ -187,7 +187,9 @@ def job_line(row: Row) -> str:
     line = f"{row.name} ({row.id}): {row.state}, {', '.join(facts)}."
     if row.latest:
         line += f"\n  Latest: {row.latest}"
-    if question := question_in(row):
+    if (question := question_in(row)) and question.for_user:
+        line += "\n  It waits for an answer that only the user can give."
+    elif question:
         who = "Answer with send. It asks" if question.with_parent else "The user is being asked"
         line += f"\n  {who}: {text.one_line(question.question, _QUESTION_CHARACTERS)}"
     return line

@@ -9,14 +9,15 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
+_STATUS = re.compile(r"^\D{0,30}\b([45]\d\d)\b")
 _NEVER_PASSES = _any_of(
     r"^\W*(401|402|404|413)\b",
-    r"^\W*400\b.*provider returned",
     r"authentication|unauthori[sz]ed|(invalid|incorrect|no).?(x.)?api.?key|permission_error",
-    r"request too large|too long|context.(length|window)|limit: 0\b|not available on",
+    r"request too large|(prompt|input|message)s? (is |are )?too long",
+    r"context.(length|window)|limit: 0\b|not available on",
 )
 _SPENT = _any_of(
-    r"quota|usage.?limit|billing|balance|credits|budget|allowance|payment",
+    r"quota|usage.?limit|billing|\bbalance\b|credits|budget|allowance|payment",
     r"(daily|weekly|monthly|today's).{0,30}limit|per.day|\"code\":\s*\"?1308\b",
 )
 _SHORT_QUOTA = _any_of(r"per.?(minute|second)", r"resource has been exhausted")
@@ -54,9 +55,14 @@ class Outage:
 
 def outage_in(error: str, now: float) -> Outage | None:
     error = error[:4_000]
+    status = int(found[1]) if (found := _STATUS.match(error)) else 0
     if _NEVER_PASSES.search(error):
         return None
-    is_spent = _SPENT.search(error) and not _SHORT_QUOTA.search(error)
+    if status in (400, 403, 422) and not re.search(
+        r"(rate|usage).?limit|quota", error, re.IGNORECASE
+    ):
+        return None
+    is_spent = _SPENT.search(error) and not _SHORT_QUOTA.search(error) and status < 500
     if not (_SPENT.search(error) or _PASSES.search(error)):
         return None
     return _with_reset_time(error, now) or (None if is_spent else Outage(None))

@@ -10,7 +10,7 @@ from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.runners import Claim, Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.joins import FirstOfEach
+from pi_subagents.supervisor.parents.joins import FirstOfEach, first_parked
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store import labels
@@ -27,7 +27,7 @@ _FAILURES = (State.FAILED, State.TIMED_OUT, State.IDLE)
 class Notifying:
     def __init__(self, store: Store, launches: Launches, runners: Runners) -> None:
         self._store, self._launches, self._runners = store, launches, runners
-        self._first_parked, self._first_failed = FirstOfEach(launches), FirstOfEach(launches)
+        self._first_parked, self._first_failed = first_parked(launches), FirstOfEach(launches)
         self._failures: dict[str, list[Launch]] = {}
         """By parent, those that will be told together."""
         self._tasks = Tasks()

@@ -228,6 +228,10 @@ class Parking(Data, frozen=True):
     outage: Outage | None = None
     ask: Ask | None = None
     answer: str = ""
+    unanswered: tuple[str, ...] = ()
+    """Its earlier questions that closed with no answer."""
+    woke_at_size: int = 0
+    """That of its session file when its next process started."""
 
 
 class Ending(Data, frozen=True):

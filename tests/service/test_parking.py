@@ -89,9 +89,11 @@ async def test_the_wait_is_bounded(rig, shell, awaited, seconds):
     "error", ["401 Invalid API key", "429 insufficient_quota", "429 Try again in 3 days"]
 )
 async def test_what_will_not_pass_in_time_fails_at_once(rig, shell, error):
-    row = await shell.launch()
-    await refused(rig, error=error)
-    assert (await shell.row(row.id)).state == "failed"
+    rig.settings(maxConcurrent=1)
+    await shell.request(requests.Start(entry("many", each=["a", "b"])))
+    for _ in range(2):
+        await refused(rig, error=error)
+    assert [row.state for row in await shell.request(requests.Members("many"))] == ["failed"] * 2
 
 
 async def test_other_models_and_keys_go_on_and_one_bad_request_holds_nobody_for_long(rig, shell):
@@ -138,16 +140,20 @@ async def test_a_member_that_is_parked_for_long_does_not_hold_the_rest(rig):
 async def test_a_question_for_the_user_waits_for_hours_and_never_reaches_the_model(rig, shell):
     rig.settings(maxConcurrent=1)
     parent = await rig.pi()
-    await parent.tool("start", children=[entry("asker"), entry("next")])
+    await parent.tool("start", children=[entry("asker", timeoutMs=60_000), entry("next")])
     ask = await rig.child("asker").asks("May I delete it?", for_user="true", wait=False)
     await asyncio.sleep(601)
+    assert "delete" not in str(await parent.tool("status"))
     assert rig.running() == ["next"]
     await rig.child("next").finishes()
     await rig.restart()
     await asyncio.sleep(30_000)
     assert (await parent.tool("send", id="asker", message="Yes."))["delivery"] == "steer"
     assert (rig.running(), parent.mail("subagent_ping")) == ([], [])
+    rig.children_read_prompts = False
     await shell.request(requests.Answer(ask, "No."))
+    rig.children_read_prompts = True
+    await rig.restart()
     await asyncio.sleep(0.1)
     assert 'You asked: "May I delete it?"\nThe user answered: No.' in rig.child("asker").prompts[0]
     await rig.child("asker").finishes()
@@ -236,3 +242,19 @@ async def test_kept_children_outlive_their_pi_and_their_results_wait_for_it(rig,
     assert [each["status"] for each in back.results().values()] == [
         "completed" if keeps else "cancelled"
     ] * 2
+
+
+async def test_a_parked_question_is_declined_once_nobody_is_left_to_answer(rig, shell):
+    await shell.watch()
+    await (await rig.pi(mode="print")).request(requests.Call(entry()))
+    await rig.child().asks(forUser=True)
+    await asyncio.sleep(601)
+    await shell.disconnect()
+    assert "you have no consent" in rig.child().prompts[0]
+
+
+async def test_a_short_stated_time_that_proves_wrong_gives_way_to_backing_off(rig, shell):
+    await shell.launch()
+    for _ in range(600):
+        await refused(rig, error="429 Try again in 200ms.")
+    assert len(rig.children) == 3
