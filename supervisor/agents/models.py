@@ -57,6 +57,14 @@ def is_priced(model: Model, settings: Settings) -> bool:
     return model.priced or not free.isdisjoint({model.reference.lower(), model.id.lower()})
 
 
+def require_price(model: Model, settings: Settings) -> None:
+    if not is_priced(model, settings):
+        raise Refusal(
+            f"{model.reference} has no price, so its cost cannot be capped. If it is free, add it"
+            " to freeModels."
+        )
+
+
 def _affordable(model: Model, settings: Settings) -> bool:
     return settings.max_cost_usd is None or is_priced(model, settings)
 

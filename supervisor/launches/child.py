@@ -133,13 +133,13 @@ class Child:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        cause, unanswered = (
-            self.lifecycle.facts.cause,
-            (*self._earlier_unanswered, *self.asks.unanswered),
-        )
-        decisions = (*self._earlier_decisions, *self.asks.decisions)
+        cause, question = self.lifecycle.facts.cause, self.asks.question
         return Checkpoint(
-            self.lifecycle.unread, tuple(unanswered), cause.name if cause else None, decisions
+            unread=self.lifecycle.unread,
+            unanswered=(*self._earlier_unanswered, *self.asks.unanswered),
+            stopped_by=cause.name if cause else None,
+            decisions=(*self._earlier_decisions, *self.asks.decisions),
+            for_user=question if question and question.for_user else None,
         )
 
     @property

@@ -52,6 +52,18 @@ class Course:
     def _launch(self) -> Launch:
         return self._records[self.id]
 
+    def take_up(self) -> None:
+        """What the last supervisor left. A question must be open before any client is heard."""
+        launch, checkpoint = self._launch, self._launch.checkpoint
+        if self.recovering and checkpoint.for_user and not checkpoint.stopped_by:
+            outcome, figures = replay.replay(launch)
+            self._records.ledger.bring_up_to(launch, figures.usage)
+            self.recovering = False
+            parking = self._parkings.for_question(checkpoint.for_user, figures, outcome.report)
+            self.park(parking, checkpoint)
+        else:
+            self.child.restore(checkpoint)
+
     async def run(self) -> None:
         """Whatever goes wrong here, the launch gets its result and its sweep."""
         try:
@@ -71,8 +83,11 @@ class Course:
             await self._end_processes(self._launch)
 
     async def _run(self) -> None:
-        if self.recovering and await self._recover():
-            return
+        if self.recovering:
+            if await self._recover():
+                return
+        elif self._launch.parking:  # The last supervisor may not have finished its sweep.
+            self._report_survivors(await self._execution.end_inherited_processes(self.id))
         while True:
             child, starting = self.child, asyncio.create_task(self._start())
             outcome = await child.outcome

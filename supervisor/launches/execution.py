@@ -139,8 +139,6 @@ class Execution:
         """Its ending, and the report on its worktree, which is removed if it holds nothing."""
         notes = [*outcome.notes, *results.closing_notes(launch.checkpoint.unanswered, leftovers)]
         notes += results.history_notes(launch)
-        if outcome.wanted_processes and not leftovers.kept:
-            notes.append("No process matched what it named to keep running, so none is left.")
         if worktree := launch.worktree:
             try:
                 worktree = await self._inspect(launch, worktree, stays=bool(leftovers.kept))

@@ -52,7 +52,7 @@ def _is_conversation(entry: Entry) -> bool:
 
 
 def replay(launch: Launch) -> tuple[Outcome, Figures]:
-    """It reads a file, so run it in a thread."""
+    """It reads a whole session file."""
     checkpoint = launch.checkpoint
     cause = Cause[checkpoint.stopped_by] if checkpoint.stopped_by else Cause.CRASH
     lifecycle, progress = Lifecycle("", Timings(), idle=0, limit=None), Progress(launch.cwd)

@@ -27,6 +27,14 @@ def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
     if leftovers.kept:
         names = listing((each.name for each in leftovers.kept), 10)
         notes.append(f"It left these running, and the user can stop them in the console: {names}.")
+    if piped := [each.name for each in leftovers.kept if each.is_piped]:
+        notes.append(
+            f"{listing(piped, 10)} may die at its next output, which nothing reads. Start it again"
+            " with its output sent to a file."
+        )
+    if leftovers.unmatched:
+        names = listing((f'"{one_line(each, 80)}"' for each in leftovers.unmatched), 10)
+        notes.append(f"No process matched {names}, which it named to keep running.")
     if leftovers.spared:
         notes.append(f"Left running, since others may use them: {listing(leftovers.spared, 10)}.")
     return notes

@@ -92,8 +92,8 @@ class Launches:
 
     def begin(self) -> None:
         """Take up what the last supervisor left. Subscribers must be in place."""
-        for launch in self._records.live():
-            self._follow(launch, None).child.restore(launch.checkpoint)
+        for course in [self._follow(launch, None) for launch in self._records.live()]:
+            course.take_up()
         for lease in self._leases.all():
             if lease.id not in self._courses:
                 self._tasks.start(self._clear_inherited(lease))

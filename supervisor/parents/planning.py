@@ -114,11 +114,8 @@ class Planner:
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
         above = caller.above.spec if caller.above else None
-        if terms.budget and not models.is_priced(process.model, settings):
-            raise Refusal(
-                f"{process.model.reference} has no price, so its cost cannot be capped. If it is"
-                " free, add it to freeModels."
-            )
+        if terms.budget:
+            models.require_price(process.model, settings)
         spec = LaunchSpec(
             process=process,
             title=one_line(entry.title or earlier.title or entry.task, TITLE_CHARACTERS),
@@ -152,7 +149,7 @@ class Planner:
             else entry.schema or (resumed and resumed.schema) or definition.schema,
             step=step,
             key=terms.key,
-            fallback=self._fallback(notes),
+            fallback=self._fallback(notes, is_capped=terms.budget is not None),
             no_ask=terms.unattended.no_ask or bool(above and above.no_ask),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
@@ -175,14 +172,17 @@ class Planner:
             return min(seconds, self.caller.above.spec.limits.park_seconds)
         return min(seconds, BLOCKED_PARK_SECONDS) if is_blocking else seconds
 
-    def _fallback(self, notes: list[str]) -> Model | None:
+    def _fallback(self, notes: list[str], *, is_capped: bool) -> Model | None:
         if not (wanted := self.settings.fallback_model):
             return None
         try:
-            return models.choose(wanted, "", self.caller.profile, self.settings)[0]
+            model, _ = models.choose(wanted, "", self.caller.profile, self.settings)
+            if is_capped:
+                models.require_price(model, self.settings)
         except Refusal as error:
             notes.append(f"The fallbackModel setting is of no use. {error}")
             return None
+        return model
 
     def is_isolated(self, entry: Entry) -> bool:
         """Whether it asks for a worktree of its own."""

@@ -116,6 +116,8 @@ class Family(Data, frozen=True):
 class KeptProcess(Data, frozen=True):
     name: str
     identity: Identity
+    is_piped: bool = False
+    """Its output goes to Pi, which stops reading when the command that started it returns."""
 
 
 class Leftovers(Data, frozen=True):
@@ -126,6 +128,8 @@ class Leftovers(Data, frozen=True):
     survivors: tuple[str, ...] = ()
     """Those that outlived SIGKILL."""
     kept: tuple[KeptProcess, ...] = ()
+    unmatched: tuple[str, ...] = ()
+    """What the child named to keep running, and is no process of its own."""
 
 
 class Deadlines(Data, frozen=True):

@@ -6,7 +6,6 @@ there earlier. Nothing else is ever signalled.
 """
 
 import os
-import re
 import signal
 import sys
 import time
@@ -14,12 +13,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 
 import psutil
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.runner.jobs import Deadlines, Family, Identity, KeptProcess, Leftovers
+from pi_subagents.supervisor.runner.wanted import is_named
 from pi_subagents.supervisor.text import one_line
 
 MARKER = "PI_SUBAGENT_LAUNCH"
@@ -92,13 +93,17 @@ def find(
     members = table.members(family, marked)
     shared = {pid for pid in members if _is_shared(table.processes[pid], keep)}
     own = members - table.with_descendants([*shared, except_under])
-    wanted = [
-        table.processes[pid] for pid in sorted(own) if _is_wanted(table.processes[pid], family)
-    ]
+    named = {
+        name: [pid for pid in own if _is_named(table.processes[pid], name)]
+        for name in family.wanted
+    }
+    wanted = [table.processes[pid] for pid in sorted(set(chain(*named.values())))]
     doomed = own - table.with_descendants(each.pid for each in wanted)
-    kept = tuple(KeptProcess("".join(names([e])), (e.pid, e.create_time())) for e in wanted)
-    spared = names(table.processes[pid] for pid in sorted(shared))
-    return [table.processes[pid] for pid in sorted(doomed)], Leftovers(spared=spared, kept=kept)
+    return [table.processes[pid] for pid in sorted(doomed)], Leftovers(
+        spared=names(table.processes[pid] for pid in sorted(shared)),
+        kept=tuple(map(_kept, wanted)),
+        unmatched=tuple(name for name, pids in named.items() if not pids),
+    )
 
 
 def list_leftovers(family: Family, keep: Collection[str], pi: int) -> Leftovers:
@@ -172,15 +177,17 @@ def _is_ours(process: psutil.Process) -> bool:
     return False
 
 
-def _is_wanted(process: psutil.Process, family: Family) -> bool:
+def _is_named(process: psutil.Process, name: str) -> bool:
     with suppress(psutil.Error):
-        words = f" {' '.join(process.cmdline())} ".lower() if family.wanted else ""
-        pattern = r"(?<![\w-]){}(?![\w-])"
-        return any(
-            e == str(process.pid) or re.search(pattern.format(re.escape(e.lower())), words)
-            for e in family.wanted
-        )
+        return is_named(name, process.pid, process.cmdline())
     return False
+
+
+def _kept(process: psutil.Process) -> KeptProcess:
+    is_piped = False
+    with suppress(OSError):  # Only Linux tells. Node's pipes are sockets.
+        is_piped = os.readlink(f"/proc/{process.pid}/fd/1").startswith("socket:")
+    return KeptProcess("".join(names([process])), (process.pid, process.create_time()), is_piped)
 
 
 def _is_shared(process: psutil.Process, keep: Collection[str]) -> bool:

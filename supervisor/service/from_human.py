@@ -152,8 +152,12 @@ class FromHuman:
         """For a child that has ended, what it left running."""
         if self._set(name, project):
             return self._stop(with_waiters(self._live_in(name, project), self.launches.live()))[0]
-        if (launch := self._find(name, project)).ending and launch.ending.processes:
-            await self.launches.stop_kept_processes(launch, client.id)
+        launch = self._find(name, project)
+        in_session = self.store.all_in(launch.session.path)
+        keeping = [each for each in in_session if each.ending and each.ending.processes]
+        if launch.ending and keeping:
+            for each in keeping:
+                await self.launches.stop_kept_processes(each, client.id)
             return self.launches.row(launch.id)
         return self._stop([self._find_live(name, project)])[0]
 
@@ -164,8 +168,12 @@ class FromHuman:
             caller = pi.caller if pi else await self.launching.like_client(client, client.cwd)
             own = self.launches.settings.load(first.spec.limits.source).settings
             model, _ = models.choose(wanted, "", caller.profile, own)
+            if first.spec.limits.budget:
+                models.require_price(model, own)
             priced = models.is_priced(model, own)
         if not (held := self.launches.retry((each.id for each in chosen), model, priced=priced)):
+            if self.launches.question(first.id):
+                raise Refusal(f"{first.name} waits for an answer, not for its provider.")
             raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
         return list(map(self.launches.row, held))
 

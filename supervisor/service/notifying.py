@@ -11,22 +11,28 @@ from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.runners import Claim, Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.joins import FirstOfEach, first_parked
+from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store import labels
-from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.records import Ending, Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 log = logging.getLogger(__name__)
 
 GATHER_SECONDS = 5
-_FAILURES = (State.FAILED, State.TIMED_OUT, State.IDLE)
+
+
+def _is_failure(ending: Ending) -> bool:
+    is_capped = ending.error == "cost-limit"
+    return is_capped or ending.status in (State.FAILED, State.TIMED_OUT, State.IDLE)
 
 
 class Notifying:
-    def __init__(self, store: Store, launches: Launches, runners: Runners) -> None:
+    def __init__(self, store: Store, launches: Launches, runners: Runners, pis: Pis) -> None:
         self._store, self._launches, self._runners = store, launches, runners
+        self._pis = pis
         self._first_parked, self._first_failed = first_parked(launches), FirstOfEach(launches)
         self._failures: dict[str, list[Launch]] = {}
         """By parent, those that will be told together."""
@@ -39,10 +45,12 @@ class Notifying:
             case events.AskOpened(ask=ask, for_people_only=True):
                 # It may be declined at once, if no person can be reached.
                 asyncio.get_running_loop().call_soon(self._ask, launch, ask)
+            case events.QuestionForParent(ask=ask) if not self._pis.parent_of(launch):
+                self._ask(launch, ask)
             case events.Parked() if launch.parking and launch.parking.outage:
                 if self._first_parked(launch):
                     self._send(launch, "parked", launch.name, launch.parking.outage.error)
-            case events.Ended() if launch.ending and launch.ending.status in _FAILURES:
+            case events.Ended() if launch.ending and _is_failure(launch.ending):
                 self._gather(launch)
             case events.BatchEnded() if self._command(launch):
                 members = self._store.members(labels.of_set(launch.spec.step.batch))

@@ -50,7 +50,7 @@ class Supervisor:
             Reporting(store, launches, pis, outbox, timings),
             Orphans(launches, pis, timings),
         )
-        Notifying(store, launches, runners)
+        Notifying(store, launches, runners, pis)
         Widgets(store, launches, pis)
         starter = Starter(home, store, runners, launches, pis, hooks, probes)
         tool = Tool(store, launches, pis, outbox, starter)

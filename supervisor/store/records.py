@@ -197,6 +197,8 @@ class Checkpoint(Data, frozen=True):
     stopped_by: str | None = None
     """The name of a `Cause`."""
     decisions: tuple[str, ...] = ()
+    for_user: Ask | None = None
+    """The open question that only the user may answer."""
 
 
 class Figures(Data, frozen=True):

@@ -73,6 +73,9 @@ class Store:
         found = self._launches("session_file = ? AND NOT replaced", key(session_file))
         return next(iter(found), None)
 
+    def all_in(self, session_file: str) -> list[Launch]:
+        return self._launches("session_file = ?", key(session_file))
+
     def labelled(self, label: str) -> list[Launch]:
         """The oldest first."""
         return self._launches(f"{_HAS_LABEL} ORDER BY rowid", key(label))

@@ -58,8 +58,31 @@ async def test_a_process_that_the_child_names_goes_on_until_the_user_stops_it(wo
     assert (result["report"], result["processes"]) == ("It runs.", [f"sleep (pid {server})"])
     await until(lambda: not is_alive(litter))
     assert (await world.row(result)).processes == (f"sleep (pid {server})",)
+    world.model.on("Again", "Fine.")
+    await world.cli("start", "--resume", "test-worker", "Again", "--wait")
     await world.cli("stop", "test-worker")
     assert not is_alive(server)
+
+
+async def test_a_result_names_what_could_not_be_kept_and_what_will_not_last(world):
+    done = call("subagent_done", report="They run.", keepRunning=["sleep 301 &", "vite"])
+    row = await world.launch(bash("sleep 301 &"), done)
+    notes = " ".join((await world.api.wait(row.id)).notes)
+    await world.api.stop(row.id)
+    assert re.search(r"sleep \(pid \d+\) may die at its next output", notes)
+    assert 'No process matched "vite"' in notes
+
+
+async def test_what_a_parked_child_left_is_swept_before_it_goes_on_under_a_new_supervisor(world):
+    stubborn = bash("(trap '' TERM; exec sleep 301) >/dev/null 2>&1 & echo $! > litter")
+    world.model.on("Job", stubborn, call("caller_ask", question="Delete?", forUser=True))
+    world.model.on("You were paused", "Kept it.")
+    await world.cli("start", "worker", "Job", "--name", "worker", PI_SUBAGENT_ASK_TIMEOUT_MS="200")
+    row = await world.row({"id": "worker"}, lambda row: row.state == "parked")
+    await world.kill_supervisor()
+    await world.cli("send", row.id, "No.")
+    assert (await world.api.wait(row.id)).report == "Kept it."
+    assert not is_alive(await world.pid_in("litter"))
 
 
 async def test_an_interactive_pi_asks_before_it_leaves_and_says_what_a_quit_cancelled(world):

@@ -258,3 +258,52 @@ async def test_a_short_stated_time_that_proves_wrong_gives_way_to_backing_off(ri
     for _ in range(600):
         await refused(rig, error="429 Try again in 200ms.")
     assert len(rig.children) == 3
+
+
+async def test_a_question_for_the_user_outlasts_a_supervisor_that_dies_just_after_it(rig, shell):
+    await shell.launch()
+    await rig.child().says("Half way.", ("bash", {}), cost=0.5)
+    ask = await rig.child().asks("Delete?", forUser=True)
+    await rig.restart()
+    await shell.request(requests.Answer(ask, "No."))
+    await asyncio.sleep(10)
+    assert "The user answered: No." in rig.child().prompts[0]
+    await rig.child().finishes()
+    result = await shell.result("test-worker")
+    assert (result.status, result.cost) == ("completed", 0.5)
+    assert "Nobody answered" not in " ".join(result.notes)
+
+
+async def test_a_retry_says_that_a_child_waits_for_an_answer(rig, shell):
+    row = await shell.launch()
+    await rig.child().asks("Delete?", forUser=True)
+    await asyncio.sleep(700)
+    with pytest.raises(Refusal, match="waits for an answer"):
+        await shell.request(requests.Retry(row.id, ""))
+
+
+async def test_a_capped_child_is_never_moved_to_a_model_without_a_price(rig, shell):
+    rig.settings(fallbackModel="unpriced")
+    await shell.request(requests.Start(entry(), unattended=Unattended(max_cost=1)))
+    await refused(rig)
+    with pytest.raises(Refusal, match="no price"):
+        await shell.request(requests.Retry("test-worker", "unpriced"))
+    await asyncio.sleep(11)
+    assert "unpriced" not in " ".join(rig.child().job.argv)
+
+
+async def test_notify_hears_of_a_cap_and_of_a_question_that_no_parent_is_there_for(rig, shell):
+    rig.settings(notify=f"cat >> {rig.root}/told")
+    parent = await rig.pi()
+    await parent.start("kept")
+    await parent.request(requests.KeepAll())
+    await parent.disconnect()
+    await rig.child("kept").asks("Which?")
+    await shell.request(requests.Start(entry("capped"), unattended=Unattended(max_cost=1)))
+    await rig.child("capped").says("Dear.", ("bash", {}), cost=2)
+    await asyncio.sleep(60)
+    told = map(json.loads, (rig.root / "told").read_text().splitlines())
+    assert {(each["event"], each["name"]) for each in told} == {
+        ("question", "kept"),
+        ("failure", "capped"),
+    }
