@@ -22,7 +22,8 @@ const python = {json.dumps(sys.executable)};
 export default async function (pi) {{
 	if (process.env.PI_SUBAGENT_SESSION) return; // A child loads its own side.
 	if (existsSync(entry)) return void (await import(entry)).default(pi, python);
-	const advice = "Subagents are off: pi-subagents-tui has moved. Run `pi-subagents-tui install`.";
+	const advice = "Subagents are off: pi-subagents-tui is gone. If you removed it, delete " +
+		"extensions/pi-subagents-tui.ts in Pi's agent folder. If it has moved, run its `install`.";
 	pi.on("session_start", (_, ctx) => ctx.ui.notify(advice, "warning"));
 }}
 """
@@ -37,14 +38,15 @@ def state(home: Home) -> Installed:
         return "missing"
     except OSError as error:
         raise Refusal(f"Cannot read {home.loader}: {error.strerror}.") from error
-    if found == _LOADER:
+    paths = [line for line in _LOADER.split("\n") if line.startswith("const ")]
+    if found.startswith(_SIGNATURE) and all(line in found for line in paths):
         return "current"
     return "stale" if found.startswith(_SIGNATURE) else "foreign"
 
 
 def install(home: Home) -> bool:
     """False if there was nothing to do."""
-    if _own_state(home) == "current":
+    if _own_state(home) == "current" and home.loader.read_text("utf-8", "replace") == _LOADER:
         return False
     try:
         write_atomically(home.loader, _LOADER)

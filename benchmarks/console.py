@@ -14,7 +14,7 @@ import psutil
 import pyte
 from msgspec.structs import replace
 
-from benchmarks.measuring import allow_fakes, fresh_world, medians, ms, percentile, table
+from benchmarks.measuring import allow_fakes, fresh_world, medians, megabytes, ms, percentile, table
 from benchmarks.viewer import LAST_WORDS, painted, write_session
 from pi_subagents.app.demo.model import Reply
 from pi_subagents.supervisor.store.store import Store
@@ -76,10 +76,12 @@ async def under_load(presses=300):
         for n in range(20):
             sent = time.monotonic()
             await world.api.send(f"load-{n:02}", "ask")
-            opened = await painted(terminal, "our answer", sent)
+            noticed = await painted(terminal, "Press a:", sent)
             asked = re.search(r"At (\S+)", (await world.api.find(f"load-{n:02}")).asks[0].question)
-            asks.append(opened - float(asked[1]))
-            bars.append(await painted(terminal, "Press a:", sent) - float(asked[1]))
+            bars.append(noticed - float(asked[1]))
+            pressed = time.monotonic()
+            terminal.type("a")
+            asks.append(await painted(terminal, "our answer", pressed) - pressed)
             terminal.type("x\r")
             await asyncio.sleep(0.8)
         gc.enable()
@@ -101,7 +103,7 @@ async def under_load(presses=300):
             f"{ms(percentile(bars, 0.5))}, {ms(max(bars))}",
         ],
         [
-            "… a question to its dialog",
+            "… the key `a` to its dialog",
             f"{ms(percentile(asks, 0.5))}, {ms(max(asks))}",
         ],
     ]
@@ -121,7 +123,7 @@ async def reaction(terminal, act, times=20, words=" "):
 async def on_huge_input():
     async with fresh_world() as world:
         world.repository()
-        lines = "seq -f 'line %g of a long generated file' 50000 > long.txt"
+        lines = "seq -f 'x = \"line %g of a long generated file\"' 50000 > long.py"
         await world.api.wait((await world.launch(bash(lines), worktree=True)).id)
         result = await world.api.wait((await world.launch("Done.")).id)
         await world.end_supervisor()
@@ -174,21 +176,23 @@ async def starting(world, words):
     terminal = world.terminal(*COMMAND, size=SIZE)
     took = await painted(terminal, words) - began
     host = await world.supervisor_pid()
+    await asyncio.sleep(1)
+    memory = megabytes([psutil.Process(host)])
     await terminal.close()
     await until(lambda: not is_alive(host))
-    return {"time": took}
+    return {"time": took, "memory": memory}
 
 
 async def at_rest(runs):
     async with fresh_world() as empty, fresh_world() as full:
-        await with_history(full, 5_000)
+        await with_history(full, 50_000)
         trials = {
             "none": partial(starting, empty, "No children yet"),
             "many": partial(starting, full, "past-child"),
         }
         start = await medians(2 * runs, trials)
         terminal = full.terminal(*COMMAND, size=SIZE)
-        await painted(terminal, "5,000 ended")
+        await painted(terminal, "50,000 ended")
         await full.pi()
         await asyncio.sleep(3)
         host = psutil.Process(await full.supervisor_pid())
@@ -209,8 +213,12 @@ async def at_rest(runs):
         calls = await medians(4 * runs, {"command": status, "api": api})
     return [
         [
-            "Start, with no and with 5,000 finished children",
+            "Start, with no and with 50,000 finished children",
             f"{ms(start['none', 'time'])}, {ms(start['many', 'time'])}",
+        ],
+        [
+            "… and its memory, with the supervisor's",
+            f"{start['none', 'memory']:.0f} MB, {start['many', 'memory']:.0f} MB",
         ],
         ["Idle, console and supervisor together", f"{idle:.1f}% of a core"],
         ["`status` on the command line", ms(calls["command", "time"])],

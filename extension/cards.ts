@@ -1,10 +1,11 @@
 /** How calls, results and live children look in Pi. */
 
-import type { AgentToolResult, MessageRenderer, Theme, ToolRenderResultOptions } from "@earendil-works/pi-coding-agent";
-import { Box, type Component, Text, truncateToWidth } from "@earendil-works/pi-tui";
+import { type AgentToolResult, getMarkdownTheme, type MessageRenderer, type Theme, type ToolRenderResultOptions } from "@earendil-works/pi-coding-agent";
+import { Box, type Component, Markdown, Text, truncateToWidth } from "@earendil-works/pi-tui";
 import type { Json } from "./link.ts";
 
 const FOLDED_LINES = 4;
+const FOLDED_REPORT_LINES = 8;
 
 /** A model's words must not steer the terminal. */
 export const printable = (text: unknown) =>
@@ -22,21 +23,40 @@ function folded(text: string, expanded: boolean, theme: Theme): Component {
 	return clipped([...lines.slice(0, FOLDED_LINES).map((line) => theme.fg("toolOutput", line)), ...more]);
 }
 
+function markdown(text: string, expanded: boolean, theme: Theme): Component {
+	const whole = new Markdown(printable(text), 0, 0, getMarkdownTheme());
+	const render = (width: number) => {
+		const lines = whole.render(width);
+		const more = lines.length - FOLDED_REPORT_LINES;
+		return expanded || more <= 0 ? lines : [...lines.slice(0, FOLDED_REPORT_LINES), truncateToWidth(theme.fg("dim", `… ${more} more lines`), width)];
+	};
+	return { render, invalidate: () => whole.invalidate() };
+}
+
 const inline = (...words: unknown[]) => printable(words.filter(Boolean).join(" · ")).replace(/\s+/g, " ");
 
-export function callCard(given: unknown, theme: Theme): Component {
+export function callCard(given: unknown, theme: Theme, { expanded }: { expanded: boolean }): Component {
 	const args = (given ?? {}) as Json;
 	const heading = `${theme.fg("toolTitle", theme.bold("subagent"))} ${inline(args.action || (args.task || args.children ? "start" : ""))}`;
 	const about = (entry?: Json) =>
 		`${theme.fg("accent", inline(entry?.name || entry?.id || entry?.sessionFile))} ${theme.fg("muted", inline(entry?.agent, entry?.each?.length && `each of ${entry.each.length}`, entry?.after?.length && `after ${entry.after}`, entry?.title || entry?.task, entry?.message))}`;
 	const batch: Json[] = Array.isArray(args.children) ? args.children : [];
-	return clipped(batch.length ? [heading, ...batch.map((entry) => `  ${about(entry)}`)] : [`${heading} ${about(args)}`]);
+	if (!batch.length) return clipped([`${heading} ${about(args)}`]);
+	const shown = expanded ? batch : batch.slice(0, FOLDED_LINES);
+	const more = batch.length > shown.length ? [theme.fg("dim", `  … ${batch.length - shown.length} more`)] : [];
+	return clipped([`${heading} ${theme.fg("accent", inline(args.name))}`, ...shown.map((entry) => `  ${about(entry)}`), ...more]);
 }
 
 export function resultCard(result: AgentToolResult<Json>, { expanded }: ToolRenderResultOptions, theme: Theme): Component {
 	const text = result.content.map((part) => (part.type === "text" ? part.text : "")).join("\n");
 	if (expanded || result.details?.status !== "started") return result.details?.action ? folded(text, expanded, theme) : folded(text, true, theme);
 	const records: Json[] = result.details.children ?? [result.details];
+	if (records.length > 1) {
+		const count = (queued: boolean) => records.filter((each) => each.status === "started" && each.queued === queued).length;
+		const failed = records.filter((each) => each.status !== "started").map((each) => inline(each.name, each.status, each.errorMessage));
+		const summary = inline(result.details.name, `${count(false)} started`, count(true) && `${count(true)} queued`);
+		return folded([summary, ...failed, ...new Set(records.flatMap((each) => each.notes ?? []))].join("\n"), false, theme);
+	}
 	const line = (record: Json) => inline(record.queued ? "queued" : record.status, record.name, record.model, ...(record.notes ?? []));
 	return folded(records.map(line).join("\n"), false, theme);
 }
@@ -44,9 +64,9 @@ export function resultCard(result: AgentToolResult<Json>, { expanded }: ToolRend
 export const messageCard: MessageRenderer<Json> = ({ content, details }, { expanded }, theme) => {
 	const [heading = "", ...body] = String(content).split("\n");
 	const colour = details?.expectsReply ? "warning" : details?.error ? "error" : details?.status ? "success" : "muted";
-	const shown = expanded || !details?.status || details.passedTo ? body.join("\n") : details.report;
+	const shown = expanded || !details?.status || details.passedTo ? (!expanded && details?.answer) || body.join("\n") : details.report;
 	const card = new Box(1, 0, (text) => theme.bg("customMessageBg", text));
 	card.addChild(new Text(theme.fg(colour, printable(heading)), 0, 0));
-	card.addChild(folded(shown.trim(), expanded, theme));
+	if (shown.trim()) card.addChild(markdown(shown.trim(), expanded, theme));
 	return card;
 };

@@ -6,6 +6,7 @@ import { agentDir, PYTHON_OPTIONS } from "./link.ts";
 import type { MenuItem } from "./protocol.ts";
 import { confirming, type Session } from "./tool.ts";
 
+const INTERRUPT = "Interrupt and say";
 const OPEN_CONSOLE = "Open the console";
 
 export async function showMenu(pi: ExtensionAPI, session: Session, python: string): Promise<void> {
@@ -22,9 +23,32 @@ export async function showMenu(pi: ExtensionAPI, session: Session, python: strin
 	}
 }
 
+export async function completions({ link }: Session, typed: string) {
+	if (/\s/.test(typed)) return null;
+	const briefing = await link.request("brief", {}, AbortSignal.timeout(2_000)).catch(() => undefined);
+	const choices = Object.entries({ ...briefing?.agents, keep: "Let the live ones outlive Pi" });
+	const found = choices.filter(([name]) => name.toLowerCase().startsWith(typed.toLowerCase()) && name !== typed);
+	return found.map(([name, description]) => ({ value: `${name} `, label: name, description }));
+}
+
+/** `/agents AGENT TASK`. Its result comes to this conversation. */
+export async function launch(session: Session, words: string): Promise<void> {
+	const { ctx } = session;
+	const agent = words.split(/\s/, 1)[0]!;
+	try {
+		const task = words.slice(agent.length).trim() || (await ctx.ui.input(`The task for ${printable(agent)}`));
+		if (!task) return;
+		const { row, notes } = await confirming(session, "start", { entry: { agent, task }, forCaller: true });
+		ctx.ui.notify(printable([`Started ${row.name}.`, ...notes].join(" ")));
+	} catch (error) {
+		ctx.ui.setEditorText(`/agents ${words}`); // What the user typed is not lost.
+		ctx.ui.notify(printable((error as Error).message), "error");
+	}
+}
+
 async function actOn(item: MenuItem, session: Session): Promise<void> {
 	const { ctx, link } = session;
-	const action = await ctx.ui.select(item.label, item.live ? [item.ask ? "Answer" : "Steer", ...(item.parked && !item.ask ? ["Retry now"] : []), "Stop"] : ["Resume"]);
+	const action = await ctx.ui.select(item.label + item.steps, item.live ? [item.ask ? "Answer" : "Steer", ...(item.parked && !item.ask ? ["Retry now"] : []), "Stop", ...(item.ask || item.parked ? [] : [INTERRUPT])] : ["Resume"]);
 	if (action === "Retry now") return void (await link.request("retry", { name: item.id }));
 	if (action === "Stop") await link.request("stop", { child: item.id });
 	if (!action || action === "Stop") return;
@@ -38,7 +62,7 @@ async function actOn(item: MenuItem, session: Session): Promise<void> {
 	if (!text?.trim()) return;
 	try {
 		if (item.ask) await link.request("answer", { ask: item.ask.id, text });
-		else if (action === "Steer") await link.request("send", { child: item.id, message: text });
+		else if (item.live) await link.request("send", { child: item.id, message: text, interrupt: action === INTERRUPT });
 		else await confirming(session, "start", { entry: { sessionFile: item.sessionFile, task: text }, parent: item.parent });
 	} catch (error) {
 		ctx.ui.pasteToEditor(text); // What the user typed is not lost.

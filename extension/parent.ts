@@ -110,9 +110,11 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		hooks = new Hooks(pi, session);
 		if (nested) return;
 		pi.registerCommand("agents", {
-			description: "Answer, stop or resume subagents. With `keep`, they outlive Pi",
+			description: "Answer, stop or resume subagents; AGENT TASK starts one; `keep` lets them outlive Pi",
+			getArgumentCompletions: async (typed) => (await import("./menu.ts")).completions(current(), typed),
 			async handler(words) {
 				if (words.trim().toLowerCase() === "keep") await keep(current());
+				else if (words.trim()) await (await import("./menu.ts")).launch(current(), words.trim());
 				else await (await import("./menu.ts")).showMenu(pi, current(), python);
 			},
 		});

@@ -52,6 +52,13 @@ function ownCommand(): string[] {
 const startFolder = process.cwd();
 const absolute = (source: string) => (existsSync(resolve(startFolder, source)) ? resolve(startFolder, source) : source);
 
+/** Pi's own list of sessions shows this for one with no name. */
+function firstPrompt(ctx: ExtensionContext): string | undefined {
+	const first = ctx.sessionManager.getEntries().find((entry) => entry.type === "message" && entry.message.role === "user");
+	const content = (first as any)?.message.content;
+	return (typeof content === "string" ? content : content?.find((part: any) => part.text)?.text)?.slice(0, 200);
+}
+
 export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 	const { tools, excludeTools, noTools, noExtensions, noMcp, apiKey } = commandLine;
 	const { systemPrompt, appendSystemPrompt, noContextFiles, noSkills } = commandLine;
@@ -72,7 +79,7 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 		pid: process.pid,
 		sessionId: ctx.sessionManager.getSessionId(),
 		sessionFile: ctx.sessionManager.getSessionFile(),
-		sessionName: pi.getSessionName(),
+		sessionName: pi.getSessionName() ?? firstPrompt(ctx),
 		trust: trustOf(ctx),
 		model: ctx.model && reference(ctx.model),
 		thinking: pi.getThinkingLevel(),

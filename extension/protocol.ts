@@ -120,6 +120,7 @@ export interface Brief {
 
 export interface Briefing {
 	roster: string;
+	agents: Record<string, string>;
 	onDemand: boolean;
 	problems: Array<string>;
 }
@@ -239,6 +240,7 @@ export interface MenuItem {
 	parent: string;
 	ask: MenuQuestion | null;
 	parked: boolean;
+	steps: string;
 }
 
 export interface Reloading {
@@ -265,6 +267,7 @@ export interface Start {
 	private?: boolean;
 	confirmed?: Array<string>;
 	metadata?: Record<string, string>;
+	forCaller?: boolean;
 	fork?: string;
 	key?: string;
 	run?: string;
@@ -343,6 +346,10 @@ export interface Row {
 	batchName: string;
 	group: string;
 	cached: number | null;
+	session: string;
+	earlierSeconds: number;
+	unseen: boolean;
+	steps: Array<string>;
 	retryAt: number | null;
 	kept: boolean;
 	decisions: Array<string>;
@@ -363,6 +370,7 @@ export interface Send {
 	child: string;
 	message: string;
 	project?: string | null;
+	interrupt?: boolean;
 }
 
 export interface Retry {

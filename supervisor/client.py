@@ -12,7 +12,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
@@ -22,9 +22,12 @@ from pi_subagents.supervisor.data import (
     Json,
     MergeOptions,
     MergeReport,
+    Overview,
+    Pruning,
     Result,
     Roster,
     Row,
+    Spending,
     State,
     Unattended,
     Update,
@@ -194,19 +197,54 @@ class Client:
         return await self.link.request(requests.Status(self._scope(everywhere=everywhere)))
 
     async def history(
-        self, limit: int = 100, offset: int = 0, *, everywhere: bool = False
+        self,
+        limit: int = 100,
+        offset: int = 0,
+        *,
+        everywhere: bool = False,
+        only: requests.Selection = "all",
+        words: str = "",
     ) -> list[Row]:
         """Finished children: those with a kept worktree, then the newest first."""
         rows: list[Row] = []
         scope = self._scope(everywhere=everywhere)
         while len(rows) < limit:
             page = await self.link.request(
-                requests.History(scope, limit - len(rows), offset + len(rows))
+                requests.History(scope, limit - len(rows), offset + len(rows), only, words)
             )
             rows += page
             if len(page) < requests.MAX_HISTORY_PAGE:
                 break
         return rows
+
+    async def every_row(self, *, everywhere: bool = False) -> AsyncIterator[Row]:
+        """The live ones and then the whole history, a page at a time."""
+        page, offset = await self.status(everywhere=everywhere), 0
+        while True:
+            for row in page:
+                yield row
+            if not (
+                page := await self.history(requests.MAX_HISTORY_PAGE, offset, everywhere=everywhere)
+            ):
+                return
+            offset += len(page)
+
+    async def overview(self, *, everywhere: bool = False) -> Overview:
+        return await self.link.request(requests.Summarise(self._scope(everywhere=everywhere)))
+
+    async def usage(
+        self, by: requests.Grouping = "day", days: int = 30, *, everywhere: bool = False
+    ) -> list[Spending]:
+        return await self.link.request(requests.Usage(self._scope(everywhere=everywhere), by, days))
+
+    async def prune(self, before: float, *, deletes: bool, everywhere: bool = False) -> Pruning:
+        """The children that ended before this Unix time, and are no longer needed."""
+        return await self.link.request(
+            requests.Prune(self._scope(everywhere=everywhere), before, deletes=deletes)
+        )
+
+    async def mark_seen(self, ids: Sequence[str]) -> None:
+        await self.link.request(requests.MarkSeen(tuple(ids)))
 
     async def find(self, child: str) -> Row:
         return await self.link.request(requests.Find(child, self.project))
@@ -215,9 +253,11 @@ class Client:
         """The rows of a batch or a group, or of one child."""
         return await self.link.request(requests.Members(name, self.project))
 
-    async def send(self, child: str, message: str) -> str:
+    async def send(self, child: str, message: str, *, interrupt: bool = False) -> str:
         """Answer its open question, or steer it. Returns `ask`, `steer` or `prompt`."""
-        return await self.link.request(requests.Send(child, message, self.project))
+        return await self.link.request(
+            requests.Send(child, message, self.project, interrupt=interrupt)
+        )
 
     async def answer(self, ask_id: str, text: str | None) -> None:
         """Answer one ask and no other. None cancels another extension's dialog."""
@@ -249,11 +289,19 @@ class Client:
 
     async def wait(self, child: str) -> Result:
         """Its result, with the whole report. Cancelling the wait leaves the child running."""
-        return await self._waiting(requests.WaitForResult(child, self.project))
+        result = await self._waiting(requests.WaitForResult(child, self.project))
+        await self._collected([result])
+        return result
 
     async def wait_all(self, name: str) -> list[Result]:
         """The results of a batch or a group, in the order of its entries, or of one child."""
-        return await self._waiting(requests.WaitForAll(name, self.project))
+        results = await self._waiting(requests.WaitForAll(name, self.project))
+        await self._collected(results)
+        return results
+
+    async def _collected(self, results: Sequence[Result]) -> None:
+        with suppress(Unreachable):
+            await self.link.request(requests.MarkSeen(tuple(e.id for e in results), collected=True))
 
     async def _waiting(self, request: requests.Request[_T]) -> _T:
         for _ in range(_RECONNECTS):

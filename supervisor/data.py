@@ -1,7 +1,7 @@
 """The plain data that the supervisor shows its clients. On the wire, field names are camelCase."""
 
 import json
-import time
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, TypeVar, get_args
 
@@ -50,6 +50,10 @@ class State(StrEnum):
 
 
 ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED, State.TIMED_OUT, State.IDLE})
+
+FAILURES = frozenset({State.FAILED, State.TIMED_OUT, State.IDLE})
+
+Sandbox = Literal["none", "workspace", "read-only"]
 
 AskKind = Literal["question", "select", "confirm", "input", "editor"]
 
@@ -207,8 +211,15 @@ class Row(Data, frozen=True):
     group: str = ""
     cached: float | None = None
     """For a fork, the share of its input that was read from the provider's cache."""
+    session: str = ""
+    """What its parent's Pi session is called."""
+    earlier_seconds: float = 0
+    unseen: bool = False
+    """It has ended, and no person has looked at it."""
+    steps: tuple[str, ...] = ()
+    """Its latest calls."""
     retry_at: float | None = None
-    """When its provider is next tried, if that holds it back."""
+    """When its provider is next tried, if that holds it back; 0 once that time has come."""
     kept: bool = False
     """It outlives its Pi."""
     decisions: tuple[str, ...] = ()
@@ -245,13 +256,10 @@ class Row(Data, frozen=True):
         if self.asks:
             return text.one_line(self.asks[0].question)
         if self.state is State.PARKED:
-            due = self.retry_at and self.retry_at > time.time()
             when = (
-                time.strftime("retries at %H:%M:%S", time.localtime(self.retry_at))
-                if due
-                else "retries next"
+                f"at {datetime.fromtimestamp(self.retry_at):%H:%M:%S}" if self.retry_at else "next"
             )
-            return text.one_line(f"{when} · {self.latest}")
+            return text.one_line(f"retries {when} · {self.latest}")
         if self.waiting_on:
             return text.one_line("waits on " + ", ".join(self.waiting_on))
         return text.one_line(
@@ -262,6 +270,28 @@ class Row(Data, frozen=True):
     def spent(self) -> tuple[int, float]:
         """Output tokens and cost, with those of the launches that it replaces."""
         return self.earlier[0] + self.output_tokens, self.earlier[1] + (self.cost or 0)
+
+    @property
+    def total_cost(self) -> float | None:
+        return None if self.cost is None else self.spent[1]
+
+    @property
+    def has_failed(self) -> bool:
+        return self.state in FAILURES
+
+    @property
+    def needs(self) -> str:
+        """Why it should be looked at, if it should."""
+        if self.asks or self.state is State.PARKED:
+            return "asking" if self.asks else "parked"
+        if self.unseen and self.has_failed:
+            return "failed"
+        if not self.live and self.kept_worktree and not self.kept_worktree.merged:
+            return "to review"
+        return "unread" if self.unseen else ""
+
+    def total_time(self, now: float) -> str:
+        return text.duration(self.earlier_seconds + self.elapsed(now))
 
     def elapsed(self, now: float) -> float:
         return (self.ended_at or now) - self.started_at
@@ -374,6 +404,39 @@ class FileChange(Data, frozen=True):
     """None for a binary file."""
     removed: int | None
     patch: str
+    renamed_from: str = ""
+
+
+class Overview(Data, frozen=True):
+    """The whole history, of which a console holds only some pages."""
+
+    ended: int = 0
+    needs: dict[str, int] = {}
+    output_tokens: int = 0
+    cost: float = 0
+    cost_today: float = 0
+
+
+class Spending(Data, frozen=True):
+    name: str
+    """Of a day, an agent or a model."""
+    launches: int
+    output_tokens: int
+    cost: float
+
+
+class Pruning(Data, frozen=True):
+    children: int
+    size: int
+    """The bytes of their transcripts."""
+    spared: int
+
+    def __str__(self) -> str:
+        noun = "child" if self.children == 1 else "children"
+        words = f"{self.children:,} {noun} with {self.size / 1e6:,.1f} MB of transcripts"
+        if self.spared:
+            words += f", sparing {self.spared:,} with a worktree, an unread result or a live batch"
+        return words
 
 
 class Update(Data, frozen=True):

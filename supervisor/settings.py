@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Data, Json
+from pi_subagents.supervisor.data import Data, Json, Sandbox
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import Home, write_atomically
 from pi_subagents.supervisor.text import one_line
@@ -24,8 +24,6 @@ _Amount = Annotated[float, Meta(gt=0, le=1e6)]
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
-
-Sandbox = Literal["none", "workspace", "read-only"]
 
 TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "maxiter", "turnlimit")
 """`maxTurns` as other products spell it, without capitals and separators."""

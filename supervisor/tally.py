@@ -25,11 +25,17 @@ class Tally:
         return f"{self.name} · {self.ended}/{self.total} · {self.counts} · {self.cost}"
 
 
-def of(rows: Collection[Row]) -> Tally:
+def session_of(row: Row) -> str:
+    if row.parent.startswith("project:"):
+        return "Without Pi"
+    return f"Pi: {row.session}" if row.session else "Pi"
+
+
+def of(rows: Collection[Row], name: str = "") -> Tally:
     counts = Counter(map(_word, rows))
     is_unpriced = any(row.cost is None and row.output_tokens for row in rows)
     return Tally(
-        next(iter(rows)).batch_name,
+        name or next(iter(rows)).batch_name,
         sum(not row.live for row in rows),
         len(rows),
         ", ".join(f"{counts[word]:,} {word}" for word in _ORDER if counts[word]),

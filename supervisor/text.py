@@ -1,6 +1,7 @@
 """Text and figures as people see them, in the console, in Pi and on the command line."""
 
 import re
+from datetime import datetime
 
 _COLOURS = re.compile(r"\x1b\[[0-9;:]*m")
 _LINE_ENDS = re.compile(r"\r\n?|[\u2028\u2029]")
@@ -30,6 +31,12 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def moment(at: float, now: float) -> str:
+    """The time of day, or for another day its date."""
+    then = datetime.fromtimestamp(at)
+    return f"{then:%H:%M}" if then.date() == datetime.fromtimestamp(now).date() else f"{then:%b %d}"
 
 
 def tokens(count: float | None) -> str:

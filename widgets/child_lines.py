@@ -56,23 +56,36 @@ def of_child(
         (f" {model}", muted),
     ]
     state: Span = (f"{row.state}", ink)
-    elapsed, cost = text.duration(row.elapsed(now)), text.dollars(row.cost)
-    figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
+    elapsed, cost = row.total_time(now), text.dollars(row.total_cost)
+    words = ("side chat: " if row.private and row.live else "") + row.title
     title: Span = (
-        ("side chat: " if row.private and row.live else "") + text.one_line(row.title),
+        text.one_line(words, max(16, width // 4) if row.activity and height < 3 else 200),
         None if row.live else muted,
     )
     doing: Span = (row.activity, ink if row.asks else muted)
     remark = [_remark(row, now, palette), (" ", None)]
     dot: Span = (" · " if row.activity else "", muted)
+    about: Span = (f"{text.one_line(row.agent, 16)} {text.moment(row.started_at, now)} ", muted)
+    if height == 1:
+        last: Span = (f" {elapsed:>6} {cost:>6} " if width >= 70 else " ", muted)
+        return [
+            spread(
+                [*label[:-1], (" ", None), doing if row.activity else title],
+                [remark[0] if remark[0][0] else state, last],
+                width,
+            )
+        ]
     if height == 2:
+        figures: Span = (f" {elapsed:>6} {row.context:>10} {cost:>6} ", muted)
         return [
             spread(label, [state, figures], width),
-            spread([edge, indent, title, dot, doing], remark, width),
+            spread(
+                [edge, indent, title, dot, doing], [*(remark if remark[0][0] else ()), about], width
+            ),
         ]
     figures = (f"{elapsed} {row.context} {cost} ", muted)
     return [
-        spread(label, [], width),
+        spread(label, [about], width),
         spread([edge, indent, title], [figures], width),
         spread([edge, indent, state, dot, doing], remark, width),
     ]
@@ -91,12 +104,14 @@ def of_batch(
     edge: Span = (("▌" if chosen else " ") + "  " * depth, palette.primary)
     filled = _BAR_CELLS * batch.ended // batch.total
     ink = palette.bad if batch.has_failures else palette.muted
-    name: Span = (f"{'▸' if folded else '▾'} {batch.name}", BOLD)
+    name: Span = (f"{'▸' if folded else '▾'} {text.one_line(batch.name)}", BOLD)
     bar: list[Span] = [
         ("━" * filled, palette.primary),
         ("─" * (_BAR_CELLS - filled), palette.muted),
     ]
     figures: Span = (f" {batch.ended:,}/{batch.total:,} {batch.cost:>6} ", palette.muted)
+    if height == 1:
+        return [spread([edge, name, (f"  {batch.counts}", ink)], [figures], width)]
     lines = [
         spread([edge, name], [*bar, figures], width),
         spread([edge, (f"  {batch.counts}", ink)], [], width),
@@ -122,6 +137,8 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
         if worktree.merged:
             return "merged", palette.muted
         return "check passed, to review" if row.check else "worktree to review", palette.primary
+    if row.unseen and not row.has_failed:
+        return "unread", palette.primary
     if row.check:
         return "check passed", palette.good
     quiet = now - row.last_event_at

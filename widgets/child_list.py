@@ -10,6 +10,7 @@ from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
+from textual.widget import Widget
 
 from pi_subagents.supervisor import tally
 from pi_subagents.supervisor.data import Row
@@ -22,15 +23,14 @@ TWO_LINE_WIDTH = 74
 
 class Item(NamedTuple):
     key: str
-    """The child's session file, which a resume keeps, or what `heading_of` gives."""
+    """The child's session file, which a resume keeps, or a heading's own key."""
     depth: int
     members: tuple[str, ...] = ()
-    """The keys of a batch's children, if this is its heading."""
+    """The keys of the children of a batch or a session, if this is its heading."""
     folded: bool = False
-
-
-def heading_of(row: Row) -> str:
-    return f"batch:{row.batch}" if row.batch else ""
+    title: str = ""
+    """That of a session."""
+    under: str = ""
 
 
 class ChildList(ScrollView, can_focus=True):
@@ -66,10 +66,16 @@ class ChildList(ScrollView, can_focus=True):
         self._drawn: dict[str, tuple[object, list[Strip]]] = {}
         self._page: list[Strip] = []
         self._page_for: object = None
+        self.is_compact = False
+        self._seen: set[str] = set()
+        """The live children that have been on the screen."""
+        self._out_of_sight = ""
         self._palette: Palette | None = None
 
     @property
     def row_height(self) -> int:
+        if self.is_compact:
+            return 1
         return 2 if self.size.width >= TWO_LINE_WIDTH else 3
 
     def show(self, items: Sequence[Item], rows: Mapping[str, Row]) -> None:
@@ -78,7 +84,7 @@ class ChildList(ScrollView, can_focus=True):
         if reordered:
             self._fit()
             if self._index() is None:
-                children = (item.key for item in items[:2] if not item.members)
+                children = (item.key for item in items[:3] if not item.members)
                 self.select(next(children, items[0].key) if items else None)
         self.redraw()
 
@@ -98,7 +104,7 @@ class ChildList(ScrollView, can_focus=True):
         refresh_changed(self, before, self._page)
 
     @property
-    def selected_batch(self) -> Item | None:
+    def selected_heading(self) -> Item | None:
         if self.selected is None or self.selected in self._rows:
             return None
         return next((item for item in self.items if item.key == self.selected), None)
@@ -106,8 +112,31 @@ class ChildList(ScrollView, can_focus=True):
     def _index(self) -> int | None:
         return next((i for i, item in enumerate(self.items) if item.key == self.selected), None)
 
+    def set_compact(self, *, is_compact: bool) -> None:
+        self.is_compact = is_compact
+        self._fit()
+        self.select(self.selected)
+
+    def _note_new_children(self, first: int, last: int) -> None:
+        """Those that have not been on the screen are counted on the pane's border."""
+        above = below = 0
+        for index, item in enumerate(self.items):
+            if item.key not in self._seen and (row := self._rows.get(item.key)) and row.live:
+                above, below = above + (index < first), below + (index > last)
+                if first <= index <= last:
+                    self._seen.add(item.key)
+        words = " ".join(
+            f"{arrow} {count} new" for arrow, count in (("↑", above), ("↓", below)) if count
+        )
+        if words != self._out_of_sight and isinstance(self.parent, Widget):
+            self._out_of_sight = self.parent.border_subtitle = words
+
     def _fit(self) -> None:
         self.virtual_size = Size(1, len(self.items) * self.row_height)
+
+    @property
+    def is_near_the_end(self) -> bool:
+        return self.scroll_offset.y >= self.max_scroll_y - 2 * self.size.height
 
     def on_resize(self) -> None:
         self._fit()
@@ -124,15 +153,16 @@ class ChildList(ScrollView, can_focus=True):
             self.select(self.items[index].key)
 
     def action_open(self) -> None:
-        if self.selected_batch:
+        if self.selected_heading:
             self.action_fold()
         else:
             self.post_message(self.Opened())
 
     def action_fold(self) -> None:
-        if (row := self._rows.get(self.selected or "")) and row.batch:
-            self.select(heading_of(row))
-        if batch := self.selected_batch:
+        index = self._index()
+        if index is not None and not self.selected_heading and (under := self.items[index].under):
+            self.select(under)
+        if batch := self.selected_heading:
             self.post_message(self.Folded(batch.key, folded=not batch.folded))
 
     def on_click(self, event: events.Click) -> None:
@@ -160,7 +190,9 @@ class ChildList(ScrollView, can_focus=True):
         for item in self.items[top // each : (top + height) // each + 1]:
             key, depth, chosen = item.key, item.depth, item.key == self.selected
             shown = (
-                tally.of([self._rows[k] for k in item.members]) if item.members else self._rows[key]
+                tally.of([self._rows[k] for k in item.members], item.title)
+                if item.members
+                else self._rows[key]
             )
             looks = (
                 shown,
@@ -183,5 +215,6 @@ class ChildList(ScrollView, can_focus=True):
                 lines = [s.apply_style(base + palette.cursor if chosen else base) for s in lines]
             self._drawn[key] = looks, lines
             page += lines
+        self._note_new_children(top // each, (top + height - 1) // each)
         page = page[top % each :][:height]
         self._page = page + [Strip.blank(width, base)] * (height - len(page))

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 
@@ -10,12 +12,23 @@ async def changes_in(*folders: Path) -> AsyncGenerator[list[Path], None]:
     from watchfiles import awatch  # Slow to import, and not needed for a first paint.
 
     stop = asyncio.Event()
-    bursts = awatch(
-        *folders, watch_filter=None, debounce=400, step=200, recursive=False, stop_event=stop
+    watch = partial(
+        awatch,
+        *folders,
+        watch_filter=None,
+        debounce=400,
+        step=200,
+        recursive=False,
+        stop_event=stop,
     )
     try:
-        # A cancellation would wait up to five seconds for the watching thread, and so would a quit.
-        while burst := await asyncio.shield(anext(bursts, None)):
-            yield [Path(changed) for _, changed in burst]
+        for polls in (None, True):
+            # The system may have no watches left, which watchfiles reports in either way.
+            with suppress(*(() if polls else (OSError, RuntimeError))):
+                bursts = watch(force_polling=polls, poll_delay_ms=1_000)
+                # A cancellation, and so a quit, would wait five seconds for the watching thread.
+                while burst := await asyncio.shield(anext(bursts, None)):
+                    yield [Path(changed) for _, changed in burst]
+                return
     finally:
         stop.set()

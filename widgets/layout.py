@@ -13,9 +13,11 @@ from textual.strip import Strip
 
 from pi_subagents.supervisor.text import one_line, printable
 from pi_subagents.supervisor.transcripts.blocks import Block
+from pi_subagents.widgets import line_numbers
 from pi_subagents.widgets.palette import BOLD, Palette, Span, spread
 
 PIECE_CHARACTERS = 3_000
+DIFF_CHARACTERS = 1_000
 PARAGRAPH_CHARACTERS = 600
 """Markdown is cut sooner where it can be, so a streaming message redraws only its end."""
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)$", re.MULTILINE)
@@ -30,20 +32,24 @@ class Piece(NamedTuple):
     text: str
     fence: str = ""
     """The line that opened the code block in which this piece starts."""
+    numbers: line_numbers.Numbers | None = None
 
 
 @lru_cache(maxsize=128)
-def pieces(body: str, *, markdown: bool) -> tuple[Piece, ...]:
+def pieces(body: str, syntax: str) -> tuple[Piece, ...]:
     """Cut between paragraphs if possible, else between lines, else anywhere."""
-    found, start, fence = [], 0, ""
+    found, start, fence, numbers, markdown = [], 0, "", None, syntax == "markdown"
     while start < len(body):
         end = limit = start + PIECE_CHARACTERS
         gap = _PARAGRAPH.search(body, start + PARAGRAPH_CHARACTERS, limit) if markdown else None
-        if gap:
-            end = gap.end()
+        line_end = body.find("\n", start + DIFF_CHARACTERS, limit) + 1 if syntax == "diff" else 0
+        if gap or line_end:
+            end = gap.end() if gap else line_end
         elif limit < len(body):
             end = body.rfind("\n", start, limit) + 1 or limit
-        found.append(Piece(body[start:end], fence))
+        found.append(Piece(body[start:end], fence, numbers))
+        if syntax == "diff":
+            numbers = line_numbers.after(found[-1].text, numbers)
         for mark in _FENCE.finditer(found[-1].text) if markdown else ():
             if not fence:
                 fence = mark[0].strip()[:40]
@@ -75,7 +81,9 @@ def heading(block: Block, width: int, palette: Palette, *, folded: bool) -> Draw
 
 
 @lru_cache(maxsize=96)
-def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) -> tuple[Drawn, ...]:
+def lines(
+    piece: Piece, kind: str, syntax: str, width: int, palette: Palette, path: str = ""
+) -> tuple[Drawn, ...]:
     text = printable(piece.text).expandtabs(4).removesuffix("\n")
     margin = Segment("│ " if kind in ("tool", "thinking") else "  ", palette.muted)
     width = max(2, width - 2)
@@ -87,9 +95,13 @@ def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) ->
         source = f"{printable(piece.fence)}\n{text}" if piece.fence else text
         if (drawn := markdown.lines_of(source, console, palette)) and text.endswith("\n"):
             drawn.append([])
+    if syntax == "diff":
+        from pi_subagents.widgets import diffs
+
+        drawn = diffs.lines_of(text, piece.numbers, path, console, palette)
     if drawn is None and kind in ("tool", "file"):
         drawn = [
-            [Segment(part, _diff_style(line, palette) if syntax == "diff" else palette.muted)]
+            [Segment(part, palette.muted)]
             for line in text.split("\n")
             for part in chop_cells(line, width) or [""]
         ]
@@ -97,10 +109,6 @@ def lines(piece: Piece, kind: str, syntax: str, width: int, palette: Palette) ->
         ink = {"thinking": palette.muted, "error": palette.bad}.get(kind, Style())
         drawn = console.render_lines(Text(text, ink), pad=False)
     return tuple((margin, *line) for line in drawn or [[]])
-
-
-def _diff_style(line: str, palette: Palette) -> Style | None:
-    return {"+": palette.good, "-": palette.bad, "@": palette.primary}.get(line[:1])
 
 
 def restyled(line: Drawn, start: int, end: int, style: Style) -> Drawn:

@@ -64,15 +64,15 @@ class Pager:
 
     def pieces(self, index: int) -> Sequence[layout.Piece]:
         block = self.document.block(index)
-        if self.is_folded(index):
-            return ()
-        return layout.pieces(block.body, markdown=block.syntax == "markdown")
+        return layout.pieces(block.preview if self.is_folded(index) else block.body, block.syntax)
 
     def _lines(self, index: int, piece: int) -> Sequence[layout.Drawn]:
         block = self.document.block(index)
         if piece != HEADING:
             found = self.pieces(index)[piece]
-            return layout.lines(found, block.kind, block.syntax, self.width, self.palette)
+            return layout.lines(
+                found, block.kind, block.syntax, self.width, self.palette, block.path
+            )
         # A run of one-line blocks stays tight; prose gets air around it.
         airy = ("user", "assistant", "ask", "file")
         before = self.document.block(index - 1) if index - 1 in self.document.span else None

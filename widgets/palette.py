@@ -21,6 +21,10 @@ class Palette:
     """Only for what needs the human."""
     cursor: Style
     match: Style
+    added: Style
+    removed: Style
+    added_word: Style
+    removed_word: Style
     dark: bool
 
     @classmethod
@@ -28,7 +32,23 @@ class Palette:
         styles = [widget.get_component_rich_style(f"ink--{name}") for name in _NAMES]
         muted, primary, good, bad, attention = (Style(color=ink.color) for ink in styles[:5])
         cursor, dark = Style(bgcolor=styles[5].bgcolor), widget.app.current_theme.dark
-        return cls(muted, primary, good, bad, attention, cursor, styles[6], dark)
+        added, removed, added_word, removed_word = (
+            Style(bgcolor=ink.bgcolor) for ink in styles[7:]
+        )
+        return cls(
+            muted,
+            primary,
+            good,
+            bad,
+            attention,
+            cursor,
+            styles[6],
+            added,
+            removed,
+            added_word,
+            removed_word,
+            dark,
+        )
 
 
 _NAMES = [field.name for field in fields(Palette) if field.name != "dark"]

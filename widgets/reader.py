@@ -16,10 +16,10 @@ class Reader(Vertical):
         Binding("escape", "end_search", "End the search", show=False),
     ]
 
-    def __init__(self, step: int = -1) -> None:
+    def __init__(self, step: int = -1, view: BlockView | None = None) -> None:
         """A transcript is searched from its end upwards; with `step` 1, a search goes down."""
         super().__init__()
-        self.view = BlockView()
+        self.view = view or BlockView()
         self._line = Input(placeholder="Search: Enter finds, then n and N", compact=True)
         self._line.display = False
         self._direction = -step

@@ -3,10 +3,11 @@
 import asyncio
 import json
 import os
-import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,30 +24,15 @@ from pi_subagents.app.cli.output import (
     warn,
     with_client,
 )
+from pi_subagents.app.cli.piped import stdin_option, text_from
 from pi_subagents.app.cli.results import confirming, gather, print_results, question
 from pi_subagents.supervisor import tally, text
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, State, Unattended
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import NAME
-from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
 
-
-def _given_or_stdin(words: str | None, what: str) -> str:
-    if words not in (None, "-"):
-        return words or ""
-    try:
-        piped = (
-            b""
-            if words is None and sys.stdin.isatty()
-            else sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
-        )
-        words = piped.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Refusal(f"The {what} on stdin is not UTF-8 (byte {error.start}).") from error
-    if not words.strip():
-        raise click.UsageError(f"Give the {what} as an argument, or on stdin.")
-    return words
+_MOST_COLLECTED = 10_000
 
 
 @click.command(
@@ -99,6 +85,7 @@ Examples:
     help="Resume this session file, child or batch; AGENT may be left out.",
 )
 @unattended_options
+@stdin_option
 @click.option("--wait", "waits", is_flag=True, help="Wait, and print its report.")
 @click.option("--yes", is_flag=True, help="Agree to start a project's definition.")
 @json_option
@@ -112,6 +99,7 @@ async def start(
     each: Sequence[str],
     each_line: TextIO | None,
     no_ask: bool,
+    reads: bool | None,
     waits: bool,
     yes: bool,
     as_json: bool,
@@ -141,7 +129,10 @@ async def start(
             )
         else:
             started = await client.start(
-                agent, _given_or_stdin(task, "task"), confirm=confirm, **options
+                agent,
+                text_from(task, "task", reads=False if each_line else reads),
+                confirm=confirm,
+                **options,
             )
     row, is_one = started.row, started.batch == started.id
     heading = f"{row.label}: {row.state}." if is_one else f"{tally.of(started.rows)}."
@@ -192,22 +183,8 @@ async def status(
         return
     rows = await client.members(child) if child else await client.status(everywhere=everywhere)
     if history:
-        rows += await client.history(history, everywhere=everywhere)
-    now = time.time()
-    cells = [
-        (
-            r.id,
-            r.name,
-            r.state,
-            r.model,
-            text.duration(r.elapsed(now)),
-            r.context,
-            text.dollars(r.cost),
-            r.activity,
-        )
-        for r in rows
-    ]
-    words = table(("ID", "NAME", "STATE", "MODEL", "TIME", "CONTEXT", "COST", "NOW"), cells)
+        rows += await client.history(history, everywhere=everywhere, only="newest")
+    words = _grouped(rows)
     for row in rows:
         words += "".join(f"\n\n{question(row, index)}" for index in range(len(row.asks)))
     if child:
@@ -225,6 +202,44 @@ async def status(
     )
 
 
+def _grouped(rows: Sequence[Row]) -> str:
+    """By Pi session and batch, each under a line with its tally."""
+    now, groups = time.time(), defaultdict[tuple[str, str], list[Row]](list)
+    for row in rows:
+        groups[row.parent, row.batch].append(row)
+    ordered = [
+        groups[key]
+        for parent in dict.fromkeys(r.parent for r in rows)
+        for key in groups
+        if key[0] == parent
+    ]
+    cells = [
+        (
+            r.id,
+            r.name,
+            r.agent,
+            r.state,
+            r.model,
+            text.moment(r.started_at, now),
+            r.total_time(now),
+            r.context,
+            text.dollars(r.total_cost),
+            r.activity,
+        )
+        for group in ordered
+        for r in group
+    ]
+    heading = ("ID", "NAME", "AGENT", "STATE", "MODEL", "BEGAN", "TIME", "CONTEXT", "COST", "NOW")
+    lines = iter(table(heading, cells).split("\n"))
+    words = [next(lines)]
+    for group in ordered:
+        if len(groups) > 1:
+            name = ", ".join(filter(None, (tally.session_of(group[0]), group[0].batch_name)))
+            words.append(f"\n# {tally.of(group, name)}")
+        words += islice(lines, len(group))
+    return "\n".join(words)
+
+
 def _one_line(rows: Sequence[Row]) -> str:
     asking = sum(bool(row.asks) for row in rows)
     queued = sum(row.state is State.QUEUED for row in rows)
@@ -240,17 +255,29 @@ def _one_line(rows: Sequence[Row]) -> str:
 @click.option(
     "--ask", metavar="ID", help="Answer this question or dialog, and never anything else."
 )
+@click.option("--interrupt", is_flag=True, help="First abort what it is doing.")
+@stdin_option
 @json_option
 @with_client
 async def send(
-    client: Client, /, *, child: str, message: str | None, ask: str | None, as_json: bool
+    client: Client,
+    /,
+    *,
+    child: str,
+    message: str | None,
+    ask: str | None,
+    interrupt: bool,
+    reads: bool | None,
+    as_json: bool,
 ) -> None:
     """Answer a child's question, or steer it. MESSAGE may come from stdin."""
-    message, delivery = _given_or_stdin(message, "message"), "ask"
+    if ask and message not in (None, "-"):
+        reads = bool(reads)  # An answer must match an option, and a hook's stdin holds its event.
+    message, delivery = text_from(message, "message", reads=reads), "ask"
     if ask:
         await client.answer(ask, message)
     else:
-        delivery = await client.send(child, message)
+        delivery = await client.send(child, message, interrupt=interrupt)
     report(
         {"delivery": delivery},
         "Answered." if delivery == "ask" else f"Sent as a {delivery}.",
@@ -269,11 +296,20 @@ async def stop(
     """Stop children. Each keeps its findings and can be resumed."""
     if bool(children) == all_live:
         raise click.UsageError("Name the children to stop, or give --all.")
-    named = [await client.members(child) for child in children]
-    rows = await client.stop_all() if all_live else []
-    for child, members in zip(children, named, strict=True):
-        stopped = await client.stop(child)
-        rows += [row for row in members if row.live] if members[1:] else [stopped]
+    rows, refusals = await client.stop_all() if all_live else [], []
+    for child in children:
+        members: list[Row] = []
+        try:
+            members = await client.members(child)
+            stopped = await client.stop(child)
+            rows += [row for row in members if row.live] if members[1:] else [stopped]
+        except Refusal as refusal:
+            if members and not any(row.live for row in await client.members(child)):
+                warn(f"{child} has already ended.")
+            else:
+                refusals.append(str(refusal))
+    if refusals:
+        raise Refusal("\n".join([*(f"Stopping {row.name}." for row in rows), *refusals]))
     report(
         rows,
         "\n".join(
@@ -312,10 +348,10 @@ async def retry(client: Client, /, *, child: str, model: str, as_json: bool) -> 
 async def wait(
     client: Client, /, *, children: Sequence[str], timeout: float | None, as_json: bool
 ) -> Exit:
-    """Wait for children, by default all live ones, and print their reports."""
-    rows = [
-        row for child in children for row in await client.members(child)
-    ] or await client.status()
+    """Print children's reports: by default of all that are live, or that nobody has waited for."""
+    rows = [row for child in children for row in await client.members(child)]
+    if not children:
+        rows = await client.status() + await client.history(_MOST_COLLECTED, only="uncollected")
     names = children or list(dict.fromkeys(row.batch or row.id for row in rows))
     try:
         results = await asyncio.wait_for(

@@ -1,5 +1,6 @@
 """The group of all commands, and those that open a screen."""
 
+import asyncio
 import io
 import os
 import sys
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from pi_subagents.app.cli import agents, delegating, reviewing, running, setup
+from pi_subagents.app.cli import agents, delegating, history, reviewing, running, setup
 from pi_subagents.app.cli.output import Exit, warn
+from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal, Unreachable
 from pi_subagents.supervisor.locations import NAME, VERSION, Home
 
@@ -45,9 +47,11 @@ def cli(context: click.Context, agent_dir: str | None) -> None:
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.pass_obj
 def view(home: Home, file: Path) -> None:
-    """Read any Pi session file, and follow it as it grows."""
+    """Read a child's transcript, by its name or id, or any Pi session file, as it grows."""
     from pi_subagents.supervisor.pi import session_file
 
+    if not file.exists() and str(file) == file.stem:
+        file = Path(asyncio.run(_session_of(home, file.name)))
     session_file.header(file)
     _require_terminal()
     from pi_subagents.app.console.hosting import guard_terminal
@@ -64,17 +68,20 @@ def view(home: Home, file: Path) -> None:
 def demo(pace: float) -> None:
     """Watch real Pi delegate, with a scripted model: no account, no key."""
     _require_terminal()
-    import asyncio
-
     from pi_subagents.app.demo.run import run
 
     sys.exit(asyncio.run(run(pace)))
 
 
-for module in (delegating, running, agents, reviewing, setup):
+for module in (delegating, running, agents, reviewing, history, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)
+
+
+async def _session_of(home: Home, child: str) -> str:
+    async with Client(agent_dir=home.agent_dir) as client:
+        return (await client.find(child)).session_file
 
 
 def _require_terminal() -> None:

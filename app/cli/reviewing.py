@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,9 @@ from pi_subagents.app.cli.output import (
     with_client,
 )
 from pi_subagents.supervisor.client import Client, mergeable
-from pi_subagents.supervisor.data import MergeReport, Row, State
+from pi_subagents.supervisor.data import MergeReport, State
 from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
-
-_PAGE = 1_000
+from pi_subagents.supervisor.text import dollars, moment
 
 
 @click.command()
@@ -34,7 +34,8 @@ async def changes(client: Client, /, *, child: str, as_json: bool) -> None:
     """Print what a child has changed in its worktree."""
     files = await client.changes(child)
     sections = [
-        f"=== {f.path} ({'binary' if f.added is None else f'+{f.added} -{f.removed}'})\n{f.patch}"
+        f"=== {f.renamed_from and f'{f.renamed_from} → '}{f.path}"
+        f" ({'binary' if f.added is None else f'+{f.added} -{f.removed}'})\n{f.patch}"
         for f in files
     ]
     report(files, "\n".join(sections) or "No changes.", as_json=as_json)
@@ -153,10 +154,11 @@ async def search_transcripts(
     """Find text in the transcripts of children, past and present."""
     from pi_subagents.supervisor.transcripts.search import search
 
-    live, past = await client.status(everywhere=everywhere), list[Row]()
-    while page := await client.history(_PAGE, len(past), everywhere=everywhere):
-        past += page
-    found = [hit async for hit in search(live + past, text)]
-    cells = [(hit.id, hit.name, hit.match) for hit in found]
-    report(found, table(("ID", "NAME", "MATCH"), cells) if found else "No match.", as_json=as_json)
+    found = [hit async for hit in search(client.every_row(everywhere=everywhere), text)]
+    now = time.time()
+    cells = [
+        (e.id, e.name, e.agent, moment(e.started_at, now), dollars(e.cost), e.match) for e in found
+    ]
+    heading = ("ID", "NAME", "AGENT", "BEGAN", "COST", "MATCH")
+    report(found, table(heading, cells) if found else "No match.", as_json=as_json)
     return Exit.OK if found else Exit.FAILED

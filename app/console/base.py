@@ -1,8 +1,9 @@
 """What the console and the file viewer share: theme, help, the command palette and the terminal."""
 
 import asyncio
+import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,9 @@ class BaseApp(App[None]):
         self._hung_up = self._save_due = False
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._window_title = ""
+        self.last_input_at: float | None = None
+        self.holds_back: Callable[[events.Event], bool] | None = None
+        """Whether an input was meant for the screen before the one that has just appeared."""
         self._garbage = IdleGarbageCollection()
 
     def on_mount(self) -> None:
@@ -60,6 +64,13 @@ class BaseApp(App[None]):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.InputEvent):
             self._garbage.touch()
+        if (
+            isinstance(event, events.Key | events.MouseDown | events.Paste)
+            and not event.is_forwarded
+        ):
+            self.last_input_at = time.monotonic()
+            if self.holds_back and self.holds_back(event):
+                return
         await super().on_event(event)
 
     def hang_up(self) -> None:

@@ -1,12 +1,14 @@
 """The console's picture of all children: which rows there are, in what order, and their totals."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from pi_subagents.supervisor import tally, text
-from pi_subagents.supervisor.data import Ask, Row
-from pi_subagents.widgets.child_list import Item, heading_of
+from pi_subagents.supervisor.data import Ask, Overview, Row
+from pi_subagents.widgets.child_list import Item
 
+NEEDS = ("asking", "failed", "parked", "to review", "unread")
+"""The most urgent first."""
 _Rank = tuple[int, float]
 _ASKING = 0
 _FOLDED_ABOVE = 8
@@ -17,12 +19,13 @@ class Board:
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
         """By session file, so that a resume replaces its old row."""
+        self.overview = Overview()
         self._live: dict[str, Row] = {}
         self._filter = ""
         self._folded: dict[str, bool] = {}
-        """By the key of a batch's heading."""
+        """By the key of a heading."""
         self._items: list[Item] | None = None
-        self._ended_totals: tuple[int, float, bool] | None = None
+        self._is_unpriced = False
 
     @property
     def live(self) -> list[Row]:
@@ -43,21 +46,17 @@ class Board:
             if old and old.id != row.id:
                 del self.rows[key]  # A resume arrives anew.
             self.rows[key] = row
+            self._is_unpriced |= row.cost is None and row.output_tokens > 0
             if row.live:
                 self._live[key] = row
-                self._folded.setdefault(heading_of(row), False)
+                self._folded.setdefault(_batch_of(row), False)
             else:
                 self._live.pop(key, None)
             if old is None or _rank(old) != _rank(row) or (self._filter and old.state != row.state):
                 self._items = None
-            if not row.live or (old and not old.live):
-                self._ended_totals = None
 
-    def keep_only(self, project: str | None) -> None:
-        """Forget what is live, which the next update brings, and what is out of scope."""
-        kept = [r for r in self.rows.values() if not r.live and project in (None, r.project)]
-        self.rows, self._live, self._items, self._ended_totals = {}, {}, None, None
-        self.take(kept)
+    def clear(self) -> None:
+        self.rows, self._live, self._items, self._is_unpriced = {}, {}, None, False
 
     def set_filter(self, words: str) -> None:
         self._filter, self._items = words.lower(), None
@@ -65,10 +64,38 @@ class Board:
     def fold(self, heading: str, *, folded: bool) -> None:
         self._folded[heading], self._items = folded, None
 
-    def lead_of(self, batch: Item) -> Row:
+    def reveal(self, row: Row) -> None:
+        for each in (row, *(self.rows[key] for key in _ancestors(row, self.rows))):
+            for heading in (_batch_of(each), _session_of(each)):
+                self.fold(heading, folded=False)
+
+    def lead_of(self, heading: Item) -> Row | None:
         """The member that most needs a look."""
-        rows = (self.rows[key] for key in batch.members)
-        return min(rows, key=lambda row: (not row.asks, row.state not in tally.BAD, _rank(row)))
+        rows = (self.rows[key] for key in heading.members if key in self.rows)
+        return min(
+            rows,
+            key=lambda r: (not r.asks, r.retry_at is None, r.state not in tally.BAD, _rank(r)),
+            default=None,
+        )
+
+    def needing(self) -> list[Row]:
+        rows = (row for row in self.rows.values() if row.needs)
+        return sorted(rows, key=lambda row: (NEEDS.index(row.needs), -row.started_at))
+
+    def lacks_some_needs(self) -> bool:
+        return sum(self.overview.needs.values()) > sum(not row.live for row in self.needing())
+
+    def needs(self) -> str:
+        counts = Counter(self.overview.needs) + Counter(row.needs for row in self._live.values())
+        return " · ".join(f"{counts[word]:,} {word}" for word in NEEDS if counts[word])
+
+    def totals(self) -> str:
+        whole, unknown = self.overview, "+?" if self._is_unpriced else ""
+        costs = (
+            f"{text.dollars(whole.cost_today)} today · {text.dollars(whole.cost)}{unknown} in all"
+        )
+        counts = f"{len(self._live)} live · {whole.ended:,} ended"
+        return f"{counts} · {costs} · {text.tokens(whole.output_tokens)} out"
 
     @property
     def items(self) -> list[Item]:
@@ -79,48 +106,61 @@ class Board:
 
     def _order(self) -> list[Item]:
         shown = {key: row for key, row in self.rows.items() if self._passes(row)}
-        ranks = {key: _rank(row) for key, row in shown.items()}
-        under: dict[str | None, list[str]] = defaultdict(list)
+        tops = [row for row in self.rows.values() if row.parent not in self.rows]
+        has_sessions = len({row.parent for row in tops}) > 1
         members: dict[str, list[str]] = defaultdict(list)
+        above: dict[str, str] = {}
+        ranks = {key: _rank(row) for key, row in shown.items()}
         for key, row in self.rows.items():
-            members[heading_of(row)].append(key)
-        for key, row in shown.items():
             chain = list(_ancestors(row, shown))
-            parent = chain[0] if chain and key not in chain else None
-            if heading := heading_of(row):
-                if heading not in ranks:
-                    under[parent].append(heading)
-                ranks[heading], parent = min(ranks.get(heading, ranks[key]), ranks[key]), heading
-            under[parent].append(key)
+            top = _session_of(row) if has_sessions else ""
+            parent = chain[0] if chain and key not in chain else top
+            if row.batch:
+                above[_batch_of(row)] = parent
+            above[key] = _batch_of(row) or parent
+            oldest = shown[chain[-1]] if chain else row
+            for heading in filter(None, (_batch_of(row), _session_of(oldest))):
+                members[heading].append(key)
         for key, row in shown.items():  # A family is as urgent as its most urgent member.
-            for above in _ancestors(row, shown):
-                for each in filter(None, (above, heading_of(shown[above]))):
-                    ranks[each] = min(ranks[each], (ranks[key][0], ranks[each][1]))
+            own, passed = _rank(row), {key}
+            while (key := above.get(key, "")) and key not in passed:
+                passed.add(key)
+                ranks[key] = min(ranks.get(key, own), own)
+        under: dict[str, list[str]] = defaultdict(list)
+        for key in sorted(ranks, key=ranks.__getitem__):
+            under[above.get(key, "")].append(key)
 
-        def family(parent: str | None, depth: int, *, folded: bool) -> Iterator[Item]:
-            for key in sorted(under.get(parent, ()), key=ranks.__getitem__):
+        def family(parent: str, depth: int, *, folded: bool) -> Iterator[Item]:
+            for key in under.get(parent, ()):
                 if folded and ranks[key][0] != _ASKING:
                     continue
-                own = tuple(members.get(key, ()))
-                is_folded = not self._filter and self._folded.get(key, len(own) > _FOLDED_ABOVE)
-                yield Item(key, depth, own, folded=is_folded)
-                yield from family(key, depth + 1, folded=is_folded)
+                own, is_session = tuple(members.get(key, ())), key.startswith("session:")
+                is_large = len(own) > _FOLDED_ABOVE and not is_session
+                is_folded = not self._filter and self._folded.get(key, is_large)
+                title = self._title_of(key, own) if is_session else ""
+                yield Item(key, depth, own, folded=is_folded, title=title, under=parent)
+                yield from family(key, depth + (not is_session), folded=is_folded)
 
-        return list(family(None, 0, folded=False))
+        return list(family("", 0, folded=False))
+
+    def _title_of(self, session: str, members: tuple[str, ...]) -> str:
+        own = [row for key in members if _session_of(row := self.rows[key]) == session]
+        return tally.session_of(max(own, key=lambda row: row.started_at)) if own else "Pi"
 
     def _passes(self, row: Row) -> bool:
-        about = self._filter and f"{row.label} {row.title} {row.agent} {row.state} {row.id}".lower()
+        about = (
+            self._filter
+            and f"{row.label} {row.title} {row.agent} {row.state} {row.id} {row.batch_name}".lower()
+        )
         return all(word in about for word in self._filter.split())
 
-    def totals(self) -> str:
-        if self._ended_totals is None:
-            self._ended_totals = _sums([row for row in self.rows.values() if not row.live])
-        tokens, cost, unpriced = (
-            a + b for a, b in zip(self._ended_totals, _sums(self.live), strict=True)
-        )
-        counts = f"{len(self._live)} live · {len(self.rows) - len(self._live):,} ended"
-        unknown = "+?" if unpriced else ""
-        return f"{counts} · {text.tokens(tokens)} out · {text.dollars(cost)}{unknown}"
+
+def _batch_of(row: Row) -> str:
+    return f"batch:{row.batch}" if row.batch else ""
+
+
+def _session_of(row: Row) -> str:
+    return f"session:{row.parent}"
 
 
 def _rank(row: Row) -> _Rank:
@@ -136,8 +176,3 @@ def _ancestors(row: Row, rows: dict[str, Row]) -> Iterator[str]:
         seen.add(row.parent)
         yield row.parent
         row = rows[row.parent]
-
-
-def _sums(rows: list[Row]) -> tuple[int, float, bool]:
-    tokens, cost = sum(row.spent[0] for row in rows), sum(row.spent[1] for row in rows)
-    return tokens, cost, any(row.cost is None and row.output_tokens for row in rows)

@@ -18,6 +18,7 @@ _SECTIONS = {
     "Reader": "In a transcript or diff",
     "RosterPane": "In the roster",
     "Draft": "While typing",
+    "ChildPane": "While typing",
 }
 
 

@@ -13,8 +13,8 @@ from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
 from pi_subagents.supervisor.agents.models import THINKING_LEVELS
 from pi_subagents.supervisor.agents.restrictions import stricter
 from pi_subagents.supervisor.agents.tools import READING, Tools
-from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.settings import TURN_KEYS, Sandbox
+from pi_subagents.supervisor.data import Json, Sandbox
+from pi_subagents.supervisor.settings import TURN_KEYS
 from pi_subagents.supervisor.text import one_line
 
 MAX_BYTES = 1 << 20

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pi_subagents.supervisor.agents import tools
 from pi_subagents.supervisor.agents.frontmatter import normal
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.settings import Sandbox
+from pi_subagents.supervisor.data import Sandbox
 from pi_subagents.supervisor.text import one_line
 
 

@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.agents.tools import CHILD_TOOLS, Tools
-from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.data import Data, Sandbox
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.pi.profile import PromptFlags
-from pi_subagents.supervisor.settings import Sandbox
 
 
 def stricter(*modes: Sandbox) -> Sandbox:

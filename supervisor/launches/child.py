@@ -28,6 +28,7 @@ from pi_subagents.supervisor.launches.lifecycle_events import (
     Exited,
     Failed,
     Input,
+    Interrupt,
     LifecycleEvent,
     Pending,
     Send,
@@ -214,6 +215,8 @@ class Child:
                 effects += self.asks.tick(now)
             case Exited():
                 event = replace(event, unfinished_text=self.progress.unfinished_text)
+            case Interrupt():
+                effects += self.asks.cancel()  # An open dialog would hold up the abort.
             case LifecycleEvent() | Send() | Pending() | Cause() | Failed():
                 pass
             case _:

@@ -28,6 +28,7 @@ from pi_subagents.supervisor.launches.lifecycle_events import (
     Exited,
     Failed,
     Input,
+    Interrupt,
     LifecycleEvent,
     Pending,
     Send,
@@ -70,6 +71,7 @@ class Lifecycle:
         self._reminded_of: set[str] = set()
         self._unsent = deque([task])
         self._in_flight: str | None = None
+        self._interruption: Literal["due", "under way"] | None = None
         self._queued_in_pi: tuple[str, ...] = ()
 
     @property
@@ -129,6 +131,10 @@ class Lifecycle:
                 self._ready = self.phase is not Phase.QUEUED
             case Send(text):
                 self._unsent.append(text)
+            case Interrupt(text):
+                self._unsent.append(text)
+                if self.phase is Phase.RUNNING and self.listening:
+                    self._interruption = self._interruption or "due"
             case Pending(pending):
                 self._pending = pending
             case Cause():
@@ -142,6 +148,8 @@ class Lifecycle:
                 self._prompt_answered(event, self._in_flight)
             case pi.Response(id="abort") if self.phase is Phase.STOPPING:
                 self._effects.append("close")  # Pi answers once it is idle.
+            case pi.Response(id="abort") if self._interruption:
+                self._interruption = None
             case pi.RunStarted():
                 self._run_started()
             case pi.RunSettled() if self.phase in WORKING:
@@ -183,6 +191,12 @@ class Lifecycle:
 
     def _advance(self) -> None:
         if self.phase not in WORKING or self._in_flight is not None:
+            return
+        if self._interruption == "due":
+            self._unsent.extendleft(reversed(self._queued_in_pi))  # Pi's queue is cleared.
+            self._interruption, self._queued_in_pi = "under way", ()
+            self._abort()
+        if self._interruption:
             return
         is_finishing = self._reported_done and not self._unsent
         if is_finishing and (owed := self._what_is_owed()) and not self._asked_for_report:

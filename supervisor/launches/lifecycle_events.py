@@ -23,6 +23,13 @@ class Send:
 
 
 @dataclass(frozen=True)
+class Interrupt:
+    """Abort what the child is doing, and then send this."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Pending:
     """Whether the supervisor knows of work that will wake the child."""
 
@@ -43,7 +50,7 @@ class Exited:
     unfinished_text: str = ""
 
 
-Input = LifecycleEvent | Send | Pending | Cause | Failed | Exited | pi.Event
+Input = LifecycleEvent | Send | Interrupt | Pending | Cause | Failed | Exited | pi.Event
 
 
 @dataclass(frozen=True)

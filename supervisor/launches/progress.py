@@ -1,6 +1,7 @@
 """Folds a child's events into what a watcher sees: tokens, cost, tools and the text in progress."""
 
 import os
+from collections import deque
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.data import Live, RunningTool
@@ -36,6 +37,7 @@ class Progress:
         self.tools: dict[str, tuple[str, str]] = {}
         """The name and argument of each running call."""
         self.ran_tools = False
+        self.steps: deque[str] = deque(maxlen=5)
         self.edited: set[str] = set()
         self._cwd = cwd
         self._tool_ended = False
@@ -93,7 +95,8 @@ class Progress:
                 self._message_ended(message)
                 spent = message.usage
             case pi.ToolStarted(call, name, arguments):
-                argument = argument_of(arguments)
+                argument = argument_of(arguments).replace(f"{self._cwd}/", "")
+                self.steps.append(one_line(f"{name} {argument}", 100))
                 self.tools[call], self.ran_tools = (name, one_line(argument)), True
                 if name in ("edit", "write") and isinstance(path := _path_in(arguments), str):
                     self.edited.add(os.path.normpath(os.path.join(self._cwd, path)))

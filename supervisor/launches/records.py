@@ -22,6 +22,7 @@ from pi_subagents.supervisor.store.records import (
     Ending,
     Launch,
     LaunchSpec,
+    Nobody,
     Parking,
     Stage,
 )
@@ -108,6 +109,16 @@ class Records:
         self.events.publish(events.Respecified(launch))
         self.row_changes.publish(RowChanged(launch, urgent=True))
 
+    def mark_seen(self, launch_id: str, *, collected: bool) -> None:
+        if (launch := self.find(launch_id)) and launch.ending:
+            ending = replace(launch.ending, unseen=False)
+            if collected:  # That a program has had a failure does not tell a person of it.
+                is_unseen = launch.needs == "failed"
+                ending = replace(ending, unseen=is_unseen, uncollected=False)
+            if ending != launch.ending:
+                self._save(launch := replace(launch, ending=ending))
+                self.row_changes.publish(RowChanged(launch, urgent=False))
+
     def forget_processes(self, launch_id: str) -> None:
         if ending := (launch := self[launch_id]).ending:
             self._save(launch := replace(launch, ending=replace(ending, processes=())))
@@ -120,6 +131,11 @@ class Records:
         launch = self._live[launch_id]
         if ending.status is State.COMPLETED and (reader := self._reader_of(launch)):
             ending = replace(ending, passed_to=reader.spec.step.group or reader.name)
+        is_news = not (
+            launch.spec.private or ending.passed_to or ending.error in ("stopped", "skipped")
+        )
+        has_no_parent = isinstance(launch.spec.report_to, Nobody) and not launch.spec.private
+        ending = replace(ending, unseen=is_news, uncollected=has_no_parent)
         self._move(replace(launch, stage=Stage.ENDED, ending=ending, worktree=worktree))
 
     def checkpoint(self, launch_id: str, checkpoint: Checkpoint) -> None:

@@ -38,6 +38,7 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
         ended_at=ending.at,
         latest=latest,
         check=check,
+        unseen=ending.unseen,
         processes=tuple(e.name for e in ending.processes if is_running(e.identity)),
     )
 
@@ -59,6 +60,7 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
         waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
         statuses=tuple(progress.statuses.values()),
         overlap=overlap,
+        steps=tuple(progress.steps),
         check=tried.state.replace("retrying", "failed") if (tried := lifecycle.facts.check) else "",
         loop=lifecycle.facts.repetition.description,
     )
@@ -162,7 +164,10 @@ def _row(launch: Launch, state: State, figures: Figures) -> Row:
         batch=spec.step.batch,
         batch_name=spec.step.batch_name,
         group=spec.step.group,
-        kept=spec.attachment in (Attachment.NONE, Attachment.KEPT)
+        session=spec.parent_title,
+        earlier_seconds=earlier.seconds if earlier else 0,
+        kept=launch.ending is None
+        and spec.attachment in (Attachment.NONE, Attachment.KEPT)
         and isinstance(spec.report_to, ParentSession),
         decisions=launch.checkpoint.decisions,
         cached=usage.cache_read / read if spec.process.fork and read else None,

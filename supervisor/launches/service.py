@@ -32,7 +32,7 @@ from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.lifecycle import Phase
-from pi_subagents.supervisor.launches.lifecycle_events import Failed, Send
+from pi_subagents.supervisor.launches.lifecycle_events import Failed, Interrupt, Send
 from pi_subagents.supervisor.launches.limits import CurrentSettings
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.parking import Parkings
@@ -158,7 +158,8 @@ class Launches:
             )
         if not launch.has_slot and self._providers.is_down(launch):
             waiting_on = ("its provider",) if launch.stage is Stage.QUEUED else ()
-            return replace(row, retry_at=self._providers.next_try(launch), waiting_on=waiting_on)
+            due = self._providers.next_try(launch)
+            return replace(row, retry_at=due if due > time.time() else 0, waiting_on=waiting_on)
         if launch_id in self._execution.awaiting_hook:
             return replace(row, waiting_on=("its parent Pi",))
         return row
@@ -203,7 +204,7 @@ class Launches:
                 if self.is_live(launch_id):
                     self._courses[launch_id].child.handle(cause)
 
-    def send(self, launch_id: str, text: str) -> Delivery:
+    def send(self, launch_id: str, text: str, *, interrupt: bool = False) -> Delivery:
         """A `steer` goes into a run, and a `prompt` starts one."""
         if not self.is_listening(launch_id):
             launch = self._records[launch_id]
@@ -212,7 +213,7 @@ class Launches:
             )
         child = self._courses[launch_id].child
         settled = child.lifecycle.phase in (Phase.SETTLED, Phase.WAITING)
-        child.handle(Send(text))
+        child.handle(Interrupt(text) if interrupt else Send(text))
         return "prompt" if settled else "steer"
 
     def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
@@ -251,6 +252,11 @@ class Launches:
             self._providers.try_now(launch)
         self._admit_soon()
         return [each.id for each in held]
+
+    def mark_seen(self, launch_ids: Iterable[str], *, collected: bool) -> None:
+        with self._store.database.transaction():
+            for launch_id in launch_ids:
+                self._records.mark_seen(launch_id, collected=collected)
 
     def attach(self, launch_id: str, attachment: Attachment) -> None:
         self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))

@@ -9,6 +9,7 @@ from pi_subagents.supervisor.agents import reach, tools
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.data import Sandbox
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import EXTENSION
 from pi_subagents.supervisor.parents.call_faults import BadField
@@ -17,7 +18,7 @@ from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS
-from pi_subagents.supervisor.settings import Sandbox, Settings
+from pi_subagents.supervisor.settings import Settings
 
 _NOT_ADDED = (*tools.BUILT_IN, "subagent", "subagent_enable")
 """An extension may register one of these anew."""

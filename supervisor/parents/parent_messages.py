@@ -147,7 +147,8 @@ def question(launch: Launch, ask: Ask) -> Mail:
 def question_closed(launch: Launch, closed: Closed) -> Mail:
     answer = f"The user answered: {closed.answer}" if closed.by else "It closed with no answer."
     words = f"Subagent {launch.name} asked: {closed.ask.question}\n{answer}"
-    return replace(note(launch, words), id=closing_id(closed.ask.id))
+    details = _about(launch, answer=answer)
+    return replace(note(launch, words), id=closing_id(closed.ask.id), details=details)
 
 
 def note(launch: Launch, words: str) -> Mail:

@@ -166,4 +166,4 @@ class Pis:
 
 
 def _label(profile: Profile) -> str:
-    return profile.session_name or f"the Pi with pid {profile.pid}"
+    return profile.session_name or "a new Pi session"

@@ -149,6 +149,7 @@ class Planner:
             else entry.schema or (resumed and resumed.schema) or definition.schema,
             step=step,
             key=terms.key,
+            parent_title=one_line(caller.profile.session_name or "", 60),
             fallback=self._fallback(notes, is_capped=terms.budget is not None),
             no_ask=terms.unattended.no_ask or bool(above and above.no_ask),
             priced=models.is_priced(process.model, settings),

@@ -109,7 +109,13 @@ def _earlier(last: Launch) -> Earlier | None:
     if last.ending is None:
         return None
     row = rows.ended_row(last, last.ending)
-    return Earlier(*row.spent, row.state, row.latest, row.reported_by or last.id)
+    return Earlier(
+        *row.spent,
+        row.state,
+        row.latest,
+        row.reported_by or last.id,
+        row.earlier_seconds + last.ending.figures.elapsed,
+    )
 
 
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:

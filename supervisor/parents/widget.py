@@ -1,6 +1,8 @@
 """The list of live children under an interactive Pi's editor."""
 
 import asyncio
+import time
+from collections import Counter
 
 from pi_subagents.supervisor import tally
 from pi_subagents.supervisor.data import Row, State
@@ -28,6 +30,9 @@ class Widgets:
         launches.events.subscribe(self._on_event)
         self._shown: dict[ConnectedPi, WidgetChanged] = {}
         self._due = False
+        self._clock: asyncio.TimerHandle | None = None
+        self._finished = Counter[str]()
+        """For each parent, the children outside batches that have ended since it last had none."""
         launches.row_changes.subscribe(self._redraw_soon)
         pis.changes.subscribe(self._redraw_soon)
 
@@ -44,11 +49,24 @@ class Widgets:
             if (widget := self._widget(pi)) != self._shown.get(pi) and not pi.peer.congested:
                 self._shown[pi] = widget
                 pi.peer.send(widget)
+        if self._clock:
+            self._clock.cancel()
+        if any(each.lines for each in self._shown.values()):
+            self._clock = asyncio.get_running_loop().call_later(1, self._redraw)
         live = {each.spec.step.batch for each in self._launches.live()}
+        busy = {each.spec.parent for each in self._launches.live()}
+        self._finished = Counter({k: count for k, count in self._finished.items() if k in busy})
         self._ended = {batch: rows for batch, rows in self._ended.items() if batch in live}
 
     def _on_event(self, event: LaunchEvent) -> None:
         launch = event.launch
+        if (
+            isinstance(event, events.Ended)
+            and not launch.spec.step.batch
+            and not launch.spec.private
+        ):
+            self._finished[launch.spec.parent] += 1
+            self._redraw_soon(None)
         if isinstance(event, events.Ended) and launch.spec.step.batch in self._ended:
             self._ended[launch.spec.step.batch][launch.session.path] = self._launches.row(launch.id)
 
@@ -57,9 +75,12 @@ class Widgets:
         batches = dict.fromkeys(row.batch for row in rows if row.batch)
         headings = {batch: self._tally(batch, rows) for batch in batches}
         rows.sort(key=lambda row: (not row.asks, row.state is State.QUEUED, not row.waiting_on))
-        return WidgetChanged(
-            _lines(rows, headings, SHOWN_ROWS), _lines(rows, headings, UNFOLDED_ROWS)
+        finished = self._finished[pi.caller.parent] if rows else 0
+        last = (f"✓ {finished:,} finished",) if finished else ()
+        folded, unfolded = (
+            _lines(rows, headings, most) + last for most in (SHOWN_ROWS, UNFOLDED_ROWS)
         )
+        return WidgetChanged(folded, unfolded)
 
     def _tally(self, batch: str, live: list[Row]) -> str:
         if batch not in self._ended:
@@ -85,8 +106,14 @@ def _lines(rows: list[Row], headings: dict[str, str], most: int) -> tuple[str, .
 
 
 def _line(row: Row) -> str:
+    """The model comes last, so that it is what a narrow pane cuts."""
     mark = "?" if row.asks else "•"
     doing = row.loop or row.activity or row.title
     if row.asks:
         doing = f"/agents to answer · {doing}"
-    return one_line(f"{mark} {row.label} · {row.state} · {row.context} · {doing}")
+    model = row.label.removeprefix(f"{row.name} ")
+    return one_line(
+        f"{mark} {row.name} · {row.state} {row.total_time(time.time())}"
+        f" · {one_line(doing, 100)} · {model} · {row.context}",
+        300,
+    )

@@ -5,8 +5,7 @@ from typing import Literal
 import msgspec
 
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import Data, Fork, Json
-from pi_subagents.supervisor.settings import Sandbox
+from pi_subagents.supervisor.data import Data, Fork, Json, Sandbox
 from pi_subagents.supervisor.text import one_line
 
 

@@ -36,6 +36,8 @@ class Reopening(Data, frozen=True):
 
 class Briefing(Data, frozen=True):
     roster: str
+    agents: dict[str, str]
+    """Each one's description, by its name."""
     on_demand: bool
     problems: tuple[str, ...]
 
@@ -77,3 +79,4 @@ class MenuItem(Data, frozen=True):
     parent: str
     ask: MenuQuestion | None
     parked: bool = False
+    steps: str = ""

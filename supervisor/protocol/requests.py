@@ -8,9 +8,12 @@ from pi_subagents.supervisor.data import (
     Json,
     MergeOptions,
     MergeReport,
+    Overview,
+    Pruning,
     Result,
     Roster,
     Row,
+    Spending,
     Unattended,
 )
 from pi_subagents.supervisor.pi.profile import Profile
@@ -27,6 +30,8 @@ from pi_subagents.supervisor.protocol.replies import (
 
 T = TypeVar("T")
 Delivery = Literal["ask", "steer", "prompt"]
+Selection = Literal["all", "newest", "needing", "uncollected"]
+Grouping = Literal["day", "agent", "model"]
 MAX_HISTORY_PAGE = 250
 
 
@@ -194,6 +199,8 @@ class Start(Request[Started], frozen=True):
     private: bool = False
     confirmed: tuple[str, ...] = ()
     metadata: dict[str, str] = {}
+    for_caller: bool = False
+    """The Pi that asks is the parent."""
     fork: str = ""
     """The session file that its forks start from."""
     key: str = ""
@@ -203,7 +210,7 @@ class Start(Request[Started], frozen=True):
 
 
 class Rerun(Request[Started], frozen=True):
-    """Resume what did not complete of a batch or a group."""
+    """Resume what did not complete of a batch, a group or, by its id, one child."""
 
     name: str
     message: str = ""
@@ -232,6 +239,32 @@ class History(Request[list[Row]], frozen=True):
     limit: int
     """At most `MAX_HISTORY_PAGE` come at once."""
     offset: int = 0
+    only: Selection = "all"
+    words: str = ""
+    """Each must be somewhere in its record."""
+
+
+class Summarise(Request[Overview], frozen=True):
+    project: str | None
+
+
+class Usage(Request[list[Spending]], frozen=True):
+    project: str | None
+    by: Grouping
+    days: int
+
+
+class Prune(Request[Pruning], frozen=True):
+    project: str | None
+    before: float
+    deletes: bool
+    """Otherwise it only says what would go."""
+
+
+class MarkSeen(Request[None], frozen=True):
+    ids: tuple[str, ...]
+    collected: bool = False
+    """A program has its result."""
 
 
 class Find(Request[Row], frozen=True):
@@ -243,6 +276,7 @@ class Send(Request[Delivery], frozen=True):
     child: str
     message: str
     project: str | None = None
+    interrupt: bool = False
 
 
 class Stop(Request[Row], frozen=True):
@@ -343,6 +377,10 @@ HumanRequest = (
     | WaitForAll
     | Status
     | History
+    | Summarise
+    | Usage
+    | Prune
+    | MarkSeen
     | Find
     | Send
     | Stop

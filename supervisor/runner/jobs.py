@@ -95,6 +95,10 @@ class RestoreSession(Job[None], frozen=True):
     file: SessionFile
 
 
+class DeleteFiles(Job[None], frozen=True):
+    paths: tuple[str, ...]
+
+
 class SaveReports(Job[None], frozen=True):
     by_path: dict[str, str]
 
@@ -286,7 +290,7 @@ class DiscardWorktree(Job[None], frozen=True):
 
 
 ProcessJob = ListLeftovers | Sweep | Census
-SessionJob = OpenSessions | RestoreSession | SaveReports
+SessionJob = OpenSessions | RestoreSession | SaveReports | DeleteFiles
 WorktreeJob = (
     LocateCheckout
     | ReopenWorktree

@@ -11,6 +11,7 @@ from pi_subagents.supervisor.data import Result, Roster, Row
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import prompts, rows
 from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import outdated, with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
@@ -24,9 +25,10 @@ from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
 from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.service.pruning import prune
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
-from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.store import labels, totals
 from pi_subagents.supervisor.store.records import (
     Launch,
 )
@@ -46,6 +48,7 @@ class FromHuman:
     review: Review
     subscribers: Subscribers
     hooks: LaunchHooks
+    runners: Runners
 
     async def handle(
         self, request: requests.HumanRequest, peer: Peer, client: ClientInfo
@@ -63,15 +66,31 @@ class FromHuman:
                 return request.reply(await self._results(name, project))
             case requests.Status(project):
                 return request.reply([launches.row(each.id) for each in launches.live(project)])
-            case requests.History(project, limit, offset):
+            case requests.History(project, limit, offset, only, words):
                 page = self.store.history(
-                    project, max(0, min(limit, requests.MAX_HISTORY_PAGE)), offset
+                    project,
+                    max(0, min(limit, requests.MAX_HISTORY_PAGE)),
+                    offset,
+                    only=only,
+                    words=words,
                 )
                 return request.reply([rows.ended_row(e, e.ending) for e in page if e.ending])
+            case requests.Summarise(project):
+                return request.reply(totals.overview(self.store.database, project))
+            case requests.Usage(project, by, days):
+                return request.reply(totals.spending(self.store.database, project, by, days))
+            case requests.Prune():
+                return request.reply(
+                    await prune(request, self.store, launches, self.runners, client.id)
+                )
+            case requests.MarkSeen(ids, collected):
+                launches.mark_seen(ids, collected=collected)
             case requests.Find(name, project):
                 return request.reply(launches.row(self._find(name, project).id))
-            case requests.Send(name, message, project):
-                return request.reply(self._send(self._find_live(name, project), message))
+            case requests.Send(name, message, project, interrupt):
+                return request.reply(
+                    self._send(self._find_live(name, project), message, interrupt=interrupt)
+                )
             case requests.Stop(name, project):
                 return request.reply(await self._stop_named(name, project, client))
             case requests.Retry(name, model, project):
@@ -202,13 +221,13 @@ class FromHuman:
             raise Refusal(f"{launch.name} has ended ({state}). Resume {launch.session.path}")
         return launch
 
-    def _send(self, launch: Launch, message: str) -> Delivery:
+    def _send(self, launch: Launch, message: str, *, interrupt: bool) -> Delivery:
         if not message.strip():
             raise Refusal("The message is empty.")
         if question := self.launches.question(launch.id):
             self.launches.answer(question.id, message, "user")
             return "ask"
-        delivery = self.launches.send(launch.id, prompts.from_user(message))
+        delivery = self.launches.send(launch.id, prompts.from_user(message), interrupt=interrupt)
         if not launch.spec.private:
             self.reporting.tell_parent(
                 launch, f"The user told your subagent {launch.name}: {message}"

@@ -136,7 +136,14 @@ class FromPi:
         if not on_demand:  # Some providers give no sign of a call before it is whole.
             self.runners.want(caller.client)
         return Briefing(
-            found.roster_message(), on_demand=on_demand, problems=self._problems(caller)
+            found.roster_message(),
+            {
+                e.name: one_line(e.description, 100)
+                for e in found.definitions.values()
+                if e.is_usable
+            },
+            on_demand=on_demand,
+            problems=self._problems(caller),
         )
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
@@ -186,4 +193,5 @@ def _menu_item(row: Row) -> MenuItem:
         parent=row.parent,
         ask=question,
         parked=row.state is State.PARKED,
+        steps="".join(f"\n  {each}" for each in row.steps),
     )

@@ -75,7 +75,13 @@ class Launching:
 
     async def rerun(self, request: requests.Rerun, client: ClientInfo) -> Started:
         project = project_of(client.cwd)
-        chosen = find_set(request.name, self.store, lambda each: each.spec.project == project)
+        chosen = find_set(
+            request.name,
+            self.store,
+            lambda e: e.spec.project == project or e.spec.step.batch == request.name,
+        )
+        if not chosen and (one := self.launches.find(request.name)):
+            chosen = [one]
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
         if not (
@@ -102,7 +108,9 @@ class Launching:
         if request.fork:
             path = resuming.real_path(request.fork, client.cwd, client.env)
             conversation = await asyncio.to_thread(forking.read, path)
-        caller, attachment = await self._caller(request.parent, first, client)
+        own = (pi.caller.parent for pi in self.pis.all() if pi.caller.client == client.id)
+        parent = next(own, None) if request.for_caller else request.parent
+        caller, attachment = await self._caller(parent, first, client)
         reports = not caller.parent.startswith(PROJECT_PARENT) and not request.private
         terms = Terms(
             report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),

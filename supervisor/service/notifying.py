@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from pi_subagents.supervisor import tally
-from pi_subagents.supervisor.data import Ask, Json, State, dumps
+from pi_subagents.supervisor.data import FAILURES, Ask, Json, dumps
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
@@ -25,8 +25,7 @@ GATHER_SECONDS = 5
 
 
 def _is_failure(ending: Ending) -> bool:
-    is_capped = ending.error == "cost-limit"
-    return is_capped or ending.status in (State.FAILED, State.TIMED_OUT, State.IDLE)
+    return ending.status in FAILURES or ending.error == "cost-limit"
 
 
 class Notifying:

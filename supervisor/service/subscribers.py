@@ -113,4 +113,5 @@ class Subscribers:
         for each in ids:
             del subscriber.changed[each]
         live = self._launches.message_in_progress(followed) if followed in ids else None
-        return Update(tuple(map(self._launches.row, ids)), live=live)
+        stored = filter(self._launches.find, ids)  # One may have been pruned.
+        return Update(tuple(map(self._launches.row, stored)), live=live)

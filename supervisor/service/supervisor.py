@@ -70,6 +70,7 @@ class Supervisor:
             review,
             self._subscribers,
             hooks,
+            runners,
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)

@@ -4,7 +4,16 @@ from enum import StrEnum
 from typing import Any
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import Ask, CheckResult, Data, Fork, Json, State, Worktree
+from pi_subagents.supervisor.data import (
+    FAILURES,
+    Ask,
+    CheckResult,
+    Data,
+    Fork,
+    Json,
+    State,
+    Worktree,
+)
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
@@ -103,6 +112,7 @@ class Earlier(Data, frozen=True):
     """Both as its row showed them, which a side chat leaves standing."""
     reported_by: str
     """The last launch that was no side chat."""
+    seconds: float = 0
 
 
 class Awaited(Data, frozen=True):
@@ -162,6 +172,7 @@ class LaunchSpec(Data, frozen=True):
     key: str = ""
     """A digest of the caller's key and request."""
     fallback: Model | None = None
+    parent_title: str = ""
     moved_from: str = ""
     no_ask: bool = False
     priced: bool = True
@@ -251,6 +262,9 @@ class Ending(Data, frozen=True):
     check: CheckResult | None = None
     data: Any = None
     passed_to: str = ""
+    unseen: bool = False
+    uncollected: bool = False
+    """It has no parent, and no program has waited for it."""
     processes: tuple[KeptProcess, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -285,6 +299,15 @@ class Launch(Data, frozen=True):
     @property
     def has_slot(self) -> bool:
         return self.stage in (Stage.PREPARING, Stage.RUNNING)
+
+    @property
+    def needs(self) -> str:
+        """As its row says, once it has ended."""
+        if self.ending and self.ending.unseen and self.ending.status in FAILURES:
+            return "failed"
+        if self.ending and self.worktree and not self.worktree.pruned and not self.worktree.merged:
+            return "to review"
+        return "unread" if self.ending and self.ending.unseen else ""
 
     @property
     def has_completed(self) -> bool:

@@ -9,7 +9,8 @@ from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
 FORMAT = 2
 TABLES = {
     "launches": """id TEXT PRIMARY KEY, session_file BLOB, project BLOB, name TEXT,
-        replaced INTEGER DEFAULT 0, kept INTEGER, ended REAL, record TEXT""",
+        replaced INTEGER DEFAULT 0, kept INTEGER, ended REAL, needs TEXT, uncollected INTEGER,
+        record TEXT""",
     "labels": "label BLOB, launch TEXT, PRIMARY KEY (label, launch)",
     "mail": "id TEXT UNIQUE, parent BLOB, record TEXT",
     "leases": "id TEXT PRIMARY KEY, record TEXT",
@@ -21,12 +22,15 @@ _INDEXES = (
     "by_file ON launches (session_file)",
     "by_name ON launches (name)",
     "by_age ON launches (kept, ended)",
+    "by_project ON launches (replaced, project, kept, ended, needs, uncollected)",
     "unfinished ON launches (id) WHERE ended IS NULL",
+    "by_launch ON labels (launch)",
     "by_account ON ledger (account, day)",
 )
 _LAUNCH = (
-    "INSERT INTO launches (id, session_file, project, name, kept, ended, record)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO launches"
+    " (id, session_file, project, name, kept, ended, needs, uncollected, record)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
 
 Statement = tuple[str, tuple[object, ...]]
@@ -54,14 +58,16 @@ def insert_launch(launch: Launch) -> Statement:
     kept = kept or bool(launch.ending and launch.ending.processes)
     ended = launch.ending.at if launch.ending else None
     place = (key(launch.session.path), key(launch.spec.project))
-    return _LAUNCH, (launch.id, *place, launch.name, kept, ended, dumps(launch))
+    flags = (launch.needs, bool(launch.ending and launch.ending.uncollected))
+    return _LAUNCH, (launch.id, *place, launch.name, kept, ended, *flags, dumps(launch))
 
 
 def update_launch(launch: Launch) -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
     insert, values = insert_launch(launch)
     changes = ", ".join(
-        f"{e} = excluded.{e}" for e in ("project", "name", "kept", "ended", "record")
+        f"{e} = excluded.{e}"
+        for e in ("project", "name", "kept", "ended", "needs", "uncollected", "record")
     )
     return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
 

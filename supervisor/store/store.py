@@ -1,5 +1,6 @@
 """Reads and writes the records."""
 
+import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from pi_subagents.supervisor.data import Json, dumps, loads
+from pi_subagents.supervisor.protocol.requests import Selection
 from pi_subagents.supervisor.store import labels, schema
 from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
@@ -18,6 +20,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _HAS_LABEL = "id IN (SELECT launch FROM labels WHERE label = ?)"
 _ORDER = "ORDER BY kept DESC, ended DESC"
+_SELECTIONS: dict[Selection, tuple[str, str]] = {
+    "all": ("", _ORDER),
+    "newest": ("", "ORDER BY ended DESC"),
+    "needing": ("AND needs != ''", "ORDER BY needs = 'failed' DESC, ended DESC"),
+    "uncollected": ("AND uncollected", "ORDER BY ended"),
+}
 _WITHOUT_TEXTS = (
     "CASE WHEN json_valid(record) THEN"
     " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report',"
@@ -99,14 +107,25 @@ class Store:
                 standing[each.session.path] = each
         return list(standing.values())
 
-    def history(self, project: str | None, limit: int, offset: int) -> list[Launch]:
+    def history(
+        self,
+        project: str | None,
+        limit: int,
+        offset: int,
+        *,
+        only: Selection = "all",
+        words: str = "",
+    ) -> list[Launch]:
         """Those with a kept worktree first, then the newest. Tasks and reports are left out."""
         where, values = ("AND project = ?", [key(project)]) if project else ("", [])
+        condition, order = _SELECTIONS[only]
+        patterns = [f"%{json.dumps(word)[1:-1]}%" for word in words.split()[:20]]
+        where += f" {condition}" + " AND record LIKE ?" * len(patterns)
         return self._records(
             Launch,
             f"SELECT {_WITHOUT_TEXTS} FROM launches WHERE rowid IN (SELECT rowid FROM launches"
-            f" WHERE ended NOT NULL AND NOT replaced {where} {_ORDER} LIMIT ? OFFSET ?) {_ORDER}",
-            *(*values, limit, offset),
+            f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
+            *(*values, *patterns, limit, offset),
         )
 
     # Mail.

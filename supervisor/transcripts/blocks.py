@@ -8,6 +8,7 @@ from pi_subagents.supervisor.pi.messages import Content, Entry, Message, Part, a
 from pi_subagents.supervisor.text import counted, duration, one_line
 
 FORK = "subagent_fork"
+FAILURE_LINES = 5
 SHORT_DIFF_LINES = 16
 _UNSHOWN = ("session", "thinking_level_change", "label", "session_info", "usage", "context_edit")
 
@@ -24,6 +25,10 @@ class Block:
     syntax: Literal["plain", "markdown", "diff"] = "plain"
     folded: bool = False
     failed: bool = False
+    preview: str = ""
+    """What shows of it while it is folded."""
+    path: str = ""
+    """Of the file in a diff, which says how to colour it."""
     open_call: str = ""
     """The id of a tool call that has no result yet."""
 
@@ -140,7 +145,13 @@ def _call(call: Part, result: Message | None) -> Block:
     argument, output = argument_of(arguments), _readable(result.content) if result else ""
     failed, open_call = bool(result and result.is_error), "" if result else call.id
     if call.name == "caller_ask" and not failed:
-        return Block("ask", "asked", body=f"{argument}\n\n{output}".strip(), open_call=open_call)
+        return Block(
+            "ask",
+            "asked",
+            body=f"{argument}\n\n{output}".strip(),
+            syntax="markdown",
+            open_call=open_call,
+        )
     if call.name in ("subagent_done", "caller_ping") and not failed:
         title = "reported" if call.name == "subagent_done" else "sent a message and ended"
         return Block("notice", title, body=argument, syntax="markdown")
@@ -151,7 +162,16 @@ def _call(call: Part, result: Message | None) -> Block:
         marks = [line[:1] for line in diff.split("\n")]
         summary = " · ".join([f"+{marks.count('+')} −{marks.count('-')}", *took])
         folded = len(marks) > SHORT_DIFF_LINES
-        return Block("tool", call.name, one_line(argument), summary, diff, "diff", folded)
+        return Block(
+            "tool",
+            call.name,
+            one_line(argument),
+            summary,
+            diff,
+            "diff",
+            folded,
+            path=str(arguments.get("path", "")),
+        )
     lines = output.strip().count("\n") + 1
     gist = one_line(output, 30) if lines == 1 else counted(lines, "line")
     outcome = ["failed" if failed else gist or "no output"] if result else []
@@ -169,6 +189,9 @@ def _call(call: Part, result: Message | None) -> Block:
         body,
         folded=True,
         failed=failed,
+        preview="\n".join(list(filter(str.strip, output[-2_000:].split("\n")))[-FAILURE_LINES:])
+        if failed
+        else "",
         open_call=open_call,
     )
 

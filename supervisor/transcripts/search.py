@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator
 from pathlib import Path
 
 from pi_subagents.supervisor.data import Data, Row
@@ -16,17 +16,22 @@ class Hit(Data, frozen=True):
     name: str
     match: str
     session_file: str
+    agent: str
+    started_at: float
+    cost: float | None
 
 
-async def search(rows: Iterable[Row], needle: str) -> AsyncIterator[Hit]:
+async def search(rows: AsyncIterable[Row], needle: str) -> AsyncIterator[Hit]:
     """One hit for each child whose transcript holds the text."""
-    for row in rows:
+    async for row in rows:
         try:
             match = await asyncio.to_thread(last_match, Path(row.session_file), needle)
         except (OSError, Refusal):
             continue  # Its transcript was deleted.
         if match:
-            yield Hit(row.id, row.name, match, row.session_file)
+            yield Hit(
+                row.id, row.name, match, row.session_file, row.agent, row.started_at, row.total_cost
+            )
 
 
 def last_match(path: Path, needle: str) -> str | None:

@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Transcript:
         self._torn: set[int] = set()
         self._leaf: str | None = None
         self._reading = threading.Lock()
-        self._cached = lru_cache(maxsize=256)(_Reader(self._file.fileno()).block)
+        self._cached = lru_cache(maxsize=256)(_Reader(self._file.fileno(), self.header.cwd).block)
         self._end = os.fstat(self._file.fileno()).st_size
         self._branch = self._branch_backward()
         self.read_older(40)
@@ -64,7 +64,7 @@ class Transcript:
 
     def scan(self, indexes: Iterable[int]) -> Iterator[tuple[int, Block]]:
         """Many blocks, without pushing the visible ones out of the cache."""
-        reader = _Reader(self._file.fileno())
+        reader = _Reader(self._file.fileno(), self.header.cwd)
         for index in indexes:
             place = self._place(index)
             yield index, reader.block(place.entry, place.part, place.result)
@@ -184,7 +184,8 @@ class Transcript:
 
 
 class _Reader:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, cwd: str) -> None:
+        self._inside = f"{cwd}/" if cwd.strip("/") else ""
         # The parts of one message come one after another.
         self._entry = lru_cache(maxsize=2)(
             lambda at: session_file.parse(os.pread(fd, at[1], at[0]))
@@ -195,7 +196,8 @@ class _Reader:
         if entry is None or part not in blocks.shown_parts(entry):
             return Block("error", "unreadable", "The file has changed.")
         answer = self._entry(result) if result else None
-        return blocks.block_of(entry, part, answer.message if answer else None)
+        block = blocks.block_of(entry, part, answer.message if answer else None)
+        return replace(block, argument=block.argument.replace(self._inside, ""))
 
 
 def _is_spoken(entry: Entry) -> bool:

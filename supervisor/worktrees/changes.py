@@ -9,7 +9,10 @@ from pi_subagents.supervisor.worktrees import trees, work
 from pi_subagents.supervisor.worktrees.worktree import checked
 
 MAX_PATCH_CHARACTERS = 32 << 20
-_PLAIN = ("--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
+_HEADERS = re.compile(
+    r"^(diff --git|index|similarity index|rename from|rename to) .*\n?", re.MULTILINE
+)
+_PLAIN = ("--find-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 
 def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
@@ -22,12 +25,14 @@ def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
     # A file that became a link has two sections under one heading.
     patches = ("".join(same) for _, same in groupby(sections, lambda s: s.partition("\n")[0]))
     files, room = [], MAX_PATCH_CHARACTERS
-    for count, text in zip(filter(None, counts.split("\0")), patches, strict=False):
+    fields = iter(filter(None, counts.split("\0")))
+    for count, text in zip(fields, patches, strict=False):
         added, removed, path = count.split("\t", 2)
-        hunks = text[text.find("\n@@") + 1 :] if "\n@@" in text else text.partition("\n")[2]
+        old, path = ("", path) if path else (next(fields), next(fields))
+        hunks = text[text.find("\n@@") + 1 :] if "\n@@" in text else _HEADERS.sub("", text)
         if len(hunks) > room:
             hunks = "The diff is past 32 MB here. Read this file in the worktree."
         room -= len(hunks)
         lines = [None if count == "-" else int(count) for count in (added, removed)]
-        files.append(FileChange(path, lines[0], lines[1], hunks))
+        files.append(FileChange(path, lines[0], lines[1], hunks, old))
     return files

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.app import installing
+from pi_subagents.app.console.screens import questions
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from tests.pi.test_asks import DIALOGS, ask, echo
@@ -72,7 +73,7 @@ async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
         await ui.press("enter")
         await ui.shows("Press a: test-worker asks")
         assert (await parent.tool("status"))["jobs"] == []
-        await ui.press("escape")
+        await ui.press("escape", "a")
         await ui.shows("Your answer")
         assert "goes to the parent" not in ui.text
         await ui.press("y", "enter")
@@ -99,7 +100,7 @@ async def test_a_question_never_takes_the_focus_from_a_draft_and_drafts_outlive_
         await ui.type(" thought")
         assert "Half a thought" in ui.text
         assert ui.place_of("? second-one")[1] < ui.place_of("● first-one")[1]
-        await ui.press("escape")
+        await ui.press("escape", "a")
         await ui.shows("Your answer")
         await ui.type("Maybe")
         await ui.press("escape")
@@ -133,7 +134,9 @@ async def test_questions_queue_and_a_late_answer_keeps_its_draft(world):
         await ui.shows("The parent answered: Theirs", "Mine")
 
 
-async def test_another_extensions_dialogs_are_answered_here(world):
+async def test_another_extensions_dialogs_are_answered_here(world, monkeypatch):
+    monkeypatch.setattr(questions, "NOTICE_SECONDS", 0)
+    monkeypatch.setattr(questions, "IDLE_SECONDS", 0)
     world.extension(DIALOGS)
     async with console(world) as ui:
         started = await world.launch(call("dialogs"), echo)

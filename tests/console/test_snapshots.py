@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from pi_subagents.supervisor.data import (
     Ask,
     FileChange,
     OpenPi,
+    Overview,
     Roster,
     Row,
     State,
@@ -88,6 +90,17 @@ class FixedClient(Client):
 
     async def history(self, *_, **__):
         return []
+
+    async def overview(self, **_):
+        ended, cost = (
+            [row for row in self._rows if not row.live],
+            sum(r.cost or 0 for r in self._rows),
+        )
+        needs = Counter(row.needs for row in ended if row.needs)
+        return Overview(len(ended), needs, sum(r.output_tokens for r in self._rows), cost, cost)
+
+    async def mark_seen(self, _):
+        pass
 
     async def agents(self):
         return ROSTER

@@ -19,7 +19,7 @@ from tests.support.driving import driving
 from tests.support.sessions import append, chained, lines, message, tool, write
 from tests.support.world import until
 
-PALETTE = Palette(*[Style()] * 7, dark=True)
+PALETTE = Palette(*[Style()] * 11, dark=True)
 MARKDOWN = ["```", "```py\n", "\n", "\n\n", "# ", "- ", "1. ", "7) ", "> ", "**", "`", "    "]
 TRAPS = ["<result>", "Vec<T>", "&#x202e;", "[a](b)", "[r]: x\n", "[/x]", "|a|b|\n|-|-|\n|c|d|e|\n"]
 CONTROLS = ["\x1b[2J", "\x1b[31m", "長", "\ud800", "\t", "\r"]

@@ -36,7 +36,7 @@ async def test_a_child_is_started_seen_answered_and_waited_for(world):
     launch_id = (await world.cli("start", "worker", "Job", "--name", "my-job")).stdout.strip()
     await world.row({"id": launch_id}, lambda row: row.asks)
     table = (await world.cli("status")).stdout
-    assert table.split("\n")[1].split()[:4] == [launch_id, "my-job", "asking", "scripted/large"]
+    assert table.split("\n")[1].split()[:4] == [launch_id, "my-job", "worker", "asking"]
     assert (await world.cli("status", "--line")).stdout == "1 asking\n"
     assert (await world.cli("wait", "--timeout", "0.1")).returncode == 124
     (row,) = json.loads((await world.cli("status", "--json")).stdout)
@@ -183,3 +183,29 @@ async def test_another_products_folder_is_offered_added_and_checked(world):
     assert (rows["auditor"], rows["pinned"], rows["reviewer"]) == ("yes", "no", "yes")
     assert "auditor: Ignored keys: mood." in listed.stderr
     assert "modelClasses" in listed.stderr
+
+
+async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_ones(world, hosted):
+    failed = await world.launch(Reply("No!", status=401), name="failed-one")
+    await world.row(failed, lambda row: not row.live)
+    assert (await world.cli("wait")).returncode == 1
+    assert (await world.cli("wait")).returncode == 0
+    await world.launch(world.hang(), name="live-one")
+    assert (await world.cli("stop", "failed-one", "live-one")).returncode == 0
+    assert (await world.api.wait("live-one")).status is State.CANCELLED
+    (last,) = json.loads((await world.cli("status", "--history", "1", "--json")).stdout)
+    assert last["name"] == "live-one"
+
+
+async def test_a_child_is_viewed_by_name_totalled_and_pruned(world, hosted):
+    first = await world.api.wait((await world.launch("The report.", name="my-job")).id)
+    chat = await world.api.start(None, "Why?", resume=first.session_file, private=True)
+    await world.row(chat, lambda row: not row.live)
+    assert (await world.cli("wait", "my-job")).stdout == "The report.\n"
+    await world.terminal(*COMMAND, "view", "my-job").shows("The report.")
+    assert "scripted/large" in (await world.cli("usage", "--by", "model")).stdout
+    asked = await world.cli("prune", "--older-than", "0d")
+    assert "This deletes 1 child" in asked.stderr
+    assert os.path.exists(first.session_file)
+    await world.cli("prune", "--older-than", "0d", "--yes")
+    assert not os.path.exists(first.session_file)

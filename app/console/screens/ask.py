@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
@@ -14,8 +15,11 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.text import duration, one_line
+from pi_subagents.widgets import layout
+from pi_subagents.widgets.answer_box import AnswerBox
 from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
+from pi_subagents.widgets.palette import Palette
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.roster_list import Choices
 from pi_subagents.widgets.transcript_view import TranscriptView
@@ -30,7 +34,7 @@ class AskDialog(Dialog[None]):
         Binding("escape", "close", "Later"),
         Binding("ctrl+g", "pass_on", "To parent"),
         Binding("ctrl+r", "decline", "Decline"),
-        Binding("down", "suggestions", "Go to the suggestions", show=False, priority=True),
+        *(Binding(str(n), f"mark({n - 1})", "Mark this option", show=False) for n in range(1, 10)),
         Binding("pagedown", "page(1)", "Scroll the question", show=False, priority=True),
         Binding("pageup", "page(-1)", "Scroll the question", show=False, priority=True),
     ]
@@ -44,6 +48,9 @@ class AskDialog(Dialog[None]):
         self._key = row.session_file if ask.kind == "question" else ask.id
         self._status = Static(id="status")
         self._context_view = TranscriptView()
+        self._choices = Choices(
+            *(plain(f"{n} › {one_line(option, 500)}") for n, option in enumerate(ask.options, 1))
+        )
         self._more = 0
         self._ending = ""
         self._held_at = 0.0
@@ -57,20 +64,43 @@ class AskDialog(Dialog[None]):
     def contents(self) -> ComposeResult:
         ask = self.ask
         with VerticalScroll(can_focus=False):
-            question = ask.question[:SHOWN_CHARACTERS]
-            if question != ask.question:
-                question += "\n[The rest is in the transcript above.]"
-            yield Static(plain(question), id="question")
+            yield Static(plain(self._question), id="question")
         if ask.kind not in ("select", "confirm"):
-            hint = "Your answer, or ↓ for a suggestion" if ask.options else "Your answer"
-            yield Draft(app_of(self).preferences.draft(self._key) or ask.prefill, hint)
+            hint = (
+                "Your answer, or ↓ or a number for a suggestion" if ask.options else "Your answer"
+            )
+            draft = app_of(self).preferences.draft(self._key) or ask.prefill
+            has_numbers = not any(option.strip()[:1].isdecimal() for option in ask.options)
+            yield AnswerBox(draft, hint, self._choices, has_numbers=has_numbers)
         if ask.options:
-            yield Choices(*(plain(f"› {one_line(option, 500)}") for option in ask.options))
+            yield self._choices
         yield self._status
 
+    @property
+    def _question(self) -> str:
+        shown = self.ask.question[:SHOWN_CHARACTERS]
+        return (
+            shown
+            if shown == self.ask.question
+            else f"{shown}\n[The rest is in the transcript above.]"
+        )
+
+    def on_resize(self) -> None:
+        """Another extension's dialog may quote a command, which must show as it is."""
+        if self.ask.kind == "question":
+            palette = Palette.of(self._context_view.view)
+            lines = layout.lines(
+                layout.Piece(self._question), "ask", "markdown", self.size.width - 4, palette
+            )
+            drawn = (
+                Text.assemble(*((each.text, each.style or "") for each in line[1:]))
+                for line in lines
+            )
+            self.query_one("#question", Static).update(Text("\n").join(drawn))
+
     def on_mount(self) -> None:
-        for choices in self.query(Choices):
-            choices.highlighted = None  # A stray Enter must not allow anything.
+        self._choices.highlighted = None  # A stray Enter must not allow anything.
+        self.set_focus(self.query("Draft, Choices").first())
         self.call_after_refresh(self._context_view.open, Path(self._row.session_file), watch=True)
         self._tell_time()
         self.set_interval(0.5, self._tell_time)
@@ -78,13 +108,6 @@ class AskDialog(Dialog[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "pass_on":
             return self.ask.parent_at is not None and not self._ending
-        if action == "suggestions":
-            typing = self.focused
-            return (
-                isinstance(typing, Draft)
-                and typing.cursor_at_end_of_text
-                and bool(self.ask.options)
-            )
         return action != "decline" or self.ask.kind != "question"
 
     def update(self, ask: Ask | None, more: int) -> None:
@@ -150,7 +173,10 @@ class AskDialog(Dialog[None]):
             await self._answer(event.text, typed=True)
 
     async def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        await self._answer(self.ask.options[event.option_index])
+        is_only_its_number = app_of(self).preferences.draft(self._key) == str(
+            event.option_index + 1
+        )
+        await self._answer(self.ask.options[event.option_index], typed=is_only_its_number)
 
     async def action_decline(self) -> None:
         await self._answer(None)
@@ -181,8 +207,9 @@ class AskDialog(Dialog[None]):
         self.app.run_worker(self._client.pass_on(self.ask.id), exit_on_error=False)
         self.dismiss(None)
 
-    def action_suggestions(self) -> None:
-        self.query_one(Choices).focus().highlighted = 0
+    def action_mark(self, index: int) -> None:
+        if index < self._choices.option_count:
+            self._choices.highlighted = index
 
     def action_page(self, pages: int) -> None:
         text = self.query_one(VerticalScroll)

@@ -8,9 +8,11 @@ from pathlib import Path
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.containers import Container
 from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Footer
+from textual.widgets.selection_list import Selection
 
 from pi_subagents.app.console.screens import merging
 from pi_subagents.app.console.screens.dialogs import (
@@ -22,14 +24,16 @@ from pi_subagents.app.console.screens.dialogs import (
 )
 from pi_subagents.app.console.screens.merging import MergeChoice, Wish
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import FileChange, Row
+from pi_subagents.supervisor.data import FileChange, MergeOptions, Row
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.text import counted, one_line
 from pi_subagents.supervisor.transcripts.blocks import Block
 from pi_subagents.supervisor.transcripts.transcript import Transcript
+from pi_subagents.widgets.diff_view import DiffView
 from pi_subagents.widgets.pager import Listed
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.reader import Reader
+from pi_subagents.widgets.ticks import Ticks
 
 REFRESH_SECONDS = 1
 FOLDED_ABOVE_FILES = 8
@@ -37,10 +41,12 @@ FOLDED_ABOVE_FILES = 8
 
 class ChangesScreen(Screen[None]):
     AUTO_FOCUS = "BlockView"
+    HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (80, "-wide")]
     BINDINGS = [
+        Binding("c", "comment", "Comment", tooltip="Comment on this line, for the fix request"),
         Binding("f", "fix", "Fix", tooltip="Ask the child for a fix"),
-        Binding("m", "merge", "Merge", tooltip="Merge into your checkout, uncommitted"),
-        Binding("M", "choose", "Merge…", tooltip="Merge several, some files, or with a check"),
+        Binding("m", "merge", "Merge", tooltip="Merge the ticked files, uncommitted"),
+        Binding("M", "choose", "Merge…", tooltip="Merge several, or with a check"),
         Binding("u", "undo", "Undo", tooltip="Take back the last merge"),
         Binding("d", "discard", "Discard", tooltip="Delete the worktree and its branch"),
         Binding("escape,q", "app.pop_screen", "Back"),
@@ -48,12 +54,16 @@ class ChangesScreen(Screen[None]):
 
     def __init__(self, client: Client, row: Callable[[], Row]) -> None:
         super().__init__()
-        self._client, self._row = client, row
-        self._bar, self.reader = Caption(classes="bar"), Reader(step=1)
+        self._client, self._row, self._diff = client, row, DiffView()
+        self._bar, self.reader = Caption(classes="bar"), Reader(1, self._diff)
+        self._list = Ticks(compact=True)
+        self._files: list[FileChange] = []
 
     def compose(self) -> ComposeResult:
         yield self._bar
-        yield self.reader
+        with Container(id="review"):
+            yield self._list
+            yield self.reader
         yield Footer(compact=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -78,7 +88,7 @@ class ChangesScreen(Screen[None]):
     async def _read(self, row: Row) -> list[Block]:
         try:
             if worktree := row.kept_worktree:
-                files = await self._client.changes(row.id)
+                self._list_files(files := await self._client.changes(row.id))
                 added, removed = (
                     sum(getattr(f, n) or 0 for f in files) for n in ("added", "removed")
                 )
@@ -89,6 +99,7 @@ class ChangesScreen(Screen[None]):
                 blocks = [_block(file, folded=len(files) > FOLDED_ABOVE_FILES) for file in files]
             elif row.worktree:
                 facts, blocks = ["its worktree has been removed"], []
+                self._list_files([])
             else:
                 blocks = await asyncio.to_thread(_edits, Path(row.session_file))
                 facts = [
@@ -101,9 +112,58 @@ class ChangesScreen(Screen[None]):
         self._bar.set(Content.assemble(plain(row.name, "bold"), about))
         return blocks or [Block("notice", "no changes")]
 
+    def _list_files(self, files: list[FileChange]) -> None:
+        """A file that the human has unticked stays so."""
+        before, self._files = self._files, files
+        self.set_class(bool(files), "-files")
+        if list(map(_entry, before)) != list(map(_entry, files)):
+            unticked = {each.path for each in before} - set(self._list.selected)
+            with self._list.prevent(Ticks.SelectionHighlighted):
+                self._list.clear_options()
+                self._list.add_options(
+                    Selection(_entry(e), e.path, e.path not in unticked) for e in files
+                )
+
+    def on_selection_list_selection_highlighted(
+        self, event: Ticks.SelectionHighlighted[str]
+    ) -> None:
+        if self._list.has_focus and event.selection_index in self._diff.pager.document.span:
+            self._diff.go_to(event.selection_index)
+
+    def _chosen_files(self) -> tuple[str, ...] | None:
+        """Empty for all of them, and None if none is ticked."""
+        ticked = set(self._list.selected)
+        if len(ticked) == len(self._files):
+            return ()
+        chosen = (each for each in self._files if each.path in ticked)
+        if not (paths := tuple(path for e in chosen for path in (e.renamed_from, e.path) if path)):
+            say(self, "No file is ticked.", "warning")
+        return paths or None
+
+    @property
+    def _fix_key(self) -> str:
+        return f"fix:{self._row().session_file}"
+
+    @work(group="act")
+    async def action_comment(self) -> None:
+        app, diff = app_of(self), self._diff
+        if not (path := diff.page and diff.pager.document.block(diff.cursor.block).path):
+            return
+        number, line = diff.numbered_line() or (0, "")
+        place = f"{path}:{number}" if number else path
+        if given := await app.push_screen_wait(
+            Prompt(f"Comment on {place}", "comment", one_line(line))
+        ):
+            comment = "\n".join(filter(None, (f"On {place}", line and f"> {line}", given[0])))
+            gathered = f"{app.preferences.draft(self._fix_key)}\n\n{comment}".strip()
+            app.keep_draft(self._fix_key, gathered)
+            app.keep_draft("comment", "")
+            count = f"\n\n{gathered}".count("\n\nOn ")
+            say(self, f"{counted(count, 'comment')} gathered. Press f to send.")
+
     @work(group="act")
     async def action_fix(self) -> None:
-        key = f"fix:{self._row().session_file}"
+        key = self._fix_key
         prompt = Prompt(f"Ask {self._row().name} for a fix", key, "What should change?")
         if given := await self.app.push_screen_wait(prompt):
             with showing_refusal(self):
@@ -114,14 +174,17 @@ class ChangesScreen(Screen[None]):
                 app_of(self).keep_draft(key, "")
 
     def action_merge(self) -> None:
-        self._once_ended(merging.merge(self.app, self._client, Wish([self._row().id])))
+        if (files := self._chosen_files()) is not None:
+            wish = Wish([self._row().id], MergeOptions(files))
+            self._once_ended(merging.merge(self.app, self._client, wish))
 
     @work(group="act")
     async def action_choose(self) -> None:
         with showing_refusal(self):
             row = self._row()
             others = [each for each in await self._client.unmerged() if each.id != row.id]
-            files = [file.path for file in await self._client.changes(row.id)]
+            if (files := self._chosen_files()) is None:
+                return
             if wish := await self.app.push_screen_wait(MergeChoice([row, *others], files)):
                 self._once_ended(merging.merge(self.app, self._client, wish))
 
@@ -132,7 +195,9 @@ class ChangesScreen(Screen[None]):
 
     @work(group="act")
     async def action_discard(self) -> None:
-        question = f"Delete the worktree and branch of {self._row().name}? Unmerged work is lost."
+        tree = self._row().worktree
+        fate = "Its work is merged." if tree and tree.merged else "Unmerged work is lost."
+        question = f"Delete the worktree and branch of {self._row().name}? {fate}"
         if await self.app.push_screen_wait(Confirm(question, "Discard")):
             self._once_ended(self._saying(self._client.discard(self._row().id)))
 
@@ -150,7 +215,16 @@ class ChangesScreen(Screen[None]):
 
 def _block(file: FileChange, *, folded: bool) -> Block:
     counts = "binary" if file.added is None else f"+{file.added} −{file.removed}"
-    return Block("file", file.path, summary=counts, body=file.patch, syntax="diff", folded=folded)
+    title = f"{file.renamed_from} → {file.path}" if file.renamed_from else file.path
+    return Block(
+        "file", title, summary=counts, body=file.patch, syntax="diff", folded=folded, path=file.path
+    )
+
+
+def _entry(file: FileChange) -> Content:
+    folder, _, name = file.path.rpartition("/")
+    counts = "" if file.added is None else f" +{file.added} −{file.removed}"
+    return Content.assemble(plain(one_line(name)), plain(f"{counts} {one_line(folder)}", MUTED))
 
 
 def _edits(path: Path) -> list[Block]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 from textual import work
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
 
@@ -26,11 +27,21 @@ from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.transcript_view import TranscriptView
 
 CONFIRM_SECONDS = 3
+SEEN_SECONDS = 0.5
 BRANCH_SECONDS = 10
 CONTINUE = "/continue"
 
 
 class ChildPane(Vertical):
+    BINDINGS = [
+        Binding(
+            "ctrl+s",
+            "interrupt",
+            "Interrupt and say",
+            tooltip="Abort what it is doing, and send this",
+        )
+    ]
+
     def __init__(self, client: Client) -> None:
         super().__init__(classes="pane")
         self.row: Row | None = None
@@ -109,7 +120,13 @@ class ChildPane(Vertical):
         inside = Path(row.cwd).is_relative_to(row.project)
         folder = os.path.relpath(row.cwd, os.path.dirname(row.project)) if inside else row.cwd
         torn = self.reader.transcript.torn if self.reader.transcript else 0
-        figures = [row.model, f"context {row.context}", text.dollars(row.cost), self._memory]
+        figures = [
+            row.agent,
+            row.model,
+            f"context {row.context}",
+            text.dollars(row.total_cost),
+            self._memory,
+        ]
         decided = [f"the parent answered {each}" for each in row.decisions[-1:]]
         place = [
             *decided,
@@ -128,13 +145,36 @@ class ChildPane(Vertical):
         if self.row and self.draft.has_focus:
             app_of(self).keep_draft(self.row.session_file, self.draft.text)
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "interrupt" or (self.draft.has_focus and bool(self.row and self.row.live))
+
+    def action_interrupt(self) -> None:
+        if self.row and self.draft.text.strip() and not self._sending:
+            self._sending = True
+            self._send(self.row, self.draft.text, interrupt=True)
+
+    @work(exclusive=True, group="seen")
+    async def _mark_seen(self, row: Row) -> None:
+        await asyncio.sleep(SEEN_SECONDS)
+        if self.row and self.row.id == row.id:
+            with suppress(Refusal):
+                await self._client.mark_seen([row.id])
+
+    def looked_at(self) -> None:
+        """The human has moved to this row, or into its transcript."""
+        if self.row and self.row.unseen:
+            self._mark_seen(self.row)
+
+    def on_descendant_focus(self) -> None:
+        self.looked_at()
+
     def on_draft_sent(self, event: Draft.Sent) -> None:
         if self.row and event.text.strip() and not self._sending:
             self._sending = True
             self._send(self.row, event.text)
 
     @work(group="send")
-    async def _send(self, row: Row, typed: str) -> None:
+    async def _send(self, row: Row, typed: str, *, interrupt: bool = False) -> None:
         first, *rest = typed.split(maxsplit=1)
         continues = first == CONTINUE
         words, sent = ("".join(rest) or "Continue.") if continues else typed, False
@@ -142,7 +182,7 @@ class ChildPane(Vertical):
             if row.live and row.private and continues:
                 raise Refusal(f"Let the side chat finish before {CONTINUE}.")
             if row.live:
-                sent = bool(await self._client.send(row.id, words))
+                sent = bool(await self._client.send(row.id, words, interrupt=interrupt))
             else:
                 sent = await resume(self, self._client, row, words, private=not continues)
         self._sending = False

@@ -1,5 +1,7 @@
 """The main screen: lays out the panes and passes news and keys to the one that they concern."""
 
+import asyncio
+import time
 from pathlib import Path
 
 from textual import events, work
@@ -12,23 +14,25 @@ from textual.widgets import Footer, Input, Static
 
 from pi_subagents.app.console.board import Board
 from pi_subagents.app.console.feed import Feed
+from pi_subagents.app.console.screens import tending
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
-from pi_subagents.app.console.screens.dialogs import Confirm, showing_refusal
-from pi_subagents.app.console.screens.parked import RetryDialog
+from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
 from pi_subagents.app.console.screens.search import SearchDialog
 from pi_subagents.app.console.screens.welcome import Welcome
-from pi_subagents.supervisor import settings
+from pi_subagents.supervisor import settings, tally
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, Update
-from pi_subagents.supervisor.text import counted, one_line
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.widgets.block_view import BlockView
-from pi_subagents.widgets.child_list import ChildList, heading_of
+from pi_subagents.widgets.child_list import ChildList
 from pi_subagents.widgets.pager import Listed
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
+
+COMPACT_HEIGHT = 30
 
 
 class MainScreen(Screen[None]):
@@ -36,7 +40,8 @@ class MainScreen(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (120, "-wide")]
     # Keys that move the focus into a text box have priority, so that the very next key lands there.
     BINDINGS = [
-        Binding("a", "answer", "Answer", tooltip="Answer a question"),
+        Binding("a", "answer", "Answer", tooltip="Answer a question", priority=True),
+        Binding("n", "next", "Next", tooltip="Go to the next that needs a look"),
         Binding(
             "s", "child('message')", "Say", tooltip="Steer or chat with this child", priority=True
         ),
@@ -48,8 +53,12 @@ class MainScreen(Screen[None]):
             "y", "child('copy_report')", "Copy", tooltip="Copy this child's report", show=False
         ),
         Binding("o", "child('open_in_pi')", "Open", tooltip="Open this child in Pi", show=False),
-        Binding("t", "retry", "Retry", tooltip="Retry a parked child, or move it to another model"),
+        Binding("t", "retry", "Retry", tooltip="Retry what has failed or is parked"),
         Binding("K", "keep", "Keep", tooltip="Let this child's batch outlive Pi", show=False),
+        Binding("z", "zoom", "Zoom", tooltip="Give the transcript the whole screen"),
+        Binding("v", "compact", "Rows", tooltip="One line for each row, or more", show=False),
+        Binding("R", "all_seen", "All read", tooltip="Mark everything as read", show=False),
+        Binding("D", "prune", "Prune", tooltip="Delete old history", show=False),
         Binding("X", "stop_all", "Stop all", tooltip="Stop all children", show=False),
         Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
@@ -70,6 +79,7 @@ class MainScreen(Screen[None]):
         self._questions = Questions(self, client, self.board, self.child.reload_draft)
         self._offered: object = None
         self._switching = False
+        self._chose_rows = False
 
     def compose(self) -> ComposeResult:
         yield self._bar
@@ -89,13 +99,14 @@ class MainScreen(Screen[None]):
         self._clock = self.set_interval(1, self._tick, pause=True)
         self._connect()
         self._take(Update())
+        self.watch(self.list, "scroll_y", self._read_on, init=False)
 
     def _connect(self) -> None:
         self.run_worker(self.feed.run(), group="feed", exclusive=True)
 
     @property
     def selected(self) -> Row | None:
-        if batch := self.list.selected_batch:
+        if batch := self.list.selected_heading:
             return self.board.lead_of(batch)
         return self.board.rows.get(self.list.selected or "")
 
@@ -127,6 +138,10 @@ class MainScreen(Screen[None]):
         else:
             self._questions.review()
 
+    def _read_on(self) -> None:
+        if self.list.is_near_the_end:
+            self.run_worker(self.feed.read_older())
+
     def _tick(self) -> None:
         self.list.redraw()
         self.child.tick()
@@ -139,12 +154,17 @@ class MainScreen(Screen[None]):
             words = f"? Press a: {asks[0][0].name}{more} asks: {asks[0][1].question[:400]}"
         scope = "all projects" if self.feed.everywhere else Path(self._client.project).name
         heading = plain(one_line(words or self._caption or scope, 400), "bold")
-        self._bar.set(heading if words else Content.assemble(heading, totals))
+        needs = plain(
+            f"  {found}" if (found := self.board.needs()) else "",
+            "" if words else "bold $text-warning",
+        )
+        self._bar.set(Content.assemble(heading, needs, "" if words else totals))
         self._bar.set_class(bool(words), "-urgent")
         row = self.selected
         offered = (
             bool(asks),
-            row and (row.live, row.retry_at is None, row.processes),
+            row and (row.live, row.retry_at is None, row.processes, row.state),
+            bool(found),
             bool(self.board.live),
             self._welcome.installed,
         )
@@ -157,15 +177,20 @@ class MainScreen(Screen[None]):
         about_child = row is not None and not self.has_class("-roster")
         match action, parameters:
             case "child", ("stop",):
-                batch = self.list.selected_batch
-                rows = [self.board.rows[key] for key in batch.members] if batch else [row]
+                batch = self.list.selected_heading
+                if batch and batch.title:
+                    return False
+                rows = [self.board.rows.get(key) for key in batch.members] if batch else [row]
                 return about_child and any(each and (each.live or each.processes) for each in rows)
             case "child", ("copy_report" | "open_in_pi",):
                 return about_child and not (row and row.live)
         return {
             "child": about_child,
             "changes": about_child,
-            "retry": about_child and bool(row and row.retry_at is not None),
+            "retry": about_child
+            and bool(row and (row.retry_at is not None or row.state in tally.BAD)),
+            "next": bool(self.board.needs()),
+            "zoom": about_child,
             "keep": about_child and bool(row and row.live),
             "answer": bool(self.board.asks),
             "stop_all": bool(self.board.live),
@@ -177,19 +202,26 @@ class MainScreen(Screen[None]):
     def on_child_list_selected(self) -> None:
         self._switching = True  # The cursor is painted first; the pane costs far more.
         self.call_after_refresh(self._show_selected)
+        self._read_on()
 
     def _show_selected(self) -> None:
         self._switching = False
         self.child.show(self.selected)
+        if (
+            (at := app_of(self).last_input_at)
+            and time.monotonic() - at < 1
+            and not self.list.selected_heading
+        ):
+            self.child.looked_at()
         self._describe()
 
     def on_child_list_folded(self, event: ChildList.Folded) -> None:
         self.board.fold(event.heading, folded=event.folded)
         self._take(Update())
 
-    def on_child_list_opened(self) -> None:
+    async def on_child_list_opened(self) -> None:
         if (row := self.selected) and row.asks:
-            self.action_answer()
+            await self.action_answer()
         elif row:
             self.child.reader.view.focus()
 
@@ -201,7 +233,7 @@ class MainScreen(Screen[None]):
 
     def _go_to(self, session_file: str) -> None:
         if row := self.board.rows.get(session_file):
-            self.board.fold(heading_of(row), folded=False)
+            self.board.reveal(row)
             self._take(Update())
         self.action_back()
         self.list.select(session_file)
@@ -214,16 +246,26 @@ class MainScreen(Screen[None]):
     def on_screen_resume(self) -> None:
         self.call_after_refresh(self._questions.review)
 
-    def on_click(self, event: events.Click) -> None:
-        if self._bar.region.contains_point(event.screen_offset):
-            (self.action_answer if self.board.asks else self.app.action_command_palette)()
+    async def on_click(self, event: events.Click) -> None:
+        if self._bar.region.contains_point(event.screen_offset) and self.board.asks:
+            await self.action_answer()
+        elif self._bar.region.contains_point(event.screen_offset):
+            self.app.action_command_palette()
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width < 80, "-narrow")
+        if not self._chose_rows:
+            self.list.set_compact(is_compact=event.size.height <= COMPACT_HEIGHT)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self.board.set_filter(event.value)
         self._take(Update())
+        self._read_matching(event.value)
+
+    @work(exclusive=True, group="filter")
+    async def _read_matching(self, words: str) -> None:
+        await asyncio.sleep(0.3)  # Not for each letter.
+        await self.feed.read_matching(words)
 
     def on_input_submitted(self) -> None:
         self.list.focus()
@@ -233,6 +275,7 @@ class MainScreen(Screen[None]):
         self.set_focus(self._filter)
 
     def action_back(self) -> None:
+        self.remove_class("-zoomed")
         if self.focused in (self._filter, self.list, self.roster.list):
             self._filter.display, self._filter.value = False, ""
             self.board.set_filter("")
@@ -240,43 +283,54 @@ class MainScreen(Screen[None]):
         self.list.focus()
 
     def action_roster(self) -> None:
+        self.remove_class("-zoomed")
         back = self.has_class("-roster")
         self.set_class(not back, "-roster")
         self.set_focus(self.list if back else self.roster.list)
 
-    def action_answer(self) -> None:
-        self._questions.open(self.selected)
+    async def action_answer(self) -> None:
+        await self._questions.open(self.selected)
+
+    def action_next(self) -> None:
+        keys = [row.session_file for row in self.board.needing()]
+        if keys:
+            after = keys.index(self.list.selected) + 1 if self.list.selected in keys else 0
+            self._go_to(keys[after % len(keys)])
+            self._show_selected()
+
+    def action_zoom(self) -> None:
+        self.toggle_class("-zoomed")
+        self.set_focus(self.child.reader.view if self.has_class("-zoomed") else self.list)
+
+    def action_compact(self) -> None:
+        self._chose_rows = True
+        self.list.set_compact(is_compact=not self.list.is_compact)
+
+    def action_retry(self) -> None:
+        if row := self.selected:
+            whole = bool((heading := self.list.selected_heading) and not heading.title)
+            self.run_worker(tending.retry(self, self._client, row, whole_batch=whole))
+
+    def action_keep(self) -> None:
+        if row := self.selected:
+            self.run_worker(tending.keep(self, self._client, row))
+
+    def action_all_seen(self) -> None:
+        self.run_worker(tending.mark_all_seen(self, self._client, everywhere=self.feed.everywhere))
+
+    @work(group="act")
+    async def action_prune(self) -> None:
+        if await tending.prune(self, self._client, everywhere=self.feed.everywhere):
+            self._connect()
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
-        if action == "stop" and self.list.selected_batch and (row := self.selected):
-            self._stop_batch(row)
+        if action == "stop" and self.list.selected_heading and (row := self.selected):
+            self.run_worker(tending.stop_batch(self, self._client, row))
             return
-        if self.list.selected_batch and (row := self.selected):
+        if self.list.selected_heading and (row := self.selected):
             self._go_to(row.session_file)  # Its lead may change while the human types.
         await self.child.run_action(action)
-
-    @work(group="act")
-    async def _stop_batch(self, member: Row) -> None:
-        question = f"Stop all of {member.batch_name}? A resume runs only what did not complete."
-        if await self.app.push_screen_wait(Confirm(question, "Stop")):
-            with showing_refusal(self):
-                await self._client.stop(member.batch)
-
-    @work(group="act")
-    async def action_retry(self) -> None:
-        with showing_refusal(self):
-            if row := self.selected:
-                dialog = RetryDialog(row.batch_name or row.name, row, await self._client.models())
-                if (model := await self.app.push_screen_wait(dialog)) is not None:
-                    await self._client.retry(row.batch or row.id, model)
-
-    @work(group="act")
-    async def action_keep(self) -> None:
-        with showing_refusal(self):
-            if row := self.selected:
-                kept = await self._client.keep(row.batch or row.id)
-                say(self, f"{counted(len(kept), 'subagent')} will outlive Pi.")
 
     def action_changes(self) -> None:
         if row := self.selected:
@@ -306,10 +360,13 @@ class MainScreen(Screen[None]):
 
     @work(group="act")
     async def action_search(self) -> None:
-        rows = sorted(self.board.rows.values(), key=lambda row: -row.started_at)
-        if found := await self.app.push_screen_wait(SearchDialog(rows)):
-            self._go_to(found[0])
-            self.child.show(self.selected, needle=found[1])
+        total = len(self.board.live) + self.board.overview.ended
+        dialog = SearchDialog(self._client, everywhere=self.feed.everywhere, total=total)
+        if found := await self.app.push_screen_wait(dialog):
+            with showing_refusal(self):
+                self.board.take([row := await self._client.find(found[0])])
+                self._go_to(row.session_file)
+                self.child.show(self.selected, needle=found[1])
 
     @work(group="act")
     async def action_pool(self) -> None:

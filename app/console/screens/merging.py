@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rich.segment import Segment
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.dom import DOMNode
-from textual.strip import Strip
-from textual.widgets import SelectionList, Static
+from textual.widgets import Static
 from textual.widgets.selection_list import Selection
 
 from pi_subagents.app.console.screens.dialogs import app_of, showing_refusal
@@ -20,6 +18,7 @@ from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import MUTED, plain, say
 from pi_subagents.widgets.roster_list import Choices
+from pi_subagents.widgets.ticks import Ticks
 
 _CHECK_DRAFT = "merge-check"
 
@@ -67,42 +66,34 @@ class WaysOn(Dialog[int]):
         yield VerticalScroll(Static(plain(f"{self._report.message}\n\n{self._report.details}")))
         yield Choices(*map(plain, self._ways))
 
+    def on_mount(self) -> None:
+        self.query_one(Choices).highlighted = None  # It appears unasked, perhaps under a key.
+
     def on_option_list_option_selected(self, event: Choices.OptionSelected) -> None:
         self.dismiss(event.option_index)
 
 
-class _Ticks(SelectionList[tuple[str, str]]):
-    """Textual draws an X in every box, and tells the chosen ones by colour alone."""
-
-    def render_line(self, y: int) -> Strip:
-        line, index = super().render_line(y), self.scroll_offset.y + y
-        if index >= self.option_count or self.get_option_at_index(index).value in self.selected:
-            return line
-        left, mark, *rest = line
-        return Strip([left, Segment(" ", mark.style), *rest])
-
-
 class MergeChoice(Dialog[Wish]):
-    AUTO_FOCUS = "SelectionList"
+    AUTO_FOCUS = "Ticks"
     BINDINGS = [Binding("enter", "merge", "Merge", priority=True)]
 
-    def __init__(self, rows: Sequence[Row], files: Sequence[str]) -> None:
-        """`files` are those of the first row, and can be chosen if it is merged alone."""
+    def __init__(self, rows: Sequence[Row], files: tuple[str, ...]) -> None:
+        """`files` are those that were chosen of the first row, if not all were."""
         super().__init__("Merge")
-        self._first, self._files = rows[0].id, files
+        self._rows, self._files = rows[:1] if files else rows, files
         unrivalled = (row for row in rows if row.worktree and not row.worktree.has_rivals)
         meant = [rows[0], *(row for row in unrivalled if row.live or row.state is State.COMPLETED)]
         items = [
-            (f"{row.name} ({row.state}): {row.title}", ("child", row.id), row in meant)
-            for row in rows
+            (f"{row.name} ({row.state}): {row.title}", row.id, row in meant) for row in self._rows
         ]
-        items += [
-            ("Keep their commits", ("option", "commit"), False),
-            ("Remove their worktrees", ("option", "remove"), False),
-        ]
-        items += [(f"  {rows[0].name}: {path}", ("file", path), True) for path in files]
-        choices = (Selection(plain(words), value, is_on) for words, value, is_on in items)
-        self._list = _Ticks(*choices, compact=True)
+        if not files:
+            items += [
+                ("Keep their commits", "commit", False),
+                ("Remove their worktrees", "remove", False),
+            ]
+        self._list = Ticks(
+            *(Selection(plain(words), value, is_on) for words, value, is_on in items), compact=True
+        )
 
     def contents(self) -> ComposeResult:
         yield Static(plain("Space chooses, Tab goes to the check, and Enter merges.", MUTED))
@@ -111,19 +102,12 @@ class MergeChoice(Dialog[Wish]):
         yield Draft(draft, "A command that must pass on the combined work, if any")
 
     def action_merge(self) -> None:
-        def chosen(wanted: str) -> list[str]:
-            return [value for kind, value in self._list.selected if kind == wanted]
-
-        children, files, check = chosen("child"), chosen("file"), self.query_one(Draft).text.strip()
-        is_partial = len(files) < len(self._files)
-        if not children or (is_partial and (children != [self._first] or not files)):
-            say(self, "Choose some children, or one child and some of its files.", "warning")
+        chosen, check = self._list.selected, self.query_one(Draft).text.strip()
+        if not (children := [row.id for row in self._rows if row.id in chosen]):
+            say(self, "Choose a child to merge.", "warning")
             return
         app_of(self).keep_draft(_CHECK_DRAFT, check)
         options = MergeOptions(
-            files=tuple(files) if is_partial else (),
-            commit="commit" in chosen("option"),
-            remove="remove" in chosen("option"),
-            check=check,
+            self._files, commit="commit" in chosen, remove="remove" in chosen, check=check
         )
         self.dismiss(Wish(children, options))

@@ -1,8 +1,13 @@
 """Decides when a question's dialog opens, and signals that one is waiting."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
+from textual import events
 from textual.screen import Screen
+from textual.timer import Timer
+from textual.widget import AwaitMount
 from textual.widgets import Input, TextArea
 
 from pi_subagents.app.console.board import Board
@@ -11,6 +16,11 @@ from pi_subagents.app.console.screens.dialogs import app_of
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
 from pi_subagents.supervisor.locations import NAME
+
+IDLE_SECONDS = 10
+"""A dialog opens by itself only when no key has been pressed for this long."""
+NOTICE_SECONDS = 0.8
+"""What is pressed sooner than this after it appears was not meant for it."""
 
 
 class Questions:
@@ -21,6 +31,9 @@ class Questions:
         self._signalled: set[str] = set()
         self._seen: set[str] = set()
         self._dialog: AskDialog | None = None
+        self._timer: Timer | None = None
+        self._gave_way = False
+        self._closed_after: float | None = None
 
     def review(self) -> None:
         app, asks = app_of(self._screen), self._board.asks
@@ -35,22 +48,62 @@ class Questions:
             dialog.update(current, len(open_ids - {dialog.ask.id}))
         elif not app.screen.is_modal and not isinstance(app.focused, Input | TextArea):
             for row, ask in [pair for pair in asks if pair[1].id not in self._seen][:1]:
-                self._open(row, ask)
+                self._open_when_idle(row, ask)
 
-    def open(self, preferred: Row | None) -> None:
+    async def open(self, preferred: Row | None) -> None:
         """The human asked for it: this row's question, or else the most urgent."""
         asks = self._board.asks
         own = [pair for pair in asks if preferred and pair[0].id == preferred.id]
         if asks and self._dialog is None:
-            self._open(*(own or asks)[0])
+            await self._open(*(own or asks)[0])  # The next key then finds its box.
 
-    def _open(self, row: Row, ask: Ask) -> None:
+    def _open_when_idle(self, row: Row, ask: Ask) -> None:
+        app, now = app_of(self._screen), time.monotonic()
+        if app.last_input_at is None:
+            self._open(row, ask)
+        elif app.last_input_at == self._closed_after:  # It follows one that the human just closed.
+            self._open(row, ask)
+            app.holds_back = partial(self._is_repeated_enter, now)
+        elif now - app.last_input_at >= IDLE_SECONDS:
+            self._open(row, ask)
+            app.holds_back = partial(self._is_too_soon, now)
+        else:
+            if self._timer:
+                self._timer.stop()
+            self._timer = app.set_timer(app.last_input_at + IDLE_SECONDS - now, self.review)
+
+    def _is_repeated_enter(self, opened_at: float, event: events.Event) -> bool:
+        if (
+            isinstance(event, events.Key)
+            and event.key in ("enter", "ctrl+r")
+            and time.monotonic() - opened_at < NOTICE_SECONDS
+        ):
+            return True
+        app_of(self._screen).holds_back = None
+        return False
+
+    def _is_too_soon(self, opened_at: float, _: events.Event) -> bool:
+        """The human had not seen it yet, so it gives way until they are idle again."""
+        app_of(self._screen).holds_back = None
+        if time.monotonic() - opened_at >= NOTICE_SECONDS or self._dialog is None:
+            return False
+        self._seen.discard(self._dialog.ask.id)
+        self._gave_way = True
+        self._dialog.dismiss(None)
+        return True
+
+    def _open(self, row: Row, ask: Ask) -> AwaitMount:
         self._seen.add(ask.id)
-        self._dialog = AskDialog(self._client, row, ask)
+        self._dialog, self._gave_way = AskDialog(self._client, row, ask), False
         self._dialog.update(ask, len(self._board.asks) - 1)
-        self._screen.app.push_screen(self._dialog, self._dismissed)
+        return self._screen.app.push_screen(self._dialog, self._dismissed)
 
     def _dismissed(self, _: None) -> None:
-        self._dialog = None
+        app = app_of(self._screen)
+        self._dialog, app.holds_back = None, None
+        is_queue = not self._gave_way and any(
+            ask.id not in self._seen for _, ask in self._board.asks
+        )
+        self._closed_after = app.last_input_at if is_queue else None
         self._closed()
-        self._screen.app.call_after_refresh(self.review)
+        app.call_after_refresh(self.review)

@@ -19,6 +19,7 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from pi_subagents.app.console.screens.dialogs import Prompt, app_of, launch, showing_refusal
+from pi_subagents.app.console.screens.launching import LaunchDialog
 from pi_subagents.app.folders import add_agent_folders
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import OpenPi
@@ -58,6 +59,7 @@ class RosterPane(Vertical):
         self.list = RosterList()
         self.pis: Sequence[OpenPi] = ()
         self._client = client
+        self._models: list[str] = []
 
     def compose(self) -> ComposeResult:
         yield self.list
@@ -69,6 +71,8 @@ class RosterPane(Vertical):
             while True:
                 before, roster = self.list.roster, await self._client.agents()
                 self.list.show(roster)
+                if any(pi.project == self._client.project for pi in self.pis):
+                    self._models = await self._client.models()
                 self.post_message(self.Changed())
                 new = [each for each in roster.problems if each not in before.problems]
                 for problem in new[:3]:
@@ -100,12 +104,12 @@ class RosterPane(Vertical):
         pis = [pi for pi in self.pis if pi.project == self._client.project]
         choices = [*(f"Report to {pi.label}" for pi in pis), "Keep the result here, with no Pi"]
         key = f"launch:{agent.name}"
-        prompt = Prompt(f"Launch {agent.name}", key, "Its task", choices if pis else ())
+        prompt = LaunchDialog(agent.name, key, choices if pis else (), self._models)
         if (given := await self.app.push_screen_wait(prompt)) is None:
             return
         task, parent = given[0], [*(pi.parent for pi in pis), None][given[1]]
         if started := await launch(
-            self, partial(self._client.start, agent.name, task, parent=parent)
+            self, partial(self._client.start, agent.name, task, parent=parent, **prompt.options)
         ):
             app_of(self).keep_draft(key, "")
             self.post_message(self.Launched(started.row.session_file))

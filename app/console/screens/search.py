@@ -1,13 +1,14 @@
 """Searches the transcripts of all children, past and present."""
 
-from collections.abc import Sequence
+import time
 
 from textual import work
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Input, OptionList, Static
 
-from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.text import dollars, moment
 from pi_subagents.supervisor.transcripts.search import search
 from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.plain import MUTED, plain
@@ -17,11 +18,11 @@ MOST_RESULTS = 200
 
 
 class SearchDialog(Dialog[tuple[str, str]]):
-    """Gives the chosen child's session file, and what was sought."""
+    """Gives the chosen child's id, and what was sought."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, client: Client, *, everywhere: bool, total: int) -> None:
         super().__init__("Search all children")
-        self._rows = rows
+        self._client, self._everywhere, self._total = client, everywhere, total
         self._found: list[tuple[str, str]] = []
         self._list, self._status = Choices(), Static()
 
@@ -39,10 +40,13 @@ class SearchDialog(Dialog[tuple[str, str]]):
         self._found.clear()
         self._list.clear_options()
         self._status.update(plain("Searching…", MUTED))
-        async for hit in search(self._rows, needle):
-            self._found.append((hit.session_file, needle))
+        async for hit in search(self._client.every_row(everywhere=self._everywhere), needle):
+            self._found.append((hit.id, needle))
+            about = f"{hit.agent} {moment(hit.started_at, time.time())} {dollars(hit.cost)}  "
             self._list.add_option(
-                Content.assemble(plain(f"{hit.name}  ", "bold"), plain(hit.match))
+                Content.assemble(
+                    plain(f"{hit.name}  ", "bold"), plain(about, MUTED), plain(hit.match)
+                )
             )
             if len(self._found) == 1:
                 self._list.highlighted = 0
@@ -50,9 +54,7 @@ class SearchDialog(Dialog[tuple[str, str]]):
             if len(self._found) == MOST_RESULTS:
                 break
         first = "The first " if len(self._found) == MOST_RESULTS else ""
-        self._status.update(
-            plain(f"{first}{len(self._found)} of {len(self._rows):,} match.", MUTED)
-        )
+        self._status.update(plain(f"{first}{len(self._found)} of {self._total:,} match.", MUTED))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._found[event.option_index])

@@ -1,0 +1,97 @@
+"""Figures over the whole history and the ledger, and the deletion of old history."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pi_subagents.supervisor.data import Overview, Spending
+from pi_subagents.supervisor.store.database import Database
+from pi_subagents.supervisor.store.schema import day_of, key
+
+_GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
+
+
+class OldChild(NamedTuple):
+    session_file: str
+    batch: str
+    is_needed: bool
+
+
+def overview(database: Database, project: str | None) -> Overview:
+    where, values = _of(project)
+    query = (
+        "SELECT needs, count(*) FROM launches WHERE replaced = 0 AND ended NOT NULL"
+        f" AND {where} GROUP BY needs"
+    )
+    needs = dict(database.read(query, *values))
+    query = (
+        "SELECT total(output_tokens), total(cost), total(cost * (day = ?))"
+        f" FROM ledger WHERE {where}"
+    )
+    ((tokens, cost, today),) = database.read(query, day_of(time.time()), *values)
+    return Overview(
+        sum(needs.values()), {k: n for k, n in needs.items() if k}, int(tokens), cost, today
+    )
+
+
+def spending(database: Database, project: str | None, by: str, days: int) -> list[Spending]:
+    where, values = _of(project)
+    query = (
+        f"SELECT {by}, count(DISTINCT launch), total(output_tokens), total(cost) FROM ledger"
+        f" WHERE day >= ? AND {where} GROUP BY {by} ORDER BY {_GROUPS[by]}"
+    )
+    found = database.read(query, day_of(max(0, time.time() - (days - 1) * 86_400)), *values)
+    return [Spending(_text(name), count, int(tokens), cost) for name, count, tokens, cost in found]
+
+
+def older_than(
+    database: Database, project: str | None, before: float, limit: int, offset: int
+) -> list[OldChild]:
+    """One is needed while it has a worktree, or a result that nobody has had."""
+    where, values = _of(project)
+    query = (
+        "SELECT session_file, json_extract(record, '$.spec.step.batch'),"
+        " kept OR (uncollected AND needs != '')"
+        " OR EXISTS (SELECT 1 FROM launches AS own JOIN mail USING (id)"
+        " WHERE own.session_file = launches.session_file)"
+        f" FROM launches WHERE replaced = 0 AND ended < ? AND {where}"
+        " AND json_valid(record) LIMIT ? OFFSET ?"
+    )
+    found = database.read(query, before, *values, limit, offset)
+    return [OldChild(_text(file), batch or "", bool(needed)) for file, batch, needed in found]
+
+
+def own_files(database: Database, session_file: str) -> list[str]:
+    """Those that we made for this child. A session that the user had it resume is theirs."""
+    query = (
+        "SELECT id, name, json_extract(record, '$.session.created') FROM launches"
+        " WHERE session_file = ?"
+    )
+    launches, folder = database.read(query, key(session_file)), session_file.rpartition("/")[0]
+    files = [
+        f"{folder}/{name}-{own}.{kind}.md"
+        for own, name, _ in launches
+        for kind in ("report", "message")
+    ]
+    is_ours = any(created or session_file.endswith(f"-{own}.jsonl") for own, _, created in launches)
+    return [*files, session_file] if is_ours else files
+
+
+def forget(database: Database, session_files: Sequence[str]) -> None:
+    """The ledger stays."""
+    with database.transaction():
+        for each in map(key, session_files):
+            database.write(
+                "DELETE FROM labels WHERE launch IN"
+                " (SELECT id FROM launches WHERE session_file = ?)",
+                each,
+            )
+            database.write("DELETE FROM launches WHERE session_file = ?", each)
+
+
+def _of(project: str | None) -> tuple[str, list[bytes]]:
+    return ("project = ?", [key(project)]) if project else ("1", [])
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="surrogatepass")
