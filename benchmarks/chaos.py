@@ -24,6 +24,8 @@ from tests.support.world import bash, until
 BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter", "outage")
 _EXPECTED = (Refusal, ProcessLookupError, psutil.NoSuchProcess)
 
+SWEEP_SECONDS = 4
+
 
 @dataclass
 class Tally:
@@ -174,7 +176,7 @@ class Chaos:
         with suppress(AssertionError):
             await until(lambda: not self.world.processes(), 20)
         self.tally.processes += len(self.world.processes())
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(SWEEP_SECONDS)
 
     async def count(self):
         tally, rows = self.tally, await self.launched()

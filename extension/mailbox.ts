@@ -42,6 +42,7 @@ export class Mailbox {
 	/** Mail that waits for the rest of its batch. It joins a turn, and starts none. */
 	private waiting = new Set<string>();
 	private inMemory = new Set<string>();
+	private lastWake?: string;
 	private entriesRead = 0;
 	private timer?: NodeJS.Timeout;
 	private pauseMs = LOOK_AGAIN_MS;
@@ -119,9 +120,12 @@ export class Mailbox {
 		return { entries: [...event.entries, ...entries], continue: event.continue || (wakes && mails.length > 0) };
 	}
 
-	/** A run is about to start anyway. What fails here is tried again at its boundaries. */
+	/**
+	 * A run is about to start anyway. What fails here is tried again at its boundaries.
+	 * If our own wake starts it, Pi has not yet written the mail that it was woken with.
+	 */
 	async joinPrompt(): Promise<void> {
-		const due = this.unplaced().filter(({ id }) => this.waiting.has(id));
+		const due = this.unplaced().filter(({ id }) => this.waiting.has(id) && id !== this.lastWake);
 		const mails = this.room.admits(due) ? due : await this.room.fit(due).catch(() => []);
 		guarded(() => this.place(this.stillDue(mails), { wakes: false }))();
 	}
@@ -174,6 +178,7 @@ export class Mailbox {
 				for (const each of this.held.values()) each.hasWoken = true;
 				this.held.get(mail.id)!.handedOver = true;
 				this.busyUntil = Infinity;
+				this.lastWake = mail.id;
 				this.pi.sendMessage(messageOf(mail), { triggerTurn: true });
 			} else this.write(mail.id, () => this.pi.sendMessage(messageOf(mail), { triggerTurn: false }));
 			this.room.use([mail]);

@@ -247,3 +247,20 @@ async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world, n
     (world.root / "go").touch()
     await until(lambda: "The report." in world.model.requests[-1].text)
     assert len(parent.mail()) == 1
+
+
+async def test_a_result_that_waits_for_its_batch_and_carries_a_wake_is_placed_once(world):
+    first, second, parent = world.gate(), world.gate(), await world.pi()
+    alone = await parent.start(first.before("Alone."), name="alone")
+    world.model.on("Quick", second.before("Quick."))
+    world.model.on("Slow", world.hang())
+    await parent.tool("start", children=[entry("quick", "Quick"), entry("slow", "Slow")])
+    parent.process.kill()
+    for gate, name in ((first, "alone"), (second, "quick")):
+        gate.set()
+        await world.api.wait(name)
+    reopened = await world.pi("--session", parent.file)
+    await reopened.result(alone)
+    await until(lambda: len(reopened.mail()) > 1)
+    await reopened.idle()
+    assert [each["details"]["name"] for each in reopened.mail()] == ["alone", "quick"]
