@@ -62,7 +62,7 @@ async function actOn(item: MenuItem, session: Session): Promise<void> {
 	if (!text?.trim()) return;
 	try {
 		if (item.ask) await link.request("answer", { ask: item.ask.id, text });
-		else if (item.live) await link.request("send", { child: item.id, message: text, interrupt: action === INTERRUPT });
+		else if (item.live) await link.request("send", { child: item.id, message: text, interrupt: action === INTERRUPT, mayAnswer: false });
 		else await confirming(session, "start", { entry: { sessionFile: item.sessionFile, task: text }, parent: item.parent });
 	} catch (error) {
 		ctx.ui.pasteToEditor(text); // What the user typed is not lost.

@@ -371,6 +371,7 @@ export interface Send {
 	message: string;
 	project?: string | null;
 	interrupt?: boolean;
+	mayAnswer?: boolean;
 }
 
 export interface Retry {

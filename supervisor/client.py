@@ -253,10 +253,12 @@ class Client:
         """The rows of a batch or a group, or of one child."""
         return await self.link.request(requests.Members(name, self.project))
 
-    async def send(self, child: str, message: str, *, interrupt: bool = False) -> str:
+    async def send(
+        self, child: str, message: str, *, interrupt: bool = False, may_answer: bool = True
+    ) -> str:
         """Answer its open question, or steer it. Returns `ask`, `steer` or `prompt`."""
         return await self.link.request(
-            requests.Send(child, message, self.project, interrupt=interrupt)
+            requests.Send(child, message, self.project, interrupt=interrupt, may_answer=may_answer)
         )
 
     async def answer(self, ask_id: str, text: str | None) -> None:

@@ -430,12 +430,16 @@ class Pruning(Data, frozen=True):
     size: int
     """The bytes of their transcripts."""
     spared: int
+    unopened: int = 0
+    """Those of `children` that only their parent has heard from."""
 
     def __str__(self) -> str:
         noun = "child" if self.children == 1 else "children"
         words = f"{self.children:,} {noun} with {self.size / 1e6:,.1f} MB of transcripts"
+        if self.unopened:
+            words += f" ({self.unopened:,} read in Pi and never opened in the console)"
         if self.spared:
-            words += f", sparing {self.spared:,} with a worktree, an unread result or a live batch"
+            words += f", sparing {self.spared:,} that are unmerged, unread or in use"
         return words
 
 

@@ -39,6 +39,12 @@ def moment(at: float, now: float) -> str:
     return f"{then:%H:%M}" if then.date() == datetime.fromtimestamp(now).date() else f"{then:%b %d}"
 
 
+def seconds_in(age: str) -> int | None:
+    """Of an age such as 12h, 30d or 8w. A bare number is days."""
+    given = re.fullmatch(r"(\d{1,6})\s*(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|)", age.strip().lower())
+    return int(given[1]) * {"h": 3_600, "w": 604_800}.get(given[2][:1], 86_400) if given else None
+
+
 def tokens(count: float | None) -> str:
     if count is None:
         return "?"

@@ -6,6 +6,7 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from pi_subagents.supervisor.text import printable
+from pi_subagents.widgets.plain import plain
 
 _NEW_LINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
 
@@ -22,7 +23,7 @@ class Draft(TextArea):
             self.text = text
 
     def __init__(self, text: str = "", placeholder: str = "") -> None:
-        super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
+        super().__init__(compact=True, highlight_cursor_line=False, placeholder=plain(placeholder))
         self.cursor_blink = False  # An idle console draws nothing.
         self.put(text)
 

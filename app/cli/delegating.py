@@ -207,12 +207,8 @@ def _grouped(rows: Sequence[Row]) -> str:
     now, groups = time.time(), defaultdict[tuple[str, str], list[Row]](list)
     for row in rows:
         groups[row.parent, row.batch].append(row)
-    ordered = [
-        groups[key]
-        for parent in dict.fromkeys(r.parent for r in rows)
-        for key in groups
-        if key[0] == parent
-    ]
+    sessions = {parent: place for place, (parent, _) in reversed(list(enumerate(groups)))}
+    ordered = sorted(groups.values(), key=lambda group: sessions[group[0].parent])
     cells = [
         (
             r.id,
@@ -297,7 +293,7 @@ async def stop(
     if bool(children) == all_live:
         raise click.UsageError("Name the children to stop, or give --all.")
     rows, refusals = await client.stop_all() if all_live else [], []
-    for child in children:
+    for child in dict.fromkeys(children):
         members: list[Row] = []
         try:
             members = await client.members(child)

@@ -1,6 +1,5 @@
 """`usage` and `prune`."""
 
-import re
 import time
 
 import click
@@ -11,7 +10,6 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.protocol.requests import Grouping
 
 _GROUPINGS: tuple[Grouping, ...] = ("day", "agent", "model")
-_SECONDS = {"h": 3_600, "d": 86_400, "w": 604_800, "": 86_400}
 
 
 @click.command(epilog="Example: pi-subagents-tui usage --by model --days 7")
@@ -50,9 +48,9 @@ async def usage(
 @with_client
 async def prune(client: Client, /, *, age: str, yes: bool, everywhere: bool, as_json: bool) -> None:
     """Delete old history and transcripts, but no worktree and no unread result."""
-    if not (given := re.fullmatch(r"(\d{1,6})\s*(?:([hdw])[a-z]*)?", age.strip().lower())):
+    if (seconds := text.seconds_in(age)) is None:
         raise click.UsageError("AGE is a number of hours, days or weeks, such as 30d.")
-    before = time.time() - int(given[1]) * _SECONDS[given[2] or ""]
+    before = time.time() - seconds
     found = await client.prune(before, deletes=False, everywhere=everywhere)
     if found.children:
         warn(f"This deletes {found}.")

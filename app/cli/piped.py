@@ -47,13 +47,14 @@ def _read(what: str) -> str:
 def _is_meant() -> bool:
     if sys.stdin is None or stat.S_ISCHR(os.fstat(0).st_mode):
         return False
-    if _may_be_inherited():
-        if int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder):
-            warn(f"Text is waiting on stdin, and was left there. {_HOW}")
-        return False
-    if not (is_ready := bool(select.select([0], [], [], PATIENCE_SECONDS)[0])):
+    if not select.select([0], [], [], PATIENCE_SECONDS)[0]:
         warn(f"Nothing had come on stdin, so it was not read. {_HOW}")
-    return is_ready
+        return False
+    if not _may_be_inherited():
+        return True
+    if int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder):
+        warn(f"Text is waiting on stdin, and was left there. {_HOW}")
+    return False
 
 
 def _may_be_inherited() -> bool:

@@ -78,12 +78,15 @@ class Board:
             default=None,
         )
 
-    def needing(self) -> list[Row]:
-        rows = (row for row in self.rows.values() if row.needs)
-        return sorted(rows, key=lambda row: (NEEDS.index(row.needs), -row.started_at))
+    def next_needing(self, after: Row | None) -> Row | None:
+        """In order of urgency, and round again."""
+        rows = sorted((row for row in self.rows.values() if row.needs), key=_urgency)
+        later = [row for row in rows if after and _urgency(row) > _urgency(after)]
+        return next(iter(later or rows), None)
 
     def lacks_some_needs(self) -> bool:
-        return sum(self.overview.needs.values()) > sum(not row.live for row in self.needing())
+        held = sum(bool(row.needs) and not row.live for row in self.rows.values())
+        return sum(self.overview.needs.values()) > held
 
     def needs(self) -> str:
         counts = Counter(self.overview.needs) + Counter(row.needs for row in self._live.values())
@@ -161,6 +164,10 @@ def _batch_of(row: Row) -> str:
 
 def _session_of(row: Row) -> str:
     return f"session:{row.parent}"
+
+
+def _urgency(row: Row) -> tuple[int, float, str]:
+    return NEEDS.index(row.needs), -row.started_at, row.id
 
 
 def _rank(row: Row) -> _Rank:

@@ -11,7 +11,7 @@ from pi_subagents.supervisor.errors import Refusal
 
 FIRST_PAGE = 50
 PAGE = 200
-OVERLAP = 20
+OVERLAP = FIRST_PAGE
 """Rows move between pages meanwhile."""
 OVERVIEW_SECONDS = 0.5
 RETRY_SECONDS = (0.05, 0.5, 2)
@@ -26,6 +26,9 @@ class Feed:
         self._client, self._board, self._changed = client, board, changed
         self._offset: int | None = None
         """Where the next page begins, if there is one."""
+        self._paging = asyncio.Lock()
+        self._generation = 0
+        """Counts fresh starts, so that a page of an earlier one can be dropped."""
         self._whole_batches: set[str] = set()
         self._news = asyncio.Event()
 
@@ -54,14 +57,17 @@ class Feed:
             failures += 1
 
     async def read_older(self) -> None:
-        if (offset := self._offset) is not None:
-            self._offset = None
+        if self._offset is None or self._paging.locked():
+            return
+        async with self._paging:
+            offset, generation = self._offset, self._generation
             with suppress(Refusal):
                 page = await self._client.history(
                     PAGE + OVERLAP, offset - OVERLAP, everywhere=self.everywhere
                 )
-                self._offset = offset + PAGE if len(page) == PAGE + OVERLAP else None
-                self._add(page)
+                if generation == self._generation:
+                    self._offset = offset + PAGE if len(page) == PAGE + OVERLAP else None
+                    self._add(page)
 
     async def read_matching(self, words: str) -> None:
         """A filter reaches what has not been paged in."""
@@ -76,6 +82,7 @@ class Feed:
 
     async def _start_over(self) -> None:
         newest = await self._client.history(FIRST_PAGE, everywhere=self.everywhere)
+        self._generation += 1
         self._board.clear()
         self._board.take(newest)
         self._whole_batches.clear()
@@ -85,12 +92,15 @@ class Feed:
     async def _follow_up(self) -> None:
         """Fetches what the rows do not say: the totals, all that needs a look, whole batches."""
         board, client = self._board, self._client
+        fetched_for: object = None
         while await self._news.wait():
             self._news.clear()
             with suppress(Refusal):
                 board.overview = await client.overview(everywhere=self.everywhere)
                 missing = []
-                if self._offset is not None and board.lacks_some_needs():
+                is_new = (self._generation, board.overview.needs) != fetched_for
+                if self._offset is not None and is_new and board.lacks_some_needs():
+                    fetched_for = self._generation, board.overview.needs
                     missing += await client.history(
                         PAGE, everywhere=self.everywhere, only="needing"
                     )

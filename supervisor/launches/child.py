@@ -215,9 +215,9 @@ class Child:
                 effects += self.asks.tick(now)
             case Exited():
                 event = replace(event, unfinished_text=self.progress.unfinished_text)
-            case Interrupt():
+            case Interrupt() if self.lifecycle.phase is Phase.RUNNING:
                 effects += self.asks.cancel()  # An open dialog would hold up the abort.
-            case LifecycleEvent() | Send() | Pending() | Cause() | Failed():
+            case LifecycleEvent() | Send() | Interrupt() | Pending() | Cause() | Failed():
                 pass
             case _:
                 self._last_event_at = time.time()

@@ -193,7 +193,8 @@ class Lifecycle:
         if self.phase not in WORKING or self._in_flight is not None:
             return
         if self._interruption == "due":
-            self._unsent.extendleft(reversed(self._queued_in_pi))  # Pi's queue is cleared.
+            # Pi's queue is cleared. As one prompt, no part waits behind another command.
+            self._unsent = deque(["\n\n".join((*self._queued_in_pi, *self._unsent))])
             self._interruption, self._queued_in_pi = "under way", ()
             self._abort()
         if self._interruption:

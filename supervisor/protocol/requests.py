@@ -277,6 +277,8 @@ class Send(Request[Delivery], frozen=True):
     message: str
     project: str | None = None
     interrupt: bool = False
+    may_answer: bool = True
+    """False for words that were begun before any question that is open now."""
 
 
 class Stop(Request[Row], frozen=True):

@@ -95,8 +95,13 @@ class RestoreSession(Job[None], frozen=True):
     file: SessionFile
 
 
-class DeleteFiles(Job[None], frozen=True):
-    paths: tuple[str, ...]
+class PruneSessions(Job[dict[str, int]], frozen=True):
+    """Gives the bytes of each that goes. One that is open, or was written to since, stays."""
+
+    files: dict[str, list[str]]
+    """For each session file, those that go with it."""
+    before: float
+    deletes: bool
 
 
 class SaveReports(Job[None], frozen=True):
@@ -290,7 +295,7 @@ class DiscardWorktree(Job[None], frozen=True):
 
 
 ProcessJob = ListLeftovers | Sweep | Census
-SessionJob = OpenSessions | RestoreSession | SaveReports | DeleteFiles
+SessionJob = OpenSessions | RestoreSession | SaveReports | PruneSessions
 WorktreeJob = (
     LocateCheckout
     | ReopenWorktree

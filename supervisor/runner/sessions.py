@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import forking, session_file
-from pi_subagents.supervisor.runner.jobs import NewSession, SessionFile
+from pi_subagents.supervisor.runner.jobs import NewSession, PruneSessions, SessionFile
 
 HANDOVER_SECONDS = 5
 """For a keeper or job that is on its way out to let go of the lock."""
@@ -84,6 +84,19 @@ def restore(file: SessionFile) -> None:
         elif path.stat().st_size > file.size:
             os.truncate(path, file.size)
             os.utime(path, ns=(file.modified, file.modified))
+
+
+def prune(job: PruneSessions) -> dict[str, int]:
+    sizes = {}
+    for session, own in job.files.items():
+        with suppress(Refusal, OSError), lock_if_there(path := Path(session)):
+            if not path.exists() or path.stat().st_mtime < job.before:
+                files = list(filter(os.path.exists, own))
+                size = sum(map(os.path.getsize, files))
+                for file in files if job.deletes else ():
+                    os.unlink(file)
+                sizes[session] = size
+    return sizes
 
 
 def save_report(path: str, report: str) -> None:

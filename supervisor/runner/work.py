@@ -55,10 +55,8 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
             return job.result(sessions.open_all(files))
         case jobs.RestoreSession(file):
             sessions.restore(file)
-        case jobs.DeleteFiles(paths):
-            for path in paths:
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
+        case jobs.PruneSessions():
+            return job.result(sessions.prune(job))
         case jobs.SaveReports(by_path):
             for path, report in by_path.items():
                 sessions.save_report(path, report)

@@ -80,17 +80,16 @@ class FromHuman:
             case requests.Usage(project, by, days):
                 return request.reply(totals.spending(self.store.database, project, by, days))
             case requests.Prune():
-                return request.reply(
-                    await prune(request, self.store, launches, self.runners, client.id)
-                )
+                pruning = await prune(request, self.store, launches, self.runners, client.id)
+                if request.deletes:
+                    self.subscribers.start_over()
+                return request.reply(pruning)
             case requests.MarkSeen(ids, collected):
                 launches.mark_seen(ids, collected=collected)
             case requests.Find(name, project):
                 return request.reply(launches.row(self._find(name, project).id))
-            case requests.Send(name, message, project, interrupt):
-                return request.reply(
-                    self._send(self._find_live(name, project), message, interrupt=interrupt)
-                )
+            case requests.Send(name, _, project):
+                return request.reply(self._send(self._find_live(name, project), request))
             case requests.Stop(name, project):
                 return request.reply(await self._stop_named(name, project, client))
             case requests.Retry(name, model, project):
@@ -221,10 +220,12 @@ class FromHuman:
             raise Refusal(f"{launch.name} has ended ({state}). Resume {launch.session.path}")
         return launch
 
-    def _send(self, launch: Launch, message: str, *, interrupt: bool) -> Delivery:
+    def _send(self, launch: Launch, request: requests.Send) -> Delivery:
+        message, interrupt = request.message, request.interrupt
         if not message.strip():
             raise Refusal("The message is empty.")
-        if question := self.launches.question(launch.id):
+        question = self.launches.question(launch.id)
+        if question and request.may_answer and not interrupt:
             self.launches.answer(question.id, message, "user")
             return "ask"
         delivery = self.launches.send(launch.id, prompts.from_user(message), interrupt=interrupt)

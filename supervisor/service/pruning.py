@@ -1,9 +1,5 @@
 """Deletes old history and transcripts when the user asks, and nothing that is still needed."""
 
-import asyncio
-import itertools
-import os
-
 from pi_subagents.supervisor.data import Pruning
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.runners import Runners
@@ -20,37 +16,29 @@ async def prune(
     request: requests.Prune, store: Store, launches: Launches, runners: Runners, client: str
 ) -> Pruning:
     """A page at a time, so that other clients are served meanwhile."""
-    database, children, size, spared, offset = store.database, 0, 0, 0, 0
+    database, offset = store.database, 0
+    children = size = spared = unopened = 0
+    needed_batches = totals.batches_in_need(database)
     while page := totals.older_than(database, request.project, request.before, _PAGE, offset):
-        busy = {
-            each
-            for e in launches.uncleaned()
-            for each in (e.session.path, e.spec.step.batch)
-            if each
-        }
-        going = [
-            e.session_file
-            for e in page
-            if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))
-        ]
-        files = list(
-            itertools.chain.from_iterable(totals.own_files(database, each) for each in going)
-        )
-        children, spared, offset = (
-            children + len(going),
-            spared + len(page) - len(going),
-            offset + len(page),
-        )
+        busy = needed_batches | _in_use(launches)
+        old = [e for e in page if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))]
+        files = {each.session_file: totals.own_files(database, each.session_file) for each in old}
+        job = jobs.PruneSessions(files, request.before, deletes=request.deletes)
+        going = await runners.run(client, job)
+        children += len(going)
+        size += sum(going.values())
+        spared += len(page) - len(going)
+        unopened += sum(each.is_unseen and each.session_file in going for each in old)
         if request.deletes:
-            totals.forget(database, going)
+            totals.forget(database, list(going))
             if problem := database.write_problem:
                 raise Refusal(problem)
-            offset -= len(going)
-        size += await asyncio.to_thread(_size_of, files)
-        if request.deletes:
-            await runners.run(client, jobs.DeleteFiles(tuple(files)))
-    return Pruning(children, size, spared)
+        offset = spared if request.deletes else offset + len(page)
+    return Pruning(children, size, spared, unopened)
 
 
-def _size_of(files: list[str]) -> int:
-    return sum(map(os.path.getsize, filter(os.path.exists, files)))
+def _in_use(launches: Launches) -> set[str]:
+    """Session files and batches."""
+    return {
+        name for e in launches.uncleaned() for name in (e.session.path, e.spec.step.batch) if name
+    }

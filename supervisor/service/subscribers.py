@@ -48,6 +48,12 @@ class Subscribers:
         rows = tuple(self._launches.row(each.id) for each in self._launches.live(project))
         peer.send(Updated(Update(rows, complete=True, pis=self._pis.shown(), problems=problems)))
 
+    def start_over(self) -> None:
+        """Consoles read the history afresh when they are told of all live children."""
+        for peer, subscriber in self._subscribers.items():
+            rows = (self._launches.row(e.id) for e in self._launches.live(subscriber.project))
+            peer.send(Updated(Update(tuple(rows), complete=True)))
+
     def leave(self, peer: Peer) -> None:
         if self._subscribers.pop(peer, None):
             for launch in self._launches.live():

@@ -26,6 +26,11 @@ _SELECTIONS: dict[Selection, tuple[str, str]] = {
     "needing": ("AND needs != ''", "ORDER BY needs = 'failed' DESC, ended DESC"),
     "uncollected": ("AND uncollected", "ORDER BY ended"),
 }
+_ABOUT = (
+    "CASE WHEN json_valid(record) THEN json_extract(record, '$.id', '$.spec.process.name',"
+    " '$.spec.title', '$.spec.process.agent', '$.spec.process.model.id', '$.ending.status',"
+    " '$.spec.step.batchName') END"
+)
 _WITHOUT_TEXTS = (
     "CASE WHEN json_valid(record) THEN"
     " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report',"
@@ -119,13 +124,13 @@ class Store:
         """Those with a kept worktree first, then the newest. Tasks and reports are left out."""
         where, values = ("AND project = ?", [key(project)]) if project else ("", [])
         condition, order = _SELECTIONS[only]
-        patterns = [f"%{json.dumps(word)[1:-1]}%" for word in words.split()[:20]]
-        where += f" {condition}" + " AND record LIKE ?" * len(patterns)
+        needles = [json.dumps(word)[1:-1].lower() for word in words.split()[:20]]
+        where += f" {condition}" + f" AND instr(lower({_ABOUT}), ?)" * len(needles)
         return self._records(
             Launch,
             f"SELECT {_WITHOUT_TEXTS} FROM launches WHERE rowid IN (SELECT rowid FROM launches"
             f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
-            *(*values, *patterns, limit, offset),
+            *(*values, *needles, limit, offset),
         )
 
     # Mail.

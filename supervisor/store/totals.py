@@ -9,12 +9,19 @@ from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.schema import day_of, key
 
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
+_BATCH = "json_extract(record, '$.spec.step.batch')"
+_IS_NEEDED = (
+    "(kept OR (uncollected AND needs != '') OR EXISTS (SELECT 1 FROM launches AS own"
+    " JOIN mail USING (id) WHERE own.session_file = launches.session_file))"
+)
+"""It has a worktree or a process, or a result that neither its parent nor a person has had."""
 
 
 class OldChild(NamedTuple):
     session_file: str
     batch: str
     is_needed: bool
+    is_unseen: bool
 
 
 def overview(database: Database, project: str | None) -> Overview:
@@ -47,18 +54,23 @@ def spending(database: Database, project: str | None, by: str, days: int) -> lis
 def older_than(
     database: Database, project: str | None, before: float, limit: int, offset: int
 ) -> list[OldChild]:
-    """One is needed while it has a worktree, or a result that nobody has had."""
     where, values = _of(project)
     query = (
-        "SELECT session_file, json_extract(record, '$.spec.step.batch'),"
-        " kept OR (uncollected AND needs != '')"
-        " OR EXISTS (SELECT 1 FROM launches AS own JOIN mail USING (id)"
-        " WHERE own.session_file = launches.session_file)"
-        f" FROM launches WHERE replaced = 0 AND ended < ? AND {where}"
-        " AND json_valid(record) LIMIT ? OFFSET ?"
+        f"SELECT session_file, {_BATCH}, {_IS_NEEDED}, needs != '' FROM launches"
+        f" WHERE replaced = 0 AND ended < ? AND {where} AND json_valid(record) LIMIT ? OFFSET ?"
     )
-    found = database.read(query, before, *values, limit, offset)
-    return [OldChild(_text(file), batch or "", bool(needed)) for file, batch, needed in found]
+    return [
+        OldChild(_text(file), batch or "", is_needed=bool(needed), is_unseen=bool(unseen))
+        for file, batch, needed, unseen in database.read(query, before, *values, limit, offset)
+    ]
+
+
+def batches_in_need(database: Database) -> set[str]:
+    """A batch stays whole while one member is needed, so that it can still be resumed."""
+    query = (
+        f"SELECT {_BATCH} FROM launches WHERE replaced = 0 AND {_IS_NEEDED} AND json_valid(record)"
+    )
+    return {batch for (batch,) in database.read(query) if batch}
 
 
 def own_files(database: Database, session_file: str) -> list[str]:

@@ -135,7 +135,6 @@ async def test_questions_queue_and_a_late_answer_keeps_its_draft(world):
 
 
 async def test_another_extensions_dialogs_are_answered_here(world, monkeypatch):
-    monkeypatch.setattr(questions, "NOTICE_SECONDS", 0)
     monkeypatch.setattr(questions, "IDLE_SECONDS", 0)
     world.extension(DIALOGS)
     async with console(world) as ui:

@@ -64,7 +64,7 @@ async def test_a_key_prunes_after_saying_what_will_go(world):
     async with console(world) as ui:
         await ui.shows("1 ended")
         await ui.press("D")
-        await ui.shows("how many days")
+        await ui.shows("Older than what")
         await ui.press("0", "enter")
         await ui.shows("Delete 1 child")
         assert Path(result.session_file).exists()

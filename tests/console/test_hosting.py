@@ -96,6 +96,7 @@ async def test_a_question_rings_notifies_and_sets_the_title_and_no_color_is_resp
     question = call("caller_ask", question="Which \x07one?")
     started = await world.launch(question, lambda r: r.last, name="test-asker")
     await terminal.shows("Your answer")
+    await asyncio.sleep(1)  # The time that a person takes to notice it.
     terminal.type("typed\nin one burst\r")
     assert (await world.api.wait(started.id)).report.endswith(": typed\nin one burst")
     assert (

@@ -25,6 +25,8 @@ async def test_comments_gather_into_one_fix_and_unticked_files_are_left_out(worl
         (request,) = await until(lambda: world.model.asked("On a.py"))
         assert "On a.py:1\n>  x = 1\nRename\n\nOn a.py:2\n> +y = 3\nWhy" in request.last
         await ui.click("z.log +1")
+        await ui.press("escape", "c")
+        await ui.shows("z.log +1")
         await ui.press("m")
         await ui.shows("Merged")
     assert world.git("status", "--porcelain").split("\n") == [" M a.py", " D old.txt", "?? new.txt"]

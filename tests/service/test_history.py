@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.runner import sessions
 
 
 async def ended(rig, shell, name, *, cost=0, **more):
@@ -24,11 +25,15 @@ async def test_pruning_spares_unmerged_work_unread_results_and_the_ledger(rig):
     await shell.launch("unmerged", isolation="worktree")
     await rig.child("unmerged").runs("touch made")
     await shell.request(requests.MarkSeen((read.id, (await shell.row("unmerged")).id)))
-    tomorrow = time.time() + 86_400
+    held = await parent.delegate(name="held")
+    lock = sessions.lock(Path(held["sessionFile"]))
+    tomorrow = Path(held["sessionFile"]).stat().st_mtime + 86_400 + time.time()
     planned = await shell.request(requests.Prune(None, tomorrow, deletes=False))
-    assert (planned.children, planned.spared, len(await shell.history())) == (2, 3, 5)
+    assert (planned.children, planned.spared, len(await shell.history())) == (2, 4, 6)
     assert await shell.request(requests.Prune(None, tomorrow, deletes=True)) == planned
-    assert {row.name for row in await shell.history()} == {"undelivered", "unread", "unmerged"}
+    lock.close()
+    left = {row.name for row in await shell.history()}
+    assert left == {"undelivered", "unread", "unmerged", "held"}
     assert not any(Path(each).exists() for each in (delivered["sessionFile"], read.session_file))
     assert (await shell.request(requests.Summarise(None))).cost == 2
 

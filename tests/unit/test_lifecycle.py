@@ -11,6 +11,7 @@ from pi_subagents.supervisor.launches.lifecycle_events import (
     Conclude,
     Exited,
     Failed,
+    Interrupt,
     LifecycleEvent,
     Pending,
     Send,
@@ -222,3 +223,11 @@ def test_a_blocked_verdict_is_no_verdict_and_a_new_run_clears_the_waiting_report
     ).outcomes
     assert outcome.status == State.CANCELLED
     assert outcome.notes == ()
+
+
+def test_an_interruption_aborts_and_then_says_all_that_was_unread_in_one_prompt():
+    life = Life.running(Send("First"), ACCEPTED, pi.QueueChanged(("First",)), Interrupt("Now"))
+    life.hear(said("", "aborted"), pi.RunSettled(), pi.Response("abort", True))
+    written = [effect.command for _, effect in life.log if isinstance(effect, Write)]
+    assert [each["type"] for each in written[-2:]] == ["abort", "prompt"]
+    assert written[-1]["message"] == "First\n\nNow"

@@ -28,7 +28,9 @@ HOLD_SECONDS = 0.25
 SHOWN_CHARACTERS = 20_000
 
 
-class AskDialog(Dialog[None]):
+class AskDialog(Dialog[bool]):
+    """Gives True if the human answered the question, or passed it on."""
+
     AUTO_FOCUS = "Draft, Choices"
     BINDINGS = [
         Binding("escape", "close", "Later"),
@@ -193,7 +195,7 @@ class AskDialog(Dialog[None]):
         else:
             if typed:
                 app_of(self).keep_draft(self._key, "")
-            self.dismiss(None)
+            self.dismiss(True)
 
     def action_close(self) -> None:
         app = app_of(self)
@@ -205,7 +207,7 @@ class AskDialog(Dialog[None]):
 
     def action_pass_on(self) -> None:
         self.app.run_worker(self._client.pass_on(self.ask.id), exit_on_error=False)
-        self.dismiss(None)
+        self.dismiss(True)
 
     def action_mark(self, index: int) -> None:
         if index < self._choices.option_count:

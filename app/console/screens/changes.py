@@ -19,6 +19,7 @@ from pi_subagents.app.console.screens.dialogs import (
     Confirm,
     Prompt,
     app_of,
+    in_dialog,
     resume,
     showing_refusal,
 )
@@ -43,11 +44,17 @@ class ChangesScreen(Screen[None]):
     AUTO_FOCUS = "BlockView"
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (80, "-wide")]
     BINDINGS = [
-        Binding("c", "comment", "Comment", tooltip="Comment on this line, for the fix request"),
-        Binding("f", "fix", "Fix", tooltip="Ask the child for a fix"),
+        Binding(
+            "c",
+            "comment",
+            "Comment",
+            tooltip="Comment on this line, for the fix request",
+            priority=True,
+        ),
+        Binding("f", "fix", "Fix", tooltip="Ask the child for a fix", priority=True),
         Binding("m", "merge", "Merge", tooltip="Merge the ticked files, uncommitted"),
         Binding("M", "choose", "Merge…", tooltip="Merge several, or with a check"),
-        Binding("u", "undo", "Undo", tooltip="Take back the last merge"),
+        Binding("u", "undo", "Undo", tooltip="Take back the last merge", show=False),
         Binding("d", "discard", "Discard", tooltip="Delete the worktree and its branch"),
         Binding("escape,q", "app.pop_screen", "Back"),
     ]
@@ -64,7 +71,7 @@ class ChangesScreen(Screen[None]):
         with Container(id="review"):
             yield self._list
             yield self.reader
-        yield Footer(compact=True)
+        yield Footer(compact=True, show_command_palette=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in ("merge", "choose", "discard") or self._row().kept_worktree is not None
@@ -117,12 +124,21 @@ class ChangesScreen(Screen[None]):
         before, self._files = self._files, files
         self.set_class(bool(files), "-files")
         if list(map(_entry, before)) != list(map(_entry, files)):
-            unticked = {each.path for each in before} - set(self._list.selected)
+            unticked = self._unticked()
             with self._list.prevent(Ticks.SelectionHighlighted):
                 self._list.clear_options()
                 self._list.add_options(
                     Selection(_entry(e), e.path, e.path not in unticked) for e in files
                 )
+                self._list.highlighted = 0 if files else None
+
+    def _unticked(self) -> list[str]:
+        """They are kept as a draft is, so that leaving the screen does not tick them again."""
+        return app_of(self).preferences.draft(f"unticked:{self._row().session_file}").split("\0")
+
+    def on_selection_list_selection_toggled(self) -> None:
+        unticked = {each.path for each in self._files} - set(self._list.selected)
+        app_of(self).keep_draft(f"unticked:{self._row().session_file}", "\0".join(unticked))
 
     def on_selection_list_selection_highlighted(
         self, event: Ticks.SelectionHighlighted[str]
@@ -144,8 +160,10 @@ class ChangesScreen(Screen[None]):
     def _fix_key(self) -> str:
         return f"fix:{self._row().session_file}"
 
-    @work(group="act")
     async def action_comment(self) -> None:
+        await in_dialog(self, self._comment())
+
+    async def _comment(self) -> None:
         app, diff = app_of(self), self._diff
         if not (path := diff.page and diff.pager.document.block(diff.cursor.block).path):
             return
@@ -161,8 +179,10 @@ class ChangesScreen(Screen[None]):
             count = f"\n\n{gathered}".count("\n\nOn ")
             say(self, f"{counted(count, 'comment')} gathered. Press f to send.")
 
-    @work(group="act")
     async def action_fix(self) -> None:
+        await in_dialog(self, self._fix())
+
+    async def _fix(self) -> None:
         key = self._fix_key
         prompt = Prompt(f"Ask {self._row().name} for a fix", key, "What should change?")
         if given := await self.app.push_screen_wait(prompt):

@@ -52,6 +52,8 @@ class ChildPane(Vertical):
         self._branch, self._branch_read_at, self._memory = "", 0.0, ""
         self._stop_asked: tuple[str, float] = ("", 0)
         self._sending = False
+        self._answering = ""
+        """The question that was open when the words in the box were begun."""
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -72,12 +74,10 @@ class ChildPane(Vertical):
             self.tick()
         if other:
             self.reload_draft()
-        if before is None or other or before.live != row.live:
-            self.draft.placeholder = (
-                "Steer it (s); the parent is told"
-                if row.live
-                else f"Side chat (s); {CONTINUE} tells the parent"
-            )
+        if not self.draft.text:
+            self._answering = _question_of(row)
+        if (hint := _hint(row)) != self.draft.placeholder:
+            self.draft.placeholder = hint
         if live and live.id == row.id:
             self._live = live
         if row is not before or live:
@@ -182,7 +182,9 @@ class ChildPane(Vertical):
             if row.live and row.private and continues:
                 raise Refusal(f"Let the side chat finish before {CONTINUE}.")
             if row.live:
-                sent = bool(await self._client.send(row.id, words, interrupt=interrupt))
+                answers = bool(self._answering) and self._answering == _question_of(row)
+                await self._client.send(row.id, words, interrupt=interrupt, may_answer=answers)
+                sent = True
             else:
                 sent = await resume(self, self._client, row, words, private=not continues)
         self._sending = False
@@ -246,3 +248,15 @@ class ChildPane(Vertical):
                         return
             self.app.copy_to_clipboard(shlex.join(command))
             say(self, f"Copied a command for another terminal: pi-subagents-tui open {row.id}")
+
+
+def _question_of(row: Row) -> str:
+    return next((ask.id for ask in row.asks if ask.kind == "question"), "")
+
+
+def _hint(row: Row) -> str:
+    if _question_of(row):
+        return "Answer it (s); the parent is told"
+    if row.live:
+        return "Steer it (s); the parent is told"
+    return f"Side chat (s); {CONTINUE} tells the parent"

@@ -1,6 +1,7 @@
 """Small dialogs, and how actions show a refusal or ask for confirmation."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
@@ -20,6 +21,8 @@ from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import plain, say
 
+OPENING_SECONDS = 2
+
 
 def app_of(node: DOMNode) -> BaseApp:
     return cast(BaseApp, node.app)
@@ -31,6 +34,19 @@ def showing_refusal(node: DOMNode) -> Iterator[None]:
         yield
     except Refusal as refusal:
         say(node, str(refusal), "error")
+
+
+async def in_dialog(node: DOMNode, act: Coroutine[None, None, None]) -> None:
+    """Run an act that opens a dialog, and return once that has the focus.
+
+    Textual reads no key while it awaits a priority binding, so the very next key lands there.
+    """
+    app, below = node.app, node.app.screen
+    worker = node.run_worker(act, group="act")
+    with suppress(TimeoutError):
+        async with asyncio.timeout(OPENING_SECONDS):
+            while not worker.is_finished and (app.screen is below or app.focused is None):
+                await asyncio.sleep(0.005)
 
 
 async def launch(node: DOMNode, start: Callable[..., Awaitable[Started]]) -> Started | None:

@@ -17,7 +17,7 @@ from pi_subagents.app.console.feed import Feed
 from pi_subagents.app.console.screens import tending
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
-from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
+from pi_subagents.app.console.screens.dialogs import Confirm, app_of, in_dialog, showing_refusal
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
@@ -58,9 +58,11 @@ class MainScreen(Screen[None]):
         Binding("z", "zoom", "Zoom", tooltip="Give the transcript the whole screen"),
         Binding("v", "compact", "Rows", tooltip="One line for each row, or more", show=False),
         Binding("R", "all_seen", "All read", tooltip="Mark everything as read", show=False),
-        Binding("D", "prune", "Prune", tooltip="Delete old history", show=False),
+        Binding("D", "prune", "Prune", tooltip="Delete old history", show=False, priority=True),
         Binding("X", "stop_all", "Stop all", tooltip="Stop all children", show=False),
-        Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
+        Binding(
+            "ctrl+f,F", "search", "Find", tooltip="Search all children", show=False, priority=True
+        ),
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
         Binding("m", "pool", "Pool", tooltip="Edit the model pool", show=False),
         Binding("i", "install", "Install", tooltip="Install the Pi extension"),
@@ -80,6 +82,7 @@ class MainScreen(Screen[None]):
         self._offered: object = None
         self._switching = False
         self._chose_rows = False
+        self._last_visited: Row | None = None
 
     def compose(self) -> ComposeResult:
         yield self._bar
@@ -253,7 +256,7 @@ class MainScreen(Screen[None]):
             self.app.action_command_palette()
 
     def on_resize(self, event: events.Resize) -> None:
-        self.set_class(event.size.width < 80, "-narrow")
+        self.set_class(event.size.width < 100, "-narrow")
         if not self._chose_rows:
             self.list.set_compact(is_compact=event.size.height <= COMPACT_HEIGHT)
 
@@ -292,10 +295,10 @@ class MainScreen(Screen[None]):
         await self._questions.open(self.selected)
 
     def action_next(self) -> None:
-        keys = [row.session_file for row in self.board.needing()]
-        if keys:
-            after = keys.index(self.list.selected) + 1 if self.list.selected in keys else 0
-            self._go_to(keys[after % len(keys)])
+        is_touring = self._last_visited and self._last_visited.session_file == self.list.selected
+        if row := self.board.next_needing(self._last_visited if is_touring else None):
+            self._last_visited = row
+            self._go_to(row.session_file)
             self._show_selected()
 
     def action_zoom(self) -> None:
@@ -318,10 +321,8 @@ class MainScreen(Screen[None]):
     def action_all_seen(self) -> None:
         self.run_worker(tending.mark_all_seen(self, self._client, everywhere=self.feed.everywhere))
 
-    @work(group="act")
     async def action_prune(self) -> None:
-        if await tending.prune(self, self._client, everywhere=self.feed.everywhere):
-            self._connect()
+        await in_dialog(self, tending.prune(self, self._client, everywhere=self.feed.everywhere))
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
@@ -358,8 +359,10 @@ class MainScreen(Screen[None]):
             with showing_refusal(self):
                 await self._client.stop_all(everywhere=self.feed.everywhere)
 
-    @work(group="act")
     async def action_search(self) -> None:
+        await in_dialog(self, self._search())
+
+    async def _search(self) -> None:
         total = len(self.board.live) + self.board.overview.ended
         dialog = SearchDialog(self._client, everywhere=self.feed.everywhere, total=total)
         if found := await self.app.push_screen_wait(dialog):

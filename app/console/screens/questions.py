@@ -32,8 +32,8 @@ class Questions:
         self._seen: set[str] = set()
         self._dialog: AskDialog | None = None
         self._timer: Timer | None = None
-        self._gave_way = False
-        self._closed_after: float | None = None
+        self._answered_at: float | None = None
+        """The time of the key that dealt with a question, if the next is to follow it."""
 
     def review(self) -> None:
         app, asks = app_of(self._screen), self._board.asks
@@ -59,28 +59,14 @@ class Questions:
 
     def _open_when_idle(self, row: Row, ask: Ask) -> None:
         app, now = app_of(self._screen), time.monotonic()
-        if app.last_input_at is None:
-            self._open(row, ask)
-        elif app.last_input_at == self._closed_after:  # It follows one that the human just closed.
-            self._open(row, ask)
-            app.holds_back = partial(self._is_repeated_enter, now)
-        elif now - app.last_input_at >= IDLE_SECONDS:
+        last = app.last_input_at
+        if last is None or last == self._answered_at or now - last >= IDLE_SECONDS:
             self._open(row, ask)
             app.holds_back = partial(self._is_too_soon, now)
         else:
             if self._timer:
                 self._timer.stop()
-            self._timer = app.set_timer(app.last_input_at + IDLE_SECONDS - now, self.review)
-
-    def _is_repeated_enter(self, opened_at: float, event: events.Event) -> bool:
-        if (
-            isinstance(event, events.Key)
-            and event.key in ("enter", "ctrl+r")
-            and time.monotonic() - opened_at < NOTICE_SECONDS
-        ):
-            return True
-        app_of(self._screen).holds_back = None
-        return False
+            self._timer = app.set_timer(last + IDLE_SECONDS - now, self.review)
 
     def _is_too_soon(self, opened_at: float, _: events.Event) -> bool:
         """The human had not seen it yet, so it gives way until they are idle again."""
@@ -88,22 +74,19 @@ class Questions:
         if time.monotonic() - opened_at >= NOTICE_SECONDS or self._dialog is None:
             return False
         self._seen.discard(self._dialog.ask.id)
-        self._gave_way = True
         self._dialog.dismiss(None)
         return True
 
     def _open(self, row: Row, ask: Ask) -> AwaitMount:
         self._seen.add(ask.id)
-        self._dialog, self._gave_way = AskDialog(self._client, row, ask), False
+        self._dialog = AskDialog(self._client, row, ask)
         self._dialog.update(ask, len(self._board.asks) - 1)
         return self._screen.app.push_screen(self._dialog, self._dismissed)
 
-    def _dismissed(self, _: None) -> None:
+    def _dismissed(self, is_dealt_with: bool | None) -> None:
         app = app_of(self._screen)
         self._dialog, app.holds_back = None, None
-        is_queue = not self._gave_way and any(
-            ask.id not in self._seen for _, ask in self._board.asks
-        )
-        self._closed_after = app.last_input_at if is_queue else None
+        has_more = any(ask.id not in self._seen for _, ask in self._board.asks)
+        self._answered_at = app.last_input_at if is_dealt_with and has_more else None
         self._closed()
         app.call_after_refresh(self.review)

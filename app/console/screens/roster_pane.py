@@ -18,7 +18,13 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.message import Message
 
-from pi_subagents.app.console.screens.dialogs import Prompt, app_of, launch, showing_refusal
+from pi_subagents.app.console.screens.dialogs import (
+    Prompt,
+    app_of,
+    in_dialog,
+    launch,
+    showing_refusal,
+)
 from pi_subagents.app.console.screens.launching import LaunchDialog
 from pi_subagents.app.folders import add_agent_folders
 from pi_subagents.supervisor.client import Client
@@ -42,7 +48,7 @@ class RosterPane(Vertical):
     BINDINGS = [
         Binding("enter", "launch", "Launch", tooltip="Launch this agent", priority=True),
         Binding("e", "edit", "Edit", tooltip="Edit this definition in $EDITOR"),
-        Binding("n", "create", "New", tooltip="Create a definition"),
+        Binding("n", "create", "New", tooltip="Create a definition", priority=True),
     ]
 
     class Changed(Message):
@@ -91,10 +97,12 @@ class RosterPane(Vertical):
 
     def on_click(self, event: events.Click) -> None:
         if event.chain > 1:
-            self.action_launch()
+            self.run_worker(self._launch(), group="act")
 
-    @work(group="act")
     async def action_launch(self) -> None:
+        await in_dialog(self, self._launch())
+
+    async def _launch(self) -> None:
         if self.list.is_on_offer:
             with showing_refusal(self):
                 client = self._client
@@ -121,8 +129,10 @@ class RosterPane(Vertical):
             own = self._client.home.definitions / path.name if agent.scope == "built-in" else path
             self._edit(own, path.read_text("utf-8") if own != path else _TEMPLATE)
 
-    @work(group="act")
     async def action_create(self) -> None:
+        await in_dialog(self, self._create())
+
+    async def _create(self) -> None:
         folders = self.list.roster.folders
         prompt = Prompt(
             "New definition", "create", "Its name", ["For all projects", "For this project"]

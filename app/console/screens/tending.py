@@ -15,7 +15,7 @@ from pi_subagents.app.console.screens.dialogs import (
 from pi_subagents.app.console.screens.parked import RetryDialog
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row
-from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.text import counted, seconds_in
 from pi_subagents.widgets.plain import say
 
 
@@ -50,21 +50,18 @@ async def mark_all_seen(node: DOMNode, client: Client, *, everywhere: bool) -> N
         await client.mark_seen([row.id for row in rows if row.unseen])
 
 
-async def prune(node: DOMNode, client: Client, *, everywhere: bool) -> bool:
-    """Whether anything was deleted."""
-    given = await node.app.push_screen_wait(
-        Prompt("Delete old history", "prune", "Older than how many days?")
-    )
-    if given is None:
-        return False
+async def prune(node: DOMNode, client: Client, *, everywhere: bool) -> None:
+    prompt = Prompt("Delete old history", "prune", "Older than what? Such as 12h, 30d or 8w")
+    if (given := await node.app.push_screen_wait(prompt)) is None:
+        return
     app_of(node).keep_draft("prune", "")
-    if not (days := given[0].strip()[:6]).isdecimal():
-        say(node, "Give a number of days.", "warning")
-        return False
+    if (seconds := seconds_in(given[0])) is None:
+        say(node, "Give a number of hours, days or weeks, such as 30d.", "warning")
+        return
     with showing_refusal(node):
-        before = time.time() - int(days) * 86_400
+        before = time.time() - seconds
         found = await client.prune(before, deletes=False, everywhere=everywhere)
-        if await node.app.push_screen_wait(Confirm(f"Delete {found}?", "Delete")):
+        if not found.children:
+            say(node, f"There is nothing to delete: {found}.")
+        elif await node.app.push_screen_wait(Confirm(f"Delete {found}?", "Delete")):
             say(node, f"Deleted {await client.prune(before, deletes=True, everywhere=everywhere)}.")
-            return True
-    return False
