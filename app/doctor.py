@@ -56,6 +56,7 @@ async def examine(client: Client) -> list[Check]:
         checks = [
             _passed("Pi", f"{profile.version} ({profile.command[0]})"),
             *_in_pi(profile, chosen),
+            _spares(profile),
         ]
     except Refusal as refusal:
         checks = [_failed("Pi", str(refusal), "Get `pi` itself to start in this folder.")]
@@ -96,6 +97,16 @@ def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
         yield _passed("models", f"{len(profile.models)} usable; children get {default.reference}")
     except Refusal as refusal:
         yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
+
+
+def _spares(profile: Profile) -> Check:
+    """Without them, delegation still works."""
+    try:
+        program.as_script(profile.command, profile.env)
+    except Refusal as refusal:
+        found = f"not available, so each child starts cold, about a second later. {refusal}"
+        return _passed("spares", found)
+    return _passed("spares", "children can load ahead of their call")
 
 
 def _worktrees(client: Client) -> Check:

@@ -6,10 +6,11 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, job, parking, stalls, viewer, worktrees
+from benchmarks import chaos, console, delegation, features, job, parking, stalls, viewer, worktrees
 
 PARTS = {
     "delegation": delegation,
+    "features": features,
     "job": job,
     "parking": parking,
     "viewer": viewer,

@@ -16,11 +16,12 @@ class Contender:
     pi_settings: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
 
-    async def set_up(self, world):
+    async def set_up(self, world, packages=()):
         world.write(
             "agent/agents/scout.md", "---\nname: scout\ndescription: Looks around.\n---\nLook."
         )
-        world.pi_settings(**self.pi_settings)
+        own = self.pi_settings.get("packages", ())
+        world.pi_settings(**self.pi_settings | {"packages": [*packages, *own]})
         for name, content in self.files.items():
             world.write(name, content)
         if self.name != "ours":

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { readFileSync, writeSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { clipped, messageCard, printable } from "./cards.ts";
+import { foresee } from "./foresight.ts";
 import { guarded } from "./guard.ts";
 import { Hooks } from "./hooks.ts";
 import { type Json, Link, ownFile } from "./link.ts";
@@ -16,7 +17,6 @@ import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
 const ROSTER_MS = 2_000;
 const PROMPT_CHECK_MS = 10_000;
 const LEAVE_MS = 15_000;
-const NAMING_CHARACTERS = 64;
 const SKILL = "skill/SKILL.md";
 const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui is off. Remove one of them: see `pi list`.";
 
@@ -24,7 +24,6 @@ const RIVAL = "Another package also has a `subagent` tool, so pi-subagents-tui i
 export default function parent(pi: ExtensionAPI, python: string, { nested = false } = {}): () => void {
 	let session: Session | undefined;
 	let hooks: Hooks | undefined;
-	let streamed = "";
 	const warned = new Set<string>();
 
 	function warn(ctx: ExtensionContext, problem: string): void {
@@ -149,18 +148,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		return { message: { customType: "subagent_roster", content: briefing.roster, display: false } };
 	});
 
-	// Early boot: the supervisor sees a streaming call as it begins, as each task begins, and once that can give a name.
-	pi.on("message_update", ({ assistantMessageEvent: event }) => {
-		const call = event.type === "toolcall_delta" ? event.partial.content[event.contentIndex] : undefined;
-		if (!session || call?.type !== "toolCall" || call.name !== "subagent") return;
-		const entries = [call.arguments, call.arguments?.children].flat() as (Json | undefined)[];
-		const longerThan = (length: number) => entries.filter((entry) => (entry?.task || entry?.message)?.length > length).length;
-		const tasks = longerThan(0) + longerThan(NAMING_CHARACTERS);
-		if (streamed === `${call.id} ${tasks}`) return;
-		streamed = `${call.id} ${tasks}`;
-		session.link.describe();
-		session.link.tell("standby", { arguments: call.arguments });
-	});
+	foresee(pi, () => session?.link);
 
 	pi.on("input", (_, ctx) => {
 		if (session && ctx.isIdle()) session.mailbox.busyUntil = Math.max(session.mailbox.busyUntil, performance.now() + PROMPT_CHECK_MS);
@@ -176,8 +164,6 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("thinking_level_select", () => session?.link.describe());
 
 	pi.on("turn_end", (event) => {
-		if (streamed) session?.link.tell("standby", { arguments: null });
-		streamed = "";
 		if (event.outcome === "completed") session?.mailbox.room.renew();
 		return session?.mailbox.atBoundary(event, { last: false, goesOn: event.toolResults.length > 0 });
 	});

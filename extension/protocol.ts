@@ -13,7 +13,7 @@ export interface Requests {
 	call: { fields: Call; reply: ToolReply };
 	wait: { fields: Wait; reply: ToolReply };
 	holdexit: { fields: HoldExit; reply: null };
-	standby: { fields: Standby; reply: null };
+	foresee: { fields: Foresee; reply: null };
 	hookran: { fields: HookRan; reply: null };
 	fit: { fields: Fit; reply: Array<Mail> };
 	placed: { fields: Placed; reply: null };
@@ -157,8 +157,9 @@ export interface HoldExit {
 	wakeable: boolean;
 }
 
-export interface Standby {
-	arguments: Record<string, any> | null;
+export interface Foresee {
+	sign: "call" | "end" | "turn";
+	arguments?: Record<string, any>;
 }
 
 export interface HookRan {

@@ -6,9 +6,12 @@ import { Background } from "./background.ts";
 import { discoveredExtensions } from "./discovery.ts";
 import { guarded } from "./guard.ts";
 import type { SettleReport, Work } from "./protocol.ts";
+import { canWatch, untilStill } from "./stirring.ts";
 
 const QUIET_MS = 1_000;
 const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;
+
+type Wait = (ms: number) => Promise<unknown>;
 
 export class Settling {
 	finished = false;
@@ -26,7 +29,7 @@ export class Settling {
 		this.background = new Background(pi, () => this.ctx && this.expect(this.known, this.ctx));
 		pi.on("session_start", (_, ctx) => {
 			this.ctx = ctx;
-			loadsOnlyUs(ctx).then((alone) => (this.alone = alone), () => {});
+			if (!canWatch) loadsOnlyUs(ctx).then((alone) => (this.alone = alone), () => {});
 		});
 		pi.on("agent_start", () => {
 			this.generation++;
@@ -41,8 +44,9 @@ export class Settling {
 		});
 		pi.on("agent_settled", (_, ctx) => {
 			this.settled = true;
-			// Only another extension could start a run in the quiet second.
-			this.check(ctx, this.alone && this.answered ? 0 : QUIET_MS);
+			// Only another extension could start a run after a clean answer.
+			const mayCutShort = this.answered && (canWatch || this.alone);
+			this.check(ctx, mayCutShort ? untilStill : sleep);
 		});
 		pi.on("session_shutdown", () => {
 			this.generation++;
@@ -53,7 +57,7 @@ export class Settling {
 	/** Work that the supervisor knows of: an open question, or this child's own children. */
 	expect(work: Work, ctx: ExtensionContext): void {
 		this.known = work;
-		if (this.settled) this.check(ctx, QUIET_MS);
+		if (this.settled) this.check(ctx, sleep);
 	}
 
 	/** Whether an answer now would be its last. */
@@ -70,13 +74,12 @@ export class Settling {
 	}
 
 	/** If its report cannot be written, the supervisor ends the child as it stands. */
-	private check = guarded((ctx: ExtensionContext, quietMs: number) => this.reportWhenQuiet(ctx, quietMs));
+	private check = guarded((ctx: ExtensionContext, wait: Wait) => this.reportWhenQuiet(ctx, wait));
 
-	private async reportWhenQuiet(ctx: ExtensionContext, quietMs: number): Promise<void> {
+	private async reportWhenQuiet(ctx: ExtensionContext, wait: Wait): Promise<void> {
 		const generation = ++this.generation;
 		const overtaken = () => generation !== this.generation || this.verdict;
-		// Even with no wait, this lets Pi announce the settle before our report.
-		await (quietMs ? sleep(quietMs) : new Promise(setImmediate));
+		await wait(QUIET_MS); // Even the shortest lets Pi announce the settle before our report.
 		let cleaned = false;
 		while (!overtaken()) {
 			const { work, unknown, cleanups } = this.survey(ctx);

@@ -8,7 +8,8 @@ from collections.abc import Container
 MAX_CHARACTERS = 64
 TITLE_CHARACTERS = 120
 TASK_CHARACTERS = 60
-"""A name is made from only this much of a task, so that a standby can boot before the rest."""
+"""A name is made from only this much of a task, so that its session can open before the rest."""
+_NAME_WORDS = 3
 _FILLERS = "a an and are as at be for from i in is it of on please that the this to with you your"
 
 
@@ -18,8 +19,16 @@ def tidy(written: str) -> str:
 
 
 def from_task(task: str) -> str:
-    words = [each for each in _words(task[:TASK_CHARACTERS]) if each not in _FILLERS.split()]
-    return tidy("-".join(words[:3])) or "helper"
+    return tidy("-".join(_telling_words(task)[:_NAME_WORDS])) or "helper"
+
+
+def is_settled(start_of_task: str) -> bool:
+    """Whether the rest of the task can no longer change its name."""
+    return len(start_of_task) >= TASK_CHARACTERS or len(_telling_words(start_of_task)) > _NAME_WORDS
+
+
+def _telling_words(task: str) -> list[str]:
+    return [each for each in _words(task[:TASK_CHARACTERS]) if each not in _FILLERS.split()]
 
 
 def of_member(group: str, item: str) -> str:

@@ -23,8 +23,10 @@ class Timings:
     """For a command in the background to end, before its child is asked whether it needs it."""
     siblings: float = 0.045
     """For a result to wait for others, so that they cost the parent one turn together."""
-    standby: float = 300
-    """For the call that a standby was booted for."""
+    spare: float = 300
+    """For the launch that a spare was started for."""
+    lately: float = 3_600
+    """From a launch, while each turn of a parent in its project gets a spare."""
     unused: float = 300
     """For a headless supervisor to wait for a client, and a runner for work, before it exits."""
     runner: float = 30

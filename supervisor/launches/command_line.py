@@ -36,9 +36,57 @@ class Additions(Data, frozen=True):
     extensions: tuple[str, ...] = ()
 
 
-def arguments(
-    spec: ProcessSpec, session_file: str, secrets: Secrets, added: Additions
-) -> list[str]:
+class Preload(Data, frozen=True):
+    """What decides the code that a spare loads. It serves any launch with an equal one."""
+
+    node: str
+    script: str
+    folder: str | None = None
+    """None loads no extension, for a worktree that is not there yet: one may note its folder."""
+    trusted: bool = False
+    extensions: tuple[str, ...] = ()
+    no_extensions: bool = False
+    flags: dict[str, str | bool] = {}
+
+
+def preload(spec: ProcessSpec, secrets: Secrets, *, isolated: bool) -> Preload:
+    """It refuses a Pi that cannot be started so."""
+    node, script = program.as_script(program_words(spec, secrets), secrets.env)
+    if isolated:
+        return Preload(node, script)
+    own = _restrictions(spec, secrets, Additions())
+    return Preload(
+        node,
+        script,
+        spec.cwd,
+        trusted=spec.trust == "granted",
+        extensions=own.extensions,
+        no_extensions=own.no_extensions,
+        flags=own.flags,
+    )
+
+
+def spare_arguments(spec: ProcessSpec, secrets: Secrets, loaded: Preload) -> tuple[str, ...]:
+    expected = arguments(spec, secrets, Additions()) if loaded.folder else ()
+    return (loaded.node, str(Path(EXTENSION, "spare.mjs")), loaded.script, *expected)
+
+
+def program_words(spec: ProcessSpec, secrets: Secrets) -> tuple[str, ...]:
+    return (*spec.command, *program.chosen_command(secrets.env)[1:])
+
+
+def arguments(spec: ProcessSpec, secrets: Secrets, added: Additions) -> tuple[str, ...]:
+    """All but the program and the session file."""
+    return (
+        *("--mode", "rpc", "-e", str(Path(EXTENSION, "child.ts"))),
+        *("--model", spec.model.reference, "--thinking", spec.thinking),
+        "--approve" if spec.trust == "granted" else "--no-approve",
+        *_restrictions(spec, secrets, added).arguments(),
+        *(word for skill in spec.skills for word in ("--skill", skill)),
+    )
+
+
+def _restrictions(spec: ProcessSpec, secrets: Secrets, added: Additions) -> Restrictions:
     restrictions = spec.restrictions.unmasked(secrets.originals)
     sources = dict.fromkeys(
         (*restrictions.extensions, *added.extensions, *(spec.found_extensions or ()))
@@ -50,15 +98,7 @@ def arguments(
     )
     if not spec.delegates:
         restrictions &= Restrictions(Tools(deny=("subagent",)))  # Another package's, that is.
-    return [
-        *spec.command,
-        *program.chosen_command(secrets.env)[1:],
-        *("--mode", "rpc", "--session", session_file, "-e", str(Path(EXTENSION, "child.ts"))),
-        *("--model", spec.model.reference, "--thinking", spec.thinking),
-        "--approve" if spec.trust == "granted" else "--no-approve",
-        *restrictions.arguments(),
-        *(word for skill in spec.skills for word in ("--skill", skill)),
-    ]
+    return restrictions
 
 
 def shell(command: str, children: Iterable[Restrictions]) -> tuple[str, ...]:

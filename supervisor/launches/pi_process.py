@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -15,7 +15,7 @@ from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.child import Control
-from pi_subagents.supervisor.runner.interface import Process, ProcessListener
+from pi_subagents.supervisor.runner.interface import Process
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,13 @@ class PiState(Data, frozen=True):
 
 
 class PiProcess:
-    """What it hears is kept until someone listens, since a standby has no child yet."""
+    """What it hears is kept until someone listens, since a spare has no child yet."""
 
     process: Process
+    state: PiState
 
-    def __init__(self, model: Model, thinking: str) -> None:
-        self.state = PiState(model, thinking)
+    def __init__(self) -> None:
         self.gone = asyncio.Event()
-        self._model, self._thinking = model, thinking
         self._heard: list[Input] = []
         self._listener: Callable[[Input], None] = self._heard.append
         self._lines = pi.Lines()
@@ -43,8 +42,10 @@ class PiProcess:
         self._early_dialog = self._unread_settings = ""
         self._ready = self._corrected = False
 
-    async def start(self, spawn: Callable[[ProcessListener], Awaitable[Process]]) -> None:
-        self.process = await spawn(self)
+    def require(self, model: Model, thinking: str) -> None:
+        """It is ready once it has confirmed this model."""
+        self.state = PiState(model, thinking)
+        self._model, self._thinking = model, thinking
         self.write({"id": "state", "type": "get_state"})
 
     @property

@@ -15,6 +15,7 @@ from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.spares import Spares
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import (
     Deadlines,
@@ -31,7 +32,10 @@ from pi_subagents.supervisor.worktrees.worktree import folder_of
 
 
 class Processes:
-    def __init__(self, runners: Runners, leases: SessionLeases, timings: Timings) -> None:
+    def __init__(
+        self, runners: Runners, leases: SessionLeases, spares: Spares, timings: Timings
+    ) -> None:
+        self._spares = spares
         self._runners, self._leases, self._timings = runners, leases, timings
 
     async def open_sessions(
@@ -61,9 +65,10 @@ class Processes:
         await self._runners.ready(spec.client)
         lease, secrets = self._leases[lease_id], self._runners.secrets(spec.client)
         env = command_line.environment(spec, lease_id, lease.file.path, secrets, added)
+        arguments = ("--session", lease.file.path, *command_line.arguments(spec, secrets, added))
         job = jobs.SpawnPi(
             launch=lease_id,
-            argv=tuple(command_line.arguments(spec, lease.file.path, secrets, added)),
+            argv=(*command_line.program_words(spec, secrets), *arguments),
             cwd=folder_of(worktree) if worktree else spec.cwd,
             env=dependencies.environment(worktree, env) if worktree else env,
             session_file=lease.file.path,
@@ -71,8 +76,12 @@ class Processes:
             # The next supervisor gets the time to sweep first, since it can tell the parent.
             deadlines=self._deadlines(self._timings.term + self._timings.reconnect),
         )
-        pi = PiProcess(spec.model, spec.thinking)
-        await pi.start(lambda listener: self._runners.spawn(spec.client, job, listener))
+        if pi := await self._spares.take(spec, isolated=worktree is not None):
+            pi.process.assign(replace(job, argv=arguments))
+        else:
+            pi = PiProcess()
+            pi.process = await self._runners.spawn(spec.client, job, pi)
+        pi.require(spec.model, spec.thinking)
         spawned = pi.process.spawned
         self._leases.note_processes(lease_id, [spawned.pi], spawned.keeper)
         return pi

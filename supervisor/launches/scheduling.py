@@ -1,7 +1,7 @@
 """Decides which launches may leave the queue, and which have run out of money."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from pi_subagents.supervisor.store.records import Launch, Limits, Stage
 
@@ -28,6 +28,23 @@ def admissible(
             users |= dict.fromkeys(worktrees_of(launch), launch.id)
             admitted.append(launch)
     return admitted
+
+
+def next_to_start(
+    live: Sequence[Launch], is_down: Callable[[Launch], bool]
+) -> list[tuple[Launch, int]]:
+    """For each client that is at work, a launch that will soon need a Pi, and how many like it."""
+    at_work = {each.client for each in live if each.has_slot}
+    preparing = [each for each in live if each.stage is Stage.PREPARING and each.worktree]
+    found = {
+        each.client: (each, sum(e.client == each.client for e in preparing)) for each in preparing
+    }
+    for stage in (Stage.QUEUED, Stage.WAITING):
+        for each in live:
+            is_next = each.stage is stage and each.client in at_work and each.client not in found
+            if is_next and not is_down(each) and not each.checkpoint.stopped_by:
+                found[each.client] = each, 1
+    return list(found.values())
 
 
 def could_start(launch: Launch) -> bool:

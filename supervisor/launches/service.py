@@ -41,6 +41,7 @@ from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.runners import Claim, Runners
 from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
+from pi_subagents.supervisor.launches.spares import Spares
 from pi_subagents.supervisor.launches.standbys import Standbys
 from pi_subagents.supervisor.launches.submission import Draft, Drafting
 from pi_subagents.supervisor.launches.waiting import Waiting
@@ -63,6 +64,8 @@ from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
 
 REVIEW_SECONDS = 0.5
+SPARE_SECONDS = 2 * REVIEW_SECONDS
+"""Each review renews the spares that the queue still needs."""
 
 
 class Launches:
@@ -71,7 +74,8 @@ class Launches:
     ) -> None:
         self._store, self._runners, self._timings = store, runners, timings
         self._records, self._leases = Records(store), SessionLeases(store)
-        self._processes = Processes(runners, self._leases, timings)
+        self.spares = Spares(runners)
+        self._processes = Processes(runners, self._leases, self.spares, timings)
         self._execution = Execution(agent_dir, store, runners, self._processes, hook, timings)
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
@@ -426,6 +430,9 @@ class Launches:
         for launch in scheduling.admissible(limited, self._providers.lets_in):
             self._records.admit(launch.id)
             self._courses[launch.id].admitted.set()
+        for launch, count in scheduling.next_to_start(self.live(), self._providers.is_down):
+            isolated = launch.worktree is not None
+            self.spares.keep(launch.spec.process, count, SPARE_SECONDS, isolated=isolated)
 
     def _enforce_budgets(self) -> None:
         spent = scheduling.over_budget(self.settings.with_limits(self.live()), self.spent)

@@ -1,4 +1,4 @@
-"""Early boot: children that start, unprompted, while the parent's model still writes their task."""
+"""A spare's last stage: it opens its session, unprompted, while the model still writes its task."""
 
 import asyncio
 from dataclasses import dataclass
@@ -55,9 +55,7 @@ class Standbys:
             except Refusal:
                 await self._processes.give_back(lease_id)
                 raise
-            expiry = asyncio.get_running_loop().call_later(
-                self._timings.standby, self.drop, lease_id
-            )
+            expiry = asyncio.get_running_loop().call_later(self._timings.spare, self.drop, lease_id)
             self._waiting[lease_id] = Standby(
                 lease_id, file, spec, secrets, pi, expiry, self._runners.claim(spec.client)
             )
@@ -66,6 +64,9 @@ class Standbys:
         secrets = self._runners.secrets(spec.client)
         usable = (s for s in self._waiting.values() if not s.pi.gone.is_set())
         return next((s for s in usable if s.spec == spec and s.secrets == secrets), None)
+
+    def count(self, client: str) -> int:
+        return sum(each.spec.client == client for each in self._waiting.values())
 
     def is_waiting(self, standby: Standby) -> bool:
         return standby.id in self._waiting

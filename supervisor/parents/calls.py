@@ -175,17 +175,26 @@ def rerun(entries: tuple[Entry, ...], *, wait: bool = False, wait_ms: float | No
     return Call("start", wait=wait, wait_ms=wait_ms, entries=entries, batch=True)
 
 
-def streamed_entries(arguments: Json) -> list[Entry]:
+def streamed_count(call: Call) -> int:
+    """How many children of an unfinished call would start at once, and with no worktree."""
+    at_once = [e for e in call.entries if not e.after and e.isolation != "worktree"]
+    return max(1, sum(len(e.each) or 1 for e in at_once)) if call.action == "start" else 0
+
+
+def streamed_entries(call: Call) -> list[Entry]:
     """The first entries of an unfinished call, as far as they lack only the rest of their task."""
-    call, entries = parse(arguments), []
+    entries = []
     if call.action == "send":
         return [as_resume(call.entries[0], call.id)]
     for entry in () if call.faults else call.entries:
         is_named = bool(entry.name or entry.id or entry.session_file)
-        may_grow = entry is call.entries[-1] and len(entry.task) < naming.TASK_CHARACTERS
+        may_grow = entry is call.entries[-1] and not naming.is_settled(entry.task)
         if entry.each or entry.after or entry.fork:
             continue
-        if entry.faults or (may_grow and not is_named):
+        may_get_an_agent = entry is call.entries[-1] and not (
+            entry.agent or entry.id or entry.session_file
+        )
+        if entry.faults or may_get_an_agent or (may_grow and not is_named):
             break
         entries.append(entry)
     return entries

@@ -3,23 +3,20 @@
 import asyncio
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
 from pi_subagents.supervisor.agents.catalog import Catalog
-from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME, Home
-from pi_subagents.supervisor.parents import calls
 from pi_subagents.supervisor.parents.calls import Call
 from pi_subagents.supervisor.parents.checking import Checker
-from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Pis
 from pi_subagents.supervisor.parents.planning import Planner, Terms
 from pi_subagents.supervisor.parents.probes import Probes
@@ -27,9 +24,7 @@ from pi_subagents.supervisor.pi.profile import Trust, require_supported
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
-    Attachment,
     Launch,
-    Nobody,
     Stage,
 )
 from pi_subagents.supervisor.store.store import Store
@@ -68,11 +63,10 @@ class Starter:
         runners: Runners,
         launches: Launches,
         pis: Pis,
-        hooks: LaunchHooks,
         probes: Probes,
     ) -> None:
         self._home, self._store, self._runners, self._launches = home, store, runners, launches
-        self._pis, self._hooks, self._probes = pis, hooks, probes
+        self._pis, self._probes = pis, probes
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def turn(self, parent: str) -> asyncio.Lock:
@@ -88,40 +82,19 @@ class Starter:
             with self._runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
-                    self._require_room(planner, sum(len(e.each) or 1 for e in call.entries))
-                plans = await self._checker(planner, terms).check(call)
+                    self.require_room(planner, sum(len(e.each) or 1 for e in call.entries))
+                plans = await self.checker(planner, terms).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
                 with _refusing_with(prefix):
                     specs = [spec for plan in plans for spec in plan.members]
-                    self._require_room(planner, len(specs))
+                    self.require_room(planner, len(specs))
                     drafts = await self._launches.submit(specs, planner.settings.keep_processes)
         ids = [draft.launch.id for draft in drafts]
         await self._until_under_way(set(ids))
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
         return [Accepted(each.launch.id, notes.get(each.launch.name, ())) for each in drafts]
-
-    async def stand_by(self, caller: Caller, arguments: Json) -> None:
-        """Boot the children that an unfinished call describes. The call reports any fault."""
-        standbys, terms = self._launches.standbys, Terms(Nobody(), Attachment.OPEN)
-        async with self.turn(caller.parent):
-            with suppress(Refusal, OSError), self._runners.claim(caller.client):
-                entries = calls.streamed_entries(arguments)
-                if not entries or self._hooks.has_listener(caller.client):
-                    return
-                planner = await self.planner(caller)
-                self._require_room(planner, 1)
-                running = [e for e in self._children(caller) if e.has_slot]
-                checker = self._checker(planner, terms)
-                for entry in entries[: max(0, planner.settings.max_concurrent - len(running))]:
-                    plan = await checker.plan(entry)
-                    if not plan.spec.isolated and not plan.confirmation:
-                        await standbys.boot(plan.spec.process, planner.settings.keep_processes)
-
-    async def drop_standbys(self, caller: Caller) -> None:
-        async with self.turn(caller.parent):
-            self._launches.standbys.drop_all(caller.client)
 
     async def planner(self, caller: Caller) -> Planner:
         profile, source = caller.profile, settings_source(self._home, caller)
@@ -139,10 +112,10 @@ class Starter:
         )
         return Planner(self._home, caller, source, loaded.settings, found, self._probes)
 
-    def _checker(self, planner: Planner, terms: Terms) -> Checker:
+    def checker(self, planner: Planner, terms: Terms) -> Checker:
         return Checker(self._store, self._runners, self._launches, self._pis, planner, terms)
 
-    def _require_room(self, planner: Planner, count: int) -> None:
+    def require_room(self, planner: Planner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
         if limit is not None and (spent := self._launches.spent(caller.account)) >= limit:
             when = " today" if caller.account.startswith(PROJECT_PARENT) else ""

@@ -47,6 +47,19 @@ def program_for(env: Mapping[str, str], cwd: str, own: Sequence[str]) -> tuple[s
     return (program,)
 
 
+def as_script(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, str]:
+    """Node and Pi's script, for a spare, which imports the code that lies beside that script."""
+    *runtime, script = command
+    real = Path(script).resolve()
+    is_script = real.name == "cli.js" and real.with_name("index.js").is_file()
+    if not is_script or len(runtime) > 1:
+        raise Refusal(f"{command[0]} is a compiled Pi or a wrapper, and not Pi's own script.")
+    node = runtime[0] if runtime else shutil.which("node", path=env.get("PATH"))
+    if not node or not Path(node).name.startswith("node"):
+        raise Refusal("Pi does not run on Node.")
+    return node, script
+
+
 def saved_trust(agent_dir: Path, cwd: str) -> Trust:
     """The decision that Pi has saved for the nearest folder, or else its default."""
     with suppress(OSError, ValueError, msgspec.ValidationError):

@@ -128,9 +128,11 @@ class HoldExit(Request[None], frozen=True):
     """False after a failed run, which Pi will not continue."""
 
 
-class Standby(Request[None], frozen=True):
-    arguments: Json | None
-    """A call as far as it has streamed; None when no call is coming."""
+class Foresee(Request[None], frozen=True):
+    sign: Literal["turn", "call", "end"]
+    """A turn is under way, a call is streaming, or the turn has ended."""
+    arguments: Json = {}
+    """The call so far."""
 
 
 class HookRan(Request[None], frozen=True):
@@ -178,7 +180,7 @@ PiRequest = (
     | Call
     | Wait
     | HoldExit
-    | Standby
+    | Foresee
     | HookRan
     | Fit
     | Placed

@@ -31,6 +31,9 @@ class Process(Protocol):
     def write(self, data: bytes) -> None: ...
     def close_input(self) -> None: ...
     def signal(self, number: int) -> None: ...
+    def assign(self, job: SpawnPi) -> None:
+        """Make a spare the Pi of this job, whose `argv` leaves out the program."""
+
     async def release(self) -> None:
         """Let its keeper go, and with it the session lock."""
 

@@ -156,7 +156,8 @@ class SpawnPi(Job[None], frozen=True):
     argv: tuple[str, ...]
     cwd: str
     env: Env
-    session_file: str
+    session_file: str | None
+    """None for a spare, whose keeper is later sent the job that a cold start would have had."""
     keep: tuple[str, ...]
     deadlines: Deadlines
     """For the sweep that the keeper makes by itself if the supervisor dies."""

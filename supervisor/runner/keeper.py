@@ -12,8 +12,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.runner import sessions, sweep
 from pi_subagents.supervisor.runner.jobs import RELEASE, Family, Spawned, SpawnPi
@@ -36,24 +37,30 @@ class Keeper:
         self._job, self._report = job, report
         self._exited = False
         _adopt_orphans()
-        try:
-            self._lock = sessions.lock(Path(job.session_file), sessions.HANDOVER_SECONDS)
-        except OSError as error:
-            raise Refusal(f"Cannot open {job.session_file}: {error.strerror}.") from error
+        self._lock: BinaryIO | None = None
+        self._orders: BinaryIO | None = None
+        """A spare waits on this pipe, and exits if it closes empty."""
+        inherited = []
+        if job.session_file:
+            self._lock = _lock(job.session_file)
+        else:
+            reader, writer = os.pipe()
+            inherited, self._orders = [reader], open(writer, "wb")  # noqa: SIM115
         stdin, stdout, stderr = streams
         try:
             self._pi = subprocess.Popen(
-                job.argv,
+                (*job.argv, *map(str, inherited)),
                 cwd=job.cwd,
                 env=job.env,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
+                pass_fds=inherited,
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
             raise Refusal(f"Cannot run {job.argv[0]} in {job.cwd}: {error}") from error
-        for fd in streams:
+        for fd in (*streams, *inherited):
             os.close(fd)
 
     def run(self, commands: BinaryIO) -> None:
@@ -62,12 +69,32 @@ class Keeper:
         self._report(Spawned(sweep.identify(self._pi.pid), itself))
         threading.Thread(target=self._reap, daemon=True).start()
         with suppress(ConnectionError):
-            for number in map(int, commands):
-                if number == RELEASE:
-                    self._lock.close()
+            for line in commands:
+                command = loads(line, cast(type[int | SpawnPi], int | SpawnPi))
+                if isinstance(command, SpawnPi):
+                    self._assign(command)
+                elif command != RELEASE:
+                    self._signal(command)
+                elif self._orders:  # Nobody else sweeps for a spare.
+                    break
+                else:
+                    if self._lock:
+                        self._lock.close()
                     return
-                self._signal(number)
+        if self._orders:
+            self._orders.close()
         sweep.sweep(Family(self._job.launch, itself), self._job.keep, self._job.deadlines)
+
+    def _assign(self, job: SpawnPi) -> None:
+        pipe, self._orders, self._job = self._orders, None, job
+        orders: dict[str, object] = {"arguments": job.argv, "cwd": job.cwd, "env": job.env}
+        try:
+            self._lock = _lock(job.session_file or "")
+        except Refusal as refusal:
+            orders = {"refusal": str(refusal)}
+        if pipe:
+            with suppress(BrokenPipeError), pipe:  # Its exit is reported as any other.
+                pipe.write(dumps(orders).encode())
 
     def _signal(self, number: int) -> None:
         if not self._exited:  # After that its id may be another's.
@@ -81,3 +108,10 @@ class Keeper:
                 if pid == self._pi.pid and not self._exited:
                     self._exited = True
                     self._report(os.waitstatus_to_exitcode(status))
+
+
+def _lock(session_file: str) -> BinaryIO:
+    try:
+        return sessions.lock(Path(session_file), sessions.HANDOVER_SECONDS)
+    except OSError as error:
+        raise Refusal(f"Cannot open {session_file}: {error.strerror}.") from error

@@ -8,7 +8,7 @@ from io import FileIO
 
 from pi_subagents.supervisor.runner.channel import Channel
 from pi_subagents.supervisor.runner.interface import ProcessListener, RunnerLost
-from pi_subagents.supervisor.runner.jobs import RELEASE, Spawned
+from pi_subagents.supervisor.runner.jobs import RELEASE, Spawned, SpawnPi
 
 # A descendant may hold the pipes open for ever, so after the exit we read only this long.
 DRAIN_SECONDS = 0.2
@@ -52,6 +52,9 @@ class RemoteProcess:
 
     def signal(self, number: int) -> None:
         self._keeper.send(number)
+
+    def assign(self, job: SpawnPi) -> None:
+        self._keeper.send(job)
 
     async def release(self) -> None:
         self._following.cancel()

@@ -16,6 +16,7 @@ from pi_subagents.supervisor.locations import Home, project_of, with_absolute_pa
 from pi_subagents.supervisor.parents import leaving
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.fitting import fit
+from pi_subagents.supervisor.parents.foresight import Foresight
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
@@ -44,6 +45,7 @@ class FromPi:
     outbox: Outbox
     hooks: LaunchHooks
     starter: Starter
+    foresight: Foresight
     tool: Tool
     timings: Timings
 
@@ -66,12 +68,8 @@ class FromPi:
                 return request.reply(await self.tool.status.after(pi, wait))
             case requests.HoldExit(wakeable):
                 await self.tool.status.hold_exit(pi, wakeable=wakeable)
-            case requests.Standby(dict() as arguments):
-                await self.starter.stand_by(pi.caller, arguments)
-                if self.pis.of_peer(peer) is None:
-                    await self.starter.drop_standbys(pi.caller)
-            case requests.Standby():
-                await self.starter.drop_standbys(pi.caller)
+            case requests.Foresee():
+                await self._foresee(request, pi)
             case requests.HookRan(launch, data):
                 self.hooks.answered(launch, data)
             case requests.Placed(saved, unsaved):
@@ -83,7 +81,7 @@ class FromPi:
             case requests.Menu():
                 return request.reply(self._menu(pi))
             case requests.Reloading():
-                self.launches.standbys.drop_all(client.id)
+                self.foresight.forget(client.id)
                 self.pis.expect_back(pi)
             case requests.Leave():
                 return request.reply(await self._leave(pi))
@@ -103,8 +101,19 @@ class FromPi:
 
     def disconnect(self, peer: Peer) -> None:
         if pi := self.pis.of_peer(peer):
-            self.launches.standbys.drop_all(pi.caller.client)
+            self.foresight.forget(pi.caller.client)
             self.pis.disconnect(peer)
+
+    async def _foresee(self, request: requests.Foresee, pi: ConnectedPi) -> None:
+        match request.sign:
+            case "turn":
+                await self.foresight.turn_began(pi.caller)
+            case "call":
+                await self.foresight.call_grew(pi.caller, request.arguments)
+            case "end":
+                await self.foresight.turn_ended(pi.caller)
+        if self.pis.of_peer(pi.peer) is None:  # It left meanwhile.
+            self.foresight.forget(pi.caller.client)
 
     def _caller(self, profile: Profile, client: ClientInfo) -> Caller:
         file = profile.session_file and os.path.join(client.cwd, profile.session_file)
@@ -161,7 +170,7 @@ class FromPi:
         """The session is closing: its children end, and it waits a while for their cleanup."""
         launches, timings = self.launches, self.timings
         async with self.starter.turn(pi.caller.parent):
-            launches.standbys.drop_all(pi.caller.client)
+            self.foresight.forget(pi.caller.client)
             mine = [
                 e
                 for e in launches.uncleaned()

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pi_subagents.supervisor import settings
+from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.service import Launches
@@ -21,7 +22,8 @@ from pi_subagents.supervisor.parents.planning import Terms
 from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.parents.reporting import Reporting
 from pi_subagents.supervisor.parents.starting import Starter
-from pi_subagents.supervisor.pi import forking
+from pi_subagents.supervisor.pi import forking, program
+from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo
@@ -33,10 +35,13 @@ from pi_subagents.supervisor.store.records import (
     Launch,
     Nobody,
     ParentSession,
+    ProcessSpec,
 )
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.worktree import source_of
+
+PROBE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -154,10 +159,30 @@ class Launching:
         if parent and (on_session := self.pis.on_session(parent)):
             pi = self.pis.recipient(parent, client.id) or on_session[0]
             return await self.pis.refreshed(pi), pi.caller.attachment
-        caller = await self.like_client(client, self._folder_for(entry, client))
+        folder = self._folder_for(entry, client)
+        if not entry.isolation and not entry.after:
+            self._load_a_spare(client, folder)
+        caller = await self.like_client(client, folder)
         if parent and not parent.startswith(PROJECT_PARENT):
             caller = replace(caller, parent=parent)
         return caller, Attachment.NONE
+
+    def _load_a_spare(self, client: ClientInfo, folder: str) -> None:
+        """The child's Pi can load while another is asked for its models and tools."""
+        loaded = self.launches.settings.load(settings.source_for(self.home, client.env))
+        if not loaded.settings.exclude_extensions:
+            likely = ProcessSpec(
+                client=client.id,
+                name="",
+                agent="",
+                model=Model("", ""),
+                thinking="off",
+                restrictions=Restrictions(),
+                cwd=folder,
+                command=program.program_for(client.env, folder, ()),
+                trust=program.saved_trust(self.home.agent_dir, folder),
+            )
+            self.launches.spares.keep(likely, 1, PROBE_SECONDS, isolated=False)
 
     def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""

@@ -134,7 +134,7 @@ class Server:
     async def _answer(
         self, connection: Connection, seq: int | None, request: ClientRequest
     ) -> None:
-        starts = isinstance(request, requests.Call | requests.Start | requests.Standby)
+        starts = isinstance(request, requests.Call | requests.Start | requests.Foresee)
         if starts and self._is_displaced():
             self.retire()
             if not self._supervisor.launches.busy:

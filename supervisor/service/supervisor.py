@@ -11,6 +11,7 @@ from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, with_absolute_paths
+from pi_subagents.supervisor.parents.foresight import Foresight
 from pi_subagents.supervisor.parents.joins import Joins
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.orphans import Orphans
@@ -52,11 +53,12 @@ class Supervisor:
         )
         Notifying(store, launches, runners, pis)
         Widgets(store, launches, pis)
-        starter = Starter(home, store, runners, launches, pis, hooks, probes)
+        starter = Starter(home, store, runners, launches, pis, probes)
+        foresight = Foresight(store, runners, launches, starter, hooks, timings)
         tool = Tool(store, launches, pis, outbox, starter)
         self._review = review = Review(home, store, runners, launches, reporting)
         self._from_pi = FromPi(
-            home, store, runners, launches, pis, outbox, hooks, starter, tool, timings
+            home, store, runners, launches, pis, outbox, hooks, starter, foresight, tool, timings
         )
         launching = Launching(home, store, launches, pis, probes, starter, reporting)
         self._from_human = FromHuman(
@@ -113,6 +115,7 @@ class Supervisor:
 
     def stop_everything(self) -> None:
         self.launches.standbys.drop_all()
+        self.launches.spares.let_go(None)
         self.launches.stop((each.id for each in self.launches.live()), Cause.SHUTDOWN)
 
     def close(self) -> None:

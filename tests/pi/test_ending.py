@@ -170,19 +170,6 @@ async def test_a_malformed_answer_about_pending_work_means_waiting(world):
         assert settles(started) == ["waiting"]
 
 
-async def test_a_run_that_starts_in_the_quiet_second_gives_the_result(world):
-    world.extension("""
-        let once = inChild;
-        pi.on("agent_settled", () => {
-          if (once) setTimeout(() => pi.sendUserMessage("Try again."), 200);
-          once = false;
-        });""")
-    world.model.on("Try again.", "The retry's answer.")
-    result = await (await world.pi()).delegate("Stalled.")
-    assert result["report"] == "Stalled.\n\nThe retry's answer."
-    assert settles(result) == ["done"]
-
-
 async def test_a_verdict_outranks_a_stop_that_races_it(world):
     await world.host(term=0.3, kill=0.8)
     world.extension(STUCK_CLEANUP)

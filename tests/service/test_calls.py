@@ -299,7 +299,7 @@ async def test_a_program_that_gives_no_tools_means_none_and_its_names_are_not_ch
 async def test_a_standby_needs_no_name_once_enough_of_the_task_is_there(rig):
     parent, task = await rig.pi(), "Read the module and its tests, then say what is untested. " * 3
     for length, booted in ((10, []), (65, ["read-module-its"])):
-        await parent.request(requests.Standby({"agent": "explore", "task": task[:length]}))
+        await parent.request(requests.Foresee("call", {"agent": "explore", "task": task[:length]}))
         assert rig.running() == booted
     await parent.tool("start", agent="explore", task=task)
     assert len(rig.children) == 1

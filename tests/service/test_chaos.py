@@ -40,6 +40,7 @@ async def storm(rig, seed, steps=150):
     """Returns each parent's results, in order, and checks that each launch has exactly one."""
     chance, started = random.Random(seed), []
     rig.settings(maxConcurrent=3)
+    rig.allow_spares()
     console = await rig.shell()
     parents = [await rig.pi(f"parent-{n}") for n in range(2)]
     for step in range(steps):
@@ -54,7 +55,7 @@ async def storm(rig, seed, steps=150):
             match act:
                 case "call" | "standby":
                     await parent.request(
-                        requests.Standby({"action": "start", "children": batch[:2]})
+                        requests.Foresee("call", {"action": "start", "children": batch[:2]})
                     )
                     if act == "call":
                         started += (await parent.tool("start", children=batch))["children"]

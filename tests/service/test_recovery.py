@@ -1,6 +1,7 @@
 """The supervisor or a runner dies. A recovered result says what the live one would have."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -259,7 +260,7 @@ async def test_a_start_for_a_suspended_pi_returns_and_can_be_stopped(rig):
     assert (await console.result(row.id)).status == "cancelled"
 
 
-@pytest.mark.parametrize("asked", [requests.Call, requests.Standby])
+@pytest.mark.parametrize("asked", [requests.Call, partial(requests.Foresee, "call")])
 async def test_a_supervisor_that_dies_as_a_session_file_is_made_leaves_none(
     rig, monkeypatch, asked
 ):

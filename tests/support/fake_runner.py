@@ -18,7 +18,7 @@ class FakeChild:
     """Speaks as `pi --mode rpc` does with our extension, and writes its session file alike."""
 
     def __init__(self, job, listener, client):
-        self.job, self.client, self.name = job, client, job.env["PI_SUBAGENT_NAME"]
+        self.job, self.client, self.was_spare = job, client, job.session_file is None
         self.spawned = jobs.Spawned((next(_pids), 0), (next(_pids), 0))
         self.prompts, self.answers, self.signals = [], [], []
         self.alive, self.frozen, self.released = True, False, False
@@ -26,7 +26,14 @@ class FakeChild:
         self.leftovers, self.late_leftovers, self.survivors = (), (), ()
         self._listener, self._calls, self._closing = listener, itertools.count(), False
 
+    @property
+    def name(self):
+        return self.job.env["PI_SUBAGENT_NAME"] if self.job.session_file else "a spare"
+
     # As the supervisor's process.
+
+    def assign(self, job):
+        self.job = job
 
     def write(self, data):
         asyncio.get_running_loop().call_soon(self._read, json.loads(data))
@@ -42,6 +49,7 @@ class FakeChild:
 
     async def release(self):
         self.released = True
+        self.alive &= self.job.session_file is not None
 
     # What a test has it do.
 

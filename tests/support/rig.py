@@ -242,6 +242,12 @@ class Rig(Folders):
     def running(self):
         return [child.name for child in self.children if child.alive]
 
+    def allow_spares(self):
+        """Pi is then a script for Node. Call it before there is a client."""
+        self.write("pi/index.js", "")
+        self.env["PI_SUBAGENT_PI_COMMAND"] = str(self.script("pi/cli.js", ""))
+        self.env["PATH"] = f"{self.script('pi/node', '').parent}:{self.env['PATH']}"
+
     def hold(self, job_type):
         """Jobs of this type do not begin until the returned event is set."""
         self.held_jobs[job_type] = asyncio.Event()

@@ -53,6 +53,13 @@ def is_alive(pid):
     return False
 
 
+def _is_spare(process):
+    """Pi overwrites its command line as it starts."""
+    with suppress(psutil.Error):
+        return any(word.endswith("spare.mjs") for word in process.cmdline())
+    return True
+
+
 class Gate(threading.Event):
     """Holds a scripted reply until the test opens it."""
 
@@ -158,13 +165,13 @@ class World(Folders, Sandbox):
         self.model.close()
 
         async def is_quiet():  # A runner on its way out may have started one more supervisor.
-            quiet = not self.processes() and not self.runners()
+            quiet = not self._marked() and not self.runners()
             await self.end_supervisor()
             return quiet and not self._daemons(daemon.SUPERVISOR)
 
         with suppress(AssertionError):
             await until(is_quiet, 10)
-        left = self.processes() + self.runners()
+        left = self._marked() + self.runners()
         described = [process.cmdline() for process in left]
         for process in left:
             process.kill()
@@ -200,8 +207,10 @@ class World(Folders, Sandbox):
         name = name or f"agent/extensions/other-{next(_cues)}.js"
         preamble = f"""
             const fs = require("node:fs"), cp = require("node:child_process");
-            const root = {json.dumps(str(self.root))}, inChild = !!process.env.PI_SUBAGENT_NAME;"""
-        return str(self.write(name, f"{preamble}\nmodule.exports = (pi) => {{\n{code}\n}};\n"))
+            const root = {json.dumps(str(self.root))};
+            module.exports = (pi) => {{
+            const inChild = !!process.env.PI_SUBAGENT_NAME;"""
+        return str(self.write(name, f"{preamble}\n{code}\n}};\n"))
 
     def share_loader(self, shared):
         """Pi compiles an extension once for each real path, which takes a third of its start."""
@@ -308,8 +317,14 @@ class World(Folders, Sandbox):
             p for p in psutil.process_iter(["cmdline"]) if wanted <= set(p.info["cmdline"] or ())
         ]
 
+    def spares(self):
+        return [each for each in self._marked() if _is_spare(each)]
+
     def processes(self):
         """Whatever runs for a child of this world."""
+        return [each for each in self._marked() if not _is_spare(each)]
+
+    def _marked(self):
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

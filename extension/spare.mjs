@@ -1,0 +1,122 @@
+/**
+ * `node spare.mjs PI_SCRIPT [ARGUMENT…] FD`: a Pi that loads its code before anyone needs it.
+ *
+ * It imports Pi, and the extensions that the arguments would load, but runs none of their factories
+ * and opens no session. It then reads its real arguments from the descriptor and becomes that Pi.
+ * If what it loaded might differ from what a new Pi would load, it replaces itself with a new one.
+ */
+
+import fs from "node:fs";
+import { enableCompileCache, syncBuiltinESMExports } from "node:module";
+import { Socket } from "node:net";
+import { dirname, join } from "node:path";
+import { text } from "node:stream/consumers";
+import { pathToFileURL } from "node:url";
+
+/** @typedef {{ arguments: string[], cwd: string, env: Record<string, string>, refusal?: string }} Orders */
+
+const READ_BY_NODE = /^(NODE_|LD_|DYLD_|SSL_|OPENSSL_|UV_|MALLOC_|LC_|LANG$|TZ$)/;
+
+const [script = "", ...expected] = process.argv.slice(2, -1);
+const pipe = new Socket({ fd: Number(process.argv.at(-1)), writable: false });
+const arriving = text(pipe).then((json) => /** @type {Orders} */ (json ? JSON.parse(json) : process.exit(0)));
+const firstEnvironment = { ...process.env };
+/** @type {Set<string | symbol>} */
+const variablesRead = new Set();
+/** @type {Map<string, number | undefined>} */
+const filesRead = new Map([[script, changedAt(script)]]);
+
+/** npm gives every file the same time of modification. @param {string} path */
+function changedAt(path) {
+	return fs.statSync(path, { throwIfNoEntry: false })?.ctimeMs;
+}
+
+/** Notes the variables and files that are read, until the returned function is called. */
+function noteReads() {
+	const { env } = process;
+	const { readFileSync } = fs;
+	/** @param {string | symbol} name */
+	const noted = (name) => (variablesRead.add(name), name);
+	process.env = new Proxy(env, {
+		get: (_, name) => Reflect.get(env, noted(name)),
+		has: (_, name) => Reflect.has(env, noted(name)),
+		set: (_, name, value) => Reflect.set(env, name, value),
+	});
+	/** @type {any} */ (fs).readFileSync = (/** @type {any} */ path, /** @type {any} */ options) => {
+		if (typeof path === "string" && !path.startsWith("/proc/")) filesRead.set(path, changedAt(path));
+		return readFileSync(path, options);
+	};
+	syncBuiltinESMExports();
+	return () => {
+		process.env = env;
+		fs.readFileSync = readFileSync;
+		syncBuiltinESMExports();
+	};
+}
+
+/**
+ * Pi has no call that only imports extensions: it caches each one's factory in a map, and runs it.
+ * Until the returned function is called, its loader is stopped between the two.
+ */
+function stopBeforeFactories() {
+	const { set } = Map.prototype;
+	Map.prototype.set = function (key, value) {
+		set.call(this, key, value);
+		const mayBeFactory = typeof value === "function" && typeof key === "string" && key.startsWith("/");
+		if (mayBeFactory && new Error().stack?.split("\n")[2]?.includes("loadExtensionModule")) throw new Error("Only loaded.");
+		return this;
+	};
+	return () => void (Map.prototype.set = set);
+}
+
+/** Whether it went as planned. */
+async function preload() {
+	/** @type {typeof import("@earendil-works/pi-coding-agent")} */
+	const pi = await import(pathToFileURL(join(dirname(fs.realpathSync(script)), "index.js")).href);
+	if (!expected.length) return true;
+	const { extensions, noExtensions, projectTrustOverride } = pi.parseArgs(expected);
+	const [cwd, agentDir] = [process.cwd(), pi.getAgentDir()];
+	const loader = new pi.DefaultResourceLoader({
+		...{ cwd, agentDir, noExtensions, additionalExtensionPaths: extensions },
+		...{ noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
+		settingsManager: pi.SettingsManager.create(cwd, agentDir, { projectTrusted: projectTrustOverride === true }),
+	});
+	const resume = stopBeforeFactories();
+	await loader.reload();
+	resume();
+	return loader.getExtensions().extensions.length === 0;
+}
+
+/** @param {Orders} orders */
+function changedVariables({ env }) {
+	return Object.keys({ ...firstEnvironment, ...env }).filter((name) => env[name] !== firstEnvironment[name]);
+}
+
+/** @param {Orders} orders */
+function isOutdated(orders) {
+	if (changedVariables(orders).some((name) => variablesRead.has(name) || READ_BY_NODE.test(name))) return true;
+	return [...filesRead].some(([path, at]) => changedAt(path) !== at);
+}
+
+// As Pi's own command does before it loads anything.
+enableCompileCache();
+process.emitWarning = () => {};
+process.argv = [process.execPath, script, ...expected];
+
+const stopNoting = noteReads();
+const isLoaded = await preload().catch(() => false);
+stopNoting();
+const orders = await arriving;
+if (orders.refusal) {
+	fs.writeSync(2, `${orders.refusal}\n`);
+	process.exit(1);
+}
+const isFit = isLoaded && !isOutdated(orders);
+process.chdir(orders.cwd);
+process.argv = [process.execPath, script, ...orders.arguments];
+if (!isFit) process.execve?.(process.execPath, process.argv, orders.env);
+for (const name of changedVariables(orders)) {
+	if (name in orders.env) process.env[name] = orders.env[name];
+	else delete process.env[name];
+}
+await import(pathToFileURL(script).href);

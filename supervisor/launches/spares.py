@@ -1,0 +1,120 @@
+"""Spares: Pis that load their code ahead of need, and have no session until a launch takes one."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import command_line
+from pi_subagents.supervisor.launches.command_line import Preload
+from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store.records import ProcessSpec
+
+MOST_SPARES = 8
+"""For one client."""
+_AT_ONCE = jobs.Deadlines(term=1, kill=3, abandon=5)
+
+
+@dataclass(eq=False)
+class _Spare:
+    client: str
+    preload: Preload
+    spawning: asyncio.Task[PiProcess | None]
+    claim: Claim
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Spares:
+    def __init__(self, runners: Runners) -> None:
+        self._runners = runners
+        self._spares: list[_Spare] = []
+        self._tasks = Tasks()
+
+    def keep(self, spec: ProcessSpec, count: int, seconds: float, *, isolated: bool) -> None:
+        """Have this many ready for launches like this one, for at least this long.
+
+        One that has died counts until it expires, so a Pi that cannot start is not tried for ever.
+        """
+        if (preload := self._preload(spec, isolated=isolated)) is None:
+            return
+        fitting = [e for e in self._of(spec.client) if e.preload == preload][:count]
+        room = MOST_SPARES - len(self._of(spec.client))
+        for _ in range(min(count - len(fitting), room)):
+            spawning = asyncio.create_task(self._spawn(spec, preload))
+            fitting.append(_Spare(spec.client, preload, spawning, self._runners.claim(spec.client)))
+            self._spares.append(fitting[-1])
+        until = asyncio.get_running_loop().time() + seconds
+        for spare in fitting:
+            self._expire_at(spare, max(until, spare.expiry.when() if spare.expiry else 0))
+
+    async def take(self, spec: ProcessSpec, *, isolated: bool) -> PiProcess | None:
+        """The oldest that fits. Its process is now the caller's."""
+        preload = self._preload(spec, isolated=isolated)
+        spare = next((each for each in self._of(spec.client) if each.preload == preload), None)
+        if spare is None:
+            return None
+        self._remove(spare)
+        try:
+            pi = await asyncio.shield(spare.spawning)
+        except asyncio.CancelledError:
+            self._tasks.start(self._end(spare))
+            raise
+        if pi is None or pi.gone.is_set():
+            self._tasks.start(self._end(spare))
+            return None
+        spare.claim.release()
+        return pi
+
+    def let_go(self, client: str | None, seconds: float = 0) -> None:
+        """Those of one client, or of all, unless they are wanted again within this time."""
+        for spare in self._of(client):
+            self._expire_at(spare, asyncio.get_running_loop().time() + seconds)
+
+    def _of(self, client: str | None) -> list[_Spare]:
+        return [each for each in self._spares if client in (None, each.client)]
+
+    def _preload(self, spec: ProcessSpec, *, isolated: bool) -> Preload | None:
+        try:
+            return command_line.preload(spec, self._runners.secrets(spec.client), isolated=isolated)
+        except Refusal:
+            return None
+
+    async def _spawn(self, spec: ProcessSpec, preload: Preload) -> PiProcess | None:
+        pi, marker = PiProcess(), f"spare-{secrets.token_hex(6)}"
+        known = self._runners.secrets(spec.client)
+        try:
+            job = jobs.SpawnPi(
+                launch=marker,
+                argv=command_line.spare_arguments(spec, known, preload),
+                cwd=spec.cwd,
+                env=command_line.environment(spec, marker, marker, known, command_line.Additions()),
+                session_file=None,
+                keep=(),
+                deadlines=_AT_ONCE,
+            )
+            pi.process = await self._runners.spawn(spec.client, job, pi)
+        except Refusal:
+            return None  # The launch will start cold, and say what is wrong.
+        return pi
+
+    def _expire_at(self, spare: _Spare, when: float) -> None:
+        if spare.expiry:
+            spare.expiry.cancel()
+        spare.expiry = asyncio.get_running_loop().call_at(when, self._drop, spare)
+
+    def _drop(self, spare: _Spare) -> None:
+        self._remove(spare)
+        self._tasks.start(self._end(spare))
+
+    def _remove(self, spare: _Spare) -> None:
+        self._spares.remove(spare)
+        if spare.expiry:
+            spare.expiry.cancel()
+
+    async def _end(self, spare: _Spare) -> None:
+        with spare.claim:
+            if pi := await spare.spawning:
+                await pi.process.release()

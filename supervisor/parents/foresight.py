@@ -1,0 +1,109 @@
+"""Has spares ready for the call that a parent's model is writing, or is likely to write."""
+
+import time
+from contextlib import suppress
+
+from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.runners import Runners
+from pi_subagents.supervisor.launches.service import SPARE_SECONDS, Launches
+from pi_subagents.supervisor.parents import calls
+from pi_subagents.supervisor.parents.calls import Entry
+from pi_subagents.supervisor.parents.checking import Checker
+from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.parents.pis import Caller
+from pi_subagents.supervisor.parents.planning import Terms
+from pi_subagents.supervisor.parents.starting import Starter
+from pi_subagents.supervisor.store.records import Attachment, Nobody, ParentSession
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.timings import Timings
+
+MOST_AHEAD = 4
+LONG_TASK_CHARACTERS = 800
+"""A field after the task may make its opened spare useless, and there is time to load another."""
+_TERMS = Terms(Nobody(), Attachment.OPEN)
+
+
+class Foresight:
+    def __init__(
+        self,
+        store: Store,
+        runners: Runners,
+        launches: Launches,
+        starter: Starter,
+        hooks: LaunchHooks,
+        timings: Timings,
+    ) -> None:
+        self._store, self._runners, self._launches = store, runners, launches
+        self._starter, self._hooks, self._timings = starter, hooks, timings
+        self._streaming: set[str] = set()
+        """The clients whose model is writing a call now."""
+        self._unforeseen: dict[str, tuple[str, int]] = {}
+        """By project, its last reply that launched, and how many came with no warning."""
+        launches.events.subscribe(self._on_event)
+
+    async def turn_began(self, caller: Caller) -> None:
+        """Some providers give no sign of a call until it is whole, and a short one is soon over."""
+        last = self._store.history(caller.project, 1, 0, only="newest")
+        is_recent = any(e.ending and time.time() - e.ending.at < self._timings.lately for e in last)
+        if is_recent and not caller.above:
+            async with self._starter.turn(caller.parent):
+                if not self._running(caller):
+                    _, count = self._unforeseen.get(caller.project, ("", 0))
+                    await self._prepare(caller, min(max(count, 1), MOST_AHEAD), [])
+
+    async def call_grew(self, caller: Caller, arguments: Json) -> None:
+        self._streaming.add(caller.client)
+        call = calls.parse(arguments)
+        # What a launch hook adds may change how a session opens.
+        entries = [] if self._hooks.has_listener(caller.client) else calls.streamed_entries(call)
+        async with self._starter.turn(caller.parent):
+            await self._prepare(caller, calls.streamed_count(call), entries)
+
+    async def turn_ended(self, caller: Caller) -> None:
+        async with self._starter.turn(caller.parent):
+            self._streaming.discard(caller.client)
+            self._launches.standbys.drop_all(caller.client)
+            if self._running(caller):
+                self._launches.spares.let_go(caller.client, SPARE_SECONDS)
+
+    def forget(self, client: str) -> None:
+        self._streaming.discard(client)
+        self._launches.standbys.drop_all(client)
+        self._launches.spares.let_go(client)
+
+    async def _prepare(self, caller: Caller, count: int, entries: list[Entry]) -> None:
+        """The call itself reports any fault."""
+        if not count and not entries:
+            return
+        standbys = self._launches.standbys
+        with suppress(Refusal, OSError), self._runners.claim(caller.client):
+            planner = await self._starter.planner(caller)
+            self._starter.require_room(planner, 1)
+            room = max(0, planner.settings.max_concurrent - self._running(caller))
+            checker = self._starter.checker(planner, _TERMS)
+            with suppress(Refusal):
+                for entry in entries[:room]:
+                    plan = await checker.plan(entry)
+                    if not plan.spec.isolated and not plan.confirmation:
+                        await standbys.boot(plan.spec.process, planner.settings.keep_processes)
+            lacking = min(count, room) - standbys.count(caller.client)
+            is_long = bool(entries) and len(entries[-1].task) >= LONG_TASK_CHARACTERS
+            await self._keep(checker, max(lacking, 1 if is_long and count and room else 0))
+
+    async def _keep(self, checker: Checker, count: int) -> None:
+        if count > 0:
+            spec = (await checker.plan(Entry(task="Any task"))).spec.process
+            self._launches.spares.keep(spec, count, self._timings.spare, isolated=False)
+
+    def _running(self, caller: Caller) -> int:
+        return sum(e.has_slot and e.spec.parent == caller.parent for e in self._launches.live())
+
+    def _on_event(self, event: events.LaunchEvent) -> None:
+        spec = event.launch.spec
+        if isinstance(event, events.Submitted) and isinstance(spec.report_to, ParentSession):
+            reply, count = self._unforeseen.get(spec.project, ("", 0))
+            count = count if reply == spec.report_to.reply else 0
+            is_unforeseen = event.launch.client not in self._streaming and not spec.step.awaited
+            self._unforeseen[spec.project] = spec.report_to.reply, count + is_unforeseen

@@ -1,0 +1,139 @@
+"""When spares start and go, and that one opened for a call which never came leaves no trace."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.runner import jobs
+from tests.support.folders import entry
+
+
+@pytest.mark.parametrize(
+    "how", ["no call", "expired", "supervisor killed", "parent killed", "reload"]
+)
+@pytest.mark.parametrize("resumes", [False, True], ids=["launch", "resume"])
+async def test_an_unwanted_standby_leaves_no_file_changed(rig, how, resumes):
+    parent = await rig.pi()
+    earlier = Path((await parent.delegate())["sessionFile"])
+
+    def files():
+        return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in earlier.parent.iterdir()}
+
+    before = files()
+    fields = {"action": "send", "id": "test-worker", "message": "Wo"} if resumes else entry()
+    await parent.request(requests.Foresee("call", {"action": "start", **fields}))
+    rig.child()._entry("booted", {})
+    assert files() != before
+    if how == "no call":
+        await parent.request(requests.Foresee("end"))
+    elif how == "expired":
+        await asyncio.sleep(301)
+    elif how == "supervisor killed":
+        await rig.restart()
+    else:
+        await (parent.reload() if how == "reload" else parent.disconnect())
+    assert files() == before
+    assert rig.running() == []
+    assert len(await (await rig.shell()).history()) == 1
+
+
+@pytest.mark.parametrize(("change", "booted"), [({}, 1), ({"tools": ["read"]}, 2)])
+async def test_a_standby_serves_only_the_very_call_that_it_was_booted_for(rig, change, booted):
+    parent = await rig.pi()
+    await parent.request(requests.Foresee("call", {"action": "start", **entry(task="Wo")}))
+    await parent.start(**change)
+    await parent.request(requests.Foresee("end"))
+    assert len(rig.children) == booted
+    assert rig.running() == ["test-worker"]
+    assert rig.child().prompts[0].startswith("Work")
+
+
+async def test_no_more_standbys_boot_than_there_are_free_slots(rig):
+    rig.settings(maxConcurrent=2)
+    parent = await rig.pi()
+    await parent.start("first-one")
+    children = [entry("second-one"), entry("third-one")]
+    await parent.request(requests.Foresee("call", {"action": "start", "children": children}))
+    assert rig.running() == ["first-one", "second-one"]
+
+
+def spares(rig):
+    return rig.running().count("a spare")
+
+
+@pytest.fixture
+async def parent(rig):
+    rig.allow_spares()
+    return await rig.pi()
+
+
+async def test_each_entry_gets_a_spare_as_it_appears_whatever_its_fields(rig, parent):
+    for count in (1, 2, 3):
+        await parent.request(requests.Foresee("call", {"children": [{"task": "Wo"}] * count}))
+        assert len(rig.running()) == count
+    await parent.tool("start", children=[{"task": "Wo"}, {"task": "Wo"}, entry(tools=["read"])])
+    assert [child.was_spare for child in rig.children] == [True] * 3
+
+
+async def test_a_turn_gets_spares_only_where_there_was_delegation_lately(rig, parent):
+    await parent.request(requests.Foresee("turn"))
+    await parent.request(requests.Foresee("call", {"action": "status"}))
+    await parent.request(requests.Foresee("end"))
+    assert rig.children == []
+    await parent.tool("start", children=[entry("first"), entry("second")])
+    await rig.child("first").finishes()
+    await parent.request(requests.Foresee("turn"))
+    assert spares(rig) == 0  # Not while a child runs.
+    await rig.child("second").finishes()
+    await parent.request(requests.Foresee("turn"))
+    assert spares(rig) == 2  # As many as came with no warning.
+    await asyncio.sleep(301)
+    assert spares(rig) == 0
+    await asyncio.sleep(3_600)
+    await parent.request(requests.Foresee("turn"))
+    assert spares(rig) == 0
+
+
+@pytest.mark.parametrize("more", [{}, {"after": ["first"]}], ids=["queued", "waiting"])
+async def test_one_is_kept_for_the_next_in_line_and_goes_with_it(rig, parent, more):
+    rig.settings(maxConcurrent=1)
+    await parent.tool(
+        "start", children=[entry("first"), entry("second", **more), entry("third", **more)]
+    )
+    await asyncio.sleep(600)
+    assert len(rig.children) == 2
+    await rig.child("first").finishes()
+    await asyncio.sleep(1)
+    assert rig.child("second").was_spare
+    await parent.tool("stop", id="third")
+    await asyncio.sleep(2)
+    assert rig.running() == ["second"]
+
+
+async def test_one_waits_for_a_worktree_with_no_extension_loaded(rig, parent):
+    rig.repository()
+    preparing = rig.hold(jobs.PrepareWorktree)
+    await parent.start(isolation="worktree")
+    assert "-e" not in rig.child("a spare").job.argv
+    preparing.set()
+    await asyncio.sleep(1)
+    assert rig.child().was_spare
+
+
+async def test_one_that_loaded_other_extensions_or_has_died_is_not_used(rig, parent):
+    rig.define("fitted", f"extensions: [{rig.write('own.js', '')}]")
+    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    await parent.start("fitted-one", agent="fitted")
+    await rig.child("a spare").crashes()
+    await parent.start("plain-one")
+    assert not rig.child("fitted-one").was_spare
+    assert not rig.child("plain-one").was_spare
+
+
+async def test_they_go_with_their_pi(rig, parent):
+    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    await parent.disconnect()
+    await asyncio.sleep(0.1)
+    assert rig.running() == []
