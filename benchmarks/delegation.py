@@ -33,6 +33,10 @@ class Case:
     is_first: bool = True
     """Whether nothing has been delegated in the project before."""
 
+    @property
+    def is_usual(self):
+        return self.streams and self.characters == TASK_CHARACTERS
+
 
 CASES = (
     Case("1 child"),
@@ -112,7 +116,12 @@ async def start(contender, warm=True, settings=None):
 
 async def run(runs):
     everyone = [*competitors(), OURS]
-    trials = {(e.name, case): partial(delegate, e, case) for case in CASES for e in everyone}
+    fastest = [each for each in everyone if each.name in ("tintinweb", "ours")]
+    trials = {
+        (each.name, case): partial(delegate, each, case)
+        for case in CASES
+        for each in (everyone if case.is_usual else fastest)
+    }
     found = await medians(runs, trials)
     starts = {(each.name, "start"): partial(start, each) for each in (BARE, *everyone)}
     starts["ours", "cold"] = partial(start, OURS, warm=False)

@@ -55,6 +55,10 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._done)
 
+    async def finish(self, seconds: float) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
+
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):

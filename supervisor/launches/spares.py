@@ -68,10 +68,16 @@ class Spares:
         spare.claim.release()
         return pi
 
-    def let_go(self, client: str | None, seconds: float = 0) -> None:
-        """Those of one client, or of all, unless they are wanted again within this time."""
+    def let_go(self, client: str, seconds: float = 0) -> None:
+        """Unless they are wanted again within this time."""
         for spare in self._of(client):
             self._expire_at(spare, asyncio.get_running_loop().time() + seconds)
+
+    async def close(self) -> None:
+        """A console's process goes on after its supervisor, so no pipe would close by itself."""
+        for spare in self._of(None):
+            self._drop(spare)
+        await self._tasks.finish(_AT_ONCE.kill)
 
     def _of(self, client: str | None) -> list[_Spare]:
         return [each for each in self._spares if client in (None, each.client)]

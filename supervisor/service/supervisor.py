@@ -115,7 +115,6 @@ class Supervisor:
 
     def stop_everything(self) -> None:
         self.launches.standbys.drop_all()
-        self.launches.spares.let_go(None)
         self.launches.stop((each.id for each in self.launches.live()), Cause.SHUTDOWN)
 
     def close(self) -> None:

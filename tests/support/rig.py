@@ -301,6 +301,7 @@ class Rig(Folders):
                 for gate in self.held_jobs.values():
                     gate.set()
                 self.supervisor.stop_everything()
+                await self.supervisor.launches.spares.close()
                 await asyncio.sleep(Timings().longest_cleanup + Timings().reconnect)
                 assert not self.supervisor.launches.busy
                 assert [c.name for c in self.children if c.alive or not c.released] == []
