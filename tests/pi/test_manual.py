@@ -31,6 +31,18 @@ async def test_the_shell_example(world):
     assert (world.project / "answer.md").read_text() == "Noted.\n"
 
 
+async def test_the_walkthrough(world):
+    world.repository(**{f"{name}.py": "x = 1\n" for name in "abc"}, **{".gitignore": "*.pyc\n"})
+    for name in "abc":
+        edit = call("write", path=f"{name}.py", content='"""Told."""\n')
+        world.model.on(f"Add a docstring to {name}.py", edit, "Added.")
+    path = os.path.dirname(sys.executable) + os.pathsep + world.env["PATH"]
+    for step in ("start", "merge"):
+        done = await world.run("sh", "-ec", example("walkthrough.md", f"sh {step}"), PATH=path)
+        assert done.returncode == 0, done.stderr
+    assert world.git("diff", "--name-only").split() == ["a.py", "b.py", "c.py"]
+
+
 async def test_the_python_example(world):
     world.model.on("Review the tests.", call("caller_ask", question="All?"), lambda r: r.last)
     done = await world.run(sys.executable, "-c", example("scripting.md", "python example"))
