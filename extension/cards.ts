@@ -28,7 +28,7 @@ function markdown(text: string, expanded: boolean, theme: Theme): Component {
 	const render = (width: number) => {
 		const lines = whole.render(width);
 		const more = lines.length - FOLDED_REPORT_LINES;
-		return expanded || more <= 0 ? lines : [...lines.slice(0, FOLDED_REPORT_LINES), truncateToWidth(theme.fg("dim", `… ${more} more lines`), width)];
+		return expanded || more <= 1 ? lines : [...lines.slice(0, FOLDED_REPORT_LINES), truncateToWidth(theme.fg("dim", `… ${more} more lines`), width)];
 	};
 	return { render, invalidate: () => whole.invalidate() };
 }

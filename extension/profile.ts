@@ -76,7 +76,6 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 		env: environment(),
 		command: ownCommand(),
 		mode: ctx.mode,
-		pid: process.pid,
 		sessionId: ctx.sessionManager.getSessionId(),
 		sessionFile: ctx.sessionManager.getSessionFile(),
 		sessionName: pi.getSessionName() ?? firstPrompt(ctx),

@@ -90,7 +90,6 @@ export interface Profile {
 	env?: Record<string, string>;
 	command?: Array<string>;
 	mode?: string;
-	pid?: number;
 	sessionId?: string;
 	sessionFile?: string | null;
 	sessionName?: string | null;

@@ -6,12 +6,14 @@ import { Background } from "./background.ts";
 import { discoveredExtensions } from "./discovery.ts";
 import { guarded } from "./guard.ts";
 import type { SettleReport, Work } from "./protocol.ts";
-import { canWatch, untilStill } from "./stirring.ts";
+import { canWatch, untilStill } from "./activity.ts";
 
 const QUIET_MS = 1_000;
 const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;
 
 type Wait = (ms: number) => Promise<unknown>;
+
+const isPending = (work: Work) => Boolean(work.tasks.length || work.subagents || work.commands.length);
 
 export class Settling {
 	finished = false;
@@ -63,7 +65,7 @@ export class Settling {
 	/** Whether an answer now would be its last. */
 	wouldFinish(ctx: ExtensionContext): boolean {
 		const { work, unknown } = this.survey(ctx);
-		return !(unknown || work.tasks.length || work.subagents || work.commands.length || ctx.hasPendingMessages());
+		return !(unknown || isPending(work) || ctx.hasPendingMessages());
 	}
 
 	async finish(ctx: ExtensionContext): Promise<void> {
@@ -84,7 +86,7 @@ export class Settling {
 		while (!overtaken()) {
 			const { work, unknown, cleanups } = this.survey(ctx);
 			if (!ctx.isIdle() || ctx.hasPendingMessages()) await sleep(QUIET_MS);
-			else if (unknown || work.tasks.length || work.subagents || work.commands.length) return this.report("waiting", work);
+			else if (unknown || isPending(work)) return this.report("waiting", work);
 			else if (cleaned) return this.report("done", work);
 			else {
 				await Promise.allSettled(cleanups.map(async (cleanup) => cleanup()));

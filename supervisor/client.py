@@ -1,4 +1,4 @@
-"""The Python API. The console and the command line use nothing else."""
+"""The Python API. The console and the command line reach the supervisor only through it."""
 
 import asyncio
 import os
@@ -381,7 +381,9 @@ class Client:
     async def unmerged(self) -> list[Row]:
         """The children, live ones too, whose worktrees are not merged. The oldest come first."""
         rows: list[Row] = []
-        while page := [r for r in await self.history(250, len(rows)) if r.kept_worktree]:
+        while page := [
+            r for r in await self.history(requests.MAX_HISTORY_PAGE, len(rows)) if r.kept_worktree
+        ]:
             rows += page
         rows = [*reversed(rows), *await self.status()]
         return [row for row in rows if row.kept_worktree and not row.kept_worktree.merged]

@@ -247,6 +247,11 @@ class Row(Data, frozen=True):
         return f"{text.tokens(self.context_tokens)}/{text.tokens(self.context_window)}"
 
     @property
+    def question(self) -> Ask | None:
+        """Its own, as against another extension's dialog."""
+        return next((ask for ask in self.asks if ask.kind == "question"), None)
+
+    @property
     def kept_worktree(self) -> Worktree | None:
         return self.worktree if self.worktree and not self.worktree.pruned else None
 

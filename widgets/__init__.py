@@ -1,1 +1,1 @@
-"""Widgets take snapshots and post messages; they hold no client."""
+"""Widgets take plain data and post messages; they hold no client."""

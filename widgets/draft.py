@@ -35,7 +35,10 @@ class Draft(TextArea):
         # Not left to the bindings, which can run before or after the letters typed around them.
         if event.key == "enter" or event.key in _NEW_LINE_KEYS:
             event.stop().prevent_default()
-            (self.action_send if event.key == "enter" else self.action_new_line)()
+            if event.key == "enter":
+                self.action_send()
+            else:
+                self.action_new_line()
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = printable(event.text)

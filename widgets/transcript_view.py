@@ -64,14 +64,13 @@ class TranscriptView(Reader):
     def __init__(self) -> None:
         super().__init__()
         self.transcript: Transcript | None = None
-        self.path: Path | None = None
         self._live: Live | None = None
         self._queued: tuple[str, ...] = ()
         self._news = asyncio.Event()
 
     def open(self, path: Path | None, *, watch: bool = False, needle: str = "") -> None:
         """With `watch`, the file is followed by itself; otherwise call `catch_up`."""
-        self.path, self.transcript, self._live, self._queued = path, None, None, ()
+        self.transcript, self._live, self._queued = None, None, ()
         self.workers.cancel_group(self, "file")
         if path is None:
             self.view.show(Listed())

@@ -1,4 +1,4 @@
-"""The entry point. The console and `serve` host the supervisor, so it first makes Python plain."""
+"""The entry point. It may host the supervisor, so it restarts Python to ignore PYTHON* settings."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ _HARMLESS = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 def main() -> None:
     settings = [name for name in os.environ if name.startswith("PYTHON") and name not in _HARMLESS]
-    shaped = settings or sys.getfilesystemencoding() != "utf-8"
-    if shaped and not sys.flags.ignore_environment:
+    is_customised = settings or sys.getfilesystemencoding() != "utf-8"
+    if is_customised and not sys.flags.ignore_environment:
         # The variables stay in the environment, since children need them.
         again = [*PYTHON_OPTIONS, "-m", "pi_subagents.app.cli", *sys.argv[1:]]
         os.execv(sys.executable, [sys.executable, *again])

@@ -1,4 +1,4 @@
-"""`start`, `status`, `send`, `stop`, `wait` and `agents`."""
+"""`start`, `status`, `send`, `stop`, `retry` and `wait`."""
 
 import asyncio
 import json

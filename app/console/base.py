@@ -42,7 +42,7 @@ class BaseApp(App[None]):
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._window_title = ""
         self.last_input_at: float | None = None
-        self.holds_back: Callable[[events.Event], bool] | None = None
+        self.holds_back: Callable[[], bool] | None = None
         """Whether an input was meant for the screen before the one that has just appeared."""
         self._garbage = IdleGarbageCollection()
 
@@ -69,7 +69,7 @@ class BaseApp(App[None]):
             and not event.is_forwarded
         ):
             self.last_input_at = time.monotonic()
-            if self.holds_back and self.holds_back(event):
+            if self.holds_back and self.holds_back():
                 return
         await super().on_event(event)
 

@@ -94,7 +94,7 @@ class Child:
         spec, limits = launch.spec.process, launch.spec.limits
         used = launch.parking.figures.active if launch.parking else 0
         self.lifecycle = Lifecycle(
-            "Its task, which comes with its process.",
+            "(no task yet)",  # `attach` sets the real one.
             timings,
             limits.idle_seconds,
             limits.time_seconds and max(1, limits.time_seconds - used),

@@ -11,7 +11,7 @@ import msgspec
 from pi_subagents.supervisor.data import CheckResult, State, Validated
 from pi_subagents.supervisor.launches.findings import Findings, only_announces, words_in
 from pi_subagents.supervisor.launches.repetition import Repetition
-from pi_subagents.supervisor.pi.messages import Message, parts_of
+from pi_subagents.supervisor.pi.messages import Message
 from pi_subagents.supervisor.protocol.child import CheckEntry
 from pi_subagents.supervisor.text import counted, one_line
 
@@ -113,7 +113,7 @@ class Facts:
         if message.role != "custom":
             self.run_is_over = message.stop_reason not in (None, "toolUse")
         if message.role == "assistant":
-            calls = {part.name for part in parts_of(message.content) if part.type == "toolCall"}
+            calls = {call.name for call in message.calls}
             is_last = message.stop_reason in _ANSWERED or "subagent_done" in calls
             self.findings.add(message.text, meant_as_last=is_last)
             self._last_was_empty = not message.text.strip()

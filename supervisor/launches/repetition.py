@@ -76,14 +76,12 @@ class Repetition:
             self._read_warning_at = self._cycle()[0] if self._is_warned else None
         elif message.role in ("user", "custom"):
             self._prompted_by = hash(message.text)
-        elif (
-            message.role == "assistant" and message.stop_reason == "stop" and not _calls_in(message)
-        ):
+        elif message.role == "assistant" and message.stop_reason == "stop" and not message.calls:
             # An extension may answer each answer, and so keep a child going without any call.
             answer, label = hash(message.text), "its answer"
             self._add(_Step(answer, self._prompted_by, label, is_patient=False, is_futile=True))
         elif message.role == "assistant":
-            self._calls = _calls_in(message)
+            self._calls = message.calls
             self._results = []
             is_new = all(step.calls != _hash_of(self._calls) for step in self._steps)
             self.is_unchanged = self.is_unchanged and not is_new
@@ -107,10 +105,6 @@ class Repetition:
         """How many times the latest steps have run, and those steps."""
         length = max(self._matches, key=lambda each: self._matches[each] // each)
         return self._matches[length] // length + 1, list(self._steps)[-length:]
-
-
-def _calls_in(message: Message) -> list[Part]:
-    return [part for part in parts_of(message.content) if part.type == "toolCall"]
 
 
 def _hash_of(calls: list[Part]) -> int:

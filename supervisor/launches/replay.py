@@ -15,7 +15,7 @@ from pi_subagents.supervisor.launches.outcome import Cause, Expected, Outcome
 from pi_subagents.supervisor.launches.progress import Progress
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi import session_file
-from pi_subagents.supervisor.pi.messages import Entry, parts_of
+from pi_subagents.supervisor.pi.messages import Entry
 from pi_subagents.supervisor.store.records import Figures, Launch
 from pi_subagents.supervisor.timings import Timings
 
@@ -85,8 +85,9 @@ def _events(entries: Iterable[Entry], cause: Cause) -> Iterator[pi.Event | Cause
                 yield pi.ToolEnded(message.tool_call_id, message.tool_name, message.is_error)
             yield pi.MessageEnded(message)
             if message.stop_reason not in _NEVER_EXECUTED:
-                calls = (part for part in parts_of(message.content) if part.type == "toolCall")
-                yield from (pi.ToolStarted(call.id, call.name, call.arguments) for call in calls)
+                yield from (
+                    pi.ToolStarted(call.id, call.name, call.arguments) for call in message.calls
+                )
         elif entry.type == "compaction":
             yield pi.CompactionEnded(pi.Compaction(entry.usage))
         elif entry.custom_type == "subagent_orphaned":

@@ -62,7 +62,7 @@ def _failed_probes(launch: Launch) -> int:
 
 
 def worktrees_of(launch: Launch) -> list[str]:
-    """Those that it needs to itself: its own, and until it runs the one that it copies."""
+    """The worktrees that no other launch may use: its own, and one that it has yet to copy."""
     copied = None if launch.stage is Stage.RUNNING or launch.parking else launch.upon
     return [each.path for each in (launch.worktree, copied) if each]
 

@@ -252,8 +252,8 @@ class Launches:
         if model:
             for launch in held:
                 self._parkings.move(launch, model, priced=priced)
-        for launch in [each for each in held if scheduling.could_start(each)][:1]:
-            self._providers.try_now(launch)
+        if startable := [each for each in held if scheduling.could_start(each)]:
+            self._providers.try_now(startable[0])
         self._admit_soon()
         return [each.id for each in held]
 

@@ -42,7 +42,8 @@ class Waiting:
             awaited = (each.label for each in launch.spec.step.awaited)
             if is_due and launch.id not in self._handled and busy.isdisjoint(awaited):
                 self._release(launch, members)
-            if not launch.spec.private:  # Only for later launches, or two could wait for ever.
+            # A session file blocks only later launches, or two could wait for each other.
+            if not launch.spec.private:
                 busy.add(launch.session.path)
 
     def _release(self, launch: Launch, members: _Members) -> None:
@@ -64,7 +65,10 @@ class Waiting:
         fresh = replace(spec, process=replace(spec.process, resume=None, cwd=cwd), earlier=None)
         try:
             if len(items) > groups.MAX_ITEMS or max(map(len, items)) > groups.MAX_ITEM_CHARACTERS:
-                raise Refusal("Its list has over 2,000 items, or one of over 4,000 characters.")
+                raise Refusal(
+                    f"Its list has over {groups.MAX_ITEMS:,} items,"
+                    f" or one of over {groups.MAX_ITEM_CHARACTERS:,} characters."
+                )
             first, *others = groups.members(fresh, items, taken)
             process = replace(first.process, resume=spec.process.resume)
             await self._fan_out(launch, [replace(first, process=process), *others])

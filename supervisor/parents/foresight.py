@@ -21,7 +21,7 @@ from pi_subagents.supervisor.timings import Timings
 
 MOST_AHEAD = 4
 LONG_TASK_CHARACTERS = 800
-"""A field after the task may make its opened spare useless, and there is time to load another."""
+"""A task this long gets one more spare, in case a later field makes its standby useless."""
 _TERMS = Terms(Nobody(), Attachment.OPEN)
 
 

@@ -24,12 +24,12 @@ class FirstOfEach:
 
     def __init__(self, launches: Launches, told: Iterable[Launch] = ()) -> None:
         self._launches = launches
-        self._seen = set(map(_company, told))
+        self._seen = set(map(_news_key, told))
 
     def __call__(self, launch: Launch) -> bool:
-        if (key := _company(launch)) in self._seen:
+        if (key := _news_key(launch)) in self._seen:
             return False
-        self._seen &= set(map(_company, self._launches.live()))
+        self._seen &= set(map(_news_key, self._launches.live()))
         self._seen.add(key)
         return True
 
@@ -39,7 +39,7 @@ def first_parked(launches: Launches) -> FirstOfEach:
     return FirstOfEach(launches, (e for e in launches.live() if e.parking and e.parking.outage))
 
 
-def _company(launch: Launch) -> str:
+def _news_key(launch: Launch) -> str:
     return key_of(launch) or launch.spec.step.batch or launch.id
 
 

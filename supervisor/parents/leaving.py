@@ -14,15 +14,14 @@ def would_stop(launch: Launch) -> bool:
     return launch.spec.attachment in (Attachment.OPEN, Attachment.ONE_SHOT)
 
 
-def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> list[Launch]:
-    """Returns those that were not kept before. A child's own children end with that child."""
+def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> None:
+    """A child's own children are never kept: they end with that child."""
     kept = [
         each for each in chosen if each.spec.attachment is Attachment.OPEN and not each.spec.above
     ]
     for launch in kept:
         is_plain = hooks.adds_nothing(launch.client)
         launches.attach(launch.id, Attachment.NONE if is_plain else Attachment.KEPT)
-    return kept
 
 
 def farewell(stopped: Sequence[Launch]) -> str:

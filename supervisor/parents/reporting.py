@@ -100,7 +100,7 @@ class Reporting:
             self._post_unread_reports(launch, hold)
 
     def _steers(self, launch: Launch) -> bool:
-        # In the first three cases a wake would make the parent answer a second time.
+        # In these three cases a wake would make the parent answer a second time.
         spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
         if spec.attachment is Attachment.ONE_SHOT or spec.above or failed_to_start:
             return True

@@ -84,7 +84,7 @@ class Status:
         """The rows for a reply. The model reads their questions, so its next `send` answers."""
         rows = [self._launches.row(each.id) for each in children]
         for row in rows:
-            if (question := tool_replies.question_in(row)) and question.with_parent:
+            if (question := row.question) and question.with_parent:
                 self._shown.show(row.id, question.id)
         return rows
 

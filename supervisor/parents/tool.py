@@ -58,7 +58,7 @@ class Tool:
         if child.ending is None:
             return self._to_live_child(pi, asked, child, children)
         if asked.action != "send" or child.id in self.status.unread(pi):
-            return self._about_ended_child(pi, asked, child)
+            return self._about_ended_child(asked, child)
         entry = calls.as_resume(asked.entries[0], child.session.path)
         resume = Call("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
         return await self._start(pi, resume, request)
@@ -185,7 +185,7 @@ class Tool:
             words += " It will read it once its open question is answered."
         return delivery, words
 
-    def _about_ended_child(self, pi: ConnectedPi, asked: Call, child: Launch) -> ToolReply:
+    def _about_ended_child(self, asked: Call, child: Launch) -> ToolReply:
         if asked.action == "status" and child.ending and child.ending.passed_to:
             result = parent_messages.result_for_model(child, child.ending)
             details = {"action": "status", "results": [msgspec.to_builtins(result)]}

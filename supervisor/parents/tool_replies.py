@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pi_subagents.supervisor import text
-from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
+from pi_subagents.supervisor.data import Json, Result, Row, State
 from pi_subagents.supervisor.parents.calls import Call
 from pi_subagents.supervisor.parents.parent_messages import headline, result_for_model
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
@@ -107,8 +107,8 @@ def overview(ready: Sequence[Result], seen: Sequence[Result], live: Sequence[Row
         f" sessionFile {result.session_file} and a task."
         for result in seen
     ]
-    asking = [job_line(row) for row in live if question_in(row)]
-    others = [job_line(row) for row in live if not question_in(row)]
+    asking = [job_line(row) for row in live if row.question]
+    others = [job_line(row) for row in live if not row.question]
     return "\n".join([*bounded(lines), *asking, *bounded(others)]) or "No child is live."
 
 
@@ -148,7 +148,7 @@ def started_record(row: Row, notes: Sequence[str]) -> Json:
 
 
 def job_record(row: Row) -> Json:
-    question = question_in(row)
+    question = row.question
     if row.state in (State.QUEUED, State.STOPPING, State.PARKED):
         status = row.state.value
     else:
@@ -187,16 +187,12 @@ def job_line(row: Row) -> str:
     line = f"{row.name} ({row.id}): {row.state}, {', '.join(facts)}."
     if row.latest:
         line += f"\n  Latest: {row.latest}"
-    if (question := question_in(row)) and question.for_user:
+    if (question := row.question) and question.for_user:
         line += "\n  It waits for an answer that only the user can give."
     elif question:
         who = "Answer with send. It asks" if question.with_parent else "The user is being asked"
         line += f"\n  {who}: {text.one_line(question.question, _QUESTION_CHARACTERS)}"
     return line
-
-
-def question_in(row: Row) -> Ask | None:
-    return next((ask for ask in row.asks if ask.kind == "question"), None)
 
 
 def _quiet_seconds(row: Row) -> float:

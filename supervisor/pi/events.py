@@ -157,7 +157,7 @@ def parse(line: bytes) -> Event | None:
 def _decode(record: bytes, kind: type[Event]) -> Event:
     try:
         return msgspec.json.decode(record, type=kind)
-    except (ValueError, msgspec.DecodeError):  # Ten times faster, but it rejects lone surrogates.
+    except (ValueError, msgspec.DecodeError):  # msgspec rejects lone surrogates; json is slower.
         return msgspec.convert(json.loads(record.decode(errors="replace")), kind)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from pi_subagents.supervisor.data import Fork
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import session_file
-from pi_subagents.supervisor.pi.messages import Entry, parts_of
+from pi_subagents.supervisor.pi.messages import Entry
 
 MARKER = "subagent_fork"
 ANSWER = (
@@ -45,8 +45,8 @@ def copy(fork: Fork, path: Path) -> None:
     messages = [entry.message for entry, _ in branch if entry.message]
     last = next((each for each in reversed(messages) if each.role == "assistant"), None)
     answered = {each.tool_call_id for each in messages}
-    for call in parts_of(last.content) if last and last.stop_reason == "toolUse" else ():
-        if call.type == "toolCall" and call.id not in answered:
+    for call in last.calls if last and last.stop_reason == "toolUse" else ():
+        if call.id not in answered:
             result = {
                 "role": "toolResult",
                 "toolCallId": call.id,

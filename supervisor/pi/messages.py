@@ -70,6 +70,10 @@ class Message(Data, frozen=True):
     exit_code: int | None = None
 
     @property
+    def calls(self) -> list[Part]:
+        return [part for part in parts_of(self.content) if part.type == "toolCall"]
+
+    @property
     def text(self) -> str:
         return text_of(self.content)
 

@@ -48,12 +48,12 @@ _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Outage:
+class PassingError:
     until: float | None
     """When the provider says that it ends, in Unix seconds."""
 
 
-def outage_in(error: str, now: float) -> Outage | None:
+def outage_in(error: str, now: float) -> PassingError | None:
     error = error[:4_000]
     status = int(found[1]) if (found := _STATUS.match(error)) else 0
     if _NEVER_PASSES.search(error):
@@ -65,17 +65,17 @@ def outage_in(error: str, now: float) -> Outage | None:
     is_spent = _SPENT.search(error) and not _SHORT_QUOTA.search(error) and status < 500
     if not (_SPENT.search(error) or _PASSES.search(error)):
         return None
-    return _with_reset_time(error, now) or (None if is_spent else Outage(None))
+    return _with_reset_time(error, now) or (None if is_spent else PassingError(None))
 
 
-def _with_reset_time(error: str, now: float) -> Outage | None:
+def _with_reset_time(error: str, now: float) -> PassingError | None:
     if wait := _WAIT.search(error):
         spans = re.findall(_SPAN, wait[1].lower())
-        return Outage(now + sum(float(count) * _seconds_in(unit) for count, unit in spans))
+        return PassingError(now + sum(float(count) * _seconds_in(unit) for count, unit in spans))
     if seconds := _SECONDS.search(error):
-        return Outage(now + int(seconds[1]))
+        return PassingError(now + int(seconds[1]))
     if epoch := _EPOCH.search(error):
-        return Outage(int(epoch[1]))
+        return PassingError(int(epoch[1]))
     if date := _DATE.search(error):
         try:
             at = datetime.fromisoformat(
@@ -83,7 +83,9 @@ def _with_reset_time(error: str, now: float) -> Outage | None:
             )
         except ValueError:
             return None
-        return Outage(at.timestamp() if at.tzinfo else None)  # With no zone, only probing can tell.
+        return PassingError(
+            at.timestamp() if at.tzinfo else None
+        )  # With no zone, only probing can tell.
     return None
 
 

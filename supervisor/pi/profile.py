@@ -7,6 +7,7 @@ from pi_subagents.supervisor.data import Data
 from pi_subagents.supervisor.errors import Refusal
 
 OLDEST_PI = "1.8.0"
+"""The first with `appendUsage`. Older ones are refused; the tests go back only to 1.9.1."""
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
 
 Trust = Literal["granted", "declined", "unasked"]
@@ -74,7 +75,6 @@ class Profile(Data, frozen=True):
     env: dict[str, str] = {}
     command: tuple[str, ...] = ()
     mode: str = "rpc"
-    pid: int = 0
     session_id: str = ""
     session_file: str | None = None
     session_name: str | None = None

@@ -325,7 +325,6 @@ class Changes(Request[list[FileChange]], frozen=True):
 class Merge(Request[MergeReport], frozen=True):
     children: tuple[str, ...]
     options: MergeOptions = MergeOptions()
-    project: str | None = None
 
 
 class CatchUp(Request[list[str]], frozen=True):
@@ -341,7 +340,6 @@ class UndoMerge(Request[str], frozen=True):
 
 class Discard(Request[str], frozen=True):
     child: str
-    project: str | None = None
 
 
 class Answer(Request[None], frozen=True):

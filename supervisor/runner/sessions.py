@@ -93,8 +93,9 @@ def prune(job: PruneSessions) -> dict[str, int]:
             if not path.exists() or path.stat().st_mtime < job.before:
                 files = list(filter(os.path.exists, own))
                 size = sum(map(os.path.getsize, files))
-                for file in files if job.deletes else ():
-                    os.unlink(file)
+                if job.deletes:
+                    for file in files:
+                        os.unlink(file)
                 sizes[session] = size
     return sizes
 

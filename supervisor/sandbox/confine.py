@@ -31,7 +31,10 @@ def confine(policy: Policy) -> None:
         for rule in _seatbelt_rules(policy):
             rights.platform_rule(rule)
     # Landlock alone would let UDP through.
-    (nono.apply_seccomp if policy.is_read_only and sys.platform == "linux" else nono.apply)(rights)
+    if policy.is_read_only and sys.platform == "linux":
+        nono.apply_seccomp(rights)
+    else:
+        nono.apply(rights)
 
 
 def _protect_with_mounts(policy: Policy) -> None:

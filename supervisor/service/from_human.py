@@ -106,16 +106,16 @@ class FromHuman:
                 return request.reply(await self.review.reopening(self._find(name, project), client))
             case requests.Changes(name, project):
                 return request.reply(await self.review.changes(self._find(name, project), client))
-            case requests.Merge(names, options, project):
-                chosen = [self._find(name, project) for name in names]
+            case requests.Merge(names, options):
+                chosen = [self._find(name, None) for name in names]
                 return request.reply(await self.review.merge(chosen, options, client))
             case requests.CatchUp(name, others):
                 launch, *rest = (self._find(each, None) for each in (name, *others))
                 return request.reply(await self.review.catch_up(launch, rest, client))
             case requests.UndoMerge():
                 return request.reply(await self.review.undo_merge(client))
-            case requests.Discard(name, project):
-                return request.reply(await self.review.discard(self._find(name, project), client))
+            case requests.Discard(name):
+                return request.reply(await self.review.discard(self._find(name, None), client))
             case requests.Answer(ask, text):
                 launches.answer(ask, text, "user")
             case requests.Hold(ask):

@@ -90,7 +90,8 @@ class Review:
         job = jobs.UndoMerge(project_of(client.cwd), client.env)
         done, paths = await self.runners.run(client.id, job)
         for path in paths:
-            for launch in self._revise(path, merged=False)[:1]:
+            if revised := self._revise(path, merged=False):
+                launch = revised[0]
                 words = f"The user took back the merge of your subagent {launch.name}."
                 self.reporting.tell_parent(launch, words)
         return done

@@ -98,7 +98,7 @@ class Attachment(StrEnum):
     KEPT = "kept"
     """It outlives that Pi, and starts with what the launch hook last added."""
     ONE_SHOT = "one-shot"
-    """The same, for a Pi that exits once it has answered, and so will never come back."""
+    """Like OPEN, but that Pi exits once it has answered, so the launch stops when it is gone."""
 
 
 class Earlier(Data, frozen=True):

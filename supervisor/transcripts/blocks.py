@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
+from pi_subagents.supervisor.pi import forking
 from pi_subagents.supervisor.pi.messages import Content, Entry, Message, Part, argument_of, parts_of
 from pi_subagents.supervisor.text import counted, duration, one_line
 
-FORK = "subagent_fork"
+FORK = forking.MARKER
 FAILURE_LINES = 5
 SHORT_DIFF_LINES = 16
 _UNSHOWN = ("session", "thinking_level_change", "label", "session_info", "usage", "context_edit")
@@ -99,7 +100,7 @@ def _event(entry: Entry) -> Block:
         case "custom", "subagent_launch":
             data = entry.data if isinstance(entry.data, dict) else {}
             return Block("notice", "launched", f"{data.get('name')} as {data.get('agent')}")
-        case "custom", "subagent_fork" if isinstance(about := entry.data, dict):
+        case "custom", forking.MARKER if isinstance(about := entry.data, dict):
             body = f"The end of {about.get('session')}:\n\n{about.get('text')}"
             return Block(
                 "notice", "forked", f"with {about.get('messages')} messages", body=body, folded=True

@@ -120,7 +120,8 @@ class Transcript:
             self._end += len(line)
             self._torn.discard(span[0])
             if entry is None:
-                self._torn.update([span[0]] if line.strip() else [])
+                if line.strip():
+                    self._torn.add(span[0])
             elif entry.id and self._leaf and entry.parent_id != self._leaf:
                 self.stale = True
                 return

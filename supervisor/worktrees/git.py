@@ -29,14 +29,13 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     """Such as another index, or another place for objects."""
     options: tuple[str, ...] = ()
-    timeout: float = TIMEOUT_SECONDS
 
     def attempt(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         # No optional locks: a status of ours must not make the child's own git command fail.
         env = {**without_repository(self.env), "GIT_OPTIONAL_LOCKS": "0", **self.variables}
         try:
             command = ["git", "-C", self.folder, *self.options, *arguments]
-            return _run(command, env, self.timeout, stdin)
+            return _run(command, env, TIMEOUT_SECONDS, stdin)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"Cannot run git: {error}") from error
 

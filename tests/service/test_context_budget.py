@@ -22,7 +22,7 @@ def test_shares_fit_are_even_and_waste_little(sizes, room):
     assert given == sizes or sum(sizes) > room
 
 
-async def fitted(rig, parent, room):
+async def fitted(parent, room):
     await asyncio.sleep(1)
     return await parent.request(requests.Fit(tuple(mail.id for mail in parent.received), room))
 
@@ -38,7 +38,7 @@ async def test_short_messages_stay_whole_and_each_cut_one_has_a_path_to_all_of_i
     await rig.child("pinger").says("", ("caller_ping", {"message": "ping " * 9_000 + "END"}))
     await rig.child("pinger").settles()
     await rig.child("asker").asks("why " * 9_000 + "END")
-    mails = await fitted(rig, parent, 12_000)
+    mails = await fitted(parent, 12_000)
     assert sum(size_of(mail.content) for mail in mails) <= 12_000
     cut = [mail for mail in mails if "All of it is in " in mail.content]
     assert [mail.details["name"] for mail in cut] == names[1:]
@@ -55,7 +55,7 @@ async def test_on_a_full_disk_a_cut_report_points_to_its_session(rig):
     started = await parent.start()
     parent.busy, rig.failing_jobs[jobs.SaveReports] = True, OSError("No space left")
     await rig.child().finishes("word " * 2_000)
-    (mail,) = await fitted(rig, parent, 0)
+    (mail,) = await fitted(parent, 0)
     assert f"All of it is in {started['sessionFile']}]" in mail.content
 
 

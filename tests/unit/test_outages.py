@@ -2,7 +2,7 @@
 
 import pytest
 
-from pi_subagents.supervisor.pi.outages import Outage, outage_in
+from pi_subagents.supervisor.pi.outages import PassingError, outage_in
 
 NOW = 1_800_000_000
 
@@ -45,7 +45,7 @@ NOW = 1_800_000_000
     ],
 )
 def test_what_passes(error, seconds):
-    assert outage_in(error, NOW) == Outage(seconds and NOW + seconds)
+    assert outage_in(error, NOW) == PassingError(seconds and NOW + seconds)
 
 
 @pytest.mark.parametrize(

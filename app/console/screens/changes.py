@@ -23,7 +23,7 @@ from pi_subagents.app.console.screens.dialogs import (
     resume,
     showing_refusal,
 )
-from pi_subagents.app.console.screens.merging import MergeChoice, Wish
+from pi_subagents.app.console.screens.merging import MergeChoice, MergeRequest
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import FileChange, MergeOptions, Row
 from pi_subagents.supervisor.errors import Refusal
@@ -195,8 +195,8 @@ class ChangesScreen(Screen[None]):
 
     def action_merge(self) -> None:
         if (files := self._chosen_files()) is not None:
-            wish = Wish([self._row().id], MergeOptions(files))
-            self._once_ended(merging.merge(self.app, self._client, wish))
+            request = MergeRequest([self._row().id], MergeOptions(files))
+            self._once_ended(merging.merge(self.app, self._client, request))
 
     @work(group="act")
     async def action_choose(self) -> None:
@@ -205,8 +205,8 @@ class ChangesScreen(Screen[None]):
             others = [each for each in await self._client.unmerged() if each.id != row.id]
             if (files := self._chosen_files()) is None:
                 return
-            if wish := await self.app.push_screen_wait(MergeChoice([row, *others], files)):
-                self._once_ended(merging.merge(self.app, self._client, wish))
+            if request := await self.app.push_screen_wait(MergeChoice([row, *others], files)):
+                self._once_ended(merging.merge(self.app, self._client, request))
 
     @work(group="act")
     async def action_undo(self) -> None:

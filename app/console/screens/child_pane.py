@@ -251,7 +251,7 @@ class ChildPane(Vertical):
 
 
 def _question_of(row: Row) -> str:
-    return next((ask.id for ask in row.asks if ask.kind == "question"), "")
+    return row.question.id if row.question else ""
 
 
 def _hint(row: Row) -> str:

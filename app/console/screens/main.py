@@ -14,7 +14,7 @@ from textual.widgets import Footer, Input, Static
 
 from pi_subagents.app.console.board import Board
 from pi_subagents.app.console.feed import Feed
-from pi_subagents.app.console.screens import tending
+from pi_subagents.app.console.screens import batch_actions
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
 from pi_subagents.app.console.screens.dialogs import Confirm, app_of, in_dialog, showing_refusal
@@ -133,7 +133,10 @@ class MainScreen(Screen[None]):
         self.set_class(not board.rows, "-empty")
         self.set_class(bool(board.rows) and not board.items, "-unmatched")
         self._welcome.display = self.feed.loaded and not board.rows
-        (self._clock.resume if board.live else self._clock.pause)()
+        if board.live:
+            self._clock.resume()
+        else:
+            self._clock.pause()
         self._describe()
         # The bar and the row are painted before the dialog is built.
         if board.asks and self.is_active:
@@ -312,22 +315,26 @@ class MainScreen(Screen[None]):
     def action_retry(self) -> None:
         if row := self.selected:
             whole = bool((heading := self.list.selected_heading) and not heading.title)
-            self.run_worker(tending.retry(self, self._client, row, whole_batch=whole))
+            self.run_worker(batch_actions.retry(self, self._client, row, whole_batch=whole))
 
     def action_keep(self) -> None:
         if row := self.selected:
-            self.run_worker(tending.keep(self, self._client, row))
+            self.run_worker(batch_actions.keep(self, self._client, row))
 
     def action_all_seen(self) -> None:
-        self.run_worker(tending.mark_all_seen(self, self._client, everywhere=self.feed.everywhere))
+        self.run_worker(
+            batch_actions.mark_all_seen(self, self._client, everywhere=self.feed.everywhere)
+        )
 
     async def action_prune(self) -> None:
-        await in_dialog(self, tending.prune(self, self._client, everywhere=self.feed.everywhere))
+        await in_dialog(
+            self, batch_actions.prune(self, self._client, everywhere=self.feed.everywhere)
+        )
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
         if action == "stop" and self.list.selected_heading and (row := self.selected):
-            self.run_worker(tending.stop_batch(self, self._client, row))
+            self.run_worker(batch_actions.stop_batch(self, self._client, row))
             return
         if self.list.selected_heading and (row := self.selected):
             self._go_to(row.session_file)  # Its lead may change while the human types.

@@ -24,19 +24,19 @@ _CHECK_DRAFT = "merge-check"
 
 
 @dataclass(frozen=True)
-class Wish:
+class MergeRequest:
     children: Sequence[str]
     options: MergeOptions = field(default_factory=MergeOptions)
 
 
-async def merge(node: DOMNode, client: Client, wish: Wish) -> None:
+async def merge(node: DOMNode, client: Client, request: MergeRequest) -> None:
     """For workers."""
-    app, chosen = app_of(node), wish.options
+    app, chosen = app_of(node), request.options
     with showing_refusal(app):
         if chosen.check:
             say(app, f"Checking the combined work: {chosen.check}")
         try:
-            say(app, await client.merge_with(wish.children, chosen))
+            say(app, await client.merge_with(request.children, chosen))
         except NotMerged as stopped:
             report = stopped.report
             ids = [report.conflicting] if report.conflicting else report.children
@@ -44,7 +44,7 @@ async def merge(node: DOMNode, client: Client, wish: Wish) -> None:
             way = await app.push_screen_wait(WaysOn(report, rows))
             if way == len(rows):
                 markers = MergeOptions(files=chosen.files, markers=True)
-                say(app, await client.merge_with(wish.children, markers), "warning")
+                say(app, await client.merge_with(request.children, markers), "warning")
             elif way is not None:
                 await client.send_back(report, rows[way].id)
                 say(app, f"{rows[way].name} is at work on it. Merge again when it has ended.")
@@ -73,7 +73,7 @@ class WaysOn(Dialog[int]):
         self.dismiss(event.option_index)
 
 
-class MergeChoice(Dialog[Wish]):
+class MergeChoice(Dialog[MergeRequest]):
     AUTO_FOCUS = "Ticks"
     BINDINGS = [Binding("enter", "merge", "Merge", priority=True)]
 
@@ -110,4 +110,4 @@ class MergeChoice(Dialog[Wish]):
         options = MergeOptions(
             self._files, commit="commit" in chosen, remove="remove" in chosen, check=check
         )
-        self.dismiss(Wish(children, options))
+        self.dismiss(MergeRequest(children, options))

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from textual import events
 from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import AwaitMount
@@ -47,8 +46,9 @@ class Questions:
             current = next((ask for _, ask in asks if ask.id == dialog.ask.id), None)
             dialog.update(current, len(open_ids - {dialog.ask.id}))
         elif not app.screen.is_modal and not isinstance(app.focused, Input | TextArea):
-            for row, ask in [pair for pair in asks if pair[1].id not in self._seen][:1]:
-                self._open_when_idle(row, ask)
+            unseen = [pair for pair in asks if pair[1].id not in self._seen]
+            if unseen:
+                self._open_when_idle(*unseen[0])
 
     async def open(self, preferred: Row | None) -> None:
         """The human asked for it: this row's question, or else the most urgent."""
@@ -68,7 +68,7 @@ class Questions:
                 self._timer.stop()
             self._timer = app.set_timer(last + IDLE_SECONDS - now, self.review)
 
-    def _is_too_soon(self, opened_at: float, _: events.Event) -> bool:
+    def _is_too_soon(self, opened_at: float) -> bool:
         """The human had not seen it yet, so it gives way until they are idle again."""
         app_of(self._screen).holds_back = None
         if time.monotonic() - opened_at >= NOTICE_SECONDS or self._dialog is None:
