@@ -41,11 +41,17 @@ class Case:
 CASES = (
     Case("1 child"),
     Case("4 children", count=4),
-    Case("1 child, a 100-character task", characters=100, is_first=False),
-    Case("1 child, a call that arrives whole", streams=False, is_first=False),
-    Case("4 children, a call that arrives whole", count=4, streams=False, is_first=False),
+    Case("1 child, a 100-character task, after an earlier call", characters=100, is_first=False),
+    Case("1 child, a call that arrives whole, after one like it", streams=False, is_first=False),
+    Case(
+        "4 children, a call that arrives whole, after one like it",
+        count=4,
+        streams=False,
+        is_first=False,
+    ),
     Case("A project's first call, of 100 characters", characters=100),
     Case("A project's first call, arriving whole", streams=False),
+    Case("A project's first call, of 4 children, arriving whole", count=4, streams=False),
     Case("No packages, 1 child", has_packages=False),
     Case("No packages, 4 children", count=4, has_packages=False),
 )

@@ -126,7 +126,9 @@ async def run(runs):
         "A call whose task comes before its agent": partial(through_the_tool, task_first),
         "A fork of a 5 MB conversation": partial(through_the_tool, fork),
         "A worktree of 1,000 files": partial(through_the_tool, worktree),
-        "A child whose MCP server takes 5 s to start": partial(through_the_tool, slow_server),
+        "A child whose MCP server takes 5 s to start, with no packages": partial(
+            through_the_tool, slow_server
+        ),
         "From one step's answer to the next step's request": between_steps,
         "From an answer, through its check, to the result in Python": check,
         "A first launch from Python": partial(with_no_pi, "python"),

@@ -13,19 +13,23 @@ import { setImmediate as nextPass, setTimeout as sleep } from "node:timers/promi
 import { fileURLToPath, pathToFileURL } from "node:url";
 import * as util from "node:util";
 
-const REQUESTS = new Set(["FSREQCALLBACK", "FSREQPROMISE", "FILEHANDLECLOSEREQ", "GETADDRINFOREQWRAP", "QUERYWRAP", "TCPCONNECTWRAP", "PIPECONNECTWRAP"]);
-const OWNED = new Set(["Timeout", "Immediate", "PROCESSWRAP", "WORKER", "FSEVENTWRAP", "STATWATCHER", "TCPWRAP", "TCPSERVERWRAP", "PIPEWRAP", "PIPESERVERWRAP", "UDPWRAP"]);
+/** These count whoever made them. Node makes a server only after a lookup, with no caller in sight. */
+const ANYONES = /^(FSREQ|FILEHANDLECLOSEREQ|GETADDRINFO|QUERYWRAP|(TCP|PIPE)(CONNECT|SERVER)WRAP|UDPWRAP)/;
+const OWNED = /^(Timeout|Immediate|WORKER|STATWATCHER|(PROCESS|FSEVENT|TCP|PIPE)WRAP)$/;
+/** Compression and cryptography on Node's threads. They are destroyed only when they are collected. */
+const JOBS = /^ZLIB$|[^T]REQUEST$/;
 const FRAMES = 40;
 const POLL_MS = 5;
 
-/** Node's own fields of a timer, in milliseconds on its own clock. */
-type Resource = { _idleStart?: number; _idleTimeout?: number };
+/** Node's own fields: those of a timer, in milliseconds on its own clock, and those of a running job. */
+type Resource = { _idleStart?: number; _idleTimeout?: number; buffer?: unknown; ondone?: unknown };
 
 /** Bun has the hooks and never calls them. */
 export const canWatch = !process.versions.bun && "getCallSites" in util;
 
 /** From the moment that this module loads, which is before any other extension does. */
 const underWay = new Map<unknown, Resource>();
+const jobs = new Map<number, WeakRef<Resource>>();
 if (canWatch) watch();
 
 function watch(): void {
@@ -35,22 +39,33 @@ function watch(): void {
 	void [process.stdin, process.stdout, process.stderr]; // Each is made at its first use.
 	createHook({
 		init(id, type, _trigger, resource) {
-			if (REQUESTS.has(type) || (OWNED.has(type) && isAnExtensions())) underWay.set(id, resource);
+			if (type === "PROMISE") return;
+			if (ANYONES.test(type) || (OWNED.test(type) && isAnExtensions())) underWay.set(id, resource);
+			else if (JOBS.test(type)) jobs.set(id, new WeakRef(resource));
 		},
-		destroy: (id) => void underWay.delete(id),
+		after(id) {
+			if (jobs.get(id)?.deref()?.ondone) jobs.delete(id);
+		},
+		destroy(id) {
+			underWay.delete(id);
+			jobs.delete(id);
+		},
 	}).enable();
 	subscribe("undici:request:create", (event: any) => void underWay.set(event.request, {}));
 	for (const end of ["trailers", "error"]) subscribe(`undici:request:${end}`, (event: any) => void underWay.delete(event.request));
 }
 
+/** What is no timer may act at any moment. */
+const dueAt = ({ _idleStart = 0, _idleTimeout = 0 }: Resource) => _idleStart + _idleTimeout;
+
 /** Returns once nothing could start a run before this many milliseconds have passed. */
 export async function untilStill(ms: number): Promise<void> {
 	let isOver = false;
 	const limit = setTimeout(() => (isOver = true), ms);
-	const dueAt = ({ _idleStart = NaN, _idleTimeout = NaN }: Resource) => _idleStart + _idleTimeout;
 	const end = dueAt(limit as Resource);
+	const isRunning = (job?: Resource) => Boolean(job?.buffer || job?.ondone);
+	const isBusy = () => [...underWay.values()].some((each) => dueAt(each) <= end) || [...jobs.values()].some((job) => isRunning(job.deref()));
 	await nextPass();
-	// What is no timer is due at NaN, and so never later.
-	while (!isOver && ![...underWay.values()].every((each) => dueAt(each) > end)) await sleep(POLL_MS);
+	while (!isOver && isBusy()) await sleep(POLL_MS);
 	clearTimeout(limit);
 }

@@ -16,42 +16,73 @@ import { pathToFileURL } from "node:url";
 /** @typedef {{ arguments: string[], cwd: string, env: Record<string, string>, refusal?: string }} Orders */
 
 const READ_BY_NODE = /^(NODE_|LD_|DYLD_|SSL_|OPENSSL_|UV_|MALLOC_|LC_|LANG$|TZ$)/;
+const PASSING = /^\/proc\/|\.lock$/;
 
+const { statSync } = fs;
 const [script = "", ...expected] = process.argv.slice(2, -1);
 const pipe = new Socket({ fd: Number(process.argv.at(-1)), writable: false });
 const arriving = text(pipe).then((json) => /** @type {Orders} */ (json ? JSON.parse(json) : process.exit(0)));
 const firstEnvironment = { ...process.env };
 /** @type {Set<string | symbol>} */
-const variablesRead = new Set();
-/** @type {Map<string, number | undefined>} */
-const filesRead = new Map([[script, changedAt(script)]]);
+const variablesUsed = new Set();
+let wereVariablesListed = false;
+/** @type {Map<string | URL, number | undefined>} */
+const contents = new Map([[script, changedAt(script)]]);
+/** @type {Map<string | URL, boolean>} */
+const presences = new Map();
 
-/** npm gives every file the same time of modification. @param {string} path */
+/** npm gives every file the same time of modification. @param {string | URL} path */
 function changedAt(path) {
-	return fs.statSync(path, { throwIfNoEntry: false })?.ctimeMs;
+	try {
+		return statSync(path, { throwIfNoEntry: false })?.ctimeMs;
+	} catch {
+		return undefined;
+	}
 }
 
-/** Notes the variables and files that are read, until the returned function is called. */
-function noteReads() {
+/** Until the returned function is called. */
+function noteVariables() {
 	const { env } = process;
-	const { readFileSync } = fs;
 	/** @param {string | symbol} name */
-	const noted = (name) => (variablesRead.add(name), name);
+	const noted = (name) => {
+		variablesUsed.add(name);
+		return name;
+	};
 	process.env = new Proxy(env, {
 		get: (_, name) => Reflect.get(env, noted(name)),
 		has: (_, name) => Reflect.has(env, noted(name)),
-		set: (_, name, value) => Reflect.set(env, name, value),
+		set: (_, name, value) => Reflect.set(env, noted(name), value),
+		ownKeys() {
+			wereVariablesListed = true;
+			return Reflect.ownKeys(env);
+		},
 	});
-	/** @type {any} */ (fs).readFileSync = (/** @type {any} */ path, /** @type {any} */ options) => {
-		if (typeof path === "string" && !path.startsWith("/proc/")) filesRead.set(path, changedAt(path));
-		return readFileSync(path, options);
+	return () => void (process.env = env);
+}
+
+/** Until the returned function is called. A module may keep our wrappers, so they stay, switched off. */
+function noteFiles() {
+	let isNoting = true;
+	/** @type {(owner: any, names: string[], note: (path: string | URL) => void) => void} */
+	const wrap = (owner, names, note) => {
+		for (const name of names) {
+			const real = owner[name];
+			owner[name] = (/** @type {unknown} */ path, /** @type {unknown[]} */ ...more) => {
+				if (isNoting && (typeof path === "string" || path instanceof URL) && !PASSING.test(`${path}`)) note(path);
+				return real(path, ...more);
+			};
+		}
 	};
+	/** @param {string | URL} path */
+	const read = (path) => void contents.set(path, changedAt(path));
+	/** @param {string | URL} path */
+	const sought = (path) => void presences.set(path, changedAt(path) !== undefined);
+	wrap(fs, ["readFileSync", "readdirSync"], read);
+	wrap(fs.promises, ["readFile", "readdir"], read);
+	wrap(fs, ["existsSync", "accessSync"], sought);
+	wrap(fs.promises, ["access", "stat"], sought);
 	syncBuiltinESMExports();
-	return () => {
-		process.env = env;
-		fs.readFileSync = readFileSync;
-		syncBuiltinESMExports();
-	};
+	return () => void (isNoting = false);
 }
 
 /**
@@ -94,8 +125,13 @@ function changedVariables({ env }) {
 
 /** @param {Orders} orders */
 function isOutdated(orders) {
-	if (changedVariables(orders).some((name) => variablesRead.has(name) || READ_BY_NODE.test(name))) return true;
-	return [...filesRead].some(([path, at]) => changedAt(path) !== at);
+	const isNoticed = (/** @type {string} */ name) =>
+		variablesUsed.has(name) || READ_BY_NODE.test(name) || (wereVariablesListed && !name.startsWith("PI_SUBAGENT_"));
+	return (
+		changedVariables(orders).some(isNoticed) ||
+		[...contents].some(([path, at]) => changedAt(path) !== at) ||
+		[...presences].some(([path, was]) => (changedAt(path) !== undefined) !== was)
+	);
 }
 
 // As Pi's own command does before it loads anything.
@@ -103,9 +139,12 @@ enableCompileCache();
 process.emitWarning = () => {};
 process.argv = [process.execPath, script, ...expected];
 
-const stopNoting = noteReads();
+// As our extension does before any other loads.
+for (const name of process.env.PI_SUBAGENT_BOOT_ONLY?.split(" ") ?? []) delete process.env[name];
+
+const stops = [noteVariables(), noteFiles()];
 const isLoaded = await preload().catch(() => false);
-stopNoting();
+for (const stop of stops) stop();
 const orders = await arriving;
 if (orders.refusal) {
 	fs.writeSync(2, `${orders.refusal}\n`);
@@ -114,7 +153,10 @@ if (orders.refusal) {
 const isFit = isLoaded && !isOutdated(orders);
 process.chdir(orders.cwd);
 process.argv = [process.execPath, script, ...orders.arguments];
-if (!isFit) process.execve?.(process.execPath, process.argv, orders.env);
+if (!isFit) {
+	process.emit("exit", 0); // A module may hold a lock that it is about to take again.
+	process.execve?.(process.execPath, process.argv, orders.env);
+}
 for (const name of changedVariables(orders)) {
 	if (name in orders.env) process.env[name] = orders.env[name];
 	else delete process.env[name];

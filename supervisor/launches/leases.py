@@ -60,7 +60,7 @@ class SessionLeases:
             family = replace(lease.family, seen=seen, keeper=keeper or lease.family.keeper)
             self.save(replace(lease, family=family))
 
-    def spare(self, lease_id: str, keep: tuple[str, ...]) -> None:
+    def set_keep(self, lease_id: str, keep: tuple[str, ...]) -> None:
         if keep != self._by_id[lease_id].keep:
             self.save(replace(self._by_id[lease_id], keep=keep))
 

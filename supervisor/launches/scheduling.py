@@ -36,9 +36,8 @@ def next_to_start(
     """For each client that is at work, a launch that will soon need a Pi, and how many like it."""
     at_work = {each.client for each in live if each.has_slot}
     preparing = [each for each in live if each.stage is Stage.PREPARING and each.worktree]
-    found = {
-        each.client: (each, sum(e.client == each.client for e in preparing)) for each in preparing
-    }
+    counts = Counter(each.client for each in preparing)
+    found = {each.client: (each, counts[each.client]) for each in preparing}
     for stage in (Stage.QUEUED, Stage.WAITING):
         for each in live:
             is_next = each.stage is stage and each.client in at_work and each.client not in found

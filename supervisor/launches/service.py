@@ -79,7 +79,7 @@ class Launches:
         self._execution = Execution(agent_dir, store, runners, self._processes, hook, timings)
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
-        self.standbys = Standbys(runners, self._leases, self._processes, timings)
+        self.standbys = Standbys(agent_dir, runners, self._leases, self._processes, timings)
         self._drafting = Drafting(
             agent_dir, store, runners, self._leases, self._processes, self.standbys, timings
         )
@@ -454,7 +454,7 @@ class Launches:
             self._admit_soon()
             live = [(launch, self._courses[launch.id].child) for launch in self.live()]
             for launch, keep in self.settings.with_spared(launch for launch, _ in live):
-                self._leases.spare(launch.id, keep)
+                self._leases.set_keep(launch.id, keep)
             before, self._overlaps = self._overlaps, rows.overlaps(live)
             for launch, _ in live:
                 if before.get(launch.id) != self._overlaps.get(launch.id):

@@ -4,11 +4,13 @@ import asyncio
 import secrets
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.command_line import Preload
 from pi_subagents.supervisor.launches.pi_process import PiProcess
-from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store.records import ProcessSpec
@@ -23,8 +25,14 @@ class _Spare:
     client: str
     preload: Preload
     spawning: asyncio.Task[PiProcess | None]
-    claim: Claim
+    marker: str
     expiry: asyncio.TimerHandle | None = None
+
+    @property
+    def has_died(self) -> bool:
+        if not self.spawning.done():
+            return False
+        return (pi := self.spawning.result()) is None or pi.gone.is_set()
 
 
 class Spares:
@@ -36,25 +44,28 @@ class Spares:
     def keep(self, spec: ProcessSpec, count: int, seconds: float, *, isolated: bool) -> None:
         """Have this many ready for launches like this one, for at least this long.
 
-        One that has died counts until it expires, so a Pi that cannot start is not tried for ever.
+        One that has died counts until it expires, so a Pi that cannot start is seldom tried.
         """
         if (preload := self._preload(spec, isolated=isolated)) is None:
             return
         fitting = [e for e in self._of(spec.client) if e.preload == preload][:count]
-        room = MOST_SPARES - len(self._of(spec.client))
-        for _ in range(min(count - len(fitting), room)):
-            spawning = asyncio.create_task(self._spawn(spec, preload))
-            fitting.append(_Spare(spec.client, preload, spawning, self._runners.claim(spec.client)))
+        for _ in range(min(count, MOST_SPARES) - len(fitting)):
+            if len(own := self._of(spec.client)) >= MOST_SPARES:
+                self._drop(next(each for each in own if each not in fitting))
+            marker = f"spare-{secrets.token_hex(6)}"
+            spawning = asyncio.create_task(self._spawn(spec, preload, marker))
+            fitting.append(_Spare(spec.client, preload, spawning, marker))
             self._spares.append(fitting[-1])
         until = asyncio.get_running_loop().time() + seconds
         for spare in fitting:
-            self._expire_at(spare, max(until, spare.expiry.when() if spare.expiry else 0))
+            if spare.expiry is None or (spare.expiry.when() < until and not spare.has_died):
+                self._expire_at(spare, until)
 
     async def take(self, spec: ProcessSpec, *, isolated: bool) -> PiProcess | None:
         """The oldest that fits. Its process is now the caller's."""
         preload = self._preload(spec, isolated=isolated)
-        spare = next((each for each in self._of(spec.client) if each.preload == preload), None)
-        if spare is None:
+        fitting = (e for e in self._of(spec.client) if e.preload == preload and not e.has_died)
+        if (spare := next(fitting, None)) is None:
             return None
         self._remove(spare)
         try:
@@ -62,10 +73,9 @@ class Spares:
         except asyncio.CancelledError:
             self._tasks.start(self._end(spare))
             raise
-        if pi is None or pi.gone.is_set():
+        if spare.has_died:
             self._tasks.start(self._end(spare))
             return None
-        spare.claim.release()
         return pi
 
     def let_go(self, client: str, seconds: float = 0) -> None:
@@ -88,9 +98,8 @@ class Spares:
         except Refusal:
             return None
 
-    async def _spawn(self, spec: ProcessSpec, preload: Preload) -> PiProcess | None:
-        pi, marker = PiProcess(), f"spare-{secrets.token_hex(6)}"
-        known = self._runners.secrets(spec.client)
+    async def _spawn(self, spec: ProcessSpec, preload: Preload, marker: str) -> PiProcess | None:
+        pi, known = PiProcess(), replace(self._runners.secrets(spec.client), api_key=None)
         try:
             job = jobs.SpawnPi(
                 launch=marker,
@@ -121,6 +130,10 @@ class Spares:
             spare.expiry.cancel()
 
     async def _end(self, spare: _Spare) -> None:
-        with spare.claim:
-            if pi := await spare.spawning:
-                await pi.process.release()
+        if (pi := await spare.spawning) is None:
+            return
+        may_have_lost_its_keeper = pi.gone.is_set()
+        await pi.process.release()
+        if may_have_lost_its_keeper:
+            sweep = jobs.Sweep(jobs.Family(spare.marker), (), _AT_ONCE)
+            await self._runners.run_or_do_here(spare.client, sweep)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.command_line import Additions
@@ -9,6 +10,7 @@ from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_op
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.runners import Claim, Runners
+from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
@@ -22,6 +24,7 @@ class Standby:
     file: jobs.SessionFile
     spec: ProcessSpec
     secrets: Secrets
+    set_up_times: tuple[int, ...]
     pi: PiProcess
     expiry: asyncio.TimerHandle
     claim: Claim
@@ -29,10 +32,15 @@ class Standby:
 
 class Standbys:
     def __init__(
-        self, runners: Runners, leases: SessionLeases, processes: Processes, timings: Timings
+        self,
+        agent_dir: Path,
+        runners: Runners,
+        leases: SessionLeases,
+        processes: Processes,
+        timings: Timings,
     ) -> None:
         self._runners, self._leases, self._processes = runners, leases, processes
-        self._timings = timings
+        self._agent_dir, self._timings = agent_dir, timings
         self._waiting: dict[str, Standby] = {}
         self._tasks = Tasks()
 
@@ -50,6 +58,7 @@ class Standbys:
                 return
             self._leases.save(SessionLease(spec.client, file, jobs.Family(lease_id), keep))
             secrets = self._runners.secrets(spec.client)
+            times = program.set_up_times(self._agent_dir, spec.cwd)
             try:
                 pi = await self._processes.boot(lease_id, spec, Additions())
             except Refusal:
@@ -57,13 +66,16 @@ class Standbys:
                 raise
             expiry = asyncio.get_running_loop().call_later(self._timings.spare, self.drop, lease_id)
             self._waiting[lease_id] = Standby(
-                lease_id, file, spec, secrets, pi, expiry, self._runners.claim(spec.client)
+                lease_id, file, spec, secrets, times, pi, expiry, self._runners.claim(spec.client)
             )
 
     def find(self, spec: ProcessSpec) -> Standby | None:
         secrets = self._runners.secrets(spec.client)
         usable = (s for s in self._waiting.values() if not s.pi.gone.is_set())
-        return next((s for s in usable if s.spec == spec and s.secrets == secrets), None)
+        found = next((s for s in usable if s.spec == spec and s.secrets == secrets), None)
+        if found and found.set_up_times != program.set_up_times(self._agent_dir, spec.cwd):
+            return None
+        return found
 
     def count(self, client: str) -> int:
         return sum(each.spec.client == client for each in self._waiting.values())

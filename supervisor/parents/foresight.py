@@ -1,6 +1,7 @@
 """Has spares ready for the call that a parent's model is writing, or is likely to write."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 from pi_subagents.supervisor.data import Json
@@ -10,7 +11,6 @@ from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import SPARE_SECONDS, Launches
 from pi_subagents.supervisor.parents import calls
 from pi_subagents.supervisor.parents.calls import Entry
-from pi_subagents.supervisor.parents.checking import Checker
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.parents.planning import Terms
@@ -39,8 +39,9 @@ class Foresight:
         self._starter, self._hooks, self._timings = starter, hooks, timings
         self._streaming: set[str] = set()
         """The clients whose model is writing a call now."""
-        self._unforeseen: dict[str, tuple[str, int]] = {}
-        """By project, its last reply that launched, and how many came with no warning."""
+        self._last_reply: dict[str, str] = {}
+        self._unforeseen = Counter[str]()
+        """By project, how many launches of its last reply came with no warning."""
         launches.events.subscribe(self._on_event)
 
     async def turn_began(self, caller: Caller) -> None:
@@ -50,16 +51,20 @@ class Foresight:
         if is_recent and not caller.above:
             async with self._starter.turn(caller.parent):
                 if not self._running(caller):
-                    _, count = self._unforeseen.get(caller.project, ("", 0))
-                    await self._prepare(caller, min(max(count, 1), MOST_AHEAD), [])
+                    count = min(max(self._unforeseen[caller.project], 1), MOST_AHEAD)
+                    await self._prepare(caller, count, "", [])
 
     async def call_grew(self, caller: Caller, arguments: Json) -> None:
         self._streaming.add(caller.client)
-        call = calls.parse(arguments)
+        try:
+            call = calls.parse(arguments)
+        except Refusal:  # Such as half of a word.
+            return
         # What a launch hook adds may change how a session opens.
         entries = [] if self._hooks.has_listener(caller.client) else calls.streamed_entries(call)
+        agent = call.entries[-1].agent if call.entries else ""
         async with self._starter.turn(caller.parent):
-            await self._prepare(caller, calls.streamed_count(call), entries)
+            await self._prepare(caller, calls.streamed_count(call), agent, entries)
 
     async def turn_ended(self, caller: Caller) -> None:
         async with self._starter.turn(caller.parent):
@@ -73,7 +78,7 @@ class Foresight:
         self._launches.standbys.drop_all(client)
         self._launches.spares.let_go(client)
 
-    async def _prepare(self, caller: Caller, count: int, entries: list[Entry]) -> None:
+    async def _prepare(self, caller: Caller, count: int, agent: str, entries: list[Entry]) -> None:
         """The call itself reports any fault."""
         if not count and not entries:
             return
@@ -89,13 +94,13 @@ class Foresight:
                     if not plan.spec.isolated and not plan.confirmation:
                         await standbys.boot(plan.spec.process, planner.settings.keep_processes)
             lacking = min(count, room) - standbys.count(caller.client)
-            is_long = bool(entries) and len(entries[-1].task) >= LONG_TASK_CHARACTERS
-            await self._keep(checker, max(lacking, 1 if is_long and count and room else 0))
-
-    async def _keep(self, checker: Checker, count: int) -> None:
-        if count > 0:
-            spec = (await checker.plan(Entry(task="Any task"))).spec.process
-            self._launches.spares.keep(spec, count, self._timings.spare, isolated=False)
+            if count and room and entries and len(entries[-1].task) >= LONG_TASK_CHARACTERS:
+                lacking = max(lacking, 1)
+            if lacking > 0:
+                # The agent's name may be only half written.
+                known = agent if agent in planner.catalog.definitions else ""
+                spec = (await checker.plan(Entry("Any task", known))).spec.process
+                self._launches.spares.keep(spec, lacking, self._timings.spare, isolated=False)
 
     def _running(self, caller: Caller) -> int:
         return sum(e.has_slot and e.spec.parent == caller.parent for e in self._launches.live())
@@ -103,7 +108,8 @@ class Foresight:
     def _on_event(self, event: events.LaunchEvent) -> None:
         spec = event.launch.spec
         if isinstance(event, events.Submitted) and isinstance(spec.report_to, ParentSession):
-            reply, count = self._unforeseen.get(spec.project, ("", 0))
-            count = count if reply == spec.report_to.reply else 0
-            is_unforeseen = event.launch.client not in self._streaming and not spec.step.awaited
-            self._unforeseen[spec.project] = spec.report_to.reply, count + is_unforeseen
+            if self._last_reply.get(spec.project) != spec.report_to.reply:
+                self._last_reply[spec.project] = spec.report_to.reply
+                self._unforeseen[spec.project] = 0
+            if event.launch.client not in self._streaming and not spec.step.awaited:
+                self._unforeseen[spec.project] += 1

@@ -15,8 +15,6 @@ from pi_subagents.supervisor.pi.profile import Profile, Trust
 from pi_subagents.supervisor.runner.jobs import CheckSandbox, Job, Probe
 
 FRESH_SECONDS = 60
-_PI_FILES = ("settings.json", "models.json", "auth.json", "trust.json", "mcp.json", "extensions")
-_PROJECT_FILES = ("", "settings.json", "mcp.json", "extensions")
 
 T = TypeVar("T")
 
@@ -63,9 +61,7 @@ class Probes:
         return (await self._probe(client, replace(job, flags=flags))).discovered
 
     async def _probe(self, client: str, job: Probe) -> Profile:
-        files = [f"{self._home.agent_dir}/{name}" for name in _PI_FILES]
-        files += [*(f"{job.cwd}/.pi/{name}" for name in _PROJECT_FILES), *job.flags]
-        stamps = tuple(os.stat(file).st_mtime_ns for file in files if os.path.exists(file))
+        stamps = program.set_up_times(self._home.agent_dir, job.cwd, job.flags)
         key = (job.command, job.cwd, frozenset(job.env.items()), job.flags, stamps)
         return await self._ask(client, job, key)
 

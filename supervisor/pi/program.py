@@ -17,6 +17,8 @@ from pi_subagents.supervisor.pi.profile import Trust
 UNREAD_SETTINGS = re.compile(r"Invalid (settings file|\w+ settings).*")
 """Pi only warns, and then runs without the extensions that the file names."""
 EXCLUDING = "To keep an extension out of children, name it in the excludeExtensions setting."
+_PI_FILES = ("settings.json", "models.json", "auth.json", "trust.json", "mcp.json", "extensions")
+_PROJECT_FILES = ("", "settings.json", "mcp.json", "extensions")
 
 
 def command_for(env: Mapping[str, str], cwd: str, own: Sequence[str] = ()) -> tuple[str, ...]:
@@ -58,6 +60,15 @@ def as_script(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, str]
     if not node or not Path(node).name.startswith("node"):
         raise Refusal("Pi does not run on Node.")
     return node, script
+
+
+def set_up_times(agent_dir: Path, cwd: str, more: Iterable[str] = ()) -> tuple[int, ...]:
+    """They change when Pi's settings or the extensions that it finds do."""
+    files = [agent_dir / name for name in _PI_FILES]
+    files += [Path(cwd, ".pi", name) for name in _PROJECT_FILES]
+    return tuple(
+        os.stat(each).st_mtime_ns for each in (*map(str, files), *more) if os.path.exists(each)
+    )
 
 
 def saved_trust(agent_dir: Path, cwd: str) -> Trust:

@@ -72,7 +72,9 @@ class Keeper:
             for line in commands:
                 command = loads(line, cast(type[int | SpawnPi], int | SpawnPi))
                 if isinstance(command, SpawnPi):
-                    self._assign(command)
+                    # In a thread, since signals must get through while it waits.
+                    pipe, self._orders, self._job = self._orders, None, command
+                    threading.Thread(target=self._assign, args=(pipe,), daemon=True).start()
                 elif command != RELEASE:
                     self._signal(command)
                 elif self._orders:  # Nobody else sweeps for a spare.
@@ -85,16 +87,15 @@ class Keeper:
             self._orders.close()
         sweep.sweep(Family(self._job.launch, itself), self._job.keep, self._job.deadlines)
 
-    def _assign(self, job: SpawnPi) -> None:
-        pipe, self._orders, self._job = self._orders, None, job
+    def _assign(self, pipe: BinaryIO) -> None:
+        job = self._job
         orders: dict[str, object] = {"arguments": job.argv, "cwd": job.cwd, "env": job.env}
         try:
             self._lock = _lock(job.session_file or "")
         except Refusal as refusal:
             orders = {"refusal": str(refusal)}
-        if pipe:
-            with suppress(BrokenPipeError), pipe:  # Its exit is reported as any other.
-                pipe.write(dumps(orders).encode())
+        with suppress(BrokenPipeError), pipe:  # Its exit is reported as any other.
+            pipe.write(dumps(orders).encode())
 
     def _signal(self, number: int) -> None:
         if not self._exited:  # After that its id may be another's.

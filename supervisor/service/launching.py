@@ -173,8 +173,8 @@ class Launching:
         if not loaded.settings.exclude_extensions:
             likely = ProcessSpec(
                 client=client.id,
-                name="",
-                agent="",
+                name="spare",
+                agent="spare",
                 model=Model("", ""),
                 thinking="off",
                 restrictions=Restrictions(),

@@ -22,6 +22,11 @@ LATE = {
         'fetch(`${ctx.model.baseUrl}/chat/completions`, { method: "POST", body: JSON.stringify('
         '{ messages: [{ role: "user", content: "Slow" }] }) }).then((r) => r.text()).then(wake)',
     ),
+    "a hash": ("agent_end", 'require("node:crypto").pbkdf2("a", "b", 2e5, 32, "sha256", wake)'),
+    "a compression": (
+        "agent_end",
+        'require("node:zlib").gzip(require("node:crypto").randomBytes(2e6), wake)',
+    ),
     "a watcher": ("session_start", "poll = fs.watch(`${root}/project`, wake)"),
 }
 

@@ -99,6 +99,7 @@ const note = (what) => process.env.PI_SUBAGENT_SESSION !== undefined &&
 const isSpare = process.argv.includes("--mode") && !process.argv.includes("--session");
 if (isSpare && process.argv.join().includes("child.ts"))
   fs.writeFileSync(`${process.env.HOME}/loaded`, `${process.pid}`);
+if (process.argv.join().includes("child.ts")) fs.appendFileSync(`${process.env.HOME}/loads`, "x");
 const atLoad = %s;
 module.exports = (pi) => {
   note(`factory ${atLoad}`);
@@ -107,11 +108,11 @@ module.exports = (pi) => {
 };"""
 
 
-async def with_a_spare(world, at_load='"first"', **fields):
+async def with_a_spare(world, at_load='"first"', flags=("--offline",), **fields):
     """The call has streamed with its task first, and has not ended. Gives the spare's pid too."""
     world.write("agent/extensions/noting.js", NOTING % at_load)
     world.model.on("Work", bash("echo $PI_SUBAGENT_NAME $PPID > ran"), "Done.")
-    parent, gate = await world.pi("--offline"), world.gate()
+    parent, gate = await world.pi(*flags), world.gate()
     arguments = {"task": "Work " * 20, "name": "late-name", **fields}
     await parent.begin(Reply(calls=[("subagent", arguments)], rate=1_000, gate=gate.wait))
     return parent, gate, await world.pid_in("../loaded")
@@ -129,6 +130,7 @@ async def test_a_spare_takes_any_fields_and_runs_each_factory_once(world):
     await until(parent.mail)
     assert (world.project / "ran").read_text().split() == ["late-name", str(pid)]
     assert notes(world)[:2] == [f"factory first {pid}", f"start {pid}"]
+    assert (world.root / "loads").read_text() == "x"
     request = world.model.asked("Work")[0]
     assert (request.body["model"], "read" in request.tools) == ("small", False)
 
@@ -154,6 +156,38 @@ async def test_an_extension_that_reads_the_childs_name_as_it_loads_gets_the_real
     gate.set()
     await until(parent.mail)
     assert notes(world)[0] == f"factory late-name {pid}"
+
+
+async def test_a_file_that_an_extension_looked_for_and_that_appears_later_is_seen(world):
+    parent, gate, pid = await with_a_spare(world, "fs.existsSync(`${process.env.HOME}/deny`)")
+    world.write("deny", "")
+    gate.set()
+    await until(parent.mail)
+    assert notes(world)[0] == f"factory true {pid}"
+
+
+async def test_a_loading_extension_does_not_see_the_parents_key(world):
+    looks = """require("node:child_process").execSync("echo key=$PI_SUBAGENT_API_KEY")"""
+    flags = ("--model", "scripted/large", "--api-key", "made-up-key")
+    parent, gate, _ = await with_a_spare(
+        world, f"fs.writeFileSync(`${{process.env.HOME}}/key`, {looks})", flags
+    )
+    await until(lambda: (world.root / "key").read_text())
+    assert (world.root / "key").read_text() == "key=\n"
+    gate.set()
+    await until(parent.mail)
+    assert world.model.asked("Work")[0].key == "made-up-key"
+
+
+async def test_a_gate_that_is_added_while_the_call_streams_binds_the_child(world):
+    world.extension(BOOTED)
+    world.model.on("Work", bash("touch ran"), "Done.")
+    parent = await world.pi()
+    gate, _ = await stream(world, parent, **entry())
+    world.extension('pi.on("tool_call", () => ({ block: inChild }));')
+    gate.set()
+    await until(parent.mail)
+    assert not (world.project / "ran").exists()
 
 
 async def test_doctor_says_why_a_wrapped_pi_starts_cold(world):

@@ -137,3 +137,20 @@ async def test_they_go_with_their_pi(rig, parent):
     await parent.disconnect()
     await asyncio.sleep(0.1)
     assert rig.running() == []
+
+
+async def test_a_spare_does_not_keep_a_runners_failure_alive(rig, parent):
+    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    parent.offer = lambda _: rig.supervisor.runners.runner_failed(parent.id, "No memory.")
+    await parent.kill_runner()
+    assert "No memory." in await parent.refusal(task="Work")
+    del parent.offer
+    assert (await parent.start())["status"] == "started"
+
+
+async def test_spares_load_the_extensions_of_the_agent_that_is_named(rig, parent):
+    rig.define("fitted", f"extensions: [{rig.write('own.js', '')}]")
+    call = {"agent": "fitted", "each": ["a", "b"], "task": "Work"}
+    await parent.request(requests.Foresee("call", call))
+    await parent.tool("start", **call)
+    assert [child.was_spare for child in rig.children] == [True, True]
