@@ -1,6 +1,6 @@
 """Launches children while everything is killed, stopped and reconnected at random, and then counts.
 
-The parents are real Pi. Calls stream, so early boot is on; some are aborted, invalid or changed.
+The parents are real Pi. Calls stream, so sessions open early; some are aborted, invalid or changed.
 A seed fixes every call and every fault, whatever becomes of them. Only their timing is real.
 """
 

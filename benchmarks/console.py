@@ -61,8 +61,8 @@ async def under_load(presses=300):
         world.settings(maxConcurrent=CHILDREN)
         terminal, chance = world.terminal(*COMMAND, size=SIZE), random.Random(1)
         await painted(terminal, "No children yet")
-        for n in range(CHILDREN):
-            await world.api.start("fake", f"replay {stream}", name=f"load-{n:02}")
+        children = [{"name": f"load-{n:02}", "task": f"replay {stream}"} for n in range(CHILDREN)]
+        await world.api.start_batch(children, agent="fake")
         await asyncio.sleep(3)
         gc.disable()  # A pause of ours would be taken for the console's.
         probes, at = [], 0
@@ -86,7 +86,9 @@ async def under_load(presses=300):
             await asyncio.sleep(0.8)
         gc.enable()
     del terminal.chunks[shown:]
-    keys = delays(terminal, [(at, f"▌● {name}") for at, name in probes], range(12), range(SIZE[1]))
+    keys = delays(
+        terminal, [(at, f"▌└ ● {name}") for at, name in probes], range(14), range(SIZE[1])
+    )
     panes = delays(terminal, probes, range(80, 100), [1])
     load = f"{CHILDREN} children at 100 events a second"
     return [
