@@ -7,7 +7,7 @@ import { keepCache } from "./fork.ts";
 import { guarded } from "./guard.ts";
 import { isolate } from "./isolation.ts";
 import { limitTurns, skipLastCompaction } from "./last-turn.ts";
-import { exitBeforeOtherHooks, modelRuntime } from "./leaving.ts";
+import { exitBeforeOtherHooks, modelRuntime, startAnew } from "./leaving.ts";
 import { keepTools } from "./own-tools.ts";
 import type { Assignment, Control } from "./protocol.ts";
 import { confine } from "./sandbox.ts";
@@ -36,6 +36,7 @@ function declarable(schema: object): object {
 }
 
 export default async function child(pi: ExtensionAPI): Promise<void> {
+	const firstEnvironment = { ...process.env };
 	const settling = new Settling(pi);
 	const { PI_SUBAGENT_API_KEY: apiKey, PI_SUBAGENT_DELEGATES: python, PI_SUBAGENT_BOOT_ONLY: bootOnly = "" } = process.env;
 	// The parent's `--api-key` and our memory settings are not for the commands that we run.
@@ -60,7 +61,8 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, pending, closing }: Control = JSON.parse(text);
+			const { launch, pending, closing, restart }: Control = JSON.parse(text);
+			if (restart) await startAnew(ctx, firstEnvironment);
 			expectsInput = !closing;
 			if (launch) {
 				if (launch.confinement) confine(pi, ctx, launch.confinement);

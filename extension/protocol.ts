@@ -534,6 +534,7 @@ export interface Control {
 	launch: Assignment | null;
 	pending: Work | null;
 	closing: boolean;
+	restart: boolean;
 }
 
 export interface SettleReport {

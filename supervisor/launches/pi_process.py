@@ -14,7 +14,7 @@ from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Model
-from pi_subagents.supervisor.protocol.child import Control
+from pi_subagents.supervisor.protocol.child import RESTARTING, Control
 from pi_subagents.supervisor.runner.interface import Process
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,10 @@ class PiProcess:
         self._lines = pi.Lines()
         self._stderr = b""
         self._early_dialog = self._unread_settings = ""
-        self._ready = self._corrected = False
+        self._ready = self._corrected = self._is_restarting = False
+        self._starts = 1
+        self._early_controls: list[Control] = []
+        """A Pi that starts anew must be told these again."""
 
     def require(self, model: Model, thinking: str) -> None:
         """It is ready once it has confirmed this model."""
@@ -71,6 +74,12 @@ class PiProcess:
 
     def control(self, message: Control) -> None:
         """Tell our extension in the child something. Pi runs a command at once, busy or not."""
+        if not self._ready:
+            self._early_controls.append(message)
+        if not self._is_restarting:
+            self._tell(message)
+
+    def _tell(self, message: Control) -> None:
         self.write({"type": "prompt", "message": f"/subagent-control {dumps(message)}"})
 
     def close(self) -> None:
@@ -95,6 +104,11 @@ class PiProcess:
             unread = program.UNREAD_SETTINGS.search((self._stderr + data).decode(errors="replace"))
             self._unread_settings = unread[0] if unread else self._unread_settings
         self._stderr = (self._stderr + data)[-STDERR_TAIL_BYTES:]
+        if self._is_restarting and RESTARTING in self._stderr:
+            self._is_restarting, self._stderr, self._unread_settings = False, b"", ""
+            self.write({"id": "state", "type": "get_state"})
+            for message in self._early_controls:
+                self._tell(message)
 
     def exited(self, code: int | None) -> None:
         self.gone.set()
@@ -120,7 +134,11 @@ class PiProcess:
         with suppress(msgspec.ValidationError):
             self.state = msgspec.convert(response.data, PiState)
         wanted, actual = self._model, self.state.model
-        if self._unread_settings:
+        if program.LOCKED in self._unread_settings and self._starts < program.STARTS:
+            self._starts += 1
+            self._is_restarting = True
+            self._tell(Control(restart=True))
+        elif self._unread_settings:
             cause = "It was not run, since Pi could not read its settings, which may hold a gate."
             self._listener(Failed(f"{cause} {self._unread_settings}"))
         elif actual and actual.reference == wanted.reference:

@@ -16,6 +16,9 @@ from pi_subagents.supervisor.pi.profile import Trust
 
 UNREAD_SETTINGS = re.compile(r"Invalid (settings file|\w+ settings).*")
 """Pi only warns, and then runs without the extensions that the file names."""
+LOCKED = "already being held"
+"""Pi waits only 200 ms for the lock on its settings, which many Pis that start at once outlast."""
+STARTS = 4
 EXCLUDING = "To keep an extension out of children, name it in the excludeExtensions setting."
 _PI_FILES = ("settings.json", "models.json", "auth.json", "trust.json", "mcp.json", "extensions")
 _PROJECT_FILES = ("", "settings.json", "mcp.json", "extensions")

@@ -82,12 +82,17 @@ class Assignment(Data, frozen=True):
     fork: Fork | None
 
 
+RESTARTING = b"pi-subagents-tui: restarting"
+
+
 class Control(Data, frozen=True):
     """The argument of the child's `/subagent-control` command."""
 
     launch: Assignment | None = None
     pending: Work | None = None
     closing: bool = False
+    restart: bool = False
+    """Start anew in the same process. Just before that it writes `RESTARTING` to stderr."""
 
 
 class SettleReport(Data, frozen=True):

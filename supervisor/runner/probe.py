@@ -24,7 +24,11 @@ _MARK = b"pi-subagents-tui profile:"
 def probe(job: Probe) -> Profile:
     arguments = ["--mode", "rpc", "--no-session", "-e", str(EXTENSION / "probe.ts"), *job.flags]
     # The variable keeps our installed extension from taking this Pi for a parent.
-    said = _output([*job.command, *arguments], job.cwd, job.env | {"PI_SUBAGENT_SESSION": "probe"})
+    env = job.env | {"PI_SUBAGENT_SESSION": "probe"}
+    for _attempt in range(program.STARTS):
+        said = _output([*job.command, *arguments], job.cwd, env)
+        if program.LOCKED.encode() not in said:
+            break
     _, mark, output = said.partition(_MARK)
     if unread := program.UNREAD_SETTINGS.search(said.decode(errors="replace")):
         raise Refusal(f"Pi could not read its settings, which may hold a gate. {unread[0]}")

@@ -219,3 +219,20 @@ async def test_a_declined_project_contributes_no_definitions(world):
     assert 'No agent "helper"' in await (await world.pi("--no-approve")).refusal(
         **entry(agent="helper")
     )
+
+
+async def test_a_child_that_finds_pis_settings_locked_for_a_moment_starts_again(world):
+    gate = world.extension(
+        'pi.on("tool_call", (e) => ({ block: e.toolName === "bash" }));', "gate.js"
+    )
+    world.pi_settings(extensions=[gate])
+    lock = world.home.agent_dir / "settings.json.lock"
+    world.extension(f'if (inChild) fs.rmSync("{lock}", {{ recursive: true, force: true }});')
+    parent = await world.pi()
+    await parent.run("Ready.")
+    lock.mkdir()
+    os.utime(lock, (time.time() + 600,) * 2)
+    result = await parent.delegate(bash("touch ran"), call("write", path="a", content=""), "Done.")
+    assert result["status"] == "completed"
+    assert not (world.project / "ran").exists()
+    assert (world.project / "a").exists()
