@@ -164,6 +164,15 @@ class MergeReport(Data, frozen=True):
     """The conflict's hunks, or the check's output."""
 
 
+def needs_once_ended(status: State, worktree: Worktree | None, *, unseen: bool) -> str:
+    """Why an ended launch should be looked at, if it should."""
+    if unseen and status in FAILURES:
+        return "failed"
+    if worktree and not worktree.pruned and not worktree.merged:
+        return "to review"
+    return "unread" if unseen else ""
+
+
 class Row(Data, frozen=True):
     """A view of one launch, live or finished. A resume of its `session_file` replaces it."""
 
@@ -289,11 +298,7 @@ class Row(Data, frozen=True):
         """Why it should be looked at, if it should."""
         if self.asks or self.state is State.PARKED:
             return "asking" if self.asks else "parked"
-        if self.unseen and self.has_failed:
-            return "failed"
-        if not self.live and self.kept_worktree and not self.kept_worktree.merged:
-            return "to review"
-        return "unread" if self.unseen else ""
+        return "" if self.live else needs_once_ended(self.state, self.worktree, unseen=self.unseen)
 
     def total_time(self, now: float) -> str:
         return text.duration(self.earlier_seconds + self.elapsed(now))

@@ -49,7 +49,7 @@ class PiProcess:
         """It is ready once it has confirmed this model."""
         self.state = PiState(model, thinking)
         self._model, self._thinking = model, thinking
-        self.write({"id": "state", "type": "get_state"})
+        self._ask_for_state()
 
     @property
     def pid(self) -> int:
@@ -79,6 +79,9 @@ class PiProcess:
         if not self._is_restarting:
             self._tell(message)
 
+    def _ask_for_state(self) -> None:
+        self.write({"id": "state", "type": "get_state"})
+
     def _tell(self, message: Control) -> None:
         self.write({"type": "prompt", "message": f"/subagent-control {dumps(message)}"})
 
@@ -106,7 +109,7 @@ class PiProcess:
         self._stderr = (self._stderr + data)[-STDERR_TAIL_BYTES:]
         if self._is_restarting and RESTARTING in self._stderr:
             self._is_restarting, self._stderr, self._unread_settings = False, b"", ""
-            self.write({"id": "state", "type": "get_state"})
+            self._ask_for_state()
             for message in self._early_controls:
                 self._tell(message)
 
@@ -123,7 +126,7 @@ class PiProcess:
                 asyncio.get_running_loop().call_soon(self._confirm, event)
             case pi.Response(id="set_model"):
                 self.write({"type": "set_thinking_level", "level": self._thinking})
-                self.write({"id": "state", "type": "get_state"})
+                self._ask_for_state()
             case _:
                 if isinstance(event, pi.UiRequest) and event.method != "setTitle":
                     self._early_dialog = event.title or self._early_dialog

@@ -46,9 +46,11 @@ class Foresight:
 
     async def turn_began(self, caller: Caller) -> None:
         """Some providers give no sign of a call until it is whole, and a short one is soon over."""
+        if caller.above:
+            return
         last = self._store.history(caller.project, 1, 0, only="newest")
         is_recent = any(e.ending and time.time() - e.ending.at < self._timings.lately for e in last)
-        if is_recent and not caller.above:
+        if is_recent:
             async with self._starter.turn(caller.parent):
                 if not self._running(caller):
                     count = min(max(self._unforeseen[caller.project], 1), MOST_AHEAD)

@@ -41,7 +41,8 @@ from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
-PROBE_SECONDS = 5
+SPARE_WAIT_SECONDS = 5
+"""How long a spare waits for the launch that it was loaded for."""
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class Launching:
                 command=program.program_for(client.env, folder, ()),
                 trust=program.saved_trust(self.home.agent_dir, folder),
             )
-            self.launches.spares.keep(likely, 1, PROBE_SECONDS, isolated=False)
+            self.launches.spares.keep(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
 
     def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""

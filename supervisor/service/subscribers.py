@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from pi_subagents.supervisor.data import Update
+from pi_subagents.supervisor.data import Row, Update
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.service import Launches
@@ -45,14 +45,13 @@ class Subscribers:
         self, peer: Peer, project: str | None, problems: tuple[str, ...], *, answers: bool
     ) -> None:
         self._subscribers[peer] = _Subscriber(project, answers=answers)
-        rows = tuple(self._launches.row(each.id) for each in self._launches.live(project))
+        rows = self._live_rows(project)
         peer.send(Updated(Update(rows, complete=True, pis=self._pis.shown(), problems=problems)))
 
     def start_over(self) -> None:
         """Consoles read the history afresh when they are told of all live children."""
         for peer, subscriber in self._subscribers.items():
-            rows = (self._launches.row(e.id) for e in self._launches.live(subscriber.project))
-            peer.send(Updated(Update(tuple(rows), complete=True)))
+            peer.send(Updated(Update(self._live_rows(subscriber.project), complete=True)))
 
     def leave(self, peer: Peer) -> None:
         if self._subscribers.pop(peer, None):
@@ -68,6 +67,9 @@ class Subscribers:
     def tell_all(self, update: Update) -> None:
         for peer in self._subscribers:
             peer.send(Updated(update))
+
+    def _live_rows(self, project: str | None) -> tuple[Row, ...]:
+        return tuple(self._launches.row(each.id) for each in self._launches.live(project))
 
     def _on_pis_changed(self) -> None:
         self.tell_all(Update(pis=self._pis.shown()))

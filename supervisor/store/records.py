@@ -5,7 +5,6 @@ from typing import Any
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import (
-    FAILURES,
     Ask,
     CheckResult,
     Data,
@@ -13,6 +12,7 @@ from pi_subagents.supervisor.data import (
     Json,
     State,
     Worktree,
+    needs_once_ended,
 )
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
@@ -303,11 +303,9 @@ class Launch(Data, frozen=True):
     @property
     def needs(self) -> str:
         """As its row says, once it has ended."""
-        if self.ending and self.ending.unseen and self.ending.status in FAILURES:
-            return "failed"
-        if self.ending and self.worktree and not self.worktree.pruned and not self.worktree.merged:
-            return "to review"
-        return "unread" if self.ending and self.ending.unseen else ""
+        if self.ending is None:
+            return ""
+        return needs_once_ended(self.ending.status, self.worktree, unseen=self.ending.unseen)
 
     @property
     def has_completed(self) -> bool:

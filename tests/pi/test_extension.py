@@ -151,28 +151,30 @@ async def test_pi_starts_when_the_package_has_moved_away(world):
     assert installing.state(world.home) == "stale"
 
 
+async def choose(pi, *steps):
+    """Open the first child in `/agents`, and then at each thing shown press its keys."""
+    pi.type("/agents")
+    await pi.shows("Answer, stop or resume")
+    pi.type("\r")
+    for shown, keys in (("Open the console", "\r"), *steps):
+        await pi.shows(shown)
+        pi.type(keys)
+
+
 async def test_interactive_pi_shows_cards_and_a_widget_and_agents_answers_stops_and_resumes(world):
     world.model.on("Work", call("caller_ask", question="Red \x1b]2;x\x07or blue?"), world.hang())
     world.model.on("Go", call("subagent", action="start", **entry()), "Delegated.")
     world.model.on("Finish", "The report.")
     pi = world.terminal("pi", "Go")
 
-    async def choose(*steps):
-        pi.type("/agents")
-        await pi.shows("Answer, stop or resume")
-        pi.type("\r")
-        for shown, keys in (("Open the console", "\r"), *steps):
-            await pi.shows(shown)
-            pi.type(keys)
-
     await pi.shows("subagent start test-worker worker · Title of test-worker")
     await pi.shows("? test-worker · asking")
-    await choose(("→ Answer", "\r"), ("submit", "Blue\r"))
+    await choose(pi, ("→ Answer", "\r"), ("submit", "Blue\r"))
     await pi.shows("test-worker · running")
     await pi.shows("The user answered: Blue")
-    await choose(("→ Steer", "\x1b[B\r"))
+    await choose(pi, ("→ Steer", "\x1b[B\r"))
     await pi.shows("The user stopped it.")
-    await choose(("→ Resume", "\r"), ("submit", "Finish\r"))
+    await choose(pi, ("→ Resume", "\r"), ("submit", "Finish\r"))
     await pi.shows("The report.")
     assert b"\x1b]2;x" not in pi.output
 
@@ -191,12 +193,6 @@ async def test_agents_launches_at_once_shows_steps_and_the_report_comes_here(wor
     pi.type("Look around\r")
     await pi.shows("Started explore-")
     await world.row({"id": (await world.api.status())[0].id}, lambda row: row.steps)
-    pi.type("/agents")
-    await pi.shows("Answer, stop or resume")
-    pi.type("\r")
-    await pi.shows("Open the console")
-    pi.type("\r")
-    await pi.shows("bash echo one step")
-    pi.type("\x1b")
+    await choose(pi, ("bash echo one step", "\x1b"))
     gate.set()
     await pi.shows("A bold finding.")
