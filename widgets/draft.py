@@ -32,7 +32,7 @@ class Draft(TextArea):
         self.move_cursor(self.document.end)
 
     def on_key(self, event: events.Key) -> None:
-        # Not left to the bindings, which can run before or after the letters typed around them.
+        # A text area takes Enter for itself before any binding is tried.
         if event.key == "enter" or event.key in _NEW_LINE_KEYS:
             event.stop().prevent_default()
             if event.key == "enter":

@@ -16,6 +16,7 @@ from textual.screen import Screen
 
 import pi_subagents.styles
 from pi_subagents.app.console.garbage_collection import IdleGarbageCollection
+from pi_subagents.app.console.key_queue import KeyQueue
 from pi_subagents.app.console.preferences import Preferences
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
@@ -44,10 +45,12 @@ class BaseApp(App[None]):
         self.last_input_at: float | None = None
         self.holds_back: Callable[[], bool] | None = None
         """Whether an input was meant for the screen before the one that has just appeared."""
+        self.keys = KeyQueue(self, super().on_event)
         self._garbage = IdleGarbageCollection()
 
     def on_mount(self) -> None:
         self._own_loop = asyncio.get_running_loop()
+        self.run_worker(self.keys.run(), group="keys")
         self.theme_changed_signal.subscribe(self, lambda theme: self._remember(theme.name))
         self.tell_terminal("\x1b[22;2t")  # Save the window's title.
         if not self.is_headless:
@@ -70,6 +73,9 @@ class BaseApp(App[None]):
         ):
             self.last_input_at = time.monotonic()
             if self.holds_back and self.holds_back():
+                return
+            if not isinstance(event, events.MouseDown):
+                self.keys.put(event)
                 return
         await super().on_event(event)
 

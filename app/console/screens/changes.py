@@ -44,14 +44,8 @@ class ChangesScreen(Screen[None]):
     AUTO_FOCUS = "BlockView"
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (80, "-wide")]
     BINDINGS = [
-        Binding(
-            "c",
-            "comment",
-            "Comment",
-            tooltip="Comment on this line, for the fix request",
-            priority=True,
-        ),
-        Binding("f", "fix", "Fix", tooltip="Ask the child for a fix", priority=True),
+        Binding("c", "comment", "Comment", tooltip="Comment on this line, for the fix request"),
+        Binding("f", "fix", "Fix", tooltip="Ask the child for a fix"),
         Binding("m", "merge", "Merge", tooltip="Merge the ticked files, uncommitted"),
         Binding("M", "choose", "Merge…", tooltip="Merge several, or with a check"),
         Binding("u", "undo", "Undo", tooltip="Take back the last merge", show=False),
@@ -160,10 +154,8 @@ class ChangesScreen(Screen[None]):
     def _fix_key(self) -> str:
         return f"fix:{self._row().session_file}"
 
+    @work(group="act")
     async def action_comment(self) -> None:
-        await in_dialog(self, self._comment())
-
-    async def _comment(self) -> None:
         app, diff = app_of(self), self._diff
         if not (path := diff.page and diff.pager.document.block(diff.cursor.block).path):
             return
@@ -179,10 +171,8 @@ class ChangesScreen(Screen[None]):
             count = f"\n\n{gathered}".count("\n\nOn ")
             say(self, f"{counted(count, 'comment')} gathered. Press f to send.")
 
+    @work(group="act")
     async def action_fix(self) -> None:
-        await in_dialog(self, self._fix())
-
-    async def _fix(self) -> None:
         key = self._fix_key
         prompt = Prompt(f"Ask {self._row().name} for a fix", key, "What should change?")
         if given := await self.app.push_screen_wait(prompt):
@@ -198,8 +188,10 @@ class ChangesScreen(Screen[None]):
             request = MergeRequest([self._row().id], MergeOptions(files))
             self._once_ended(merging.merge(self.app, self._client, request))
 
-    @work(group="act")
     async def action_choose(self) -> None:
+        await in_dialog(self, self._choose())
+
+    async def _choose(self) -> None:
         with showing_refusal(self):
             row = self._row()
             others = [each for each in await self._client.unmerged() if each.id != row.id]

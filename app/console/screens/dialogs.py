@@ -14,14 +14,13 @@ from textual.dom import DOMNode
 from textual.widgets import Button, RadioButton, RadioSet, Static
 
 from pi_subagents.app.console.base import BaseApp
+from pi_subagents.app.console.key_queue import WAIT_SECONDS
 from pi_subagents.supervisor.client import Client, Started
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import plain, say
-
-OPENING_SECONDS = 2
 
 
 def app_of(node: DOMNode) -> BaseApp:
@@ -37,15 +36,12 @@ def showing_refusal(node: DOMNode) -> Iterator[None]:
 
 
 async def in_dialog(node: DOMNode, act: Coroutine[None, None, None]) -> None:
-    """Run an act that opens a dialog, and return once that has the focus.
-
-    Textual reads no key while it awaits a priority binding, so the very next key lands there.
-    """
+    """Run an act that asks the supervisor before it opens its dialog. The next key waits for it."""
     app, below = node.app, node.app.screen
     worker = node.run_worker(act, group="act")
     with suppress(TimeoutError):
-        async with asyncio.timeout(OPENING_SECONDS):
-            while not worker.is_finished and (app.screen is below or app.focused is None):
+        async with asyncio.timeout(WAIT_SECONDS):
+            while not worker.is_finished and app.screen is below:
                 await asyncio.sleep(0.005)
 
 

@@ -38,17 +38,14 @@ COMPACT_HEIGHT = 30
 class MainScreen(Screen[None]):
     AUTO_FOCUS = "ChildList"
     HORIZONTAL_BREAKPOINTS = [(0, "-stacked"), (120, "-wide")]
-    # Keys that move the focus into a text box have priority, so that the very next key lands there.
     BINDINGS = [
-        Binding("a", "answer", "Answer", tooltip="Answer a question", priority=True),
+        Binding("a", "answer", "Answer", tooltip="Answer a question"),
         Binding("n", "next", "Next", tooltip="Go to the next that needs a look"),
-        Binding(
-            "s", "child('message')", "Say", tooltip="Steer or chat with this child", priority=True
-        ),
+        Binding("s", "child('message')", "Say", tooltip="Steer or chat with this child"),
         Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
         Binding("c", "changes", "Changes", tooltip="Review this child's changes"),
         Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),
-        Binding("slash", "filter", "Filter", tooltip="Filter the children", priority=True),
+        Binding("slash", "filter", "Filter", tooltip="Filter the children"),
         Binding(
             "y", "child('copy_report')", "Copy", tooltip="Copy this child's report", show=False
         ),
@@ -58,11 +55,9 @@ class MainScreen(Screen[None]):
         Binding("z", "zoom", "Zoom", tooltip="Give the transcript the whole screen"),
         Binding("v", "compact", "Rows", tooltip="One line for each row, or more", show=False),
         Binding("R", "all_seen", "All read", tooltip="Mark everything as read", show=False),
-        Binding("D", "prune", "Prune", tooltip="Delete old history", show=False, priority=True),
+        Binding("D", "prune", "Prune", tooltip="Delete old history", show=False),
         Binding("X", "stop_all", "Stop all", tooltip="Stop all children", show=False),
-        Binding(
-            "ctrl+f,F", "search", "Find", tooltip="Search all children", show=False, priority=True
-        ),
+        Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
         Binding("m", "pool", "Pool", tooltip="Edit the model pool", show=False),
         Binding("i", "install", "Install", tooltip="Install the Pi extension"),
@@ -326,10 +321,8 @@ class MainScreen(Screen[None]):
             batch_actions.mark_all_seen(self, self._client, everywhere=self.feed.everywhere)
         )
 
-    async def action_prune(self) -> None:
-        await in_dialog(
-            self, batch_actions.prune(self, self._client, everywhere=self.feed.everywhere)
-        )
+    def action_prune(self) -> None:
+        self.run_worker(batch_actions.prune(self, self._client, everywhere=self.feed.everywhere))
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
@@ -366,10 +359,8 @@ class MainScreen(Screen[None]):
             with showing_refusal(self):
                 await self._client.stop_all(everywhere=self.feed.everywhere)
 
+    @work(group="act")
     async def action_search(self) -> None:
-        await in_dialog(self, self._search())
-
-    async def _search(self) -> None:
         total = len(self.board.live) + self.board.overview.ended
         dialog = SearchDialog(self._client, everywhere=self.feed.everywhere, total=total)
         if found := await self.app.push_screen_wait(dialog):
@@ -378,8 +369,10 @@ class MainScreen(Screen[None]):
                 self._go_to(row.session_file)
                 self.child.show(self.selected, needle=found[1])
 
-    @work(group="act")
     async def action_pool(self) -> None:
+        await in_dialog(self, self._edit_pool())
+
+    async def _edit_pool(self) -> None:
         source = settings.source_for(self._client.home, self._client.env)
         with showing_refusal(self):
             dialog = PoolDialog(

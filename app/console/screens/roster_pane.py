@@ -21,7 +21,6 @@ from textual.message import Message
 from pi_subagents.app.console.screens.dialogs import (
     Prompt,
     app_of,
-    in_dialog,
     launch,
     showing_refusal,
 )
@@ -48,7 +47,7 @@ class RosterPane(Vertical):
     BINDINGS = [
         Binding("enter", "launch", "Launch", tooltip="Launch this agent", priority=True),
         Binding("e", "edit", "Edit", tooltip="Edit this definition in $EDITOR"),
-        Binding("n", "create", "New", tooltip="Create a definition", priority=True),
+        Binding("n", "create", "New", tooltip="Create a definition"),
     ]
 
     class Changed(Message):
@@ -97,12 +96,10 @@ class RosterPane(Vertical):
 
     def on_click(self, event: events.Click) -> None:
         if event.chain > 1:
-            self.run_worker(self._launch(), group="act")
+            self.action_launch()
 
+    @work(group="act")
     async def action_launch(self) -> None:
-        await in_dialog(self, self._launch())
-
-    async def _launch(self) -> None:
         if self.list.is_on_offer:
             with showing_refusal(self):
                 client = self._client
@@ -129,10 +126,8 @@ class RosterPane(Vertical):
             own = self._client.home.definitions / path.name if agent.scope == "built-in" else path
             self._edit(own, path.read_text("utf-8") if own != path else _TEMPLATE)
 
+    @work(group="act")
     async def action_create(self) -> None:
-        await in_dialog(self, self._create())
-
-    async def _create(self) -> None:
         folders = self.list.roster.folders
         prompt = Prompt(
             "New definition", "create", "Its name", ["For all projects", "For this project"]
