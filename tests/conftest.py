@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from pi_subagents.app.demo.toolchain import path_with_pi
 from tests.support.kept_pi import KeptPi
+from tests.support.kept_probes import keep_probes
+from tests.support.quick_node import path_with_quick_node
 from tests.support.world import World
 
 settings.register_profile(
@@ -21,9 +23,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
-def pi_path():
+def pi_path(tmp_path_factory):
     """A Pi that cannot be had is an error here, never a skip."""
-    return path_with_pi()
+    return path_with_quick_node(path_with_pi(), tmp_path_factory.mktemp("node"))
 
 
 @pytest.fixture(autouse=True)
@@ -40,18 +42,15 @@ def kept_pi():
 
 
 @pytest.fixture
-async def world(tmp_path_factory, pi_path, kept_pi):
+async def world(request, tmp_path_factory, monkeypatch, pi_path, kept_pi):
     """Each has the same path while it is in use, so that the kept Pi finds it."""
     base = tmp_path_factory.getbasetemp()
     try:
         async with World(base / "world", pi_path, kept_pi) as made:
             made.share_loader(base / made.home.loader.name)
+            if not request.node.get_closest_marker("own_supervisor"):
+                keep_probes(monkeypatch, made)
+                await made.host()
             yield made
     finally:
         (base / "world").rename(tmp_path_factory.mktemp("ended"))
-
-
-@pytest.fixture
-async def hosted(world):
-    """The supervisor runs in the test's own process, which saves its start."""
-    await world.host()

@@ -11,6 +11,8 @@ import pytest
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.world import COMMAND, is_alive, until
 
+pytestmark = pytest.mark.own_supervisor
+
 CRASHING = """
 from pi_subagents.app.cli.main import run as main
 import pi_subagents.app.console.hosting as hosting

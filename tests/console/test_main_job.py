@@ -9,6 +9,8 @@ from tests.support.driving import console, driving
 from tests.support.folders import entry
 from tests.support.world import until
 
+pytestmark = pytest.mark.own_supervisor
+
 
 @pytest.mark.parametrize("first", ["pi", "console"])
 async def test_three_children_are_watched_one_is_answered_and_each_reports_once(world, first):
@@ -56,7 +58,8 @@ async def test_three_children_are_watched_one_is_answered_and_each_reports_once(
     assert not parent.mail("subagent_ping")
 
 
-async def test_the_demo_runs_to_a_merge_and_leaves_nothing_behind(tmp_path, monkeypatch):
+async def test_the_demo_runs_to_a_merge_and_leaves_nothing_behind(tmp_path, monkeypatch, pi_path):
+    monkeypatch.setenv("PATH", pi_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     async with demo.staged(pace=30) as (app, parent), driving(app) as ui:
         await ui.shows("scripted model")

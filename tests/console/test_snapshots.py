@@ -77,7 +77,7 @@ QUESTION = Ask(
 
 class FixedClient(Client):
     def __init__(self, rows):
-        super().__init__("/invoices")
+        super().__init__("/invoices", start_supervisor=False)
         self._rows = rows
 
     async def updates(self, **_):
@@ -104,6 +104,9 @@ class FixedClient(Client):
 
     async def agents(self):
         return ROSTER
+
+    async def models(self):
+        return []
 
     async def follow(self, _):
         pass

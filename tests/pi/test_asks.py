@@ -9,8 +9,6 @@ from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from tests.support.world import until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 
 def ask(question="Which one?", **more):
     return call("caller_ask", question=question, **more)

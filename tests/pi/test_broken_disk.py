@@ -61,6 +61,7 @@ async def test_a_parent_whose_sessions_folder_is_deleted_lives_and_gets_its_resu
 
 
 @needs_prlimit
+@pytest.mark.own_supervisor
 async def test_a_full_store_is_reported_and_the_work_is_delivered_and_not_rerun(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("The report."))
@@ -73,6 +74,7 @@ async def test_a_full_store_is_reported_and_the_work_is_delivered_and_not_rerun(
     assert len(world.model.asked(started["cue"])) == len(parent.mail()) == 1
 
 
+@pytest.mark.own_supervisor
 async def test_a_damaged_store_is_set_aside_everyone_is_told_and_work_goes_on(world):
     world.home.make_state()
     world.home.database.write_bytes(b"Not a database. " * 999)
@@ -100,6 +102,7 @@ async def test_a_result_that_is_torn_at_the_end_of_a_run_is_placed_once_it_can_b
     assert len(await until(parent.mail)) == 1
 
 
+@pytest.mark.own_supervisor
 async def test_a_supervisor_whose_state_folder_is_deleted_finishes_and_gives_way(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("The report."))

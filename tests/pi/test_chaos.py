@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks.chaos import Chaos
+
+pytestmark = pytest.mark.own_supervisor
 
 
 async def test_a_short_chaos_run_loses_repeats_and_leaves_nothing(world):

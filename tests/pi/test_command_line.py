@@ -31,6 +31,7 @@ async def test_start_wait_prints_the_report_alone_on_stdout(world):
     assert json.loads(again.stdout)["error"] == "provider-error"
 
 
+@pytest.mark.own_supervisor
 async def test_a_child_is_started_seen_answered_and_waited_for(world):
     world.model.on("Job", call("caller_ask", question="Which?"), lambda r: r.last)
     launch_id = (await world.cli("start", "worker", "Job", "--name", "my-job")).stdout.strip()
@@ -111,6 +112,7 @@ async def test_worktree_work_is_reviewed_from_a_script(world):
     assert "Removed" in (await world.cli("discard", "my-job", "--yes")).stdout
 
 
+@pytest.mark.own_supervisor
 async def test_install_and_uninstall_repeat_and_leave_pis_files_as_they_were(world):
     def files():
         return {p: p.read_bytes() for p in world.home.agent_dir.rglob("*") if p.is_file()}
@@ -157,6 +159,7 @@ async def test_scripting_commands_do_not_import_textual(world):
         assert " rich" not in done.stderr
 
 
+@pytest.mark.own_supervisor
 async def test_serve_runs_in_the_foreground_and_only_once(world):
     serving = world.terminal(*COMMAND, "serve")
     await serving.shows("Serving")
@@ -165,6 +168,7 @@ async def test_serve_runs_in_the_foreground_and_only_once(world):
     assert await serving.exit_code() == 0
 
 
+@pytest.mark.own_supervisor
 async def test_the_apis_wait_outlives_a_supervisor_and_metadata_comes_back(world):
     started = await world.launch(world.hang(), metadata={"ticket": "7"})
     waiting = asyncio.create_task(world.api.wait(started.id))
@@ -185,7 +189,7 @@ async def test_another_products_folder_is_offered_added_and_checked(world):
     assert "modelClasses" in listed.stderr
 
 
-async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_ones(world, hosted):
+async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_ones(world):
     failed = await world.launch(Reply("No!", status=401), name="failed-one")
     await world.row(failed, lambda row: not row.live)
     assert (await world.cli("wait")).returncode == 1
@@ -197,7 +201,7 @@ async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_one
     assert last["name"] == "live-one"
 
 
-async def test_a_child_is_viewed_by_name_totalled_and_pruned(world, hosted):
+async def test_a_child_is_viewed_by_name_totalled_and_pruned(world):
     first = await world.api.wait((await world.launch("The report.", name="my-job")).id)
     chat = await world.api.start(None, "Why?", resume=first.session_file, private=True)
     await world.row(chat, lambda row: not row.live)

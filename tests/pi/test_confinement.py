@@ -13,6 +13,8 @@ import pytest
 from tests.support.folders import entry
 from tests.support.world import COMMAND, bash
 
+pytestmark = pytest.mark.own_supervisor
+
 
 def echo(request):
     return request.last

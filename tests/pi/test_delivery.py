@@ -9,8 +9,6 @@ from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entries, entry
 from tests.support.world import bash, is_alive, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 COMMANDS = """
 pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
 pi.registerCommand("back", { handler: (id, ctx) => ctx.navigateTree(id) });

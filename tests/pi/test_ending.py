@@ -11,8 +11,6 @@ from pi_subagents.supervisor.data import State
 from tests.support.folders import custom, entries
 from tests.support.world import bash, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 FOR_EVER = "() => new Promise(() => setInterval(() => {}, 99))"
 STUCK_CLEANUP = f'pi.events.on("pi-subagents:pending-work:v1", (c) => c.cleanup({FOR_EVER}));'
 BACKGROUND_TASK = """

@@ -9,8 +9,6 @@ from pi_subagents.app.demo.model import call
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 RIVAL = """pi.registerTool({
   name: "subagent", description: "Theirs", parameters: { type: "object" }, async execute() {} });"""
 LISTENER = """

@@ -21,6 +21,8 @@ from pi_subagents.supervisor.timings import Timings
 from tests.support.folders import custom, entry
 from tests.support.world import World, bash, is_alive, until
 
+pytestmark = pytest.mark.own_supervisor
+
 LEAVE_A_MESS = Reply(
     "Found half of it.",
     [("bash", {"command": "setsid sleep 300 >/dev/null 2>&1 & echo $! > pid; sleep 300"})],

@@ -59,7 +59,7 @@ async def test_its_first_request_begins_with_its_parents_last(world, wire, histo
     world.settings(modelPool=["small"])
     if "pi.on" in history:
         world.extension(history)
-    parent = await world.pi("--name", "Forking")
+    parent = await world.pi()
     await parent.run(
         Reply("", [("bash", {"command": "echo é"})], thinking="Let me think."), "Seen."
     )

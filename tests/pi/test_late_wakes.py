@@ -52,8 +52,8 @@ async def test_a_run_that_an_extension_starts_late_gives_the_result(world, kind)
         threading.Timer(0.2, (world.project / "news").touch).start()
         return "Stalled."
 
-    result = await world.api.wait((await world.launch(answer)).id)
-    assert result.report.endswith("The retry's answer.")
-    assert [each["data"]["state"] for each in custom(result.session_file, "subagent_settle")] == [
+    result = await (await world.pi()).delegate(answer)
+    assert result["report"].endswith("The retry's answer.")
+    assert [each["data"]["state"] for each in custom(result["sessionFile"], "subagent_settle")] == [
         "done"
     ]

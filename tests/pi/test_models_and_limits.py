@@ -9,8 +9,6 @@ from pi_subagents.supervisor.data import State
 from tests.support.folders import entries, entry
 from tests.support.world import until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 
 def used(result):
     body = result["requests"][0].body

@@ -10,8 +10,6 @@ from pi_subagents.supervisor.data import State
 from tests.support.folders import custom, entries, entry
 from tests.support.world import until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 DELEGATE = call("subagent", action="start", **entry("grand-child", "Dig"))
 
 

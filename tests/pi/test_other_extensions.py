@@ -8,8 +8,6 @@ from tests.support.folders import entry
 from tests.support.packages import example, popular
 from tests.support.world import bash, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 
 async def test_plan_mode_binds_children_for_as_long_as_it_binds_the_parent(world):
     parent = await world.pi("-e", example("plan-mode/index.ts"), "--plan")

@@ -10,8 +10,6 @@ from pi_subagents.app.demo.model import call
 from tests.support.folders import entry
 from tests.support.world import bash, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 OWN = {"subagent_done", "caller_ping", "caller_ask"}
 READ_ONLY = {"read", "grep", "find", "ls"}
 TOOL = """pi.registerTool({ name: "%s", description: "x", parameters: { type: "object" },

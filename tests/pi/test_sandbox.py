@@ -11,8 +11,6 @@ from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor import daemon
 from tests.support.world import bash
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 
 def outputs(result):
     return [text for role, text in result["requests"][-1].messages if role == "tool"]

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.errors import Refusal
 from tests.support.world import bash
 
 
+@pytest.mark.own_supervisor
 async def test_only_the_owner_can_reach_the_state(world):
     world.home.state.mkdir(mode=0o755)
     await world.api.status()
@@ -20,6 +21,7 @@ async def test_only_the_owner_can_reach_the_state(world):
     assert world.home.socket.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.own_supervisor
 async def test_a_folder_or_socket_of_another_user_is_refused(world, monkeypatch):
     await world.api.status()
     with monkeypatch.context() as patch:
@@ -30,6 +32,7 @@ async def test_a_folder_or_socket_of_another_user_is_refused(world, monkeypatch)
             await world.client().status()
 
 
+@pytest.mark.own_supervisor
 async def test_each_child_has_its_own_parents_key_and_no_key_is_kept_anywhere(world):
     keys = {"env": "env-secret-1234", "flag": "flag-secret-5678"}
     models = json.loads((world.home.agent_dir / "models.json").read_text())

@@ -10,8 +10,6 @@ from pi_subagents.supervisor.launches import reminders
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
-pytestmark = pytest.mark.usefixtures("hosted")
-
 
 async def test_the_declaration_is_short_and_begins_with_agent_and_task(world):
     (request,) = await (await world.pi()).run("Hello.")

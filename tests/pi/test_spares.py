@@ -49,6 +49,7 @@ async def test_a_standby_becomes_the_child_and_is_like_a_cold_one(world):
 @pytest.mark.parametrize(
     ("how", "kind"), [("aborted", "resume"), ("invalid", "launch"), ("supervisor killed", "resume")]
 )
+@pytest.mark.own_supervisor
 async def test_an_unwanted_standby_leaves_no_file_changed(world, how, kind):
     world.extension(BOOTED)
     parent = await world.pi()
@@ -136,6 +137,7 @@ async def test_a_spare_takes_any_fields_and_runs_each_factory_once(world):
 
 
 @pytest.mark.parametrize("how", ["parent closed", "supervisor killed"])
+@pytest.mark.own_supervisor
 async def test_an_unused_spare_runs_no_hook_and_does_not_stay(world, how):
     parent, _, pid = await with_a_spare(world)
     await (parent.close() if how == "parent closed" else world.kill_supervisor())

@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-import pytest
-
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entries, entry
 from tests.support.world import bash, until
-
-pytestmark = pytest.mark.usefixtures("hosted")
 
 
 async def test_a_launch_returns_at_once_and_its_report_wakes_the_parent_once(world):

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.world import bash, is_alive, until
 
@@ -73,6 +75,7 @@ async def test_a_result_names_what_could_not_be_kept_and_what_will_not_last(worl
     assert 'No process matched "vite"' in notes
 
 
+@pytest.mark.own_supervisor
 async def test_what_a_parked_child_left_is_swept_before_it_goes_on_under_a_new_supervisor(world):
     stubborn = bash("(trap '' TERM; exec sleep 301) >/dev/null 2>&1 & echo $! > litter")
     world.model.on("Job", stubborn, call("caller_ask", question="Delete?", forUser=True))

@@ -1,8 +1,12 @@
 """What the first release left in an agent folder works with real Pi."""
 
+import pytest
+
 from pi_subagents.app import installing
 from tests.support import release
 from tests.support.world import until
+
+pytestmark = pytest.mark.own_supervisor
 
 
 async def test_the_first_releases_loader_mail_and_sessions_work(world):

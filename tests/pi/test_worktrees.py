@@ -49,6 +49,7 @@ async def test_a_slow_set_up_shows_blocks_nothing_and_can_be_stopped(world, repo
     assert "subagent" not in world.git("worktree", "list") + world.git("branch")
 
 
+@pytest.mark.own_supervisor
 async def test_a_set_up_that_the_supervisors_death_cut_off_is_done_again(world, repo):
     world.script("project/.git/hooks/post-checkout", SLOW_HOOK)
     parent = await world.pi()
@@ -63,6 +64,7 @@ async def test_a_set_up_that_the_supervisors_death_cut_off_is_done_again(world, 
 
 
 @pytest.mark.parametrize("victim", ["child", "supervisor", "session"])
+@pytest.mark.own_supervisor
 async def test_work_survives_a_kill_in_the_middle_of_an_edit(world, repo, victim):
     parent = await world.pi()
     started = await parent.start(bash("echo half > new.txt; sleep 300"), isolation="worktree")

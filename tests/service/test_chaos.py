@@ -2,13 +2,13 @@
 
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import requests
-from tests.support.clock import fake_the_clock
+from tests.support.clock import fake_the_clock, rare_reviews
 from tests.support.folders import entry
 from tests.support.rig import Rig
 
@@ -102,7 +102,9 @@ async def storm(rig, seed, steps=150):
                     await parent.reload()
                     await parent.connect()
                 case "wait":
-                    await asyncio.sleep(chance.choice([0.1, 6, 40, 40, 700]))
+                    seconds = chance.choice([0.1, 6, 40, 40, 700])
+                    with rare_reviews() if seconds == 700 else nullcontext():
+                        await asyncio.sleep(seconds)
     await console.request(requests.StopAll(None))
     await asyncio.sleep(60)
     results = [mail.details for parent in parents for mail in parent.mail()]

@@ -8,6 +8,7 @@ import pytest
 from pi_subagents.supervisor.data import Unattended
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import requests
+from tests.support.clock import rare_reviews
 from tests.support.folders import entry
 
 LIMITED = "429 Too many requests"
@@ -77,9 +78,10 @@ async def test_the_wait_is_bounded(rig, shell, awaited, seconds):
         await shell.request(requests.Start(entry(), unattended=Unattended(is_awaited=awaited)))
     ).row
     await rig.child().says("Findings so far.", ("bash", {}))
-    while (await shell.row(row.id)).live:
-        await refused(rig)
-        await asyncio.sleep(9)
+    with rare_reviews():
+        while (await shell.row(row.id)).live:
+            await refused(rig)
+            await asyncio.sleep(9)
     result = await shell.result(row.id)
     assert (result.error, result.report) == ("provider-error", "Findings so far.")
     assert seconds / 2 < clock() < seconds + 20
@@ -147,7 +149,8 @@ async def test_a_question_for_the_user_waits_for_hours_and_never_reaches_the_mod
     assert rig.running() == ["next"]
     await rig.child("next").finishes()
     await rig.restart()
-    await asyncio.sleep(30_000)
+    with rare_reviews():
+        await asyncio.sleep(30_000)
     assert (await parent.tool("send", id="asker", message="Yes."))["delivery"] == "steer"
     assert (rig.running(), parent.mail("subagent_ping")) == ([], [])
     rig.children_read_prompts = False

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from unittest import mock
 
 NOON = time.mktime((2030, 6, 1, 12, 0, 0, 0, 0, -1))
 
 
-def fake_the_clock(monkeypatch):
+def fake_the_clock(monkeypatch, now=0.0):
     """For the running loop. Work meant for a thread is done at once, so every run is the same."""
-    loop, now = asyncio.get_running_loop(), 0.0
+    loop = asyncio.get_running_loop()
     select = loop._selector.select
 
     def jump(timeout):
@@ -35,3 +36,8 @@ def fake_the_clock(monkeypatch):
 async def rest():
     """Returns once everything that can happen without time passing has happened."""
     await asyncio.sleep(0.001)
+
+
+def rare_reviews():
+    """Around a wait of hours, whose cost is otherwise two reviews of the queue a second."""
+    return mock.patch("pi_subagents.supervisor.launches.service.REVIEW_SECONDS", 10)

@@ -1,6 +1,8 @@
-"""Drives the real console, through Textual's pilot, against a world's real supervisor."""
+"""Drives the real console, through Textual's pilot, against a world's or a rig's supervisor."""
 
 from contextlib import asynccontextmanager
+
+from textual._xterm_parser import XTermParser
 
 from pi_subagents.app.console.app import ConsoleApp
 from tests.support.world import until
@@ -12,7 +14,7 @@ def screen_lines(app):
 
 class Driver:
     def __init__(self, pilot):
-        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+        self.pilot, self.app = pilot, pilot.app
 
     @property
     def text(self):
@@ -38,7 +40,18 @@ class Driver:
         await self.pilot.click(offset=self.place_of(words), times=times)
 
     async def type(self, text):
-        await self.press(*("ctrl+j" if char == "\n" else char for char in text))
+        """As a terminal delivers them: in one burst, with no frame drawn between two keys."""
+        for event in XTermParser().feed(text):
+            self.app.post_message(event)
+        await self._until_keys_are_handled()
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self._until_keys_are_handled()
+
+    async def _until_keys_are_handled(self):
+        await self.pilot.pause(0)
+        await self.app.keys.join()
 
 
 @asynccontextmanager
@@ -50,5 +63,5 @@ async def driving(app, size=(160, 45)):
             app.workers.cancel_all()  # As a real exit does before it removes the widgets.
 
 
-def console(world, size=(160, 45)):
-    return driving(ConsoleApp(world.client()), size)
+def console(place, size=(160, 45)):
+    return driving(ConsoleApp(place.client()), size)

@@ -30,6 +30,10 @@ class FakeChild:
     def name(self):
         return self.job.env["PI_SUBAGENT_NAME"] if self.job.session_file else "a spare"
 
+    @property
+    def is_at_work(self):
+        return self.alive and bool(self.prompts) and not self._closing
+
     # As the supervisor's process.
 
     def assign(self, job):
@@ -126,7 +130,7 @@ class FakeChild:
 
     def loses_its_supervisor(self):
         self._listener = None
-        if self.alive and self.prompts and not self._closing:
+        if self.is_at_work:
             self._entry("subagent_orphaned", {})
         self.alive, self.released = False, True
 

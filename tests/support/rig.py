@@ -41,15 +41,15 @@ class _Peer:
 class FakeClient:
     """A shell or a console."""
 
-    def __init__(self, rig, env):
-        self.rig, self.env = rig, rig.env | env
+    def __init__(self, rig, env, cwd=None):
+        self.rig, self.env, self.cwd = rig, rig.env | env, str(cwd or rig.project)
         self.id = f"{os.getpid()}-{pid_namespace()}-{next(rig.numbers)}"
         self.peer = self.runner = None
         self.updates, self.problems, self.notices = [], [], []
 
     async def connect(self):
         self.peer = _Peer(self)
-        info = requests.ClientInfo(self.id, str(self.rig.project), self.env)
+        info = requests.ClientInfo(self.id, self.cwd, self.env)
         self.rig.supervisor.connect(self.peer, info)
         return self
 

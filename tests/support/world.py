@@ -148,6 +148,7 @@ class World(Folders, Sandbox):
         self._kept_pi = kept_pi
         installing.install(self.home)
         self.pi_settings()
+        self.write("agent/auth.json", {})  # Or the first Pi would, which outdates what it probed.
         self.api = self.client()
         self._parents, self._gates, self._terminals, self._host = [], [], [], None
 

@@ -1,0 +1,30 @@
+"""The same Node, set up for processes that live for a second. Pi then starts a third cheaper."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+
+# Optimised code would be ready only after such a process has ended.
+_OPTIONS = (
+    "--no-opt",
+    "--liftoff-only",
+    "--max-semi-space-size=4",
+    "--initial-old-space-size=200",
+)
+
+
+def path_with_quick_node(path, folder):
+    """Its snapshot holds no Pi, only Node's own modules: some builds compile those every time."""
+    node, wrapper = shutil.which("node", path=path), folder / "node"
+    command = [node, *_OPTIONS, "--snapshot-blob", str(folder / "snapshot")]
+    # A child is started with its parent's `execPath`.
+    (script := folder / "snapshot.js").write_text(
+        'require("node:v8").startupSnapshot.addDeserializeCallback('
+        f"() => (process.execPath = {json.dumps(str(wrapper))}));"
+    )
+    subprocess.run([*command, "--build-snapshot", script], check=True)
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    wrapper.chmod(0o755)
+    return os.pathsep.join((str(folder), path))
