@@ -93,8 +93,11 @@ class Spares:
         return [each for each in self._spares if client in (None, each.client)]
 
     def _preload(self, spec: ProcessSpec, *, isolated: bool) -> Preload | None:
+        known = self._runners.secrets(spec.client)
+        if not known.env:  # After a crash, until its client or its runner is back.
+            return None
         try:
-            return command_line.preload(spec, self._runners.secrets(spec.client), isolated=isolated)
+            return command_line.preload(spec, known, isolated=isolated)
         except Refusal:
             return None
 

@@ -154,3 +154,21 @@ async def test_spares_load_the_extensions_of_the_agent_that_is_named(rig, parent
     await parent.request(requests.Foresee("call", call))
     await parent.tool("start", **call)
     assert [child.was_spare for child in rig.children] == [True, True]
+
+
+async def test_after_a_crash_none_starts_before_its_clients_environment_is_back(rig, parent):
+    rig.repository()
+    preparing = rig.hold(jobs.PrepareWorktree)
+    parent.profile["command"] = (
+        str(rig.root / "pi/node"),
+        parent.env.pop("PI_SUBAGENT_PI_COMMAND"),
+    )
+    await parent.start(isolation="worktree")
+    await rig.restart(without=[parent])
+    await asyncio.sleep(1)
+    await parent.connect()
+    await asyncio.sleep(1)
+    preparing.set()
+    await asyncio.sleep(1)
+    assert rig.child().was_spare
+    assert [child.first_env.get("HOME") for child in rig.children] == [str(rig.root)] * 2

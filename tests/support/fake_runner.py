@@ -19,6 +19,7 @@ class FakeChild:
 
     def __init__(self, job, listener, client):
         self.job, self.client, self.was_spare = job, client, job.session_file is None
+        self.first_env = job.env
         self.spawned = jobs.Spawned((next(_pids), 0), (next(_pids), 0))
         self.prompts, self.answers, self.signals = [], [], []
         self.alive, self.frozen, self.released = True, False, False
