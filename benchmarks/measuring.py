@@ -1,8 +1,6 @@
 """What the parts share: a fresh world, interleaved medians, tables and stand-in children."""
 
-import shlex
 import statistics
-import sys
 import tempfile
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
@@ -12,9 +10,9 @@ from pathlib import Path
 import psutil
 
 from pi_subagents.app.demo import toolchain
+from tests.support import stand_in
 from tests.support.world import World
 
-FAKE_PI = Path(__file__).with_name("fake_pi.py")
 pi_path = cache(toolchain.path_with_pi)
 
 
@@ -67,7 +65,7 @@ def megabytes(processes):
 
 def allow_fakes(world):
     """Children of the agent `fake` are then stand-ins; all others are still real Pi."""
-    fake = shlex.join([sys.executable, "-IS", str(FAKE_PI)])
+    fake = stand_in.command("benchmarks.fake_pi")
     script = f'#!/bin/sh\n[ "$PI_SUBAGENT_AGENT" = fake ] && exec {fake} "$@"\nexec pi "$@"\n'
     world.write("pi-or-fake", script).chmod(0o755)
     world.define("fake")

@@ -48,6 +48,8 @@ async def world(request, tmp_path_factory, monkeypatch, pi_path, kept_pi):
     try:
         async with World(base / "world", pi_path, kept_pi) as made:
             made.share_loader(base / made.home.loader.name)
+            if request.node.get_closest_marker("stand_ins"):
+                made.use_stand_ins()
             if not request.node.get_closest_marker("own_supervisor"):
                 keep_probes(monkeypatch, made)
                 await made.host()

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
-from tests.support.world import COMMAND, is_alive, until
+from tests.support.world import COMMAND, is_alive, until, with_stand_ins
 
 pytestmark = pytest.mark.own_supervisor
 
@@ -39,7 +39,8 @@ async def hosting_console(world, *command, **env):
 
 
 @pytest.mark.parametrize(
-    "how", ["quit", "hung up", "frozen", "crashed", "launcher killed", "terminated"]
+    "how",
+    ["quit", *with_stand_ins("hung up", "frozen", "crashed", "launcher killed", "terminated")],
 )
 async def test_children_carry_on_untouched_whatever_becomes_of_the_console(world, how):
     command = (sys.executable, "-P", "-c", CRASHING) if how == "crashed" else ()
@@ -84,6 +85,7 @@ async def test_an_idle_headless_supervisor_steps_down_for_a_console(world):
     assert (await parent.tool("status"))["jobs"] == []
 
 
+@pytest.mark.stand_ins
 async def test_two_pis_and_two_consoles_that_start_together_share_one_supervisor(world):
     terminals = [world.terminal(*COMMAND) for _ in range(2)]
     parents = await asyncio.gather(world.pi(), world.pi())
@@ -93,6 +95,7 @@ async def test_two_pis_and_two_consoles_that_start_together_share_one_supervisor
     assert [len(parent.mail()) for parent in parents] == [1, 1]
 
 
+@pytest.mark.stand_ins
 async def test_a_question_rings_notifies_and_sets_the_title_and_no_color_is_respected(world):
     terminal = await hosting_console(world, NO_COLOR="1", COLORTERM="truecolor")
     question = call("caller_ask", question="Which \x07one?")
@@ -122,6 +125,7 @@ async def test_a_finished_child_opens_in_pi_with_its_lock_and_its_restrictions(w
         assert "Close that one first" in (await world.cli(*attempt)).stderr
 
 
+@pytest.mark.stand_ins
 async def test_opening_in_pi_splits_tmux_or_else_copies_the_command(world):
     tmux = world.write("bin/tmux", f'#!/bin/sh\necho "$@" > {world.root}/tmux-was-told\n')
     tmux.chmod(0o755)

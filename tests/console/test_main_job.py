@@ -7,12 +7,12 @@ from pi_subagents.app.demo import story
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.driving import console, driving
 from tests.support.folders import entry
-from tests.support.world import until
+from tests.support.world import until, with_stand_ins
 
 pytestmark = pytest.mark.own_supervisor
 
 
-@pytest.mark.parametrize("first", ["pi", "console"])
+@pytest.mark.parametrize("first", ["pi", *with_stand_ins("console")])
 async def test_three_children_are_watched_one_is_answered_and_each_reports_once(world, first):
     reading, asking, ending = world.gate(), world.gate(), world.gate()
     world.model.on(

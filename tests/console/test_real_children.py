@@ -104,6 +104,7 @@ async def test_a_lost_supervisor_shows_and_the_console_reconnects(world):
         assert "Reconnecting" not in ui.text
 
 
+@pytest.mark.stand_ins
 async def test_rows_stand_under_their_session_and_a_resume_adds_to_the_cost(world):
     parent = await world.pi()
     await parent.command("set_session_name", name="lunch work")
@@ -121,6 +122,7 @@ async def test_rows_stand_under_their_session_and_a_resume_adds_to_the_cost(worl
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_history_is_read_a_page_at_a_time_and_a_filter_reaches_all_of_it(world):
     await with_history(world, 2_000)
     async with console(world) as ui:

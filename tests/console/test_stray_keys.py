@@ -79,6 +79,7 @@ async def test_a_steer_that_was_begun_before_a_question_stays_a_steer(rig):
         await assert_unanswered(rig)
 
 
+@pytest.mark.stand_ins
 async def test_words_that_come_with_the_key_for_a_comment_are_no_commands(world):
     world.repository()
     (world.project / "caf\udce9.txt").touch()

@@ -46,6 +46,7 @@ async def test_with_no_console_the_parent_is_asked_at_once_and_send_answers(worl
     assert (await parent.result(started))["report"] == "The parent answered: B"
 
 
+@pytest.mark.stand_ins
 async def test_the_human_has_a_head_start_and_the_parent_is_told_without_a_wake(world):
     parent = await world.pi()
     async with human_watching(world) as console:

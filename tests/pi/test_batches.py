@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entry
 from tests.support.world import bash, until
@@ -35,6 +37,7 @@ async def test_a_pipeline_costs_the_parent_three_requests_and_items_stay_text(wo
     assert len(parent.mail()) == 5
 
 
+@pytest.mark.stand_ins
 async def test_the_children_of_one_reply_wake_it_once_and_ready_results_join_other_turns(world):
     gates = [world.gate(), world.gate()]
     for name, step in (
@@ -89,6 +92,7 @@ async def test_a_script_gets_reports_and_data_as_values_and_the_model_does_not(w
     assert [each["data"]["data"] for each in parent.mail()] == [{"n": 7}] * 2
 
 
+@pytest.mark.stand_ins
 async def test_the_command_line_starts_a_group_in_a_folder_and_a_step_after_it(world):
     (world.project / "sub").mkdir()
     world.model.on("Touch", bash('touch "$PI_SUBAGENT_ITEM"'), "Touched.")

@@ -34,6 +34,7 @@ def was_warned(parent, words):
 
 @needs_prlimit
 @pytest.mark.parametrize("room", [40, 700], ids=["tears the usage", "tears the result"])
+@pytest.mark.stand_ins
 async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(world, room):
     world.extension('process.on("SIGXFSZ", () => {});')  # A full disk sends no signal.
     gate, parent = world.gate(), await world.pi()
@@ -48,6 +49,7 @@ async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(
     assert [each["type"] for each in entries(parent.file)].count("usage") == 1
 
 
+@pytest.mark.stand_ins
 async def test_a_parent_whose_sessions_folder_is_deleted_lives_and_gets_its_result(world):
     gate = world.gate()
     parent = await world.pi(PI_SUBAGENT_SESSION_DIR=str(world.root / "children"))
@@ -75,6 +77,7 @@ async def test_a_full_store_is_reported_and_the_work_is_delivered_and_not_rerun(
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_a_damaged_store_is_set_aside_everyone_is_told_and_work_goes_on(world):
     world.home.make_state()
     world.home.database.write_bytes(b"Not a database. " * 999)
@@ -89,6 +92,7 @@ async def test_a_damaged_store_is_set_aside_everyone_is_told_and_work_goes_on(wo
 
 
 @needs_prlimit
+@pytest.mark.stand_ins
 async def test_a_result_that_is_torn_at_the_end_of_a_run_is_placed_once_it_can_be(world):
     world.extension('process.on("SIGXFSZ", () => {});')
     child, busy, parent = world.gate(), world.gate(), await world.pi()
@@ -103,6 +107,7 @@ async def test_a_result_that_is_torn_at_the_end_of_a_run_is_placed_once_it_can_b
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_a_supervisor_whose_state_folder_is_deleted_finishes_and_gives_way(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("The report."))

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from benchmarks.measuring import allow_fakes
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.locations import VERSION
@@ -52,14 +51,15 @@ async def test_a_child_is_started_seen_answered_and_waited_for(world):
     assert "my-job" in (await world.cli("search", "user answered")).stdout
 
 
+@pytest.mark.stand_ins
 async def test_a_name_that_two_parents_use_needs_an_id(world):
-    allow_fakes(world)
-    first = await (await world.pi()).tool("start", **entry(agent="fake", task="hang"))
-    second = await world.api.start("fake", "hang", name="test-worker")
+    world.model.on("Hang", world.hang())
+    first = await (await world.pi()).tool("start", **entry(task="Hang"))
+    second = await world.api.start("worker", "Hang", name="test-worker")
     refused = await world.cli("stop", "test-worker")
     assert refused.returncode == 3
     assert f"{first['id']}, {second.id}" in refused.stderr
-    assert (await world.cli("send", first["id"], "hang")).stdout == "Sent as a steer.\n"
+    assert (await world.cli("send", first["id"], "More")).stdout == "Sent as a steer.\n"
     assert (await world.cli("stop", "--all")).stdout.count("Stopping") == 2
     assert (await world.cli("wait", first["id"], second.id)).returncode == 1
 
@@ -75,6 +75,7 @@ async def test_a_name_that_two_parents_use_needs_an_id(world):
         ((), 3, "needs a terminal"),
     ],
 )
+@pytest.mark.stand_ins
 async def test_a_mistake_gets_a_clear_line_and_an_exit_code(world, arguments, code, words):
     done = await world.cli(*arguments)
     assert done.returncode == code
@@ -102,6 +103,7 @@ async def test_a_projects_wider_definition_needs_yes_and_saved_trust_applies(wor
     assert "does not trust this project" in listed.stderr
 
 
+@pytest.mark.stand_ins
 async def test_worktree_work_is_reviewed_from_a_script(world):
     world.repository()
     world.model.on("Job", bash("echo new > a.txt"), "Done.")
@@ -151,6 +153,7 @@ async def test_version_help_and_completion(world):
     assert (await world.cli(**env)).stdout == "plain,stop\n"
 
 
+@pytest.mark.stand_ins
 async def test_scripting_commands_do_not_import_textual(world):
     for arguments in (("status",), ("agents",), ("start", "worker", "x", "--wait")):
         done = await world.run(sys.executable, "-X", "importtime", *COMMAND[1:], *arguments)
@@ -169,6 +172,7 @@ async def test_serve_runs_in_the_foreground_and_only_once(world):
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_the_apis_wait_outlives_a_supervisor_and_metadata_comes_back(world):
     started = await world.launch(world.hang(), metadata={"ticket": "7"})
     waiting = asyncio.create_task(world.api.wait(started.id))
@@ -189,6 +193,7 @@ async def test_another_products_folder_is_offered_added_and_checked(world):
     assert "modelClasses" in listed.stderr
 
 
+@pytest.mark.stand_ins
 async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_ones(world):
     failed = await world.launch(Reply("No!", status=401), name="failed-one")
     await world.row(failed, lambda row: not row.live)
@@ -201,6 +206,7 @@ async def test_bare_wait_covers_what_nobody_waited_for_and_stop_passes_ended_one
     assert last["name"] == "live-one"
 
 
+@pytest.mark.stand_ins
 async def test_a_child_is_viewed_by_name_totalled_and_pruned(world):
     first = await world.api.wait((await world.launch("The report.", name="my-job")).id)
     chat = await world.api.start(None, "Why?", resume=first.session_file, private=True)

@@ -42,6 +42,7 @@ async def test_a_child_is_confined_as_its_own_client_is(world, first):
     assert os.listdir(world.project) == ["free"]
 
 
+@pytest.mark.stand_ins
 async def test_relative_paths_are_taken_from_the_clients_folder(world):
     world.pi_settings(sessionDir=".pi/sessions")
     world.write("project/limits.json", {"maxCostUsd": 1})

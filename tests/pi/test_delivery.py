@@ -7,7 +7,7 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entries, entry
-from tests.support.world import bash, is_alive, until
+from tests.support.world import bash, is_alive, until, with_stand_ins
 
 COMMANDS = """
 pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
@@ -23,6 +23,7 @@ async def ended(world, count=1):
 
 
 @pytest.mark.parametrize(("deliver", "seen_at"), [("followUp", 2), ("steer", 1)])
+@pytest.mark.stand_ins
 async def test_results_that_meet_a_busy_parent_cost_one_turn_together(world, deliver, seen_at):
     world.settings(deliver=deliver)
     children, busy, parent = world.gate(), world.gate(), await world.pi()
@@ -38,6 +39,7 @@ async def test_results_that_meet_a_busy_parent_cost_one_turn_together(world, del
     assert counts == [0] * seen_at + [2]
 
 
+@pytest.mark.stand_ins
 async def test_a_question_reaches_a_busy_parent_before_its_answer(world):
     asking, busy, parent = world.gate(), world.gate(), await world.pi()
     started = await parent.start(asking.before(call("caller_ask", question="Which?")))
@@ -70,6 +72,7 @@ async def test_esc_in_interactive_pi_loses_no_result_and_starts_no_run(world):
     )
 
 
+@pytest.mark.stand_ins
 async def test_a_failing_parent_keeps_the_result(world):
     child, failing, parent = world.gate(), world.gate(), await world.pi()
     started = await parent.start(child.before("The report."))
@@ -82,6 +85,7 @@ async def test_a_failing_parent_keeps_the_result(world):
     assert len(parent.mail()) == world.model.requests[-1].text.count("The report.") == 1
 
 
+@pytest.mark.stand_ins
 async def test_a_compacting_parent_gets_the_result_afterwards(world):
     world.pi_settings(compaction={"keepRecentTokens": 10})
     child, summary, parent = world.gate(), world.gate(), await world.pi()
@@ -98,7 +102,7 @@ async def test_a_compacting_parent_gets_the_result_afterwards(world):
     assert "<subagent-roster>" in world.model.requests[-1].text
 
 
-@pytest.mark.parametrize("command", ["/again", "/back"])
+@pytest.mark.parametrize("command", ["/again", *with_stand_ins("/back")])
 async def test_children_survive_a_reload_and_a_change_of_branch(world, command):
     world.extension(COMMANDS)
     gate, parent = world.gate(), await world.pi()
@@ -113,7 +117,7 @@ async def test_children_survive_a_reload_and_a_change_of_branch(world, command):
     assert len(parent.mail()) == 1
 
 
-@pytest.mark.parametrize("how", ["new_session", "fork", "quit"])
+@pytest.mark.parametrize("how", ["quit", *with_stand_ins("new_session", "fork")])
 async def test_leaving_a_session_cancels_its_children_with_one_result_each(world, how):
     world.settings(maxConcurrent=1)
     parent = await world.pi()
@@ -140,6 +144,7 @@ async def test_leaving_a_session_cancels_its_children_with_one_result_each(world
         assert len(reopened.mail()) == 2
 
 
+@pytest.mark.stand_ins
 async def test_quitting_in_the_middle_of_a_run_keeps_the_result_for_the_reopening(world):
     parent = await world.pi()
     started = await parent.start(world.hang())
@@ -165,6 +170,7 @@ async def test_a_one_shot_parent_waits_and_can_answer_a_question(world):
 @pytest.mark.parametrize(
     "step", ["Too early.", Reply("Bad key", status=401)], ids=["answers", "fails"]
 )
+@pytest.mark.stand_ins
 async def test_a_one_shot_parent_cannot_exit_while_a_child_lives(world, step):
     world.model.on("Work", "The report.")
     world.model.on("Go", call("subagent", action="start", waitMs=1, **entry()), step)
@@ -172,6 +178,7 @@ async def test_a_one_shot_parent_cannot_exit_while_a_child_lives(world, step):
     assert [mail["details"]["status"] for mail in custom(file, "subagent_result")] == ["completed"]
 
 
+@pytest.mark.stand_ins
 async def test_a_parent_with_no_session_file_gets_its_result_once(world):
     parent = await world.pi("--no-session")
     started = await parent.start("The report.")
@@ -184,6 +191,7 @@ async def test_a_parent_with_no_session_file_gets_its_result_once(world):
     assert request.text.count("The report.") == 1
 
 
+@pytest.mark.stand_ins
 async def test_of_two_pis_on_one_session_the_launcher_gets_the_result_or_else_the_other(world):
     def was_told(parent, words):
         return words in json.dumps(parent.of_type("message_end"))
@@ -213,6 +221,7 @@ async def test_ctrl_c_on_a_one_shot_parent_stops_its_children(world):
     await until(lambda: not is_alive(command))
 
 
+@pytest.mark.stand_ins
 async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
     slow = """if (!inChild) pi.on("input", async ({ text }) => {
       if (text === "Mine") fs.writeFileSync(`${root}/checking`, "");
@@ -233,6 +242,7 @@ async def test_a_wake_never_makes_pi_reject_the_users_prompt(world):
 
 
 @pytest.mark.parametrize("name", ["before-ours", "then-after-ours"])
+@pytest.mark.stand_ins
 async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world, name):
     slow = """if (!inChild) pi.on("agent_settled", async () => {
       while (!fs.existsSync(`${root}/go`)) await new Promise((done) => setTimeout(done, 20));
@@ -247,6 +257,7 @@ async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world, n
     assert len(parent.mail()) == 1
 
 
+@pytest.mark.stand_ins
 async def test_a_result_that_waits_for_its_batch_and_carries_a_wake_is_placed_once(world):
     first, second, parent = world.gate(), world.gate(), await world.pi()
     alone = await parent.start(first.before("Alone."), name="alone")

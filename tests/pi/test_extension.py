@@ -82,6 +82,7 @@ async def test_the_launch_hook_adds_to_each_new_process_and_is_not_stored(world)
     assert not any(b"bridge.js" in path.read_bytes() for path in world.home.state.glob("launches*"))
 
 
+@pytest.mark.stand_ins
 async def test_the_launch_hook_fails_closed(world):
     faults = ['it.error = "secret-path"', "it.error = 0", "it.env.X = 7", "it.extensions = 'x'"]
     world.extension(f"""
@@ -159,6 +160,7 @@ async def choose(pi, *steps):
         pi.type(keys)
 
 
+@pytest.mark.stand_ins
 async def test_interactive_pi_shows_cards_and_a_widget_and_agents_answers_stops_and_resumes(world):
     world.model.on("Work", call("caller_ask", question="Red \x1b]2;x\x07or blue?"), world.hang())
     world.model.on("Go", call("subagent", action="start", **entry()), "Delegated.")
@@ -177,6 +179,7 @@ async def test_interactive_pi_shows_cards_and_a_widget_and_agents_answers_stops_
     assert b"\x1b]2;x" not in pi.output
 
 
+@pytest.mark.stand_ins
 async def test_agents_launches_at_once_shows_steps_and_the_report_comes_here(world):
     gate = world.gate()
     world.model.on("Look", bash("echo one step"), gate.before("A **bold** finding."))

@@ -108,6 +108,7 @@ async def test_a_report_that_was_still_streaming_is_interrupted_and_the_queue_ru
     assert (await parent.result(queued))["report"] == "Ran."
 
 
+@pytest.mark.stand_ins
 async def test_the_runner_of_a_command_that_has_exited_takes_its_queue_to_a_new_supervisor(world):
     world.settings(maxConcurrent=1)
     world.model.on("First", world.hang())
@@ -133,6 +134,7 @@ async def test_a_killed_runner_is_replaced_and_a_killed_keepers_child_is_swept(w
     await until(lambda: not world.processes())
 
 
+@pytest.mark.stand_ins
 async def test_a_one_shot_parent_outlives_its_supervisor(world):
     world.model.on("Work", LEAVE_A_MESS)
     world.model.on("Go", call("subagent", action="start", **entry()), lambda r: r.last)
@@ -204,6 +206,7 @@ async def test_a_client_that_stops_reading_harms_nobody(world):
         assert len((await world.api.agents()).agents) == 3
 
 
+@pytest.mark.stand_ins
 async def test_a_busy_older_supervisor_stays_until_its_children_end(world, monkeypatch):
     gate, parent = world.gate(), await world.pi()
     started, old = await parent.start(gate.before("Done.")), await world.supervisor_pid()
@@ -225,9 +228,10 @@ async def test_an_unused_supervisor_exits(world):
     assert not world.home.socket.exists()
 
 
+@pytest.mark.stand_ins
 async def test_a_pi_that_quits_just_after_the_supervisors_death_still_cancels_its_queue(world):
     world.settings(maxConcurrent=1)
-    parent = await world.pi("--no-mcp")
+    parent = await world.pi()
     await parent.start(world.hang())
     queued = await parent.start("Never.", name="queued-worker")
     await world.kill_supervisor()

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from tests.support.world import COMMAND
 
 START = shlex.join((*COMMAND, "start", "explore"))
@@ -17,6 +19,7 @@ async def test_piped_text_is_added_to_the_task(world):
     assert world.model.asked("Review this")[0].last.startswith("Review this\n\n+new line")
 
 
+@pytest.mark.stand_ins
 async def test_a_loop_keeps_its_lines_and_is_told_how_to_choose(world):
     world.settings(maxConcurrent=1)
     done = await shell(world, f"printf 'a\\nb\\n' | while read x; do {START} \"Read $x\"; done")
@@ -24,6 +27,7 @@ async def test_a_loop_keeps_its_lines_and_is_told_how_to_choose(world):
     assert "--stdin" in done.stderr
 
 
+@pytest.mark.stand_ins
 async def test_an_idle_pipe_does_not_block(world):
     done = await shell(world, f"until [ -e go ]; do sleep 0.1; done | ({START} Look; touch go)")
     assert len(done.stdout.split()) == 1

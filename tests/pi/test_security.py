@@ -82,6 +82,7 @@ async def test_neither_a_stored_key_nor_a_password_in_a_flag_reaches_the_store(w
     assert b"hunter22" not in stored
 
 
+@pytest.mark.stand_ins
 async def test_a_malformed_or_oversized_request_is_refused_and_harms_nobody(world):
     started = await world.launch(world.hang())
     reader, writer = await asyncio.open_unix_connection(world.home.socket.resolve())

@@ -92,6 +92,7 @@ async def test_at_its_turn_limit_a_child_gets_one_turn_to_report(world, last, st
     assert {path.name for path in world.project.iterdir()} == {"first", "second"}
 
 
+@pytest.mark.stand_ins
 async def test_a_parent_that_polls_gets_the_report_in_that_turn_and_once(world):
     parent, gate, status = await world.pi(), world.gate(), call("subagent", action="status")
     world.model.on("Work", "The report.")
@@ -104,6 +105,7 @@ async def test_a_parent_that_polls_gets_the_report_in_that_turn_and_once(world):
 
 
 @pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+@pytest.mark.stand_ins
 async def test_long_reports_take_a_quarter_of_the_free_window(world, is_busy):
     children, parent = world.gate(), await world.pi()
     world.model.on("Work", children.before("finding " * 6_000 + "END"))
@@ -122,6 +124,7 @@ async def test_long_reports_take_a_quarter_of_the_free_window(world, is_busy):
         assert "END" in Path(path).read_text()
 
 
+@pytest.mark.stand_ins
 async def test_a_full_budget_keeps_no_later_result_from_waking_the_parent(world):
     long, short, parent = world.gate(), world.gate(), await world.pi()
     first = await parent.start(long.before("finding " * 6_000), name="long-one")

@@ -109,7 +109,7 @@ module.exports = (pi) => {
 };"""
 
 
-async def with_a_spare(world, at_load='"first"', flags=("--offline",), **fields):
+async def with_a_spare(world, at_load='"first"', flags=(), **fields):
     """The call has streamed with its task first, and has not ended. Gives the spare's pid too."""
     world.write("agent/extensions/noting.js", NOTING % at_load)
     world.model.on("Work", bash("echo $PI_SUBAGENT_NAME $PPID > ran"), "Done.")

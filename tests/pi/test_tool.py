@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.folders import custom, entries, entry
 from tests.support.world import bash, until
@@ -72,6 +74,7 @@ async def test_a_childs_session_names_its_parent_and_records_the_launch(world):
     assert not custom(path, "subagent_orphaned")
 
 
+@pytest.mark.stand_ins
 async def test_continuing_reopens_the_parent_and_not_a_child(world):
     parent = await world.pi()
     started = await parent.start(world.hang())
@@ -168,6 +171,7 @@ async def test_a_wait_gives_each_report_once_and_no_extra_wake(world):
     assert len(parent.mail()) == 2
 
 
+@pytest.mark.stand_ins
 async def test_a_wait_ends_at_its_time_or_at_esc_and_the_child_goes_on(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("Late."), wait=True, waitMs=50)
@@ -180,6 +184,7 @@ async def test_a_wait_ends_at_its_time_or_at_esc_and_the_child_goes_on(world):
     assert (await parent.result(started))["report"] == "Late."
 
 
+@pytest.mark.stand_ins
 async def test_waiting_for_a_child_that_just_ended_returns_its_result(world):
     parent, gate = await world.pi(), world.gate()
     world.model.on("Work", "The report.")

@@ -12,7 +12,7 @@ from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from tests.support.folders import entry
 from tests.support.worktrees import COMMIT, contents, worktrees_of
-from tests.support.world import bash, is_alive, until
+from tests.support.world import bash, is_alive, until, with_stand_ins
 
 SLOW_HOOK = 'echo $$ > "$HOME/hook"; until [ -e "$HOME/go" ]; do sleep 0.05; done'
 
@@ -35,6 +35,7 @@ async def test_children_edit_side_by_side_and_their_work_merges(world, repo):
     assert (repo / "base.txt").read_text() == "ONE\ntwo\nthree\nfour\nFIVE\n"
 
 
+@pytest.mark.stand_ins
 async def test_a_slow_set_up_shows_blocks_nothing_and_can_be_stopped(world, repo):
     world.script("project/.git/hooks/post-checkout", SLOW_HOOK)
     parent = await world.pi()
@@ -50,6 +51,7 @@ async def test_a_slow_set_up_shows_blocks_nothing_and_can_be_stopped(world, repo
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_a_set_up_that_the_supervisors_death_cut_off_is_done_again(world, repo):
     world.script("project/.git/hooks/post-checkout", SLOW_HOOK)
     parent = await world.pi()
@@ -63,7 +65,7 @@ async def test_a_set_up_that_the_supervisors_death_cut_off_is_done_again(world, 
     assert worktrees_of(world) == [Path(started["worktree"]["path"], ".git")]
 
 
-@pytest.mark.parametrize("victim", ["child", "supervisor", "session"])
+@pytest.mark.parametrize("victim", ["supervisor", *with_stand_ins("child", "session")])
 @pytest.mark.own_supervisor
 async def test_work_survives_a_kill_in_the_middle_of_an_edit(world, repo, victim):
     parent = await world.pi()
@@ -83,6 +85,7 @@ async def test_work_survives_a_kill_in_the_middle_of_an_edit(world, repo, victim
     assert half.read_text() == "half\n"
 
 
+@pytest.mark.stand_ins
 async def test_a_merge_waits_for_the_child_to_end_and_a_discard_can_be_called_off(world, repo):
     gate = world.gate()
     started = await world.launch(bash("echo 1 > a"), gate.before(bash("echo 2 > b")), worktree=True)
@@ -148,6 +151,7 @@ async def test_a_child_that_breaks_a_workspace_library_sees_its_tests_fail(world
     assert "`pi-subagents-tui merge test-worker`" in result["text"]
 
 
+@pytest.mark.stand_ins
 async def test_the_command_line_sends_a_conflict_back_and_then_lands_it_all(world, repo):
     world.model.on(
         "Your worktree now", bash("grep -q first base.txt && echo both > base.txt"), "Resolved."
@@ -166,6 +170,7 @@ async def test_the_command_line_sends_a_conflict_back_and_then_lands_it_all(worl
     assert world.git("status", "--porcelain") == ""
 
 
+@pytest.mark.stand_ins
 async def test_a_merge_that_is_killed_halfway_is_rolled_back(world, repo):
     started = await world.launch(
         bash("echo x > base.txt; echo y > new.txt; " + COMMIT), worktree=True
@@ -183,6 +188,7 @@ async def test_a_merge_that_is_killed_halfway_is_rolled_back(world, repo):
     assert world.git("status", "--porcelain") == ""
 
 
+@pytest.mark.stand_ins
 async def test_a_merge_that_is_interrupted_in_its_check_does_not_land(world, repo):
     started = await world.launch(bash("echo x > new.txt"), worktree=True)
     merging = asyncio.create_task(world.api.merge(started.id, check=SLOW_HOOK))

@@ -13,6 +13,7 @@ _OPTIONS = (
     "--max-semi-space-size=4",
     "--initial-old-space-size=200",
 )
+_OR_STAND_IN = '[ "$PI_SUBAGENT_NAME" ] && [ -e "$HOME/stand-in" ] && exec "$HOME/stand-in" "$@"'
 
 
 def path_with_quick_node(path, folder):
@@ -25,6 +26,6 @@ def path_with_quick_node(path, folder):
         f"() => (process.execPath = {json.dumps(str(wrapper))}));"
     )
     subprocess.run([*command, "--build-snapshot", script], check=True)
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\n{_OR_STAND_IN}\nexec {shlex.join(command)} "$@"\n')
     wrapper.chmod(0o755)
     return os.pathsep.join((str(folder), path))

@@ -13,6 +13,7 @@ import threading
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import Reply, call
@@ -22,6 +23,7 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
 from pi_subagents.supervisor.timings import Timings
+from tests.support import stand_in
 from tests.support.folders import Folders, custom, entry
 from tests.support.kept_pi import KeptPi
 from tests.support.terminal import Terminal
@@ -30,7 +32,7 @@ COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
 _cues = itertools.count()
 
 
-async def until(condition, seconds=60):
+async def until(condition, seconds=15):
     """The condition's first true value. It looks less and less often, since looking costs too."""
     clock = asyncio.get_running_loop().time
     began = clock()
@@ -45,6 +47,11 @@ async def until(condition, seconds=60):
 
 def bash(command):
     return call("bash", command=command)
+
+
+def with_stand_ins(*values):
+    """Further cases of a test whose first has real children."""
+    return [pytest.param(value, marks=pytest.mark.stand_ins) for value in values]
 
 
 def is_alive(pid):
@@ -219,6 +226,11 @@ class World(Folders, Sandbox):
             shutil.copy(self.home.loader, shared)
         self.home.loader.unlink()
         self.home.loader.symlink_to(shared)
+
+    def use_stand_ins(self):
+        """For every child. Parents and probes are still real Pi. It needs the quick Node."""
+        start = stand_in.command("tests.support.stand_in")
+        self.script("stand-in", f'MODEL_PORT={self.model.server_port} exec {start} "$@"')
 
     async def host(self, **timings):
         """Run the supervisor in this process, with these waits shortened."""
