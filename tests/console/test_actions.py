@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pi_subagents.app import installing
 from pi_subagents.app.console.screens import questions
-from pi_subagents.supervisor.data import State
+from pi_subagents.supervisor.data import Live, RunningTool, State, Update
 from tests.support.driving import console
 from tests.support.world import until
 
@@ -291,3 +291,14 @@ async def test_hostile_text_and_a_tiny_terminal_change_nothing(rig):
         await ui.shows("asks")
         assert not any(char in ui.text for char in "\x1b\x9b\u202e\ud83d")
     assert (await rig.api.status())[0].state is State.ASKING
+
+
+async def test_output_that_arrives_just_as_its_row_is_selected_is_shown(rig):
+    child = await rig.launch()
+    (call,) = await child.says("", ("bash", {"command": "make"}))
+    async with console(rig) as ui:
+        await ui.shows("bash make", "running")
+        ui.app.main.on_child_list_selected()
+        output = RunningTool(call, "its only output")
+        ui.app.main.feed._changed(Update(live=Live(child.job.launch, 0, "", "", (output,))))
+        await ui.shows("│ its only output")

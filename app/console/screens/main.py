@@ -113,8 +113,7 @@ class MainScreen(Screen[None]):
             return  # The widgets are being removed.
         board = self.board
         self.list.show(board.items, board.rows)
-        if not self._switching:
-            self.child.show(self.selected, update.live)
+        self.child.show(self.child.row if self._switching else self.selected, update.live)
         if update.complete:
             self.child.follow()
         if update.pis is not None:  # A Pi brings its own tools and trust.
