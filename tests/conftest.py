@@ -16,10 +16,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
+def pytest_runtest_setup():
     """Otherwise a third of a console test's time goes to collecting garbage."""
+    gc.disable()
+    gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

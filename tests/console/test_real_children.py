@@ -56,6 +56,7 @@ async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
     )
 
 
+@pytest.mark.stand_ins
 async def test_the_roster_follows_the_files_and_launches_with_or_without_a_pi(world):
     world.model.on("Look", "Looked.")
     async with console(world) as ui:

@@ -31,6 +31,7 @@ async def test_start_wait_prints_the_report_alone_on_stdout(world):
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_a_child_is_started_seen_answered_and_waited_for(world):
     world.model.on("Job", call("caller_ask", question="Which?"), lambda r: r.last)
     launch_id = (await world.cli("start", "worker", "Job", "--name", "my-job")).stdout.strip()

@@ -22,6 +22,7 @@ pi.registerCommand("launch", { handler: (text) => pi.events.emit(
 """
 
 
+@pytest.mark.stand_ins
 async def test_an_extension_starts_a_child_and_follows_its_lifecycle(world):
     world.extension(LISTENER)
     gate, parent = world.gate(), await world.pi()

@@ -24,6 +24,7 @@ def example(page, label):
     return found
 
 
+@pytest.mark.stand_ins
 async def test_the_shell_example(world):
     path = os.path.dirname(sys.executable) + os.pathsep + world.env["PATH"]
     done = await world.run("sh", "-ec", example("scripting.md", "sh example"), PATH=path)
@@ -43,6 +44,7 @@ async def test_the_walkthrough(world):
     assert world.git("diff", "--name-only").split() == ["a.py", "b.py", "c.py"]
 
 
+@pytest.mark.stand_ins
 async def test_the_python_example(world):
     world.model.on("Review the tests.", call("caller_ask", question="All?"), lambda r: r.last)
     done = await world.run(sys.executable, "-c", example("scripting.md", "python example"))

@@ -160,6 +160,7 @@ async def test_the_roster_is_hidden_and_sent_again_only_when_it_changes(world):
     assert "scout: The scout." in request.last
 
 
+@pytest.mark.stand_ins
 async def test_a_wait_gives_each_report_once_and_no_extra_wake(world):
     world.model.on("Work", "The report.")
     parent = await world.pi()

@@ -152,7 +152,7 @@ class Parent(RpcPi):
 class World(Folders, Sandbox):
     def __init__(self, root, path, kept_pi=None):
         super().__init__(root, path)
-        self._kept_pi = kept_pi
+        self._kept_pi, self._older = kept_pi, set(psutil.pids())
         installing.install(self.home)
         self.pi_settings()
         self.write("agent/auth.json", {})  # Or the first Pi would, which outdates what it probed.
@@ -326,9 +326,7 @@ class World(Folders, Sandbox):
 
     def _daemons(self, module):
         wanted = {module, str(self.home.agent_dir)}
-        return [
-            p for p in psutil.process_iter(["cmdline"]) if wanted <= set(p.info["cmdline"] or ())
-        ]
+        return self._find(lambda process: wanted <= set(process.cmdline()))
 
     def spares(self):
         return [each for each in self._marked() if _is_spare(each)]
@@ -338,11 +336,19 @@ class World(Folders, Sandbox):
         return [each for each in self._marked() if not _is_spare(each)]
 
     def _marked(self):
-        found = []
-        for process in psutil.process_iter():
+        def is_marked(process):
+            env = process.environ()
+            return env.get("HOME") == str(self.root) and "PI_SUBAGENT_LAUNCH" in env
+
+        return self._find(is_marked)
+
+    def _find(self, is_wanted):
+        """Among the processes that have begun since this world did."""
+        pids, found = set(psutil.pids()), []
+        self._older &= pids
+        for pid in sorted(pids - self._older):
             with suppress(psutil.Error):
-                env = process.environ()
-                if env.get("HOME") == str(self.root) and "PI_SUBAGENT_LAUNCH" in env:
+                if is_wanted(process := psutil.Process(pid)):
                     found.append(process)
         return found
 
