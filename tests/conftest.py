@@ -5,8 +5,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pi_subagents.app.demo.toolchain import path_with_pi
-from tests.support.kept_pi import KeptPi
-from tests.support.kept_probes import keep_probes
 from tests.support.quick_node import path_with_quick_node
 from tests.support.world import World
 
@@ -37,22 +35,22 @@ def away_from_the_users_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def kept_pi():
-    yield (process := KeptPi())
-    process.end()
+def kept_pis():
+    yield (idle := [])
+    for process in idle:
+        process.end()
 
 
 @pytest.fixture
-async def world(request, tmp_path_factory, monkeypatch, pi_path, kept_pi):
+async def world(request, tmp_path_factory, pi_path, kept_pis):
     """Each has the same path while it is in use, so that the kept Pi finds it."""
     base = tmp_path_factory.getbasetemp()
     try:
-        async with World(base / "world", pi_path, kept_pi) as made:
+        async with World(base / "world", pi_path, kept_pis) as made:
             made.share_loader(base / made.home.loader.name)
             if request.node.get_closest_marker("stand_ins"):
                 made.use_stand_ins()
             if not request.node.get_closest_marker("own_supervisor"):
-                keep_probes(monkeypatch, made)
                 await made.host()
             yield made
     finally:

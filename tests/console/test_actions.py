@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pi_subagents.app import installing
 from pi_subagents.app.console.screens import questions
-from pi_subagents.supervisor.data import Live, RunningTool, State, Update
+from pi_subagents.supervisor.data import State
 from tests.support.driving import console
 from tests.support.world import until
 
@@ -259,7 +259,7 @@ async def test_a_parked_child_is_kept_and_moved_to_another_model(rig):
 
 
 async def test_help_the_palette_and_a_remembered_theme(rig):
-    async with console(rig) as ui:
+    async with console(rig, (100, 45)) as ui:
         await ui.press("question_mark")
         await ui.shows("Stop all children", "In the roster")
         await ui.press("escape", "ctrl+p", *"theme")
@@ -297,8 +297,7 @@ async def test_output_that_arrives_just_as_its_row_is_selected_is_shown(rig):
     child = await rig.launch()
     (call,) = await child.says("", ("bash", {"command": "make"}))
     async with console(rig) as ui:
-        await ui.shows("bash make", "running")
-        ui.app.main.on_child_list_selected()
-        output = RunningTool(call, "its only output")
-        ui.app.main.feed._changed(Update(live=Live(child.job.launch, 0, "", "", (output,))))
+        await ui.shows("▸ bash make")
+        ui.app.main._switching = True  # As it is until the cursor has been painted.
+        await child.prints(call, "its only output")
         await ui.shows("│ its only output")

@@ -16,6 +16,7 @@ WAIT = "echo early output; until [ -e go ]; do sleep 0.05; done"
 async def test_a_steer_shows_as_queued_then_delivered_and_the_parent_is_told(world):
     parent = await world.pi()
     started = await parent.start(bash(WAIT), world.hang())
+    runs = len(parent.of_type("agent_start"))
     async with console(world) as ui:
         await ui.shows("bash echo early output", "│ early output", " MB")
         await ui.type("s[/x] go on")
@@ -26,8 +27,10 @@ async def test_a_steer_shows_as_queued_then_delivered_and_the_parent_is_told(wor
         await ui.shows("  [From the user] [/x] go on")
     assert "[/x] go on" in (await until(lambda: parent.mail("subagent_note")))[0]["content"]
     assert world.model.asked(started["cue"])[1].last == "[From the user] [/x] go on"
+    assert len(parent.of_type("agent_start")) == runs
 
 
+@pytest.mark.stand_ins
 async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
     world.model.on("Why", ask("Between us?"), "Private words.")
     world.model.on("Go on", "Public words.")

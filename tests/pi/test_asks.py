@@ -1,7 +1,5 @@
 """Questions and other extensions' dialogs, from real children."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
@@ -16,15 +14,6 @@ def ask(question="Which one?", **more):
 
 def echo(request):
     return request.last
-
-
-@asynccontextmanager
-async def human_watching(world):
-    async with world.client() as console:
-        updates = console.updates(answers=True)
-        await anext(updates)
-        yield console
-        await updates.aclose()
 
 
 async def open_ask(world, started, question="Which one?"):
@@ -44,22 +33,6 @@ async def test_with_no_console_the_parent_is_asked_at_once_and_send_answers(worl
     assert parent.mail() == []
     assert (await parent.tool("send", id="test-worker", message="B"))["delivery"] == "ask"
     assert (await parent.result(started))["report"] == "The parent answered: B"
-
-
-@pytest.mark.stand_ins
-async def test_the_human_has_a_head_start_and_the_parent_is_told_without_a_wake(world):
-    parent = await world.pi()
-    async with human_watching(world) as console:
-        started = await parent.start(ask(), world.hang())
-        question, runs = await open_ask(world, started), len(parent.of_type("agent_start"))
-        assert question.parent_at
-        await console.answer(question.id, "Mine")
-    (note,) = await until(lambda: parent.mail("subagent_note"))
-    assert "The user answered: Mine" in note["content"]
-    await world.row(started, lambda row: row.latest)
-    assert world.model.asked(started["cue"])[1].last == "The user answered: Mine"
-    assert parent.mail("subagent_ping") == []
-    assert len(parent.of_type("agent_start")) == runs
 
 
 async def test_one_question_is_open_at_a_time_and_it_times_out(world):

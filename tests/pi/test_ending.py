@@ -159,13 +159,17 @@ async def test_the_idle_budget_and_a_time_limit_each_keep_the_findings(world):
 
 async def test_a_malformed_answer_about_pending_work_means_waiting(world):
     world.extension("""
-        const answers = { "odd-0": () => 7, "odd-1": () => { throw Error(); }, "odd-2": null };
+        const answers = [() => 7, () => { throw Error(); }, null];
+        let runs = 0;
+        pi.on("agent_start", () => void runs++);
         pi.events.on("pi-subagents:pending-work:v1", (child) =>
-          child.pending(answers[process.env.PI_SUBAGENT_NAME]));""")
-    parent = await world.pi()
-    for started in [await parent.start("Answer.", name=f"odd-{n}") for n in range(3)]:
+          child.pending(answers[runs - 1]));""")
+    started = await (await world.pi()).start("Answer.")
+    for runs in (1, 2, 3):
+        await until(lambda runs=runs: len(settles(started)) == runs)
         await world.row(started, lambda row: row.state is State.WAITING)
-        assert settles(started) == ["waiting"]
+        assert settles(started) == ["waiting"] * runs
+        await world.api.send(started["id"], "Again.")
 
 
 async def test_a_verdict_outranks_a_stop_that_races_it(world):

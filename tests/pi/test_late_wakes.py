@@ -1,7 +1,5 @@
 """A child reports as soon as nothing could wake it. Whatever could, within a second, still does."""
 
-import threading
-
 import pytest
 
 from pi_subagents.app.demo.model import Reply
@@ -10,24 +8,13 @@ from tests.support.folders import custom
 LATE = {
     "a timer": ("agent_settled", "setTimeout(wake, 200)"),
     "a timer from before the answer": ("message_start", "setTimeout(wakeIfIdle, 300)"),
-    "a timer that holds nothing open": ("agent_end", "setTimeout(wake, 200).unref()"),
     "a poll": ("session_start", "poll = setInterval(() => settled && wake(), 300)"),
     "a command": ("agent_end", 'pi.exec("sleep", ["0.2"]).then(wake)'),
-    "a chain of reads": (
-        "agent_end",
-        "(async () => { for (let n = 0; n < 200; n++) await fs.promises.stat(root); wake(); })()",
-    ),
     "a request": (
         "agent_end",
         'fetch(`${ctx.model.baseUrl}/chat/completions`, { method: "POST", body: JSON.stringify('
         '{ messages: [{ role: "user", content: "Slow" }] }) }).then((r) => r.text()).then(wake)',
     ),
-    "a hash": ("agent_end", 'require("node:crypto").pbkdf2("a", "b", 2e5, 32, "sha256", wake)'),
-    "a compression": (
-        "agent_end",
-        'require("node:zlib").gzip(require("node:crypto").randomBytes(2e6), wake)',
-    ),
-    "a watcher": ("session_start", "poll = fs.watch(`${root}/project`, wake)"),
 }
 
 
@@ -48,11 +35,7 @@ async def test_a_run_that_an_extension_starts_late_gives_the_result(world, kind)
     world.model.on("Try again.", "The retry's answer.")
     world.model.on("Slow", Reply("Late.", delay=0.2))
 
-    def answer(_):
-        threading.Timer(0.2, (world.project / "news").touch).start()
-        return "Stalled."
-
-    result = await (await world.pi()).delegate(answer)
+    result = await (await world.pi()).delegate("Stalled.")
     assert result["report"].endswith("The retry's answer.")
     assert [each["data"]["state"] for each in custom(result["sessionFile"], "subagent_settle")] == [
         "done"

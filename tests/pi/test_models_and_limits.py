@@ -25,13 +25,6 @@ async def test_a_child_has_its_parents_model_and_thinking_unless_the_call_names_
     assert ("test-worker scripted/unpriced (off)", True) in shown
 
 
-async def test_a_started_child_is_never_switched_to_the_next_model(world):
-    world.settings(modelClasses={"fast": ["small", "large"]})
-    result = await (await world.pi()).delegate(Reply("Bad", status=400), model="fast")
-    assert result["status"] == "failed"
-    assert {request.body["model"] for request in result["requests"]} == {"small"}
-
-
 async def test_an_extensions_own_default_model_does_not_displace_the_chosen_one(world):
     world.extension(
         """pi.on("session_start", (_, ctx) =>

@@ -49,9 +49,7 @@ async def test_a_definitions_tools_are_what_the_model_is_offered(world):
     world.extension(TOOL % "deploy")
     parent, children = await world.pi(), []
     for frontmatter, tools in (
-        ("tools: Read, Glob, WebFetch, Bash(git:*)", {"read", "find"}),
         ("disallowedTools: Bash, Deploy", {"read", "edit", "write"}),
-        ("disallowedTools: Write, Edit, Bash.", READ_ONLY),
         ("tools: none", set()),
         ("tools: DEPLOY\nexcludeTools: caller_*", {"deploy"}),
     ):

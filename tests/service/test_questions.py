@@ -126,3 +126,17 @@ async def test_a_dialog_that_the_user_declines_or_that_follows_the_answer_leaves
     assert rig.child().answers == [None, None]
     await rig.child().settles()
     assert not any("Nobody" in note for note in parent.results()["test-worker"]["notes"])
+
+
+async def test_the_human_has_a_head_start_and_the_parent_is_told_without_a_wake(rig):
+    parent, console = await rig.pi(), await (await rig.shell()).watch()
+    await parent.start()
+    ask = await rig.child().asks()
+    assert (await console.row("test-worker")).asks[0].parent_at
+    await console.request(requests.Answer(ask, "Mine"))
+    await asyncio.sleep(60)
+    (note,) = parent.placed
+    assert note.custom_type == "subagent_note"
+    assert "The user answered: Mine" in note.content
+    assert rig.child().answers == ["The user answered: Mine"]
+    assert parent.wakes == 0

@@ -50,6 +50,8 @@ async def pi(rig, active=USUAL, **profile):
         ({"read", "bash"}, "", {"childTools": ["Bash", "edit"]}, {"read", "bash", "edit"}),
         (set(), "tools: deploy, write", {"childTools": ["dep*"]}, {"deploy"}),
         (USUAL, "", {"sandbox": "read-only"}, {*READING, "bash"}),
+        (USUAL, "tools: Read, Glob, WebFetch, Bash(git:*)", {}, {"read", "find"}),
+        (USUAL, "disallowedTools: Write, Edit, Bash.", {}, READING),
         (USUAL, "permissionMode: plan", {}, READING),
         (USUAL, "readonly: true\ntools: read, write, lookup", {}, {"read", "lookup"}),
         (USUAL, "tool_profile: read_only", {}, READING),

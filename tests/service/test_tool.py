@@ -1,5 +1,6 @@
 """How the tool's calls become children, and which children they reach."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -113,3 +114,13 @@ async def test_a_resume_keeps_its_gate_when_the_session_folder_is_a_link(rig):
     result = await (await rig.pi(flags=Flags(extensions=("/gate.ts",)))).delegate()
     await (await rig.shell()).launch(sessionFile=result["sessionFile"])
     assert "/gate.ts" in rig.child().job.argv
+
+
+async def test_a_started_child_is_never_switched_to_the_next_model(rig):
+    rig.settings(modelClasses={"fast": ["small", "large"]})
+    parent = await rig.pi()
+    await parent.start(model="fast")
+    await rig.child().finishes("", stop="error", error="400 Bad")
+    await asyncio.sleep(600)
+    assert parent.results()["test-worker"]["status"] == "failed"
+    assert [child.option("--model") for child in rig.children] == ["scripted/small"]

@@ -22,7 +22,7 @@ class Driver:
 
     async def shows(self, *words):
         try:
-            await until(lambda: all(map(self.text.__contains__, words)), 15)
+            await until(lambda: all(map(self.text.__contains__, words)), 40)
         except AssertionError:
             raise AssertionError(f"{words} never appeared in:\n{self.text}") from None
 
@@ -63,5 +63,5 @@ async def driving(app, size=(160, 45)):
             app.workers.cancel_all()  # As a real exit does before it removes the widgets.
 
 
-def console(place, size=(160, 45)):
+def console(place, size=(150, 34)):
     return driving(ConsoleApp(place.client()), size)

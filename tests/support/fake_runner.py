@@ -74,6 +74,10 @@ class FakeChild:
         await rest()
         return [part["id"] for part in parts]
 
+    async def prints(self, call, text):
+        self._emit("tool_execution_update", toolCallId=call, partialResult={"content": text})
+        await rest()
+
     async def tool_ends(self, call, text="ok", *, error=False, **more):
         self._emit("tool_execution_end", toolCallId=call, toolName="", isError=error)
         self._message("toolResult", text, toolCallId=call, isError=error, **more)

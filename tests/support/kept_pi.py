@@ -1,4 +1,4 @@
-"""One Pi process that serves as the parent of many tests, since its start is most of their cost.
+"""A Pi process that can be the parent of many tests, since its start is most of their cost.
 
 Each test gets a new session, for which Pi reads its settings, models and extensions afresh.
 """
@@ -11,33 +11,28 @@ import subprocess
 class KeptPi:
     """What `RpcPi` needs of a process, on whichever event loop runs now."""
 
-    def __init__(self):
-        self._popen = self._place = None
-
-    def attach(self, cwd, env):
-        """True if it was already running, and so is still in an earlier test's session."""
-        running = self._popen and self._popen.poll() is None and self._place == (cwd, env)
-        if not running:
-            self.end()
-            self._place = cwd, dict(env)
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self._popen = subprocess.Popen(
-                ["pi", "--mode", "rpc"],
-                bufsize=0,
-                cwd=cwd,
-                env=env,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                **pipes,
-            )
+    def __init__(self, cwd, env, arguments):
+        self.place = cwd, dict(env)
+        self._popen = subprocess.Popen(
+            ["pi", "--mode", "rpc", *arguments],
+            bufsize=0,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
         self.pid, self.stdin, self.kill = self._popen.pid, self._popen.stdin, self._popen.kill
-        self.stdout = asyncio.StreamReader(limit=1 << 28)
-        asyncio.get_running_loop().add_reader(self._popen.stdout, self._read)
-        return running
 
     @property
     def takes_commands(self):
         return self._popen.poll() is None and not self.stdin.closed
+
+    def attach(self):
+        self.stdout = asyncio.StreamReader(limit=1 << 28)
+        asyncio.get_running_loop().add_reader(self._popen.stdout, self._read)
+        return self
 
     def detach(self):
         asyncio.get_running_loop().remove_reader(self._popen.stdout)
@@ -48,9 +43,8 @@ class KeptPi:
             await asyncio.sleep(0.02)
 
     def end(self):
-        if self._popen:
-            with self._popen:
-                self._popen.kill()
+        with self._popen:
+            self._popen.kill()
 
     def _read(self):
         if data := os.read(self._popen.stdout.fileno(), 1 << 20):

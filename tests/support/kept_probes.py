@@ -1,33 +1,45 @@
-"""What real Pi answered to a probe, kept for later tests that set Pi up in just the same way."""
+"""`python -m tests.support.kept_probes FOLDER COMMAND…`: runs a probe, or repeats its answer.
 
-from pathlib import Path
+Real Pi gives each answer once. It is repeated only for the same command, environment and files.
+"""
 
-from pi_subagents.supervisor.data import dumps
-from pi_subagents.supervisor.launches.runners import Runners
-from pi_subagents.supervisor.runner.jobs import Probe
+import hashlib
+import os
+import re
+import sys
 
-_NOT_PIS = ("agents", "pi-subagents-tui", "sessions", "subagent-worktrees", "models-store")
-_answers = {}
-
-
-def keep_probes(monkeypatch, world):
-    """For a supervisor in this process. Any other asks Pi each time."""
-    run = Runners.run
-
-    async def run_or_recall(runners, client, job):
-        if not isinstance(job, Probe):
-            return await run(runners, client, job)
-        key = dumps(job), *_set_up(world, job.cwd)
-        if key not in _answers:
-            _answers[key] = await run(runners, client, job)
-        return _answers[key]
-
-    monkeypatch.setattr(Runners, "run", run_or_recall)
+_NOT_READ_BY_PI = ("pi-subagents-tui", "pi-subagents-tui.json", "models-store.json", "sessions")
+_READ_BY_PI = (".js", ".ts", ".json", ".lock", "SKILL.md")
 
 
-def _set_up(world, cwd):
-    """Each file that Pi may read. Only the model's port differs between two new worlds."""
-    tops = (*world.home.agent_dir.iterdir(), *Path(cwd).glob(".pi/*"))
-    for top in sorted(each for each in tops if each.stem not in _NOT_PIS):
-        for path in sorted(each for each in (top, *top.rglob("*")) if each.is_file()):
-            yield path, path.read_text().replace(world.model.url, "")
+def set_up():
+    """Only the model's port differs between two new worlds."""
+    for folder, folders, files in os.walk(os.environ["HOME"]):
+        folders[:] = sorted(name for name in folders if name not in (*_NOT_READ_BY_PI, ".git"))
+        for name in sorted(files):
+            if name.endswith(_READ_BY_PI) and name not in _NOT_READ_BY_PI:
+                with open(path := os.path.join(folder, name), "rb") as file:
+                    yield path, re.sub(rb"127\.0\.0\.1:\d+", b"", file.read())
+
+
+def main(folder, *command):
+    del os.environ["PYTHONPATH"]
+    key = repr((command, os.getcwd(), sorted(os.environ.items()), list(set_up())))
+    kept = os.path.join(folder, f"probe-{hashlib.sha256(key.encode()).hexdigest()}")
+    if os.path.exists(kept):
+        with open(kept, "rb") as file:
+            sys.stdout.buffer.write(file.read())
+        return
+    import subprocess
+
+    subprocess.run(command)
+    # The product gives a probe one file for all of its output.
+    said = os.pread(1, os.fstat(1).st_size, 0)
+    if said.startswith(b"\npi-subagents-tui profile:"):
+        with open(f"{kept}.{os.getpid()}", "wb") as file:
+            file.write(said)
+        os.replace(file.name, kept)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

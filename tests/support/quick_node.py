@@ -1,10 +1,15 @@
-"""The same Node, set up for processes that live for a second. Pi then starts a third cheaper."""
+"""The `node` of the tests: the real one, set up for processes that live for a second.
+
+It is also where a child becomes a stand-in, and where a probe's answer is kept.
+"""
 
 import json
 import os
 import shlex
 import shutil
 import subprocess
+
+from tests.support import stand_in
 
 # Optimised code would be ready only after such a process has ended.
 _OPTIONS = (
@@ -13,7 +18,11 @@ _OPTIONS = (
     "--max-semi-space-size=4",
     "--initial-old-space-size=200",
 )
-_OR_STAND_IN = '[ "$PI_SUBAGENT_NAME" ] && [ -e "$HOME/stand-in" ] && exec "$HOME/stand-in" "$@"'
+_WRAPPER = """#!/bin/sh
+[ "$PI_SUBAGENT_NAME" ] && [ -e "$HOME/stand-in" ] && exec "$HOME/stand-in" "$@"
+[ "$PI_SUBAGENT_SESSION" = probe ] && exec {keeping} {folder} {node} "$@"
+exec {node} "$@"
+"""
 
 
 def path_with_quick_node(path, folder):
@@ -26,6 +35,12 @@ def path_with_quick_node(path, folder):
         f"() => (process.execPath = {json.dumps(str(wrapper))}));"
     )
     subprocess.run([*command, "--build-snapshot", script], check=True)
-    wrapper.write_text(f'#!/bin/sh\n{_OR_STAND_IN}\nexec {shlex.join(command)} "$@"\n')
+    wrapper.write_text(
+        _WRAPPER.format(
+            keeping=stand_in.command("tests.support.kept_probes"),
+            folder=shlex.quote(str(folder)),
+            node=shlex.join(command),
+        )
+    )
     wrapper.chmod(0o755)
     return os.pathsep.join((str(folder), path))

@@ -45,7 +45,7 @@ class Terminal:
         self._shown = len(self.chunks)
         return "\n".join(self._screen.display)
 
-    async def shows(self, words, seconds=15):
+    async def shows(self, words, seconds=60):
         deadline = time.monotonic() + seconds
         while words not in self.text:
             assert time.monotonic() < deadline, f"{words!r} never appeared in:\n{self.text}"

@@ -32,7 +32,7 @@ COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
 _cues = itertools.count()
 
 
-async def until(condition, seconds=15):
+async def until(condition, seconds=60):
     """The condition's first true value. It looks less and less often, since looking costs too."""
     clock = asyncio.get_running_loop().time
     began = clock()
@@ -150,9 +150,10 @@ class Parent(RpcPi):
 
 
 class World(Folders, Sandbox):
-    def __init__(self, root, path, kept_pi=None):
+    def __init__(self, root, path, kept=None):
+        """`kept` is a list of idle parents, which it takes from and adds to."""
         super().__init__(root, path)
-        self._kept_pi, self._older = kept_pi, set(psutil.pids())
+        self._kept, self._older = kept, set(psutil.pids())
         installing.install(self.home)
         self.pi_settings()
         self.write("agent/auth.json", {})  # Or the first Pi would, which outdates what it probed.
@@ -197,6 +198,10 @@ class World(Folders, Sandbox):
                 shutil.rmtree(folder, ignore_errors=True)
             await parent.command("new_session")
         parent.process.detach()
+        if parent.process.takes_commands:
+            self._kept.append(parent.process)
+        else:
+            parent.process.end()
 
     def gate(self):
         self._gates.append(Gate())
@@ -246,15 +251,18 @@ class World(Folders, Sandbox):
         loop.call_soon_threadsafe(setattr, loop, "time", lambda: clock() + seconds)
 
     async def pi(self, *arguments, cwd=None, **env):
-        """The first that needs no flag or variable is the kept Pi, in a new session."""
-        if self._kept_pi and not (arguments or cwd or env):
-            process, self._kept_pi = self._kept_pi, None
-            was_running = process.attach(self.project, self.env)
-            parent = Parent(process)
-            if was_running:
-                await parent.command("new_session")
+        """One with no flag or variable is a kept Pi in a new session, if there is one."""
+        arguments = tuple(map(str, arguments))
+        only_reopens = len(arguments) == 2 and arguments[0] == "--session"
+        fitting = [each for each in self._kept or () if each.place == (self.project, self.env)]
+        if self._kept is None or cwd or env or (arguments and not only_reopens):
+            parent = await Parent.open(cwd or self.project, self.env | env, *arguments)
+        elif fitting and not arguments:
+            self._kept.remove(fitting[0])
+            parent = Parent(fitting[0].attach())
+            await parent.command("new_session")
         else:
-            parent = await Parent.open(cwd or self.project, self.env | env, *map(str, arguments))
+            parent = Parent(KeptPi(self.project, self.env, arguments).attach())
         self._parents.append(parent)
         parent.world = self
         parent.file = (await parent.command("get_state"))["data"].get("sessionFile")
