@@ -16,7 +16,7 @@ from textual.screen import Screen
 
 import pi_subagents.styles
 from pi_subagents.app.console.garbage_collection import IdleGarbageCollection
-from pi_subagents.app.console.key_queue import KeyQueue
+from pi_subagents.app.console.input_queue import InputQueue
 from pi_subagents.app.console.preferences import Preferences
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
@@ -24,6 +24,8 @@ from pi_subagents.supervisor.text import one_line, printable
 STYLES = Path(pi_subagents.styles.__file__).parent
 SAVE_SECONDS = 0.5
 COLLECT_SECONDS = 15
+QUIT_SECONDS = 1
+"""The longest that Ctrl+Q waits for the keys before it."""
 
 
 class BaseApp(App[None]):
@@ -43,14 +45,14 @@ class BaseApp(App[None]):
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._window_title = ""
         self.last_input_at: float | None = None
-        self.holds_back: Callable[[], bool] | None = None
-        """Whether an input was meant for the screen before the one that has just appeared."""
-        self.keys = KeyQueue(self, super().on_event)
+        self.holds_back: Callable[[float], bool] | None = None
+        """Whether an input of this time was meant for the screen before the one that is new."""
+        self.inputs = InputQueue(self, self._deliver)
         self._garbage = IdleGarbageCollection()
 
     def on_mount(self) -> None:
         self._own_loop = asyncio.get_running_loop()
-        self.run_worker(self.keys.run(), group="keys")
+        self.run_worker(self.inputs.run(), group="inputs")
         self.theme_changed_signal.subscribe(self, lambda theme: self._remember(theme.name))
         self.tell_terminal("\x1b[22;2t")  # Save the window's title.
         if not self.is_headless:
@@ -65,17 +67,18 @@ class BaseApp(App[None]):
         self.tell_terminal("\x1b[23;2t")
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.InputEvent):
-            self._garbage.touch()
-        if (
-            isinstance(event, events.Key | events.MouseDown | events.Paste)
-            and not event.is_forwarded
-        ):
+        if event.is_forwarded or not isinstance(event, events.InputEvent | events.Paste):
+            await super().on_event(event)
+            return
+        self._garbage.touch()
+        self.inputs.put(event)
+        if isinstance(event, events.Key) and event.key == "ctrl+q":
+            self.set_timer(QUIT_SECONDS, self.exit)
+
+    async def _deliver(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown | events.Paste):
             self.last_input_at = time.monotonic()
-            if self.holds_back and self.holds_back():
-                return
-            if not isinstance(event, events.MouseDown):
-                self.keys.put(event)
+            if self.holds_back and self.holds_back(event.time):
                 return
         await super().on_event(event)
 

@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 
+from pi_subagents.app.console import input_queue
 from pi_subagents.app.console.screens import questions
+from pi_subagents.supervisor.runner import jobs
 from tests.support.driving import console
 from tests.support.world import COMMAND, bash, until
 
@@ -74,8 +76,9 @@ async def test_a_steer_that_was_begun_before_a_question_stays_a_steer(rig):
         await ui.type("syes, and the docs")
         await child.asks(**FORCE_PUSH)
         await ui.shows("Press a")
+        child.reads_prompts = False  # As Pi does not, while its question is open.
         await ui.press("enter")
-        await until(lambda: child.prompts[1:] == ["[From the user] yes, and the docs"])
+        await ui.shows("1 message queued", "not read yet: [From the user] yes, and the docs")
         await assert_unanswered(rig)
 
 
@@ -131,3 +134,84 @@ async def test_a_launch_that_is_typed_in_one_burst_has_each_field_in_its_place(r
     assert row.worktree
     assert child.prompts[0].startswith("Edit\n")
     assert child.assignment["check"]["command"] == "ls"
+
+
+async def test_a_click_does_not_overtake_the_words_before_it(rig):
+    first, second = await rig.launch("first-one"), await rig.launch("second-one")
+    async with console(rig) as ui:
+        await ui.shows("2 live")
+        x, y = (each + 1 for each in ui.place_of("second-one"))
+        await ui.type(f"suse as few\r\x1b[<0;{x};{y}M\x1b[<0;{x};{y}m")
+        await ui.shows("╭─ second-one")
+        await until(lambda: first.prompts[1:])
+    assert first.prompts[1:] == ["[From the user] use as few"]
+    assert second.prompts[1:] == []
+
+
+async def test_keys_that_were_typed_ahead_never_answer_the_next_question(rig):
+    first, second = await rig.launch("other-one"), await rig.launch("asking-one")
+    for child in (first, second):
+        await child.asks(**FORCE_PUSH)
+    async with console(rig) as ui:
+        await ui.shows("other-one asks", "1 more waiting")
+        await ui.type("2\r1\r")
+        await ui.shows("asking-one asks")
+        assert first.answers == ["The user answered: no"]
+        await assert_unanswered(rig)
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown", "merged"),
+    [("ccRename\r", "1 comment gathered", []), ("c\tj m", "Merged 1 file", ["?? a"])],
+    ids=["a comment", "an unticked file"],
+)
+async def test_keys_for_the_review_wait_until_it_has_its_files(rig, keys, shown, merged):
+    rig.repository()
+    await rig.delegate(command="echo 1 > a; echo 2 > b", worktree=True)
+    async with console(rig) as ui:
+        await ui.shows("1 to review")
+        asyncio.get_running_loop().call_later(0.3, rig.hold(jobs.ListChanges).set)
+        await ui.type(keys)
+        await ui.shows(shown)
+    assert rig.git("status", "--porcelain").splitlines() == merged
+
+
+async def test_nothing_is_merged_from_a_review_that_is_too_slow_to_load(rig, monkeypatch):
+    monkeypatch.setattr(input_queue, "WAIT_SECONDS", 0.1)
+    rig.repository()
+    await rig.delegate(command="touch a", worktree=True)
+    async with console(rig) as ui:
+        await ui.shows("1 to review")
+        loading = rig.hold(jobs.ListChanges)
+        await ui.type("ccRename\r")
+        loading.set()
+        await ui.shows("1 file")
+    assert rig.git("status", "--porcelain") == ""
+
+
+async def test_words_after_a_launch_wait_for_its_row(rig):
+    async with console(rig) as ui:
+        await ui.shows("worker")
+        asyncio.get_running_loop().call_later(0.5, rig.hold(jobs.OpenSessions).set)
+        await ui.type("r\rWork\tmy-work\rsfollow up\r")
+        child = await rig.at_work("my-work")
+        assert await until(lambda: child.prompts[1:]) == ["[From the user] follow up"]
+
+
+async def test_keys_that_were_meant_for_the_editor_are_no_commands(rig):
+    rig.env["VISUAL"] = str(rig.script("editor", 'echo ran >> "$HOME/edits"'))
+    async with console(rig) as ui:
+        await ui.shows("worker")
+        await ui.type("rehello\r")
+        assert not ui.app.screen.is_modal
+    assert (rig.root / "edits").read_text() == "ran\n"
+
+
+async def test_it_quits_behind_any_keys_while_the_supervisor_does_not_answer(rig, monkeypatch):
+    monkeypatch.setattr(input_queue, "WAIT_SECONDS", 600)
+    await (await rig.launch()).asks(**FORCE_PUSH)
+    async with console(rig) as ui:
+        await ui.shows("Your answer")
+        monkeypatch.setattr(ui.app.client, "answer", lambda *_: asyncio.Event().wait())
+        ui.send("yes\r\r\r\x11")
+        await until(lambda: ui.app.return_code == 0)

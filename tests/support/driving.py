@@ -39,10 +39,13 @@ class Driver:
         await self.pilot.pause()  # What has just appeared may still be moving into place.
         await self.pilot.click(offset=self.place_of(words), times=times)
 
-    async def type(self, text):
-        """As a terminal delivers them: in one burst, with no frame drawn between two keys."""
+    def send(self, text):
+        """As a terminal delivers keys: in one burst, with no frame drawn between two."""
         for event in XTermParser().feed(text):
             self.app.post_message(event)
+
+    async def type(self, text):
+        self.send(text)
         await self._until_keys_are_handled()
 
     async def press(self, *keys):
@@ -51,7 +54,7 @@ class Driver:
 
     async def _until_keys_are_handled(self):
         await self.pilot.pause(0)
-        await self.app.keys.join()
+        await self.app.inputs.join()
 
 
 @asynccontextmanager

@@ -4,12 +4,14 @@ import time
 from pathlib import Path
 
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import OptionList, Static
 
+from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens.dialogs import app_of
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Ask, Row
@@ -170,19 +172,20 @@ class AskDialog(Dialog[bool]):
             self._held_at = time.monotonic()
             self.run_worker(self._client.hold(self.ask.id), exit_on_error=False)
 
-    async def on_draft_sent(self, event: Draft.Sent) -> None:
+    def on_draft_sent(self, event: Draft.Sent) -> None:
         if event.text.strip() or self.ask.kind != "question":
-            await self._answer(event.text, typed=True)
+            self._answer(event.text, typed=True)
 
-    async def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         is_only_its_number = app_of(self).preferences.draft(self._key) == str(
             event.option_index + 1
         )
-        await self._answer(self.ask.options[event.option_index], typed=is_only_its_number)
+        self._answer(self.ask.options[event.option_index], typed=is_only_its_number)
 
-    async def action_decline(self) -> None:
-        await self._answer(None)
+    def action_decline(self) -> None:
+        self._answer(None)
 
+    @work(group=ACT)
     async def _answer(self, text: str | None, *, typed: bool = False) -> None:
         if self._sending:
             return

@@ -14,12 +14,12 @@ from textual.screen import Screen
 from textual.widgets import Footer
 from textual.widgets.selection_list import Selection
 
+from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens import merging
 from pi_subagents.app.console.screens.dialogs import (
     Confirm,
     Prompt,
     app_of,
-    in_dialog,
     resume,
     showing_refusal,
 )
@@ -59,6 +59,8 @@ class ChangesScreen(Screen[None]):
         self._bar, self.reader = Caption(classes="bar"), Reader(1, self._diff)
         self._list = Ticks(compact=True)
         self._files: list[FileChange] = []
+        self._shown: list[Block] | None = None
+        self._read_for: Row | None = None
 
     def compose(self) -> ComposeResult:
         yield self._bar
@@ -68,23 +70,34 @@ class ChangesScreen(Screen[None]):
         yield Footer(compact=True, show_command_palette=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("merge", "choose", "discard") or self._row().kept_worktree is not None
+        if action in ("merge", "choose", "discard"):
+            return self._shown is not None and self._row().kept_worktree is not None
+        return True
 
     def on_mount(self) -> None:
         self.reader.view.show(Listed(), at_end=False)
+        self._load()
+
+    @work(group=ACT)
+    async def _load(self) -> None:
+        """The next key waits for this, since it is about the files."""
+        await self._refresh_files()
+        await self.wait_for_refresh()
         self._keep_fresh()
 
     @work
     async def _keep_fresh(self) -> None:
-        shown: list[Block] | None = None
-        read_for: Row | None = None
         while True:
-            if (row := self._row()).live or row != read_for:
-                blocks, read_for = await self._read(row), row
-                if blocks != shown:
-                    self.reader.view.swap(Listed(shown := blocks))
-                self.refresh_bindings()
             await asyncio.sleep(REFRESH_SECONDS)
+            await self._refresh_files()
+
+    async def _refresh_files(self) -> None:
+        if (row := self._row()).live or row != self._read_for:
+            blocks, self._read_for = await self._read(row), row
+            if blocks != self._shown:
+                self._shown = blocks
+                self.reader.view.swap(Listed(blocks))
+            self.refresh_bindings()
 
     async def _read(self, row: Row) -> list[Block]:
         try:
@@ -154,7 +167,7 @@ class ChangesScreen(Screen[None]):
     def _fix_key(self) -> str:
         return f"fix:{self._row().session_file}"
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_comment(self) -> None:
         app, diff = app_of(self), self._diff
         if not (path := diff.page and diff.pager.document.block(diff.cursor.block).path):
@@ -171,7 +184,7 @@ class ChangesScreen(Screen[None]):
             count = f"\n\n{gathered}".count("\n\nOn ")
             say(self, f"{counted(count, 'comment')} gathered. Press f to send.")
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_fix(self) -> None:
         key = self._fix_key
         prompt = Prompt(f"Ask {self._row().name} for a fix", key, "What should change?")
@@ -188,10 +201,8 @@ class ChangesScreen(Screen[None]):
             request = MergeRequest([self._row().id], MergeOptions(files))
             self._once_ended(merging.merge(self.app, self._client, request))
 
+    @work(group=ACT)
     async def action_choose(self) -> None:
-        await in_dialog(self, self._choose())
-
-    async def _choose(self) -> None:
         with showing_refusal(self):
             row = self._row()
             others = [each for each in await self._client.unmerged() if each.id != row.id]
@@ -200,12 +211,12 @@ class ChangesScreen(Screen[None]):
             if request := await self.app.push_screen_wait(MergeChoice([row, *others], files)):
                 self._once_ended(merging.merge(self.app, self._client, request))
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_undo(self) -> None:
         if await self.app.push_screen_wait(Confirm("Take back the last merge?", "Undo")):
             await self._saying(self._client.undo_merge())
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_discard(self) -> None:
         tree = self._row().worktree
         fate = "Its work is merged." if tree and tree.merged else "Unmerged work is lost."

@@ -15,6 +15,7 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
 
+from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens.dialogs import app_of, resume, showing_refusal
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.client import Client
@@ -197,7 +198,7 @@ class ChildPane(Vertical):
     def action_message(self) -> None:
         self.screen.set_focus(self.draft)
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_stop(self) -> None:
         if (row := self.row) is None:
             return
@@ -213,7 +214,7 @@ class ChildPane(Vertical):
         with showing_refusal(self):
             await self._client.stop(row.id)
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_copy_report(self) -> None:
         with showing_refusal(self):
             if self.row:
@@ -224,7 +225,7 @@ class ChildPane(Vertical):
                 )
                 say(self, "Copied the report.")
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_open_in_pi(self) -> None:
         if (row := self.row) is None:
             return

@@ -1,7 +1,6 @@
 """Small dialogs, and how actions show a refusal or ask for confirmation."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
@@ -14,7 +13,6 @@ from textual.dom import DOMNode
 from textual.widgets import Button, RadioButton, RadioSet, Static
 
 from pi_subagents.app.console.base import BaseApp
-from pi_subagents.app.console.key_queue import WAIT_SECONDS
 from pi_subagents.supervisor.client import Client, Started
 from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
@@ -33,16 +31,6 @@ def showing_refusal(node: DOMNode) -> Iterator[None]:
         yield
     except Refusal as refusal:
         say(node, str(refusal), "error")
-
-
-async def in_dialog(node: DOMNode, act: Coroutine[None, None, None]) -> None:
-    """Run an act that asks the supervisor before it opens its dialog. The next key waits for it."""
-    app, below = node.app, node.app.screen
-    worker = node.run_worker(act, group="act")
-    with suppress(TimeoutError):
-        async with asyncio.timeout(WAIT_SECONDS):
-            while not worker.is_finished and app.screen is below:
-                await asyncio.sleep(0.005)
 
 
 async def launch(node: DOMNode, start: Callable[..., Awaitable[Started]]) -> Started | None:

@@ -14,10 +14,11 @@ from textual.widgets import Footer, Input, Static
 
 from pi_subagents.app.console.board import Board
 from pi_subagents.app.console.feed import Feed
+from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens import batch_actions
 from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
-from pi_subagents.app.console.screens.dialogs import Confirm, app_of, in_dialog, showing_refusal
+from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
@@ -309,7 +310,9 @@ class MainScreen(Screen[None]):
     def action_retry(self) -> None:
         if row := self.selected:
             whole = bool((heading := self.list.selected_heading) and not heading.title)
-            self.run_worker(batch_actions.retry(self, self._client, row, whole_batch=whole))
+            self.run_worker(
+                batch_actions.retry(self, self._client, row, whole_batch=whole), group=ACT
+            )
 
     def action_keep(self) -> None:
         if row := self.selected:
@@ -320,13 +323,14 @@ class MainScreen(Screen[None]):
             batch_actions.mark_all_seen(self, self._client, everywhere=self.feed.everywhere)
         )
 
-    def action_prune(self) -> None:
-        self.run_worker(batch_actions.prune(self, self._client, everywhere=self.feed.everywhere))
+    @work(group=ACT)
+    async def action_prune(self) -> None:
+        await batch_actions.prune(self, self._client, everywhere=self.feed.everywhere)
 
     async def action_child(self, action: str) -> None:
         self._show_selected()
         if action == "stop" and self.list.selected_heading and (row := self.selected):
-            self.run_worker(batch_actions.stop_batch(self, self._client, row))
+            self.run_worker(batch_actions.stop_batch(self, self._client, row), group=ACT)
             return
         if self.list.selected_heading and (row := self.selected):
             self._go_to(row.session_file)  # Its lead may change while the human types.
@@ -348,7 +352,7 @@ class MainScreen(Screen[None]):
         self.feed.everywhere = not self.feed.everywhere
         self._connect()
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_stop_all(self) -> None:
         live = self.board.live
         question = (
@@ -358,7 +362,7 @@ class MainScreen(Screen[None]):
             with showing_refusal(self):
                 await self._client.stop_all(everywhere=self.feed.everywhere)
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_search(self) -> None:
         total = len(self.board.live) + self.board.overview.ended
         dialog = SearchDialog(self._client, everywhere=self.feed.everywhere, total=total)
@@ -368,10 +372,8 @@ class MainScreen(Screen[None]):
                 self._go_to(row.session_file)
                 self.child.show(self.selected, needle=found[1])
 
+    @work(group=ACT)
     async def action_pool(self) -> None:
-        await in_dialog(self, self._edit_pool())
-
-    async def _edit_pool(self) -> None:
         source = settings.source_for(self._client.home, self._client.env)
         with showing_refusal(self):
             dialog = PoolDialog(

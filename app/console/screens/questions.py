@@ -68,10 +68,10 @@ class Questions:
                 self._timer.stop()
             self._timer = app.set_timer(last + IDLE_SECONDS - now, self.review)
 
-    def _is_too_soon(self, opened_at: float) -> bool:
+    def _is_too_soon(self, opened_at: float, pressed_at: float) -> bool:
         """The human had not seen it yet, so it gives way until they are idle again."""
         app_of(self._screen).holds_back = None
-        if time.monotonic() - opened_at >= NOTICE_SECONDS or self._dialog is None:
+        if pressed_at - opened_at >= NOTICE_SECONDS or self._dialog is None:
             return False
         self._seen.discard(self._dialog.ask.id)
         self._dialog.dismiss(None)

@@ -18,6 +18,7 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.message import Message
 
+from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens.dialogs import (
     Prompt,
     app_of,
@@ -98,7 +99,7 @@ class RosterPane(Vertical):
         if event.chain > 1:
             self.action_launch()
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_launch(self) -> None:
         if self.list.is_on_offer:
             with showing_refusal(self):
@@ -126,7 +127,7 @@ class RosterPane(Vertical):
             own = self._client.home.definitions / path.name if agent.scope == "built-in" else path
             self._edit(own, path.read_text("utf-8") if own != path else _TEMPLATE)
 
-    @work(group="act")
+    @work(group=ACT)
     async def action_create(self) -> None:
         folders = self.list.roster.folders
         prompt = Prompt(
@@ -157,6 +158,7 @@ class RosterPane(Vertical):
             finally:
                 for each, handler in before.items():
                     signal.signal(each, handler)
+        app_of(self).inputs.drop_earlier()
         self.keep_fresh()
 
     def _run_in_terminal(self, command: list[str]) -> None:
