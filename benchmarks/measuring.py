@@ -1,6 +1,8 @@
 """What the parts share: a fresh world, interleaved medians, tables and stand-in children."""
 
+import shlex
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
@@ -10,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from pi_subagents.app.demo import toolchain
-from tests.support import stand_in
 from tests.support.world import World
 
+ROOT = Path(__file__).parents[1]
 pi_path = cache(toolchain.path_with_pi)
 
 
@@ -65,7 +67,9 @@ def megabytes(processes):
 
 def allow_fakes(world):
     """Children of the agent `fake` are then stand-ins; all others are still real Pi."""
-    fake = stand_in.command("benchmarks.fake_pi")
+    fake = shlex.join(
+        ["env", f"PYTHONPATH={ROOT}", sys.executable, "-SP", "-m", "benchmarks.fake_pi"]
+    )
     script = f'#!/bin/sh\n[ "$PI_SUBAGENT_AGENT" = fake ] && exec {fake} "$@"\nexec pi "$@"\n'
     world.write("pi-or-fake", script).chmod(0o755)
     world.define("fake")

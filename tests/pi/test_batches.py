@@ -92,7 +92,6 @@ async def test_a_script_gets_reports_and_data_as_values_and_the_model_does_not(w
     assert [each["data"]["data"] for each in parent.mail()] == [{"n": 7}] * 2
 
 
-@pytest.mark.stand_ins
 async def test_the_command_line_starts_a_group_in_a_folder_and_a_step_after_it(world):
     (world.project / "sub").mkdir()
     world.model.on("Touch", bash('touch "$PI_SUBAGENT_ITEM"'), "Touched.")

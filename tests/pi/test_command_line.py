@@ -76,7 +76,6 @@ async def test_a_name_that_two_parents_use_needs_an_id(world):
         ((), 3, "needs a terminal"),
     ],
 )
-@pytest.mark.stand_ins
 async def test_a_mistake_gets_a_clear_line_and_an_exit_code(world, arguments, code, words):
     done = await world.cli(*arguments)
     assert done.returncode == code
@@ -155,6 +154,7 @@ async def test_version_help_and_completion(world):
 
 
 @pytest.mark.stand_ins
+@pytest.mark.own_supervisor
 async def test_scripting_commands_do_not_import_textual(world):
     for arguments in (("status",), ("agents",), ("start", "worker", "x", "--wait")):
         done = await world.run(sys.executable, "-X", "importtime", *COMMAND[1:], *arguments)

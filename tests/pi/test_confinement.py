@@ -70,6 +70,7 @@ async def test_a_clients_python_settings_and_locale_reach_its_children_alone(wor
     assert "-E" in psutil.Process(await world.supervisor_pid()).cmdline()
 
 
+@pytest.mark.stand_ins
 async def test_a_child_from_the_command_line_loads_nothing_of_the_probe(world):
     world.script(
         "wrapper", f'[ "$PI_SUBAGENT_NAME" ] && echo "$@" > {world.root}/argv; exec pi "$@"'

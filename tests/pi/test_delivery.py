@@ -172,8 +172,10 @@ async def test_a_one_shot_parent_waits_and_can_answer_a_question(world):
 )
 @pytest.mark.stand_ins
 async def test_a_one_shot_parent_cannot_exit_while_a_child_lives(world, step):
-    world.model.on("Work", "The report.")
-    world.model.on("Go", call("subagent", action="start", waitMs=1, **entry()), step)
+    gate = world.gate()
+    world.model.on("Work", gate.before(Reply("The report.", delay=1)))  # Pi exits much sooner.
+    start = call("subagent", action="start", waitMs=1, **entry())
+    world.model.on("Go", start, lambda _: gate.set() or step)
     await world.run("pi", "-p", "--session", file := world.root / "parent.jsonl", "Go")
     assert [mail["details"]["status"] for mail in custom(file, "subagent_result")] == ["completed"]
 
@@ -248,8 +250,9 @@ async def test_a_result_that_meets_a_slow_settle_handler_is_placed_once(world, n
       while (!fs.existsSync(`${root}/go`)) await new Promise((done) => setTimeout(done, 20));
     });"""
     world.extension(slow, f"agent/extensions/{name}.js")
-    parent = await world.pi()
-    await parent.start("The report.")
+    gate, parent = world.gate(), await world.pi()
+    await parent.start(gate.before("The report."))
+    gate.set()
     await until(lambda: any(each["type"] == "usage" for each in entries(parent.file)))
     await asyncio.sleep(0.5)  # Long enough for the mailbox to look again several times.
     (world.root / "go").touch()

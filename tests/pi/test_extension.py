@@ -22,7 +22,6 @@ pi.registerCommand("launch", { handler: (text) => pi.events.emit(
 """
 
 
-@pytest.mark.stand_ins
 async def test_an_extension_starts_a_child_and_follows_its_lifecycle(world):
     world.extension(LISTENER)
     gate, parent = world.gate(), await world.pi()
@@ -180,7 +179,6 @@ async def test_interactive_pi_shows_cards_and_a_widget_and_agents_answers_stops_
     assert b"\x1b]2;x" not in pi.output
 
 
-@pytest.mark.stand_ins
 async def test_agents_launches_at_once_shows_steps_and_the_report_comes_here(world):
     gate = world.gate()
     world.model.on("Look", bash("echo one step"), gate.before("A **bold** finding."))

@@ -62,7 +62,6 @@ async def test_a_killed_supervisor_is_replaced_by_the_live_parent(world):
     assert len(custom(started["sessionFile"], "subagent_orphaned")) == 1
 
 
-@pytest.mark.stand_ins
 async def test_a_killed_parents_child_finishes_and_reports_at_the_reopening(world):
     gate, parent = world.gate(), await world.pi()
     started = await parent.start(gate.before("Found half of it."))

@@ -50,7 +50,6 @@ async def test_a_provider_from_an_extension_works_in_children(world):
     assert used(await parent.delegate("Done.")) == ("own", None)
 
 
-@pytest.mark.stand_ins
 async def test_pis_flag_sets_the_queue_and_a_message_waits_with_its_child(world):
     world.settings(maxConcurrent=5, deliver="soon")
     gate, parent = world.gate(), await world.pi("--subagent-concurrency", "1")

@@ -13,7 +13,6 @@ async def shell(world, script):
     return await world.run("sh", "-c", script)
 
 
-@pytest.mark.stand_ins
 async def test_piped_text_is_added_to_the_task(world):
     world.model.on("Review this", "Fine.")
     await shell(world, f"echo '+new line' | {START} 'Review this' --wait")

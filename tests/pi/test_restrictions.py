@@ -175,6 +175,7 @@ async def test_a_definition_brings_its_own_extensions_and_skills(world):
     assert 'There is no skill "absent"' in started["text"]
 
 
+@pytest.mark.stand_ins
 async def test_a_project_arms_a_built_in_only_if_the_human_agrees(world):
     world.define("explore", "tools: read, bash", folder="project/.pi/agents")
     world.model.on("Work", "Done.")

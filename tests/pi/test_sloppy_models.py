@@ -124,7 +124,6 @@ async def test_long_reports_take_a_quarter_of_the_free_window(world, is_busy):
         assert "END" in Path(path).read_text()
 
 
-@pytest.mark.stand_ins
 async def test_a_full_budget_keeps_no_later_result_from_waking_the_parent(world):
     long, short, parent = world.gate(), world.gate(), await world.pi()
     first = await parent.start(long.before("finding " * 6_000), name="long-one")

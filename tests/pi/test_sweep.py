@@ -36,6 +36,7 @@ async def test_leftovers_are_named_and_swept_but_shared_daemons_and_strangers_ar
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has subreapers.")
+@pytest.mark.stand_ins
 async def test_a_daemon_that_detaches_and_wipes_its_environment_is_named_and_swept(world):
     await world.host(term=0.3)
     daemon = """

@@ -88,7 +88,6 @@ async def test_what_a_parked_child_left_is_swept_before_it_goes_on_under_a_new_s
     assert not is_alive(await world.pid_in("litter"))
 
 
-@pytest.mark.stand_ins
 async def test_an_interactive_pi_asks_before_it_leaves_and_says_what_a_quit_cancelled(world):
     gate = world.gate()
     world.model.on("Kept", gate.before("Kept report."))

@@ -23,6 +23,7 @@ def repo(world):
     return world.project
 
 
+@pytest.mark.stand_ins
 async def test_children_edit_side_by_side_and_their_work_merges(world, repo):
     world.model.on("First", bash("sed -i.old s/one/ONE/ base.txt; rm base.txt.old"), "Done.")
     world.model.on("Second", bash("sed -i.old s/five/FIVE/ base.txt; rm base.txt.old"), "Done.")
@@ -151,7 +152,6 @@ async def test_a_child_that_breaks_a_workspace_library_sees_its_tests_fail(world
     assert "`pi-subagents-tui merge test-worker`" in result["text"]
 
 
-@pytest.mark.stand_ins
 async def test_the_command_line_sends_a_conflict_back_and_then_lands_it_all(world, repo):
     world.model.on(
         "Your worktree now", bash("grep -q first base.txt && echo both > base.txt"), "Resolved."

@@ -1,4 +1,4 @@
-"""`python -m tests.support.kept_probes FOLDER COMMAND…`: runs a probe, or repeats its answer.
+"""`python kept_probes.py FOLDER COMMAND…`: runs a probe, or repeats its answer.
 
 Real Pi gives each answer once. It is repeated only for the same command, environment and files.
 """
@@ -9,13 +9,14 @@ import re
 import sys
 
 _NOT_READ_BY_PI = ("pi-subagents-tui", "pi-subagents-tui.json", "models-store.json", "sessions")
-_READ_BY_PI = (".js", ".ts", ".json", ".lock", "SKILL.md")
+_NOT_READ_BY_PI += (".git", "agents")
+_READ_BY_PI = ("js", "ts", ".json", ".lock", ".md")
 
 
 def set_up():
     """Only the model's port differs between two new worlds."""
     for folder, folders, files in os.walk(os.environ["HOME"]):
-        folders[:] = sorted(name for name in folders if name not in (*_NOT_READ_BY_PI, ".git"))
+        folders[:] = sorted(name for name in folders if name not in _NOT_READ_BY_PI)
         for name in sorted(files):
             if name.endswith(_READ_BY_PI) and name not in _NOT_READ_BY_PI:
                 with open(path := os.path.join(folder, name), "rb") as file:
@@ -23,7 +24,6 @@ def set_up():
 
 
 def main(folder, *command):
-    del os.environ["PYTHONPATH"]
     key = repr((command, os.getcwd(), sorted(os.environ.items()), list(set_up())))
     kept = os.path.join(folder, f"probe-{hashlib.sha256(key.encode()).hexdigest()}")
     if os.path.exists(kept):

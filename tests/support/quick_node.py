@@ -8,8 +8,10 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 
-from tests.support import stand_in
+from pi_subagents.app.demo.toolchain import path_with_node
+from tests.support import kept_probes
 
 # Optimised code would be ready only after such a process has ended.
 _OPTIONS = (
@@ -27,7 +29,7 @@ exec {node} "$@"
 
 def path_with_quick_node(path, folder):
     """Its snapshot holds no Pi, only Node's own modules: some builds compile those every time."""
-    node, wrapper = shutil.which("node", path=path), folder / "node"
+    node, wrapper = shutil.which("node", path=path_with_node()), folder / "node"
     command = [node, *_OPTIONS, "--snapshot-blob", str(folder / "snapshot")]
     # A child is started with its parent's `execPath`.
     (script := folder / "snapshot.js").write_text(
@@ -37,7 +39,7 @@ def path_with_quick_node(path, folder):
     subprocess.run([*command, "--build-snapshot", script], check=True)
     wrapper.write_text(
         _WRAPPER.format(
-            keeping=stand_in.command("tests.support.kept_probes"),
+            keeping=shlex.join([sys.executable, "-IS", kept_probes.__file__]),
             folder=shlex.quote(str(folder)),
             node=shlex.join(command),
         )

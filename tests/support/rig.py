@@ -1,6 +1,7 @@
 """The real supervisor, without its socket, between fake clients and fake runners."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -305,6 +306,7 @@ class Rig(Folders):
                 await asyncio.sleep(Timings().longest_cleanup + Timings().reconnect)
                 assert not self.supervisor.launches.busy
                 assert [c.name for c in self.children if c.alive or not c.released] == []
+                gc.collect()  # A task's unheard exception is logged only when it is collected.
                 assert self._errors.found == []
         finally:
             logging.getLogger().removeHandler(self._errors)

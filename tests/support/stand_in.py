@@ -15,14 +15,6 @@ TOKEN_DOLLARS = 3e-6
 _CONTROL = "/subagent-control "
 
 
-def command(module):
-    """For a shell script."""
-    import shlex
-
-    root = os.path.abspath(f"{__file__}/../../..")
-    return shlex.join(["env", f"PYTHONPATH={root}", sys.executable, "-SP", "-m", module])
-
-
 class StandIn:
     """Pi's RPC mode, with our extension. A subclass says what it does with a prompt."""
 

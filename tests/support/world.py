@@ -1,10 +1,12 @@
 """A sandbox with the extension installed, and ways to drive real Pi in it."""
 
 import asyncio
+import gc
 import inspect
 import itertools
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -170,6 +172,7 @@ class World(Folders, Sandbox):
             await terminal.close()
         await asyncio.gather(*map(self._let_go, self._parents))
         await self.api.link.close()
+        gc.collect()  # A task's unheard exception is logged only when it is collected.
         await self.end_supervisor()
         self.model.close()
 
@@ -234,7 +237,7 @@ class World(Folders, Sandbox):
 
     def use_stand_ins(self):
         """For every child. Parents and probes are still real Pi. It needs the quick Node."""
-        start = stand_in.command("tests.support.stand_in")
+        start = shlex.join([sys.executable, "-IS", stand_in.__file__])
         self.script("stand-in", f'MODEL_PORT={self.model.server_port} exec {start} "$@"')
 
     async def host(self, **timings):

@@ -1,4 +1,4 @@
-"""The console's actions that reach into Pi, with real parents and children."""
+"""The console's actions that reach into Pi, over the real socket and runner."""
 
 from pathlib import Path
 
@@ -30,7 +30,6 @@ async def test_a_steer_shows_as_queued_then_delivered_and_the_parent_is_told(wor
     assert len(parent.of_type("agent_start")) == runs
 
 
-@pytest.mark.stand_ins
 async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
     world.model.on("Why", ask("Between us?"), "Private words.")
     world.model.on("Go on", "Public words.")
@@ -59,7 +58,6 @@ async def test_a_side_chat_is_private_and_continue_reports_to_the_parent(world):
     )
 
 
-@pytest.mark.stand_ins
 async def test_the_roster_follows_the_files_and_launches_with_or_without_a_pi(world):
     world.model.on("Look", "Looked.")
     async with console(world) as ui:
