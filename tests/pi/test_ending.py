@@ -194,6 +194,7 @@ async def test_a_report_does_not_wait_for_a_child_that_will_not_exit(world):
     await until(lambda: not world.processes())
 
 
+@pytest.mark.stand_ins
 async def test_a_frozen_child_is_killed_after_a_stop(world):
     await world.host(term=0.3, kill=0.8)
     parent = await world.pi()

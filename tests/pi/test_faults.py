@@ -23,6 +23,7 @@ from tests.support.world import World, bash, is_alive, until
 
 pytestmark = pytest.mark.own_supervisor
 
+INVALID_VERDICT = call("caller_ping")
 LEAVE_A_MESS = Reply(
     "Found half of it.",
     [("bash", {"command": "setsid sleep 300 >/dev/null 2>&1 & echo $! > pid; sleep 300"})],
@@ -40,21 +41,21 @@ async def assert_whole(world, parent, started, status):
     return result
 
 
-async def messy(world):
+async def messy(world, *first_steps):
     parent = await world.pi()
-    started = await parent.start(call("caller_ping"), LEAVE_A_MESS)  # Invalid, so no verdict.
+    started = await parent.start(*first_steps, LEAVE_A_MESS)
     await world.pid_in("pid")
     return parent, started
 
 
 async def test_a_killed_child(world):
-    parent, started = await messy(world)
+    parent, started = await messy(world, INVALID_VERDICT)
     os.kill((await world.row(started)).pid, signal.SIGKILL)
     assert "signal 9" in (await assert_whole(world, parent, started, "failed"))["errorMessage"]
 
 
 async def test_a_killed_supervisor_is_replaced_by_the_live_parent(world):
-    parent, started = await messy(world)
+    parent, started = await messy(world, INVALID_VERDICT)
     await world.kill_supervisor()
     result = await assert_whole(world, parent, started, "failed")
     assert "supervisor died" in result["errorMessage"]
@@ -73,6 +74,7 @@ async def test_a_killed_parents_child_finishes_and_reports_at_the_reopening(worl
     await assert_whole(world, await world.pi("--session", parent.file), started, "completed")
 
 
+@pytest.mark.stand_ins
 async def test_after_everything_is_killed_the_next_start_ends_only_what_it_can_identify(world):
     parent, started = await messy(world)
     child, supervisor = (await world.row(started)).pid, await world.supervisor_pid()
@@ -121,6 +123,7 @@ async def test_the_runner_of_a_command_that_has_exited_takes_its_queue_to_a_new_
     assert (await world.api.wait("queued-worker")).report == "Ran."
 
 
+@pytest.mark.stand_ins
 async def test_a_killed_runner_is_replaced_and_a_killed_keepers_child_is_swept(world):
     parent, started = await messy(world)
     keeper = psutil.Process((await world.row(started)).pid).parent()

@@ -55,6 +55,7 @@ async def test_a_daemon_that_detaches_and_wipes_its_environment_is_named_and_swe
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_what_is_swept_after_the_supervisors_death_is_named_too(world):
     parent = await world.pi()
     started = await parent.start(bash("sleep 300 >/dev/null 2>&1 & echo $! > pid"), world.hang())

@@ -51,6 +51,7 @@ async def test_in_ci_questions_are_declined_and_the_cost_is_capped(world):
 
 
 async def test_a_process_that_the_child_names_goes_on_until_the_user_stops_it(world):
+    await world.host(close=1)
     starts = (
         "sleep 301 >/dev/null 2>&1 & echo $! > server; sleep 302 >/dev/null 2>&1 & echo $! > litter"
     )
@@ -76,6 +77,7 @@ async def test_a_result_names_what_could_not_be_kept_and_what_will_not_last(worl
 
 
 @pytest.mark.own_supervisor
+@pytest.mark.stand_ins
 async def test_what_a_parked_child_left_is_swept_before_it_goes_on_under_a_new_supervisor(world):
     stubborn = bash("(trap '' TERM; exec sleep 301) >/dev/null 2>&1 & echo $! > litter")
     world.model.on("Job", stubborn, call("caller_ask", question="Delete?", forUser=True))
