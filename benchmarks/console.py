@@ -83,6 +83,7 @@ async def under_load(presses=300):
             terminal.type("a")
             asks.append(await painted(terminal, "our answer", pressed) - pressed)
             terminal.type("x\r")
+            await world.row({"id": f"load-{n:02}"}, lambda row: not row.asks)
             await asyncio.sleep(0.8)
         gc.enable()
     del terminal.chunks[shown:]

@@ -7,6 +7,7 @@ after it has bubbled up. In a burst, as over a slow connection, later keys would
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 from textual import events
 from textual.app import App
@@ -18,6 +19,7 @@ ACT = "act"
 WAIT_SECONDS = 5
 """For one input. The supervisor may not answer."""
 POLL_SECONDS = 0.005
+_MOVES = ("j", "k", "up", "down", "pageup", "pagedown")
 
 
 class InputQueue:
@@ -38,25 +40,27 @@ class InputQueue:
         await self._inputs.join()
 
     async def run(self) -> None:
-        is_flowing = False
+        flow = None
         while True:
             event = await self._inputs.get()
             if event.time > self._dropped_until:
-                was_flowing, is_flowing = is_flowing, self._keeps_its_order(event)
-                path = self._focus_path()
-                if was_flowing and not is_flowing:
-                    await self._until_handled(path)
+                if flow and self._flow_of(event) != flow:
+                    await self._until_handled(self._focus_path())
+                flow, path = self._flow_of(event), self._focus_path()
                 await self._deliver(event)
-                if not is_flowing:
+                if flow is None:
                     await self._until_handled(path)
             self._inputs.task_done()
 
-    def _keeps_its_order(self, event: events.Event) -> bool:
-        """Letters for one box need no wait between them, nor do the mouse's movements."""
-        if isinstance(event, events.Key):
-            focused = self._app.focused
-            return focused is not None and focused.check_consume_key(event.key, event.character)
-        return not isinstance(event, events.MouseDown | events.MouseUp | events.Paste)
+    def _flow_of(self, event: events.Event) -> Literal["text", "moves", "mouse"] | None:
+        """Inputs of one flow leave the focus alone and keep their order, so they need no wait."""
+        if isinstance(event, events.MouseDown | events.MouseUp | events.Paste):
+            return None
+        if not isinstance(event, events.Key):
+            return "mouse"
+        if (focused := self._app.focused) and focused.check_consume_key(event.key, event.character):
+            return "text"
+        return "moves" if event.key in _MOVES else None
 
     async def _until_handled(self, path: list[DOMNode]) -> None:
         try:

@@ -55,6 +55,7 @@ class Driver:
     async def _until_keys_are_handled(self):
         await self.pilot.pause(0)
         await self.app.inputs.join()
+        await self.pilot.pause(0)
 
 
 @asynccontextmanager
