@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -120,7 +120,12 @@ def is_running(identity: Identity) -> bool:
     return False
 
 
-def sweep(family: Family, keep: Collection[str], deadlines: Deadlines) -> Leftovers:
+def sweep(
+    family: Family,
+    keep: Collection[str],
+    deadlines: Deadlines,
+    is_called_off: Callable[[], bool] = lambda: False,
+) -> Leftovers:
     """What exits by itself before SIGTERM is due was not stopped, and is not named."""
     began = time.monotonic()
     doomed, going_on = find(family, keep)
@@ -138,6 +143,9 @@ def sweep(family: Family, keep: Collection[str], deadlines: Deadlines) -> Leftov
         time.sleep(POLL_SECONDS)
         while time.monotonic() - began < next_step and any(map(_is_alive, doomed)):
             time.sleep(POLL_SECONDS)
+        if is_called_off():
+            # The next supervisor sweeps too, and may then start this launch again under its marker.
+            family = replace(family, launch="")
         doomed, _ = find(family, keep)
     stopped = tuple(name for each in signalled.values() for name in each)
     return replace(going_on, stopped=stopped, survivors=names(doomed))

@@ -63,7 +63,7 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
         case jobs.ListLeftovers(family, keep, pi):
             return job.result(sweep.list_leftovers(family, keep, pi))
         case jobs.Sweep(family, keep, deadlines):
-            return job.result(sweep.sweep(family, keep, deadlines))
+            return job.result(sweep.sweep(family, keep, deadlines, is_called_off))
         case jobs.Census(families):
             return job.result(sweep.census(families))
         # The rest are rare, and their imports would delay every runner's start.
