@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -21,8 +22,10 @@ from pi_subagents.supervisor.runner.jobs import CheckSandbox, Family, Probe
 from pi_subagents.supervisor.runner.probe import probe, sandbox_problem
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import counted
-from pi_subagents.supervisor.worktrees import making
-from pi_subagents.supervisor.worktrees.git import Git
+from pi_subagents.supervisor.worktrees import trial
+from pi_subagents.supervisor.worktrees.files.git import Git
+from pi_subagents.supervisor.worktrees.making import making
+from pi_subagents.supervisor.worktrees.merging import scratch
 
 SWEPT_SECONDS = 30
 _EXTENSION = {
@@ -110,19 +113,24 @@ def _spares(profile: Profile) -> Check:
 
 
 def _worktrees(client: Client) -> Check:
-    """Where they do not work, delegation still does."""
+    """Where there can be none, delegation still works."""
     try:
         checkout = making.locate(client.cwd, client.env, str(client.home.agent_dir))
         git = Git(checkout.top, client.env)
         untracked = git.fields("ls-files", "--others", "--exclude-standard")
     except Refusal as refusal:
         return _passed("worktrees", f"not available. {refusal}")
-    found = [f"made in {checkout.worktrees_folder}"]
+    try:
+        trial.run(checkout, client.env, str(client.home.agent_dir))
+    except Refusal as refusal:
+        fix = f"See that git can write both in the project and in {checkout.worktrees_folder}."
+        return _failed("worktrees", f"A trial failed. {refusal}", fix)
+    found = [f"one was made in {checkout.worktrees_folder}, merged and removed"]
     if git.attempt("config", "--bool", "core.sparseCheckout").stdout.strip() == b"true":
-        found.append("as sparse as this checkout")
+        found.append("each is as sparse as this checkout")
     if nested := [path for path in untracked if path.endswith("/")]:
-        found.append(f"without the nested repositories {listing(nested, 5)}")
-    return _passed("worktrees", ", ".join(found))
+        found.append(f"they lack the nested repositories {listing(nested, 5)}")
+    return _passed("worktrees", "; ".join(found))
 
 
 def _sandbox(client: Client) -> Check:
@@ -168,10 +176,12 @@ async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
     # The sweep of a child that has only just ended may still be under way.
     ended = {row.id for row in past if time.time() - (row.ended_at or 0) > SWEPT_SECONDS}
     ended -= {row.id for row in past if row.processes}
+    markers = _markers()
+    ended |= {each for each in markers if each and _is_a_finished_checks(each)}
     left = [
-        p for each in ended & _markers() for p in sweep.find(Family(each), chosen.keep_processes)[0]
+        p for each in ended & markers for p in sweep.find(Family(each), chosen.keep_processes)[0]
     ]
-    kept = [row.name for row in past if (tree := row.kept_worktree) and Path(tree.path).exists()]
+    kept = [row.name for row in past if (tree := row.shown_worktree) and Path(tree.path).exists()]
     if left:
         pids = " ".join(str(process.pid) for process in left)
         checks.append(_failed("leftovers", listing(sweep.names(left)), f"Run `kill -9 {pids}`."))
@@ -181,6 +191,16 @@ async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
             found += f"; {counted(len(kept), 'worktree')} to merge or discard: {listing(kept, 5)}"
         checks.append(_passed("leftovers", found))
     return checks
+
+
+def _is_a_finished_checks(marker: str) -> bool:
+    """While a merge's check runs, its processes are under the runner's job."""
+    if not marker.startswith(scratch.MARK):
+        return False
+    own = [each for each in psutil.process_iter() if sweep.marker_of(each) == marker]
+    with suppress(psutil.Error):
+        return not any(sweep.is_ours(above) for each in own for above in each.parents())
+    return False
 
 
 def _markers() -> set[str | None]:

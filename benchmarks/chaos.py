@@ -1,5 +1,6 @@
 """Launches children while everything is killed, stopped and reconnected at random, and then counts.
 
+Some children edit in worktrees of a dirty project, which are merged and discarded meanwhile.
 The parents are real Pi. Calls stream, so sessions open early; some are aborted, invalid or changed.
 A seed fixes every call and every fault, whatever becomes of them. Only their timing is real.
 """
@@ -12,16 +13,18 @@ import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
+from benchmarks.fake_pi import EDIT
 from benchmarks.measuring import allow_fakes, fresh_world, table
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.errors import Refusal
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 
-BEHAVIOURS = ("answer", "answer", "answer", "ask", "hang", "crash", "litter", "outage")
+BEHAVIOURS = ("answer", "answer", "edit", "edit", "ask", "hang", "crash", "litter", "outage")
 _EXPECTED = (Refusal, ProcessLookupError, psutil.NoSuchProcess)
 
 SWEEP_SECONDS = 4
@@ -35,6 +38,9 @@ class Tally:
     repeated: int = 0
     processes: int = 0
     stray_files: int = 0
+    edits: int = 0
+    edits_lost: int = 0
+    """Those that were not discarded, and are not in the checkout once all is merged."""
     faults: Counter = field(default_factory=Counter)
     plan: list = field(default_factory=list, repr=False)
     samples: list = field(default_factory=list)
@@ -45,7 +51,12 @@ class Chaos:
     def __init__(self, world, seed, real_share):
         self.world, self.chance, self.real_share = world, random.Random(seed), real_share
         self.tally, self.parents, self.named, self.called = Tally(), [], 0, 0
+        self.reviews, self.discarded = [], set()
         allow_fakes(world)
+        world.repository()
+        world.write("project/base.txt", "Not committed.")
+        world.write("written", "")
+        world.model.on("edit", bash(EDIT), "Done.")
         world.extension('pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });')
         world.model.on("answer", "Done.")
         world.model.on("ask", call("caller_ask", question="Which?"), "Done.")
@@ -78,9 +89,9 @@ class Chaos:
         for _ in range(chance.randint(1, 8)):
             self.named += 1
             agent = "worker" if chance.random() < self.real_share else "fake"
-            children.append(
-                entry(f"child-{self.named}", f"{chance.choice(BEHAVIOURS)} {'.' * 80}", agent)
-            )
+            behaviour = chance.choice(BEHAVIOURS)
+            own = {"isolation": "worktree"} if behaviour == "edit" else {}
+            children.append(entry(f"child-{self.named}", f"{behaviour} {'.' * 80}", agent, **own))
         if len(children) > 4:
             children[1] |= {"each": ["a", "b"], "after": [children[0]["name"]]}
             children[2] |= {"after": [children[1]["name"], children[3]["name"]]}
@@ -120,7 +131,7 @@ class Chaos:
             "reconnect": 5,
             "reload": 3,
         }
-        weights |= {"kill parent": 2, "kill runner": 4, "kill keeper": 4}
+        weights |= {"kill parent": 2, "kill runner": 4, "kill keeper": 4, "merge": 20, "discard": 4}
         if kills_supervisor:
             weights["kill supervisor"] = 6
         (fault,) = chance.choices(list(weights), list(weights.values()))
@@ -148,6 +159,8 @@ class Chaos:
                     forks = self.world.runners()
                     if runner := pick([each for each in forks if each.parent() not in forks]):
                         runner.kill()
+                case "merge" | "discard" if tree := pick(await self.ended_worktrees()):
+                    self.reviews.append(asyncio.create_task(self.review(fault, tree, share)))
                 case "reconnect":
                     await anext(api.updates(answers=True))
                     await api.link.close()
@@ -165,6 +178,32 @@ class Chaos:
                     return
             self.tally.faults[fault] += 1
 
+    async def ended_worktrees(self):
+        rows = await self.world.api.history(500)
+        return [row for row in rows if row.shown_worktree and not row.worktree.in_use]
+
+    async def review(self, act, row, share):
+        """It goes on beside the next faults, which may cut it off."""
+        api = self.world.api
+        with suppress(*_EXPECTED):
+            if act == "discard":
+                self.discarded.add(row.worktree.path)
+                await api.discard(row.id)
+            else:
+                check = "sleep 0.3" if int(share * 1_000) % 3 == 0 else ""
+                await api.merge(row.id, check=check, remove=True, yes=True)
+
+    async def count_edits(self):
+        for row in await self.ended_worktrees():
+            await self.review("merge", row, share=0.001)
+        files = [Path(each) for each in (self.world.root / "written").read_text().splitlines()]
+        wanted = {e.name: f"{e.stem}\n" for e in files if str(e.parent) not in self.discarded}
+        found = {each.name: each.read_text() for each in self.world.project.glob("*.txt")}
+        self.tally.edits = len(files)
+        self.tally.edits_lost = len(
+            (wanted | {"base.txt": "Not committed."}).items() - found.items()
+        )
+
     async def drain(self):
         for parent in self.parents:
             await parent.idle()
@@ -173,12 +212,14 @@ class Chaos:
                 with suppress(*_EXPECTED):
                     await self.world.api.stop(row.id)
             await asyncio.sleep(0.5)
+        await asyncio.gather(*self.reviews)
         with suppress(AssertionError):
             await until(lambda: not self.world.processes(), 20)
         self.tally.processes += len(self.world.processes())
         await asyncio.sleep(SWEEP_SECONDS)
 
     async def count(self):
+        await self.count_edits()
         tally, rows = self.tally, await self.launched()
         for parent in self.parents:
             await parent.close()
@@ -214,6 +255,7 @@ async def run(seed):
             ],
             ["Faults", faults],
             ["Results lost, results repeated", f"{tally.lost}, {tally.repeated}"],
+            ["Files written in worktrees, and lost", f"{tally.edits}, {tally.edits_lost}"],
             ["Processes left, stray session files", f"{tally.processes}, {tally.stray_files}"],
             [
                 "The supervisor after each quarter",

@@ -1,11 +1,12 @@
 """A stand-in child that needs no model, for loads that real Pi cannot reach on a small machine.
 
-A prompt's first word says what it does: answer, ask, hang, crash, litter, outage, or replay FILE.
+A prompt's first word is its act: answer, ask, hang, crash, edit, litter, outage or replay FILE.
 """
 
 import itertools
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ import time
 from tests.support.stand_in import StandIn
 
 EVENTS_A_SECOND = 100
+EDIT = 'f="$PWD/$PI_SUBAGENT_LAUNCH.txt"; echo $PI_SUBAGENT_LAUNCH > "$f"; echo "$f" >> ~/written'
 
 
 class Load(StandIn):
@@ -24,6 +26,9 @@ class Load(StandIn):
             os.setsid()
             os.closerange(0, 3)
             os.execvp("sleep", ["sleep", "300"])
+        elif verb == "edit":
+            subprocess.run(["sh", "-c", EDIT], check=True)
+            self._finish("Done.")
         elif verb == "crash":
             os._exit(3)
         elif verb == "outage":

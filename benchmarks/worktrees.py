@@ -1,6 +1,9 @@
 """From a call to a worktree child's first request, and a merge, in small and large repositories."""
 
+import asyncio
+import os
 import shutil
+import tempfile
 import time
 from functools import partial
 
@@ -33,9 +36,20 @@ async def first_requests(world, parent, count):
     return min(firsts), max(firsts), [each["name"] for each in children]
 
 
+async def plain_copies(world, count):
+    """The limit to approach: side by side, and without git's own folder."""
+    names = [each for each in world.project.iterdir() if each.name != ".git"]
+    with tempfile.TemporaryDirectory(dir=world.root) as folder:
+        targets = [tempfile.mkdtemp(dir=folder) for _ in range(count)]
+        return await seconds(asyncio.gather(*(world.run("cp", "-a", *names, e) for e in targets)))
+
+
 async def trial(world, parent):
     figures = {}
     for count in (1, 8):
+        os.sync()  # Or each would pay for writing out what the one before has made.
+        figures[f"{count} at once: cp -a"] = await plain_copies(world, count)
+        os.sync()
         first, last, names = await first_requests(world, parent, count)
         for name in names:
             await world.api.wait(name)

@@ -44,7 +44,11 @@ export class Checking {
 			this.pi.appendEntry("subagent_check", { state, command, attempt: this.attempts, exitCode, output } satisfies CheckEntry);
 		this.attempts++;
 		note("running", { exitCode: 0, output: "" });
+		// The supervisor looks at a worktree before and after, so that what the check makes is no work.
+		const isIsolated = this.assignment()?.isolation;
+		if (isIsolated) await ctx.ui.input(CHECK_TITLE, "begins", { signal });
 		const ran = check.byUser ? await inRunner(ctx, signal) : await throughGates(ctx, command);
+		if (isIsolated) await ctx.ui.input(CHECK_TITLE, "ended", { signal });
 		if (signal?.aborted) throw new Error("Aborted.");
 		if (ran.exitCode === 0) return note("passed", ran);
 		if (ran.exitCode === null || !mayRetry || this.attempts >= TRIES) return note("failed", ran);

@@ -1,14 +1,25 @@
-/** Keeps an isolated child from the user's stash, and from their checkout, whose paths its task may name. */
+/** Gives an isolated child the instructions of the user's checkout, and keeps it from that checkout, their stash and their remotes. */
 
 import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { type ExtensionAPI, getAgentDir, loadProjectContextFiles } from "@earendil-works/pi-coding-agent";
 import type { Isolation } from "./protocol.ts";
 
-const STASH = /(^|[;&|(\n])\s*git\s+(-[cC]\s+\S+\s+)*stash\b(?!\s+(list|show))/;
+/** A git command where a shell would start one: also after a keyword, a wrapper or a variable, and under `sh -c`. */
+function gitCommand(name: string): RegExp {
+	const start = String.raw`(^|[;&|({\x60\n]|sh\s+-\w*c\s+["'])\s*`;
+	const wrappers = String.raw`((!|if|then|else|do|while|until|env|command|exec|time|nohup|sudo|timeout\s+\w+|\w+=\S*)\s+)*`;
+	const options = String.raw`(-[cC]\s+("[^"]*"|'[^']*'|[^\s"']\S*)\s+|--[\w-]+(=\S+)?\s+)*`;
+	return new RegExp(String.raw`${start}${wrappers}([\w./-]*/)?git\s+${options}${name}`);
+}
+
+const STASH = gitCommand(String.raw`stash\b(?!\s+(list|show))`);
+const PUSH = gitCommand(String.raw`push\b`);
 const NO_STASH = "The stash is shared with the user, and your pop could take theirs. Copy the files aside instead.";
+const NO_PUSH =
+	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. Do not push: leave your work here and say so in your report, and the user will merge it.";
 
 /** The file, or its folders, may not exist yet. */
 function real(path: string): string {
@@ -21,9 +32,19 @@ function real(path: string): string {
 
 const isWithin = (path: string, folder: string) => `${path}/`.startsWith(`${real(folder)}/`);
 
-export function isolate(pi: ExtensionAPI, { checkout, worktree }: Isolation): void {
+export function isolate(pi: ExtensionAPI, { checkout, worktree, instructionsFrom, mayPush }: Isolation): void {
+	if (instructionsFrom) {
+		// Pi reads the folders above its own, and other folders are above a worktree than above the checkout.
+		const above = loadProjectContextFiles({ cwd: instructionsFrom, agentDir: getAgentDir() }).filter(({ path }) => !isWithin(path, checkout) || dirname(path) === getAgentDir());
+		pi.on("before_agent_start", ({ systemPromptOptions: options }) => {
+			const found = new Set(loadProjectContextFiles({ cwd: dirname(worktree), agentDir: getAgentDir() }).map(({ path }) => path));
+			options.contextFiles = [...above, ...options.contextFiles.filter(({ path }) => !found.has(path))];
+		});
+	}
 	pi.on("tool_call", ({ toolName, input }, { cwd }) => {
-		if (toolName === "bash" && STASH.test(String((input as { command?: unknown }).command))) return { block: true, reason: NO_STASH };
+		const command = toolName === "bash" ? String((input as { command?: unknown }).command) : "";
+		if (STASH.test(command)) return { block: true, reason: NO_STASH };
+		if (!mayPush && PUSH.test(command)) return { block: true, reason: NO_PUSH };
 		if (toolName !== "write" && toolName !== "edit") return undefined;
 		const given = String((input as { path?: unknown }).path).replace(/^@/, "");
 		const path = real(resolve(cwd, given.startsWith("file://") ? fileURLToPath(given) : given.replace(/^~(?=\/)/, homedir())));

@@ -10,7 +10,7 @@ import { getAgentDir } from "@earendil-works/pi-coding-agent";
 import { guarded } from "./guard.ts";
 import type { Event, Profile, Protocol, Requests } from "./protocol.ts";
 
-const PROTOCOL: Protocol = 2;
+const PROTOCOL: Protocol = 3;
 const CONNECT_MS = 15_000;
 const RETRY_MS = 20;
 const RESTART_MS = 1_000;

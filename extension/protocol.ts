@@ -1,6 +1,6 @@
 /** Generated from supervisor/protocol by scripts/generate_types.py. Do not edit. */
 
-export type Protocol = 2;
+export type Protocol = 3;
 
 export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice | ProfileWanted;
 
@@ -287,6 +287,13 @@ export interface Ask {
 	forUser: boolean;
 }
 
+export interface Writer {
+	id: string;
+	name: string;
+	sessionFile: string;
+	state: "queued" | "preparing" | "starting" | "running" | "retrying" | "compacting" | "waiting" | "parked" | "asking" | "stopping" | "completed" | "failed" | "cancelled" | "timed-out" | "idle";
+}
+
 export interface Diffstat {
 	files: number;
 	added: number;
@@ -299,14 +306,28 @@ export interface Worktree {
 	base: string;
 	checkout: string;
 	subfolder: string;
+	primary: string;
+	store: string;
+	beganOn: string | null;
+	hasUsersEdits: boolean;
+	differences: Array<string>;
+	writer: Writer;
+	inUse: boolean;
+	ready: boolean;
+	hasRivals: boolean;
 	commits: number;
 	dirty: boolean;
-	pruned: boolean;
-	merged: boolean;
-	primary: string;
 	diffstat: Diffstat | null;
-	hasRivals: boolean;
 	undone: Array<string>;
+	ignored: Array<string>;
+	patched: Array<string>;
+	namedCheckout: string;
+	merged: boolean;
+	mergedAt: number | null;
+	mergedInto: string;
+	discardedAt: number | null;
+	pruned: boolean;
+	removalBegan: boolean;
 }
 
 export interface Row {
@@ -499,6 +520,8 @@ export interface Check {
 export interface Isolation {
 	checkout: string;
 	worktree: string;
+	instructionsFrom: string | null;
+	mayPush: boolean;
 }
 
 export interface Fork {

@@ -28,7 +28,6 @@ from pi_subagents.supervisor.data import (
     Roster,
     Row,
     Spending,
-    State,
     Unattended,
     Update,
     dumps,
@@ -45,7 +44,7 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.link import Link
 from pi_subagents.supervisor.protocol.replies import Reopening, Started
 
-__all__ = ["Client", "Started", "mergeable"]
+__all__ = ["Client", "Started", "left_out", "mergeable"]
 
 _Path = str | os.PathLike[str]
 _Confirm = Callable[[str], Awaitable[bool]]
@@ -361,32 +360,50 @@ class Client:
         remove: bool = False,
         check: str = "",
         markers: bool = False,
+        yes: bool = False,
+        confirm: _Confirm | None = None,
     ) -> str:
         """Once they have ended, apply their work to the checkout, all or none.
 
-        A conflict or a failed check raises `NotMerged`.
+        A conflict or a failed check raises `NotMerged`. Work that is not ready, or a commit on
+        another branch, raises `NeedsConfirmation` unless `yes` or `confirm` agrees.
         """
         options = MergeOptions(
             tuple(files), commit=commit, remove=remove, check=check, markers=markers
         )
-        return await self.merge_with(children, options)
+        return await self.merge_with(children, options, _agree if yes else confirm)
 
-    async def merge_with(self, children: Sequence[str], options: MergeOptions) -> str:
-        ended = tuple([each for child in children for each in await self._with_work(child)])
-        report = await self.link.request(requests.Merge(ended, options))
+    async def merge_with(
+        self, children: Sequence[str], options: MergeOptions, confirm: _Confirm | None = None
+    ) -> str:
+        chosen: list[str] = []
+        others: list[Row] = []
+        for name in children:
+            rows = await self._with_worktrees(name)
+            taken = mergeable(rows) if rows[1:] else rows
+            chosen += [row.id for row in taken]
+            others += [row for row in rows if row not in taken]
+        while True:
+            try:
+                report = await self.link.request(requests.Merge(tuple(chosen), options))
+                break
+            except NeedsConfirmation as question:
+                if confirm is None or not await confirm(str(question)):
+                    raise
+                options = replace(options, confirmed=(*options.confirmed, str(question)))
         if not report.landed:
             raise NotMerged(report)
-        return report.message
+        return f"{report.message} {left_out([r for r in others if r.id not in chosen])}".strip()
 
     async def unmerged(self) -> list[Row]:
-        """The children, live ones too, whose worktrees are not merged. The oldest come first."""
+        """A row for each worktree that is not merged, in use or not. The oldest come first."""
         rows: list[Row] = []
         while page := [
             r for r in await self.history(requests.MAX_HISTORY_PAGE, len(rows)) if r.kept_worktree
         ]:
             rows += page
         rows = [*reversed(rows), *await self.status()]
-        return [row for row in rows if row.kept_worktree and not row.kept_worktree.merged]
+        return [row for row in rows if row.shown_worktree and not row.shown_worktree.merged]
 
     async def send_back(self, report: MergeReport, child: str) -> Started:
         """Resume a child to mend what stopped a merge, in a worktree that holds the rest too."""
@@ -412,37 +429,50 @@ class Client:
 
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""
-        return await self.link.request(requests.Discard(await self._ended(child)))
+        rows = await self._with_worktrees(child)
+        return await self.link.request(
+            requests.Discard(child if rows[1:] else rows[0].id, self.project)
+        )
 
     async def reopening(self, child: str) -> Reopening:
         """Its session file, and the options with which an interactive Pi should open it."""
         return await self.link.request(requests.Reopen(child, self.project))
 
-    async def _with_work(self, name: str) -> list[str]:
-        """A group stands for its completed members."""
+    async def _with_worktrees(self, name: str) -> list[Row]:
+        """Once they have ended: the child of this name, or a row for each worktree of a batch."""
         rows = await self.members(name)
         if not rows[1:] and name != rows[0].group:
-            return [await self._ended(name)]
+            await self.wait(rows[0].id)  # `wait` on a name would pass over a side chat.
+            return rows
         await self.wait_all(name)
-        rows = await self.members(name)
-        return [row.id for row in mergeable(rows)]
-
-    async def _ended(self, child: str) -> str:
-        """Its latest launch's id, once that has ended. `wait` on a name passes over side chats."""
-        return (await self.wait((await self.find(child)).id)).id
+        rows = sorted(await self.members(name), key=lambda row: row.shown_worktree is not None)
+        if by_path := {row.kept_worktree.path: row for row in rows if row.kept_worktree}:
+            return list(by_path.values())
+        raise Refusal(f"No child of {name} has a worktree.")
 
     def _scope(self, *, everywhere: bool) -> str | None:
         return None if everywhere else self.project
 
 
 def mergeable(rows: Sequence[Row]) -> list[Row]:
-    """Those to merge when none was named: the completed ones, unless they are rivals."""
-    found = [row for row in rows if row.state is State.COMPLETED and row.kept_worktree]
+    """Those to merge when none was named: the ready ones, unless they are rivals."""
+    found = [row for row in rows if row.kept_worktree and row.kept_worktree.ready]
     if rivals := [row.name for row in found if row.worktree and row.worktree.has_rivals]:
         raise Refusal(f"{listing(rivals)}: these were made to choose among. Name what to merge.")
     if not found:
-        raise Refusal("No completed child has work to merge.")
+        raise Refusal(f"No worktree is ready to merge. {left_out(rows)}".strip())
     return found
+
+
+def left_out(rows: Sequence[Row]) -> str:
+    """A sentence on those whose worktrees are not ready, if there are any."""
+    unready = (row.worktree for row in rows if row.worktree and not row.worktree.ready)
+    names = [f"{e.writer.name} ({'in use' if e.in_use else e.writer.state})" for e in unready]
+    return f"Left out, unless you name them: {listing(names)}." if names else ""
+
+
+async def _agree(_question: str) -> bool:
+    return True
 
 
 class _Backlog:

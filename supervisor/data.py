@@ -84,7 +84,18 @@ class Diffstat(Data, frozen=True):
         return f"{text.counted(self.files, 'file')} changed (+{self.added:,} -{self.removed:,})"
 
 
+class Writer(Data, frozen=True):
+    """The last launch that could write in a worktree, and until there is one, its first."""
+
+    id: str = ""
+    name: str = ""
+    session_file: str = ""
+    state: State = State.QUEUED
+
+
 class Worktree(Data, frozen=True):
+    """A worktree's stored record. Times are Unix seconds."""
+
     path: str
     branch: str
     base: str
@@ -92,17 +103,58 @@ class Worktree(Data, frozen=True):
     checkout: str
     """The top of the parent's checkout, where a merge lands."""
     subfolder: str = ""
-    commits: int = 0
-    dirty: bool = False
-    pruned: bool = False
-    merged: bool = False
+    """Where in it a launch works."""
     primary: str = ""
-    """The top of the repository's first checkout. Empty if the worktree lies inside that."""
-    diffstat: Diffstat | None = None
+    """The top of the repository's first checkout."""
+    store: str = ""
+    """The folder that holds what it began with. The worktrees of a checkout share one."""
+    began_on: str | None = None
+    """The user's branch when it was made: empty if HEAD was detached, and None if unknown."""
+    has_users_edits: bool = False
+    """It began with uncommitted changes to tracked files."""
+    differences: tuple[str, ...] = ()
+    """Sentences on what is not as it is in the checkout."""
+
+    # Who works there.
+    writer: Writer = Writer()
+    in_use: bool = False
+    """A launch works there, or waits to."""
+    ready: bool = False
+    """Its writer completed, and it is not in use."""
     has_rivals: bool = False
     """A later step was to choose between this work and another's."""
+
+    # What it holds.
+    commits: int = 0
+    dirty: bool = False
+    diffstat: Diffstat | None = None
     undone: tuple[str, ...] = ()
     """Files in which it undid the user's uncommitted work. A merge takes that only if asked."""
+    ignored: tuple[str, ...] = ()
+    """Some of the ignored files that were made or changed there, which no merge takes."""
+    patched: tuple[str, ...] = ()
+    """The files among its dependencies and caches that `write` or `edit` was called for."""
+    named_checkout: str = ""
+    """The first command that named the checkout, and so may have worked there instead."""
+
+    # Its fate.
+    merged: bool = False
+    """All of its work has landed."""
+    merged_at: float | None = None
+    merged_into: str = ""
+    """The checkout's branch at its last merge."""
+    discarded_at: float | None = None
+    pruned: bool = False
+    """Its folder and branch are removed."""
+    removal_began: bool = False
+    """Nobody has heard how that ended."""
+
+    def is_shown_in(self, session_file: str) -> bool:
+        """Of all the children that have worked there, one row stands for it."""
+        return not self.pruned and self.writer.session_file == session_file
+
+    def is_to_review_in(self, session_file: str) -> bool:
+        return self.is_shown_in(session_file) and not self.merged and not self.in_use
 
 
 class Ran(Data, frozen=True):
@@ -152,6 +204,8 @@ class MergeOptions(Data, frozen=True):
     remove: bool = False
     check: str = ""
     markers: bool = False
+    confirmed: tuple[str, ...] = ()
+    """The questions that a person has agreed to."""
 
 
 class MergeReport(Data, frozen=True):
@@ -162,13 +216,14 @@ class MergeReport(Data, frozen=True):
     """The child whose work conflicts, if that is what stopped the merge."""
     details: str = ""
     """The conflict's hunks, or the check's output."""
+    has_markers: bool = False
 
 
-def needs_once_ended(status: State, worktree: Worktree | None, *, unseen: bool) -> str:
+def needs_once_ended(status: State, *, to_review: bool, unseen: bool) -> str:
     """Why an ended launch should be looked at, if it should."""
     if unseen and status in FAILURES:
         return "failed"
-    if worktree and not worktree.pruned and not worktree.merged:
+    if to_review:
         return "to review"
     return "unread" if unseen else ""
 
@@ -265,6 +320,12 @@ class Row(Data, frozen=True):
         return self.worktree if self.worktree and not self.worktree.pruned else None
 
     @property
+    def shown_worktree(self) -> Worktree | None:
+        """Its worktree, if this is the row that stands for it."""
+        tree = self.worktree
+        return tree if tree and tree.is_shown_in(self.session_file) else None
+
+    @property
     def activity(self) -> str:
         """What the child is doing, as one printable line."""
         if self.asks:
@@ -298,7 +359,10 @@ class Row(Data, frozen=True):
         """Why it should be looked at, if it should."""
         if self.asks or self.state is State.PARKED:
             return "asking" if self.asks else "parked"
-        return "" if self.live else needs_once_ended(self.state, self.worktree, unseen=self.unseen)
+        if self.live:
+            return ""
+        to_review = self.worktree is not None and self.worktree.is_to_review_in(self.session_file)
+        return needs_once_ended(self.state, to_review=to_review, unseen=self.unseen)
 
     def total_time(self, now: float) -> str:
         return text.duration(self.earlier_seconds + self.elapsed(now))
@@ -405,6 +469,7 @@ class Checkout(Data, frozen=True):
     primary: str
     subfolder: str
     head: str
+    branch: str
     worktrees_folder: str
 
 
@@ -415,6 +480,18 @@ class FileChange(Data, frozen=True):
     removed: int | None
     patch: str
     renamed_from: str = ""
+
+
+class LastLook(Data, frozen=True):
+    """At a worktree whose work was merged."""
+
+    is_landed: bool
+    left: tuple[str, ...]
+    """Sentences on what else it holds, which no merge takes."""
+
+    @property
+    def may_go(self) -> bool:
+        return self.is_landed and not self.left
 
 
 class Overview(Data, frozen=True):
@@ -442,12 +519,16 @@ class Pruning(Data, frozen=True):
     spared: int
     unopened: int = 0
     """Those of `children` that only their parent has heard from."""
+    worktrees: int = 0
+    """Merged ones."""
 
     def __str__(self) -> str:
         noun = "child" if self.children == 1 else "children"
         words = f"{self.children:,} {noun} with {self.size / 1e6:,.1f} MB of transcripts"
         if self.unopened:
             words += f" ({self.unopened:,} read in Pi and never opened in the console)"
+        if self.worktrees:
+            words += f" and {text.counted(self.worktrees, 'merged worktree')}"
         if self.spared:
             words += f", sparing {self.spared:,} that are unmerged, unread or in use"
         return words

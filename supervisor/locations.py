@@ -70,8 +70,29 @@ def require_own(path: Path) -> None:
         raise Refusal(f"{path} belongs to another user. Remove it, or use another agent folder.")
 
 
+def moved(path: str, old: str, new: str) -> str:
+    """The same place in the folder `new`, if it is in `old`."""
+    return new + path[len(old) :] if is_inside(path, old) else path
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def is_checkout(folder: str | os.PathLike[str]) -> bool:
+    """As git tells. Tools leave a stray `.git` folder with only hooks or settings in it."""
+    git = os.path.join(folder, ".git")
+    if os.path.isdir(git):
+        return all(os.path.lexists(os.path.join(git, e)) for e in ("HEAD", "objects", "refs"))
+    try:
+        with open(git, "rb") as file:
+            return file.read(8) == b"gitdir: "
+    except OSError:
+        return False
+
+
 def repository_root(folder: Path) -> Path | None:
-    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
+    return next(filter(is_checkout, (folder, *folder.parents)), None)
 
 
 def project_of(folder: str | os.PathLike[str]) -> str:

@@ -124,6 +124,8 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
         return text.one_line(f"! {row.loop}", 44), palette.bad
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
+    if row.worktree and row.worktree.named_checkout and not row.worktree.merged:
+        return "! a command named the checkout", palette.bad
     if row.processes:
         return text.one_line(f"runs {', '.join(row.processes)}", 44), palette.primary
     if row.check == "failed" or (row.check and row.live):
@@ -133,9 +135,11 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
         return f"{text.counted(len(row.queued_messages), 'message')} {fate}", palette.primary
     if row.decisions:
         return f"parent decided {len(row.decisions)}×", palette.attention
-    if (worktree := row.kept_worktree) and not row.live:
+    if (worktree := row.shown_worktree) and not row.live and not worktree.in_use:
         if worktree.merged:
             return "merged", palette.muted
+        if not worktree.ready:
+            return "worktree not ready", palette.primary
         return "check passed, to review" if row.check else "worktree to review", palette.primary
     if row.unseen and not row.has_failed:
         return "unread", palette.primary

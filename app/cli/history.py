@@ -47,12 +47,12 @@ async def usage(
 @json_option
 @with_client
 async def prune(client: Client, /, *, age: str, yes: bool, everywhere: bool, as_json: bool) -> None:
-    """Delete old history and transcripts, but no worktree and no unread result."""
+    """Delete old history, transcripts and merged worktrees, but no unmerged or unread work."""
     if (seconds := text.seconds_in(age)) is None:
         raise click.UsageError("AGE is a number of hours, days or weeks, such as 30d.")
     before = time.time() - seconds
     found = await client.prune(before, deletes=False, everywhere=everywhere)
-    if found.children:
+    if found.children or found.worktrees:
         warn(f"This deletes {found}.")
         if not yes:
             click.confirm("Delete them?", abort=True, err=True)

@@ -14,18 +14,20 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Result, Row, State
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import NAME
-from pi_subagents.supervisor.worktrees.worktree import describe
+from pi_subagents.supervisor.worktrees.worktree import describe, warnings
 
 
 @contextmanager
-def confirming(*, yes: bool) -> Iterator[Callable[[str], Awaitable[bool]]]:
+def confirming(
+    otherwise: str = "Not started", *, yes: bool
+) -> Iterator[Callable[[str], Awaitable[bool]]]:
     async def confirm(question: str) -> bool:
         return yes or (sys.stdin.isatty() and click.confirm(question, err=True))
 
     try:
         yield confirm
     except NeedsConfirmation as question:
-        raise Refusal(f"Not started: {question} Agree with --yes.") from None
+        raise Refusal(f"{otherwise}: {question} Agree with --yes.") from None
 
 
 def question(row: Row, index: int) -> str:
@@ -70,7 +72,8 @@ def print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> 
     last = [each for each in results if not (is_whole and each.passed_to)] or results
     for result in last:
         worktree = result.worktree
-        kept = describe(worktree, result.name) if worktree and not worktree.pruned else None
+        is_news = worktree and (not worktree.pruned or warnings(worktree))
+        kept = describe(worktree, result.name) if worktree and is_news else None
         figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
         remarks = (result.error_message, *result.notes, kept, f"Session: {result.session_file}")
         warn("\n  ".join([f"{result.name}: {result.status} ({figures}).", *filter(None, remarks)]))

@@ -20,8 +20,9 @@ from pi_subagents.app.cli.output import (
     warn,
     with_client,
 )
-from pi_subagents.supervisor.client import Client, mergeable
-from pi_subagents.supervisor.data import MergeReport, State
+from pi_subagents.app.cli.results import confirming
+from pi_subagents.supervisor.client import Client, left_out, mergeable
+from pi_subagents.supervisor.data import MergeReport
 from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
 from pi_subagents.supervisor.text import dollars, moment
 
@@ -47,7 +48,7 @@ async def changes(client: Client, /, *, child: str, as_json: bool) -> None:
     "--all",
     "takes_all",
     is_flag=True,
-    help="Every completed child that is not merged. Waits for live ones.",
+    help="Every ready worktree that is not merged. Waits for live children.",
 )
 @click.option("--file", "files", multiple=True, metavar="PATH", help="Only this file or folder.")
 @click.option("--commit", is_flag=True, help="Keep their commits, on your branch.")
@@ -55,6 +56,9 @@ async def changes(client: Client, /, *, child: str, as_json: bool) -> None:
 @click.option("--check", default="", metavar="COMMAND", help="Test the combined work first.")
 @click.option("--markers", is_flag=True, help="Apply a conflict with its markers.")
 @click.option("--send-to", metavar="CHILD", help="Have it mend a conflict or a failed check.")
+@click.option(
+    "--yes", is_flag=True, help="Also if it is not ready, or to commit on another branch."
+)
 @click.option("--undo", is_flag=True, help="Take back the last merge.")
 @json_option
 @with_client
@@ -67,6 +71,7 @@ async def merge(
     files: Sequence[str],
     send_to: str | None,
     undo: bool,
+    yes: bool,
     as_json: bool,
     **options: Any,
 ) -> Exit | None:
@@ -74,12 +79,14 @@ async def merge(
     if [bool(children), takes_all, undo].count(True) != 1:
         raise click.UsageError("Name the children to merge, or give --all or --undo.")
     if takes_all:
-        children = await _all_completed(client)
+        children = await _all_ready(client)
     paths = [os.path.relpath(os.path.join(client.cwd, each), client.project) for each in files]
     try:
-        done = await (
-            client.undo_merge() if undo else client.merge(*children, files=paths, **options)
-        )
+        with confirming("Nothing was merged", yes=yes) as confirm:
+            if undo:
+                done = await client.undo_merge()
+            else:
+                done = await client.merge(*children, files=paths, confirm=confirm, **options)
     except NotMerged as stopped:
         warn(f"{stopped}\n\n{await _way_on(client, stopped.report, send_to)}")
         return Exit.REFUSED
@@ -87,14 +94,14 @@ async def merge(
     return None
 
 
-async def _all_completed(client: Client) -> list[str]:
-    while live := [row for row in await client.unmerged() if row.live]:
+async def _all_ready(client: Client) -> list[str]:
+    while live := [row for row in await client.status() if row.worktree]:
         warn(f"Waiting for {listing(row.name for row in live)}.")
         await asyncio.gather(*(client.wait(row.id) for row in live))
-    rows = await client.unmerged()
-    if others := [f"{r.name} ({r.state})" for r in rows if r.state is not State.COMPLETED]:
-        warn(f"Left out, unless you name them: {listing(others)}.")
-    return [row.id for row in mergeable(rows)]
+    ready = mergeable(rows := await client.unmerged())
+    if others := left_out(rows):
+        warn(others)
+    return [row.id for row in ready]
 
 
 async def _way_on(client: Client, stopped: MergeReport, send_to: str | None) -> str:

@@ -39,11 +39,16 @@ def path_with_node() -> str:
     path = os.environ.get("PATH", os.defpath)
     if _has("node", OLDEST_NODE, path) and shutil.which("npm", path=path):
         return path
-    folder = cache() / "node"
-    with _fetching(folder, "Node 22 from conda-forge") as needed:
-        if needed:
-            asyncio.run(_fetch_node(folder))
+    folder = from_conda_forge("node", f"nodejs >={OLDEST_NODE},<23")
     return os.pathsep.join((str(folder / "bin"), path))
+
+
+def from_conda_forge(name: str, spec: str) -> Path:
+    """A cache folder that holds this package."""
+    with _fetching(folder := cache() / name, f"{spec} from conda-forge") as needed:
+        if needed:
+            asyncio.run(_install(spec, folder))
+    return folder
 
 
 def packages(name: str, *specs: str) -> Path:
@@ -69,7 +74,7 @@ def _fetching(folder: Path, what: str) -> Iterator[bool]:
         (folder / ".complete").touch()
 
 
-async def _fetch_node(folder: Path) -> None:
+async def _install(spec: str, folder: Path) -> None:
     try:
         import rattler
     except ImportError:
@@ -80,12 +85,12 @@ async def _fetch_node(folder: Path) -> None:
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            [f"nodejs >={OLDEST_NODE},<23"],
+            [spec],
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, folder, show_progress=True)
     except Exception as error:  # rattler's errors have no common base.
-        raise Refusal(f"Could not fetch Node: {error}") from error
+        raise Refusal(f"Could not fetch {spec}: {error}") from error
 
 
 def _has(program: str, oldest: str, path: str) -> bool:

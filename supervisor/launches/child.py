@@ -45,6 +45,8 @@ from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, P
 from pi_subagents.supervisor.timings import Timings
 
 CHECK_TITLE = "pi-subagents-tui:check"
+CHECK_EDGES = {"begins": False, "ended": True}
+"""What a child in a worktree says around each check, and whether that has then ended."""
 MAX_QUESTIONS_TO_PARENT = 10
 """Each costs the parent a turn, and two models can keep that up for ever."""
 
@@ -69,7 +71,7 @@ class Asked:
 class CheckWanted:
     dialog_id: str
     arguments: str = ""
-    """Those of `subagent_done`, if it is their data that is to be checked."""
+    """Those of `subagent_done`, if it is their data that is to be checked, or a `CHECK_EDGES`."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,16 @@ class Concluded:
 
 
 Notice = (
-    Concluded | LongUnanswered | CheckWanted | Grew | Changed | Asked | ToParent | Closed | Usage
+    Concluded
+    | LongUnanswered
+    | CheckWanted
+    | Grew
+    | Changed
+    | Asked
+    | ToParent
+    | Closed
+    | Usage
+    | pi.ToolStarted
 )
 
 
@@ -182,7 +193,7 @@ class Child:
     def pass_question_on(self) -> None:
         self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
 
-    def check_ended(self, dialog_id: str, outcome: Ran | Validated) -> None:
+    def check_ended(self, dialog_id: str, outcome: Ran | Validated | None) -> None:
         self._apply(
             [Write({"type": "extension_ui_response", "id": dialog_id, "value": dumps(outcome)})]
         )
@@ -223,6 +234,8 @@ class Child:
                 self._last_event_at = time.time()
                 if usage := self.progress.update(event):
                     self._notices.append(usage)
+                if isinstance(event, pi.ToolStarted):
+                    self._notices.append(event)
                 if isinstance(event, pi.UiRequest):
                     effects += self._open_ask(event, now)
         urgent = bool(effects) or isinstance(event, pi.UiRequest | Cause)

@@ -12,7 +12,7 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import Ran, State, Validated
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events, prompts, replay, results
-from pi_subagents.supervisor.launches.child import CheckWanted, Child
+from pi_subagents.supervisor.launches.child import CHECK_EDGES, CheckWanted, Child
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
@@ -116,8 +116,12 @@ class Course:
     async def check(self, wanted: CheckWanted) -> None:
         """The child waits for the answer in its `subagent_done` call."""
         launch, words = self._launch, self.child.lifecycle.facts.findings.last
-        running: asyncio.Task[Ran | Validated]
-        if wanted.arguments:
+        running: asyncio.Task[Ran | Validated | None]
+        if wanted.arguments in CHECK_EDGES:
+            has_ended = CHECK_EDGES[wanted.arguments]
+            noting = self._execution.isolating.note_check(launch, has_ended=has_ended)
+            running = asyncio.create_task(noting)
+        elif wanted.arguments:
             running = asyncio.create_task(self._execution.validate(launch, wanted.arguments, words))
         else:
             running = asyncio.create_task(self._execution.run_check(launch))
@@ -148,18 +152,16 @@ class Course:
 
     async def _start(self) -> None:
         await self.admitted.wait()
-        launch, advice, reports = self._launch, "", ""
+        launch, isolating, advice, reports = self._launch, self._execution.isolating, "", ""
         try:
-            if launch.worktree:
-                worktree, advice = await self._execution.prepare_worktree(launch, launch.worktree)
-                self._records.revise_worktree(self.id, worktree)
+            advice = await isolating.prepare(launch)
             reports = await self._execution.reports_for(launch)
             added = await self._execution.run_hook(launch)
             if added != Additions() or launch.spec.moved_from:
                 await self._abandon_unprompted()  # A standby started otherwise.
             if self._unprompted is None:
-                spec = launch.spec.process
-                self._unprompted = await self._processes.boot(self.id, spec, added, launch.worktree)
+                spec, worktree = launch.spec.process, isolating.worktree_of(launch)
+                self._unprompted = await self._processes.boot(self.id, spec, added, worktree)
         except RunnerLost:
             self.child.handle(Cause.RUNNER_LOST)
         except Exception as error:
@@ -169,14 +171,13 @@ class Course:
         if self._unprompted and not self.child.outcome.done():
             process, self._unprompted = self._unprompted, None
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
-            self.child.attach(
-                process, _assignment(launch), prompts.first_prompt(launch, reports, advice)
-            )
+            task = prompts.first_prompt(launch, isolating.worktree_of(launch), reports, advice)
+            self.child.attach(process, _assignment(launch, isolating.rules_for(launch)), task)
 
     async def _finish(self, outcome: Outcome) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
         launch, child, execution = self._launch, self.child, self._execution
-        sweeps_first = launch.worktree is not None or bool(outcome.wanted_processes)
+        sweeps_first = launch.workplace is not None or bool(outcome.wanted_processes)
         named = Leftovers()
         self._processes.want(self.id, outcome.wanted_processes)
         try:
@@ -201,8 +202,8 @@ class Course:
             self._unprompted = None
 
     async def _end(self, outcome: Outcome, figures: Figures, leftovers: Leftovers) -> None:
-        ending, worktree = await self._execution.conclude(self._launch, outcome, figures, leftovers)
-        self._records.end(self.id, ending, worktree)
+        ending = await self._execution.conclude(self._launch, outcome, figures, leftovers)
+        self._records.end(self.id, ending)
 
     def _explained(self, outcome: Outcome) -> Outcome:
         if self.child.lifecycle.facts.silent:
@@ -219,7 +220,7 @@ class Course:
             self._records.events.publish(events.Trouble(launch, text))
 
 
-def _assignment(launch: Launch) -> Assignment:
+def _assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
     spec, restrictions = launch.spec.process, launch.spec.process.restrictions
     entry = LaunchEntry(
         name=spec.name,
@@ -242,5 +243,5 @@ def _assignment(launch: Launch) -> Assignment:
         check=launch.spec.check,
         schema=launch.spec.schema,
         fork=spec.fork,
-        isolation=Isolation(tree.checkout, tree.path) if (tree := launch.worktree) else None,
+        isolation=isolation,
     )

@@ -8,14 +8,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pi_subagents.supervisor.context_budget import size_of
-from pi_subagents.supervisor.data import Ran, Validated, Worktree
+from pi_subagents.supervisor.data import Ran, Validated
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import command_line, groups, handover, results
 from pi_subagents.supervisor.launches.child import Child
 from pi_subagents.supervisor.launches.command_line import Additions
+from pi_subagents.supervisor.launches.isolation import Isolating
 from pi_subagents.supervisor.launches.outcome import Outcome
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.runners import Runners
@@ -23,12 +22,11 @@ from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS, MARKER
-from pi_subagents.supervisor.store.records import Ending, Figures, Launch, Stage
+from pi_subagents.supervisor.store.records import Ending, Figures, Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
-from pi_subagents.supervisor.worktrees import dependencies
-from pi_subagents.supervisor.worktrees.worktree import exists
+from pi_subagents.supervisor.worktrees.making import dependencies
 
 LaunchHook = Callable[[Launch], Awaitable[Additions]]
 
@@ -40,11 +38,13 @@ class Execution:
         store: Store,
         runners: Runners,
         processes: Processes,
+        isolating: Isolating,
         hook: LaunchHook,
         timings: Timings,
     ) -> None:
         self._agent_dir, self._runners, self._processes = agent_dir, runners, processes
         self._store, self._hook, self._timings = store, hook, timings
+        self.isolating = isolating
         self._turn = asyncio.Lock()
         self.awaiting_hook: set[str] = set()
 
@@ -52,14 +52,6 @@ class Execution:
         """Of many launches that end at once, only one concludes in each pass of the event loop."""
         async with self._turn:
             await asyncio.sleep(0)
-
-    async def prepare_worktree(self, launch: Launch, worktree: Worktree) -> tuple[Worktree, str]:
-        """With what the child must be told. This may be cancelled at any point."""
-        await self._runners.ready(launch.client)
-        env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
-        trusted = launch.spec.process.trust == "granted"
-        job = jobs.PrepareWorktree(worktree, env, launch.session.path, launch.upon, trusted=trusted)
-        return await self._runners.run(launch.client, job)
 
     async def run_check(self, launch: Launch) -> Ran:
         if not (check := launch.spec.check) or not check.by_user:
@@ -69,7 +61,8 @@ class Execution:
             await self._runners.ready(launch.client)
             env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
             env |= groups.environment(launch.spec.process.item)
-            env = dependencies.environment(launch.worktree, env) if launch.worktree else env
+            if worktree := self.isolating.worktree_of(launch):
+                env = dependencies.environment(worktree, env)
             return await self._runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
         except Refusal as error:
             return Ran(None, str(error))
@@ -135,19 +128,18 @@ class Execution:
 
     async def conclude(
         self, launch: Launch, outcome: Outcome, figures: Figures, leftovers: Leftovers
-    ) -> tuple[Ending, Worktree | None]:
-        """Its ending, and the report on its worktree, which is removed if it holds nothing."""
+    ) -> Ending:
+        """With the report on its worktree, which is removed if it holds nothing."""
         notes = [*outcome.notes, *results.closing_notes(launch.checkpoint.unanswered, leftovers)]
         notes += results.history_notes(launch)
-        if worktree := launch.worktree:
-            try:
-                worktree = await self._inspect(launch, worktree, stays=bool(leftovers.kept))
-            except Refusal as error:
-                worktree = replace(worktree, dirty=True)
-                cause = self.mask(launch, str(error))
-                notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
         report = outcome.report or outcome.ping or ""
         message = self.mask(launch, outcome.error_message) if outcome.error_message else None
+        report_file = await self._save_if_long(launch, report)
+        if cause := await self.isolating.conclude(
+            launch, outcome.status, stays=bool(leftovers.kept)
+        ):
+            cause = self.mask(launch, cause)
+            notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
         return Ending(
             at=time.time(),
             status=outcome.status,
@@ -155,7 +147,7 @@ class Execution:
             figures=figures,
             summary=one_line(message or outcome.ping or report),
             report=report,
-            report_file=await self._save_if_long(launch, report),
+            report_file=report_file,
             ping=outcome.ping,
             error=outcome.error,
             error_message=message,
@@ -163,7 +155,8 @@ class Execution:
             data=outcome.data,
             processes=leftovers.kept,
             notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
-        ), worktree
+            worktree=self.isolating.worktree_of(launch),
+        )
 
     def mask(self, launch: Launch, error_text: str) -> str:
         return secrets.mask_error(error_text, self._known_secrets(launch))
@@ -173,16 +166,6 @@ class Execution:
         known = [*secrets.in_environment(held.env), *secrets.in_pi_files(self._agent_dir)]
         known += held.originals.values()
         return [*known, held.api_key[1]] if held.api_key else known
-
-    async def _inspect(self, launch: Launch, worktree: Worktree, *, stays: bool) -> Worktree:
-        if not launch.admitted_at:  # It has done nothing there, and another child may be at work.
-            is_gone = not exists(worktree) and not worktree.commits
-            return replace(worktree, pruned=launch.session.created or is_gone)
-        await self._runners.ready(launch.client)
-        env = self._runners.secrets(launch.client).env
-        used = launch.stage is Stage.RUNNING
-        job = jobs.InspectWorktree(worktree, env, launch.session.path, used=used, stays=stays)
-        return await self._runners.run(launch.client, job)
 
     async def _save_if_long(self, launch: Launch, report: str) -> str | None:
         if results.start_of_long(report) is not None:

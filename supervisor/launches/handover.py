@@ -51,7 +51,7 @@ def _marked(launch: Launch, body: str) -> str:
 
 
 def _body(launch: Launch) -> str:
-    ending, tree, item = launch.ending, launch.worktree, launch.spec.process.item
+    ending, item = launch.ending, launch.spec.process.item
     if ending is None:
         return ""
     parts = [f"Item: {one_line(item)}" if item else "", ending.error_message, ending.report]
@@ -60,6 +60,6 @@ def _body(launch: Launch) -> str:
         and (data := json.dumps(ending.data, ensure_ascii=False)) != ending.report
     ):
         parts.append(f"Data: {data}")
-    if tree and not tree.pruned:
+    if (tree := ending.worktree) and not tree.pruned:
         parts.append(f"Its work is in the worktree {tree.path}: {tree.diffstat or 'unread'}.")
     return _MARKS.sub("&lt;", "\n\n".join(filter(None, parts)))

@@ -27,7 +27,7 @@ from pi_subagents.supervisor.runner.jobs import (
 )
 from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
 from pi_subagents.supervisor.timings import Timings
-from pi_subagents.supervisor.worktrees import dependencies
+from pi_subagents.supervisor.worktrees.making import dependencies
 from pi_subagents.supervisor.worktrees.worktree import folder_of
 
 

@@ -3,6 +3,7 @@
 import json
 import time
 
+from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.store.records import Launch, Parking
 from pi_subagents.supervisor.text import duration
 
@@ -16,11 +17,11 @@ def from_user(words: str) -> str:
     return f"[From the user] {words}"
 
 
-def first_prompt(launch: Launch, reports: str, advice: str) -> str:
+def first_prompt(launch: Launch, worktree: Worktree | None, reports: str, advice: str) -> str:
     """`advice` is what the set-up of its worktree has to say."""
     if launch.parking:
         return _after_parking(launch.parking)
-    spec, worktree = launch.spec, launch.worktree
+    spec = launch.spec
     task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
     parts = [task]
     if spec.process.fork:

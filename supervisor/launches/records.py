@@ -11,9 +11,10 @@ import time
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import State, Worktree
+from pi_subagents.supervisor.data import FAILURES, State
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.locations import moved
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.ledger import Ledger
@@ -113,7 +114,7 @@ class Records:
         if (launch := self.find(launch_id)) and launch.ending:
             ending = replace(launch.ending, unseen=False)
             if collected:  # That a program has had a failure does not tell a person of it.
-                is_unseen = launch.needs == "failed"
+                is_unseen = launch.ending.unseen and ending.status in FAILURES
                 ending = replace(ending, unseen=is_unseen, uncollected=False)
             if ending != launch.ending:
                 self._save(launch := replace(launch, ending=ending))
@@ -127,7 +128,7 @@ class Records:
     def requeue(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.QUEUED))
 
-    def end(self, launch_id: str, ending: Ending, worktree: Worktree | None) -> None:
+    def end(self, launch_id: str, ending: Ending) -> None:
         launch = self._live[launch_id]
         if ending.status is State.COMPLETED and (reader := self._reader_of(launch)):
             ending = replace(ending, passed_to=reader.spec.step.group or reader.name)
@@ -136,7 +137,7 @@ class Records:
         )
         has_no_parent = isinstance(launch.spec.report_to, Nobody) and not launch.spec.private
         ending = replace(ending, unseen=is_news, uncollected=has_no_parent)
-        self._move(replace(launch, stage=Stage.ENDED, ending=ending, worktree=worktree))
+        self._move(replace(launch, stage=Stage.ENDED, ending=ending))
 
     def checkpoint(self, launch_id: str, checkpoint: Checkpoint) -> None:
         if checkpoint != self._live[launch_id].checkpoint:
@@ -149,27 +150,15 @@ class Records:
             while above := self._live.get(launch.spec.above or ""):
                 self._save(launch := replace(above, delegated=above.delegated + usage))
 
-    def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
-        self._save(launch := replace(self[launch_id], worktree=worktree))
-        self.row_changes.publish(RowChanged(launch, urgent=True))
-
-    def move_project(self, launch_id: str, project: str) -> None:
+    def move_project(self, launch_id: str, old: str, project: str) -> None:
         """The project of a launch with a worktree has been renamed."""
         launch = self[launch_id]
-        if (tree := launch.worktree) is None:
-            return
-        old = tree.checkout
-
-        def moved(path: str) -> str:
-            return project + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
-
-        tree = replace(tree, path=moved(tree.path), checkout=project, primary=moved(tree.primary))
-        process = replace(launch.spec.process, cwd=moved(launch.spec.process.cwd))
-        self._save(
-            replace(
-                launch, worktree=tree, spec=replace(launch.spec, project=project, process=process)
-            )
+        place = launch.workplace and replace(
+            launch.workplace, worktree=moved(launch.workplace.worktree, old, project)
         )
+        process = replace(launch.spec.process, cwd=moved(launch.spec.process.cwd, old, project))
+        spec = replace(launch.spec, project=project, process=process)
+        self._save(replace(launch, workplace=place, spec=spec))
 
     def note_stopped_late(self, launch_id: str, note: str) -> None:
         launch = self[launch_id]

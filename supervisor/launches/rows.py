@@ -39,6 +39,7 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
         latest=latest,
         check=check,
         unseen=ending.unseen,
+        worktree=ending.worktree,
         processes=tuple(e.name for e in ending.processes if is_running(e.identity)),
     )
 
@@ -98,7 +99,7 @@ def result(launch: Launch, ending: Ending) -> Result:
         batch=launch.spec.step.batch_name,
         passed_to=ending.passed_to,
         timed_out=ending.status is State.TIMED_OUT,
-        worktree=launch.worktree,
+        worktree=ending.worktree,
     )
 
 
@@ -123,7 +124,7 @@ def _state(launch: Launch, child: Child) -> State:
     if phase is Phase.QUEUED and not launch.has_slot:
         return State.QUEUED
     if phase is Phase.QUEUED and launch.stage is Stage.PREPARING:
-        return State.PREPARING if launch.worktree else State.STARTING
+        return State.PREPARING if launch.workplace else State.STARTING
     if phase not in WORKING:  # Or it ran under a supervisor that died.
         return State.STOPPING
     if child.asks.blocking or (phase is Phase.WAITING and child.asks.question):
@@ -171,6 +172,5 @@ def _row(launch: Launch, state: State, figures: Figures) -> Row:
         and isinstance(spec.report_to, ParentSession),
         decisions=launch.checkpoint.decisions,
         cached=usage.cache_read / read if spec.process.fork and read else None,
-        worktree=launch.worktree,
         metadata=spec.metadata,
     )

@@ -9,13 +9,17 @@ MAX_LIVE_CHILDREN = 4_096
 
 
 def admissible(
-    live: Iterable[tuple[Launch, Limits]], lets_in: Callable[[Launch], bool]
+    live: Iterable[tuple[Launch, Limits]], held: Iterable[str], lets_in: Callable[[Launch], bool]
 ) -> list[Launch]:
-    """In order. A parent's children share its slots, and each is held to its own caller's limit."""
+    """In order. A parent's children share its slots, and each is held to its own caller's limit.
+
+    `held` are the worktrees that something else holds than a launch of their own.
+    """
     live = sorted(live, key=lambda pair: _failed_probes(pair[0]))
     running = Counter(each.spec.parent for each, _ in live if each.has_slot)
     # A parked launch's worktree holds half-made edits.
     users = {path: e.id for e, _ in live if e.has_slot or e.parking for path in worktrees_of(e)}
+    users = dict.fromkeys(held, "") | users
     admitted = []
     for launch, limits in live:
         has_room = could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
@@ -35,7 +39,7 @@ def next_to_start(
 ) -> list[tuple[Launch, int]]:
     """For each client that is at work, a launch that will soon need a Pi, and how many like it."""
     at_work = {each.client for each in live if each.has_slot}
-    preparing = [each for each in live if each.stage is Stage.PREPARING and each.worktree]
+    preparing = [each for each in live if each.stage is Stage.PREPARING and each.workplace]
     counts = Counter(each.client for each in preparing)
     found = {each.client: (each, counts[each.client]) for each in preparing}
     for stage in (Stage.QUEUED, Stage.WAITING):
@@ -62,8 +66,10 @@ def _failed_probes(launch: Launch) -> int:
 
 def worktrees_of(launch: Launch) -> list[str]:
     """The worktrees that no other launch may use: its own, and one that it has yet to copy."""
-    copied = None if launch.stage is Stage.RUNNING or launch.parking else launch.upon
-    return [each.path for each in (launch.worktree, copied) if each]
+    if (place := launch.workplace) is None:
+        return []
+    has_copied = launch.stage is Stage.RUNNING or launch.parking or not place.copy_of
+    return [place.worktree] if has_copied else [place.worktree, place.copy_of]
 
 
 def over_budget(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Ask, Live, Row, Worktree
+from pi_subagents.supervisor.data import Ask, Live, Result, Row
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows, scheduling
 from pi_subagents.supervisor.launches.asks import (
@@ -30,6 +30,7 @@ from pi_subagents.supervisor.launches.child import (
 from pi_subagents.supervisor.launches.course import Course
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
+from pi_subagents.supervisor.launches.isolation import Isolating
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.lifecycle import Phase
 from pi_subagents.supervisor.launches.lifecycle_events import Failed, Interrupt, Send
@@ -45,6 +46,8 @@ from pi_subagents.supervisor.launches.spares import Spares
 from pi_subagents.supervisor.launches.standbys import Standbys
 from pi_subagents.supervisor.launches.submission import Draft, Drafting
 from pi_subagents.supervisor.launches.waiting import Waiting
+from pi_subagents.supervisor.launches.worktrees import Worktrees
+from pi_subagents.supervisor.pi.events import ToolStarted
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.requests import Delivery
@@ -53,6 +56,7 @@ from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Family
 from pi_subagents.supervisor.store.records import (
     Attachment,
+    Ending,
     Launch,
     LaunchSpec,
     Nobody,
@@ -76,14 +80,27 @@ class Launches:
         self._records, self._leases = Records(store), SessionLeases(store)
         self.spares = Spares(runners)
         self._processes = Processes(runners, self._leases, self.spares, timings)
-        self._execution = Execution(agent_dir, store, runners, self._processes, hook, timings)
+        self.worktrees = Worktrees(store, self._records)
+        self._isolating = Isolating(self.worktrees, runners)
+        self._execution = Execution(
+            agent_dir, store, runners, self._processes, self._isolating, hook, timings
+        )
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
         self.standbys = Standbys(agent_dir, runners, self._leases, self._processes, timings)
         self._drafting = Drafting(
-            agent_dir, store, runners, self._leases, self._processes, self.standbys, timings
+            agent_dir,
+            store,
+            runners,
+            self._leases,
+            self._processes,
+            self.standbys,
+            self.worktrees,
+            timings,
         )
-        self._waiting = Waiting(store, self._records, self._end_unstarted, self._fan_out)
+        self._waiting = Waiting(
+            store, self._records, self.worktrees, self._end_unstarted, self._fan_out
+        )
         self._parkings = Parkings(self._records, self._execution)
         self._providers = self._parkings.providers
         self._courses: dict[str, Course] = {}
@@ -92,6 +109,7 @@ class Launches:
         self._admission_due = False
         self._tasks = Tasks()
         self.events.subscribe(self._on_event)
+        self.worktrees.released.subscribe(lambda _: self._admit_soon())
         runners.lost.subscribe(self._on_runner_lost)
 
     def begin(self) -> None:
@@ -151,10 +169,18 @@ class Launches:
         await self.events.until(lambda: all(map(self.is_cleaned_up, launch_ids)), seconds)
 
     def row(self, launch_id: str) -> Row:
-        launch = self._records[launch_id]
-        if launch.ending:
-            return rows.ended_row(launch, launch.ending)
-        child, overlap = self._courses[launch_id].child, self._overlaps.get(launch_id, "")
+        return self.row_of(self._records[launch_id])
+
+    def row_of(self, launch: Launch) -> Row:
+        row = rows.ended_row(launch, launch.ending) if launch.ending else self._live_row(launch)
+        return replace(row, worktree=self.worktrees.of(launch)) if launch.workplace else row
+
+    def result_of(self, launch: Launch, ending: Ending) -> Result:
+        """With its worktree as that is now."""
+        return replace(rows.result(launch, ending), worktree=self.worktrees.of(launch))
+
+    def _live_row(self, launch: Launch) -> Row:
+        child, overlap = self._courses[launch.id].child, self._overlaps.get(launch.id, "")
         row = rows.live_row(launch, child, overlap, partial(self._execution.mask, launch))
         if launch.stage is Stage.WAITING:
             return replace(
@@ -164,7 +190,9 @@ class Launches:
             waiting_on = ("its provider",) if launch.stage is Stage.QUEUED else ()
             due = self._providers.next_try(launch)
             return replace(row, retry_at=due if due > time.time() else 0, waiting_on=waiting_on)
-        if launch_id in self._execution.awaiting_hook:
+        if holder := self.worktrees.holder_of(launch):
+            return replace(row, waiting_on=(holder,))
+        if launch.id in self._execution.awaiting_hook:
             return replace(row, waiting_on=("its parent Pi",))
         return row
 
@@ -271,11 +299,9 @@ class Launches:
             await self._processes.stop_kept(client, launch.id, launch.ending.processes, keep)
             self._records.forget_processes(launch.id)
 
-    def revise_worktree(self, launch_id: str, worktree: Worktree) -> None:
-        self._records.revise_worktree(launch_id, worktree)
-
-    def move_project(self, launch_id: str, project: str) -> None:
-        self._records.move_project(launch_id, project)
+    async def free_stores(self, client: str) -> None:
+        """Delete what only removed worktrees began with."""
+        await self._isolating.free_stores(client)
 
     # What keeps launches moving.
 
@@ -286,6 +312,8 @@ class Launches:
                 self._leases.save(
                     SessionLease(launch.client, launch.session, Family(launch.id), keep)
                 )
+            if draft.new_worktree:
+                self.worktrees.add(draft.new_worktree, launch)
             self._follow(launch, self.standbys.take(standby) if standby else None)
             self._records.add(launch)
 
@@ -383,6 +411,8 @@ class Launches:
                     ask, child.figures, findings.ending_with(findings.last)
                 )
                 course.park(parking, child.checkpoint)
+            case ToolStarted(_, tool, arguments):
+                self._isolating.note_call(launch, tool, arguments)
             case CheckWanted():
                 self._tasks.start(course.check(notice))
             case Asked() if launch.spec.no_ask:
@@ -427,11 +457,13 @@ class Launches:
         self._waiting.review()
         self.stop(self._parkings.review(self.live()), Cause.OUTAGE)
         limited = self.settings.with_limits(self.live())
-        for launch in scheduling.admissible(limited, self._providers.lets_in):
+        for launch in scheduling.admissible(
+            limited, self.worktrees.held(), self._providers.lets_in
+        ):
             self._records.admit(launch.id)
             self._courses[launch.id].admitted.set()
         for launch, count in scheduling.next_to_start(self.live(), self._providers.is_down):
-            isolated = launch.worktree is not None
+            isolated = launch.workplace is not None
             self.spares.keep(launch.spec.process, count, SPARE_SECONDS, isolated=isolated)
 
     def _enforce_budgets(self) -> None:

@@ -13,11 +13,12 @@ from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_op
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.standbys import Standby, Standbys
+from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage, Workplace
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
-from pi_subagents.supervisor.worktrees import worktree as worktrees
+from pi_subagents.supervisor.worktrees.worktree import folder_of, planned
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Draft:
 
     launch: Launch
     standby: Standby | None
+    new_worktree: Worktree | None = None
 
 
 class Drafting:
@@ -37,9 +39,10 @@ class Drafting:
         leases: SessionLeases,
         processes: Processes,
         standbys: Standbys,
+        worktrees: Worktrees,
         timings: Timings,
     ) -> None:
-        self._agent_dir = agent_dir
+        self._agent_dir, self._worktrees = agent_dir, worktrees
         self._store, self._runners, self._leases = store, runners, leases
         self._processes, self._standbys, self._timings = processes, standbys, timings
 
@@ -49,8 +52,8 @@ class Drafting:
         """All or none. Nothing here takes long, so a caller may wait for its refusals."""
         await self._runners.ready(client)
         checkouts: dict[str, Checkout] = {}
-        planned: dict[str, Worktree] = {}
-        placed: dict[str, tuple[Standby | None, Worktree | None, Worktree | None]] = {}
+        by_label: dict[str, Worktree] = {}
+        placed: dict[str, tuple[Standby | None, Workplace | None, Worktree | None]] = {}
         wanted: dict[str, jobs.NewSession | str] = {}
         for spec in specs:
             starts_here = not spec.isolated and not spec.step.awaited
@@ -59,27 +62,24 @@ class Drafting:
                 continue
             if spec.process.resume:
                 await self._free(spec.process.resume)
-            launch_id, followed = (
-                self._leases.new_id(taken=placed),
-                await self._followed(spec, planned),
-            )
-            worktree = (
-                await self._worktree(spec, launch_id, checkouts, followed)
-                if spec.isolated
-                else None
-            )
-            placed[launch_id] = None, worktree, followed if spec.step.branches else None
-            if worktree:
-                planned[spec.step.label] = worktree
-            cwd = worktrees.folder_of(worktree) if worktree else spec.process.cwd
+            launch_id, cwd = self._leases.new_id(taken=placed), spec.process.cwd
+            placed[launch_id] = None, None, None
+            if spec.isolated:
+                followed = self._followed(spec, by_label)
+                worktree, new = self._existing(spec, followed), None
+                if worktree is None:
+                    worktree = new = planned(await self._checkout(spec, checkouts), launch_id)
+                copy_of = followed.path if followed and spec.step.branches else ""
+                placed[launch_id] = None, Workplace(worktree.path, worktree.subfolder, copy_of), new
+                by_label[spec.step.label], cwd = worktree, folder_of(worktree)
             wanted[launch_id] = session_to_open(spec.process, launch_id, cwd)
         opened = await self._processes.open_sessions(client, wanted, keep) if wanted else {}
         drafts = []
-        for spec, (launch_id, (standby, worktree, upon)) in zip(specs, placed.items(), strict=True):
+        for spec, (launch_id, (standby, place, new)) in zip(specs, placed.items(), strict=True):
             file = standby.file if standby else opened[launch_id]
             stage = Stage.WAITING if spec.step.awaited else Stage.QUEUED
-            launch = Launch(launch_id, spec, file, time.time(), stage, worktree=worktree, upon=upon)
-            drafts.append(Draft(launch, standby))
+            launch = Launch(launch_id, spec, file, time.time(), stage, workplace=place)
+            drafts.append(Draft(launch, standby, new))
         return drafts
 
     def require_recordable(self, drafts: Sequence[Draft]) -> None:
@@ -104,39 +104,32 @@ class Drafting:
             self._standbys.drop(lease.id)
             await self._leases.until_free(path, self._timings.longest_cleanup)
 
-    async def _followed(self, spec: LaunchSpec, planned: dict[str, Worktree]) -> Worktree | None:
-        """The worktree of the step that this one follows. `planned` holds them by label."""
+    def _followed(self, spec: LaunchSpec, by_label: dict[str, Worktree]) -> Worktree | None:
+        """The worktree of the step that this one follows. `by_label` has those found so far."""
         if (step := spec.step.worktree_of) is None:
             return None
-        if step.label not in planned:
-            tree = next(filter(None, (e.worktree for e in self._store.members(step.label))), None)
-            if tree is None:
+        if step.label not in by_label:
+            found = map(self._worktrees.of, self._store.members(step.label))
+            if (worktree := next(filter(None, found), None)) is None:
                 raise Refusal(f"The worktree of {step.name} is not in the history.")
-            env = self._runners.secrets(spec.process.client).env
-            planned[step.label] = await self._runners.run(
-                spec.process.client, jobs.ReopenWorktree(tree, env)
-            )
-        return planned[step.label]
+            by_label[step.label] = worktree
+        return by_label[step.label]
 
-    async def _worktree(
-        self,
-        spec: LaunchSpec,
-        launch_id: str,
-        checkouts: dict[str, Checkout],
-        followed: Worktree | None,
-    ) -> Worktree:
-        client, cwd = spec.process.client, spec.process.cwd
-        env = self._runners.secrets(client).env
+    def _existing(self, spec: LaunchSpec, followed: Worktree | None) -> Worktree | None:
+        """The worktree that it goes on in, unless it gets a new one."""
         earlier = self._store.latest_in(spec.process.resume) if spec.process.resume else None
-        if earlier and earlier.worktree:
-            return await self._runners.run(client, jobs.ReopenWorktree(earlier.worktree, env))
-        if followed and not spec.step.branches:
-            folder = Path(cwd).resolve()
-            if not folder.is_relative_to(followed.checkout):
-                return followed
-            return replace(followed, subfolder=str(folder.relative_to(followed.checkout)))
-        if cwd not in checkouts:
-            checkouts[cwd] = await self._runners.run(
-                client, jobs.LocateCheckout(cwd, env, str(self._agent_dir))
-            )
-        return worktrees.planned(checkouts[cwd], launch_id)
+        if earlier and earlier.workplace:
+            return self._worktrees.of(earlier) or self._worktrees[earlier.workplace.worktree]
+        if followed is None or spec.step.branches:
+            return None
+        folder = Path(spec.process.cwd).resolve()
+        if not folder.is_relative_to(followed.checkout):
+            return followed
+        return replace(followed, subfolder=str(folder.relative_to(followed.checkout)))
+
+    async def _checkout(self, spec: LaunchSpec, known: dict[str, Checkout]) -> Checkout:
+        client, cwd = spec.process.client, spec.process.cwd
+        if cwd not in known:
+            job = jobs.LocateCheckout(cwd, self._runners.secrets(client).env, str(self._agent_dir))
+            known[cwd] = await self._runners.run(client, job)
+        return known[cwd]

@@ -12,6 +12,7 @@ from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage
 from pi_subagents.supervisor.store.store import Store
@@ -25,10 +26,12 @@ class Waiting:
         self,
         store: Store,
         records: Records,
+        worktrees: Worktrees,
         end: Callable[[str, Cause | Failed], None],
         fan_out: Callable[[Launch, Sequence[LaunchSpec]], Awaitable[None]],
     ) -> None:
         self._store, self._records, self._end, self._fan_out = store, records, end, fan_out
+        self._worktrees = worktrees
         self._handled: set[str] = set()
         """Those that are becoming groups, or ending."""
         self._tasks, self._last_judge = Tasks(), ""
@@ -61,7 +64,8 @@ class Waiting:
     async def _become_group(self, launch: Launch, items: list[str]) -> None:
         """The others get sessions of their own, also when this launch is a resume."""
         spec, taken = launch.spec, (each.name for each in self._records.live())
-        cwd = str(source_of(launch.worktree)) if launch.worktree else spec.process.cwd
+        worktree = self._worktrees.of(launch)
+        cwd = str(source_of(worktree)) if worktree else spec.process.cwd
         fresh = replace(spec, process=replace(spec.process, resume=None, cwd=cwd), earlier=None)
         try:
             if len(items) > groups.MAX_ITEMS or max(map(len, items)) > groups.MAX_ITEM_CHARACTERS:
@@ -89,10 +93,10 @@ class Waiting:
         # Those of its own call are not in the store before this transaction ends.
         judged = [each for label in labels for each in self._store.members(label)]
         judged += [each for each in self._records.live() if each.spec.step.label in labels]
-        trees = {e.id: e.worktree for e in judged if e.worktree and not e.spec.step.group}
-        if len({tree.path for tree in trees.values()}) > 1:
-            for launch_id, tree in trees.items():
-                self._records.revise_worktree(launch_id, replace(tree, has_rivals=True))
+        paths = {e.workplace.worktree for e in judged if e.workplace and not e.spec.step.group}
+        if len(paths) > 1:
+            for path in paths:
+                self._worktrees.note_rivals(path)
 
 
 def with_waiters(chosen: Iterable[Launch], among: Sequence[Launch]) -> list[Launch]:

@@ -54,7 +54,7 @@ class Checker:
         if entries[0].step is None:  # Otherwise it resumes a batch.
             name = naming.numbered(call.id, self._names) if call.id else ""
             self._names.add(name)
-            wiring = Wiring(entries, name, self._earlier)
+            wiring = Wiring(entries, name, self._earlier, self.launches.worktrees.of)
             entries = wiring.placed(self.planner.is_isolated)
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)
@@ -156,7 +156,8 @@ class Checker:
             fault = f"The session file {path} does not exist. For a new child, name none."
             raise BadField(fault, as_new_child)
         last, standing = self.store.latest_in(path), self.store.members(path)
-        return await asyncio.to_thread(resuming.recall, path, last, *standing)
+        worktree = self.launches.worktrees.of(last) if last else None
+        return await asyncio.to_thread(resuming.recall, path, worktree, last, *standing)
 
     def _require_free(self, path: str) -> None:
         if any(plan.spec.process.resume == path for plan in self.plans):

@@ -89,20 +89,17 @@ def standing(ended: Sequence[Row], name: str) -> str:
         lines.append(f"- and {listing((row.name for row in failed[_NAMED_FAILURES:]), 20)}")
     if failed:
         lines.append(f'To rerun only what did not complete, use send, id "{name}".')
-    trees = {
-        row.kept_worktree.path: row.name
-        for row in ended
-        if row.kept_worktree and not row.kept_worktree.merged
-    }
-    if trees:
-        lines.append(
-            f"Not merged: {listing(trees.values(), 10)}. `{NAME} merge NAME…` merges them."
-        )
+    trees = [each for row in ended if (each := row.shown_worktree) and not each.merged]
+    if ready := [each.writer.name for each in trees if each.ready]:
+        lines.append(f"Not merged: {listing(ready, 10)}. `{NAME} merge NAME…` merges them.")
+    if others := [each.writer.name for each in trees if not each.ready]:
+        lines.append(f"Kept, and not ready to merge: the work of {listing(others, 10)}.")
     return "\n".join(lines)
 
 
-def batch_ended(last: Launch, members: Sequence[Launch], *, steer: bool) -> Mail:
-    ended = [rows.ended_row(each, each.ending) for each in members if each.ending]
+def batch_ended(
+    last: Launch, members: Sequence[Launch], ended: Sequence[Row], *, steer: bool
+) -> Mail:
     words = standing(ended, name := last.spec.step.batch_name)
     words = "\n".join([words, *list(outdated(members).values())[:_NAMED_FAILURES]])
     if any(each.ending and each.ending.passed_to for each in members):

@@ -15,7 +15,7 @@ from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.data import Unattended, dumps
 from pi_subagents.supervisor.errors import Refusal, nearest
-from pi_subagents.supervisor.locations import Home, repository_root
+from pi_subagents.supervisor.locations import Home, is_inside, repository_root
 from pi_subagents.supervisor.naming import TITLE_CHARACTERS
 from pi_subagents.supervisor.parents import folders, step_fields
 from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
@@ -113,7 +113,7 @@ class Planner:
         process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
-        above = caller.above.spec if caller.above else None
+        above, skills = caller.above.spec if caller.above else None, caller.profile.skills.values()
         if terms.budget:
             models.require_price(process.model, settings)
         spec = LaunchSpec(
@@ -154,6 +154,7 @@ class Planner:
             no_ask=terms.unattended.no_ask or bool(above and above.no_ask),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
+            project_skills=tuple(e for e in skills if isolated and is_inside(e, caller.project)),
             attachment=terms.attachment,
             above=caller.above.id if caller.above else None,
             depth=caller.depth + 1,

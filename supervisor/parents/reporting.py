@@ -66,7 +66,10 @@ class Reporting:
                     self.tell_parent(launch, parent_messages.parked(launch, launch.parking.outage))
             case events.BatchEnded():
                 members = self._store.members(labels.of_set(launch.spec.step.batch)) or [launch]
-                mail = parent_messages.batch_ended(launch, members, steer=self._steers(launch))
+                ended = [self._launches.row_of(each) for each in members if each.ending]
+                mail = parent_messages.batch_ended(
+                    launch, members, ended, steer=self._steers(launch)
+                )
                 self._outbox.post(
                     _addressed(launch, mail, joins.key_of(launch)), self._timings.siblings
                 )

@@ -56,8 +56,10 @@ def real_path(given: str, cwd: str, env: dict[str, str]) -> str:
     return os.path.realpath(absolute(given, cwd, env))
 
 
-def recall(path: str, last: Launch | None, standing: Launch | None = None) -> ResumedSession:
-    """Anyone may have written the file, so extensions and the worktree come from `last`.
+def recall(
+    path: str, worktree: Worktree | None, last: Launch | None, standing: Launch | None = None
+) -> ResumedSession:
+    """Anyone may have written the file, so its extensions come from `last`.
 
     `standing` is the last that was no side chat. It reads the file, so run it in a thread.
     """
@@ -77,7 +79,7 @@ def recall(path: str, last: Launch | None, standing: Launch | None = None) -> Re
             entry = msgspec.convert(data, LaunchEntry)
         except msgspec.ValidationError as error:
             raise Refusal(f"The launch record in {path} cannot be read: {error}.") from error
-    if not (last and last.worktree) and not os.path.isdir(cwd):
+    if not worktree and not os.path.isdir(cwd):
         raise Refusal(f"{path} cannot be resumed: its folder, {cwd}, is gone.")
     has_role = False
     with suppress(OSError):
@@ -94,7 +96,7 @@ def recall(path: str, last: Launch | None, standing: Launch | None = None) -> Re
         cwd,
         restrictions,
         has_role=has_role,
-        worktree=last.worktree,
+        worktree=worktree,
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),
         check=standing.spec.check,

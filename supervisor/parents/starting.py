@@ -140,7 +140,7 @@ class Starter:
 
         events = self._launches.events
         await events.until(lambda: not preparing(), QUICK_SET_UP_SECONDS)
-        await events.until(lambda: all(each.worktree for each in preparing()), HOOK_SECONDS)
+        await events.until(lambda: all(each.workplace for each in preparing()), HOOK_SECONDS)
 
 
 @contextmanager

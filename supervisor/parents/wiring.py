@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import structs
 
 from pi_subagents.supervisor import naming
+from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing, nearest
 from pi_subagents.supervisor.launches import groups
 from pi_subagents.supervisor.parents.calls import Entry
@@ -24,10 +25,14 @@ _SEVERAL = "several"
 
 class Wiring:
     def __init__(
-        self, entries: Sequence[Entry], name: str, earlier: Callable[[str], list[Launch]]
+        self,
+        entries: Sequence[Entry],
+        name: str,
+        earlier: Callable[[str], list[Launch]],
+        worktree_of: Callable[[Launch], Worktree | None],
     ) -> None:
         """`earlier` finds this parent's child or group by its name. Faults go into `entries`."""
-        self.entries, self._earlier = list(entries), earlier
+        self.entries, self._earlier, self._worktree_of = list(entries), earlier, worktree_of
         self.is_mended = True
         """Whether the entries, with their faults mended, still make the job that was meant."""
         self._steps: list[Step] = []
@@ -49,7 +54,7 @@ class Wiring:
         for index in self.order:
             entry, label = self.entries[index], self._labels[index]
             if reference := entry.id or entry.session_file:
-                self._worktrees[label] = _worktree_of(self._earlier(reference))
+                self._worktrees[label] = self._shared_worktree(self._earlier(reference))
                 continue
             followed = {self._worktrees[each.label]: each for each in self._steps[index].after}
             followed.pop("", None)
@@ -107,7 +112,7 @@ class Wiring:
             is_set = len(launches) > 1 or launches[0].spec.step.group == name
             label_of = {e.id: e.spec.step.label if is_set else e.session.path for e in launches}
             for label in dict.fromkeys(label_of.values()):
-                self._worktrees[label] = _worktree_of(
+                self._worktrees[label] = self._shared_worktree(
                     [e for e in launches if label_of[e.id] == label]
                 )
             return [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
@@ -178,6 +183,13 @@ class Wiring:
             self._fault(min(cycle), f"These wait for each other: {names}.", after=(), each=each)
             self._steps[min(cycle)] = Step()
 
+    def _shared_worktree(self, launches: Sequence[Launch]) -> str:
+        paths = {e.path for e in map(self._worktree_of, launches) if e and not e.pruned}
+        is_group = any(each.spec.step.group and not each.spec.step.worktree_of for each in launches)
+        return (
+            _SEVERAL if len(paths) > 1 or (paths and is_group and launches[1:]) else "".join(paths)
+        )
+
     def _fault(self, index: int, fault: str, **mended: Any) -> None:
         entry = self.entries[index]
         self.entries[index] = replace(entry, faults=(*entry.faults, fault), **mended)
@@ -186,9 +198,3 @@ class Wiring:
 def _mended(values: tuple[str, ...], wrong: str, right: str) -> tuple[str, ...]:
     """With no right value, the wrong one is left out."""
     return tuple(right if each == wrong else each for each in values if right or each != wrong)
-
-
-def _worktree_of(launches: Sequence[Launch]) -> str:
-    paths = {each.worktree.path for each in launches if each.worktree and not each.worktree.pruned}
-    is_group = any(each.spec.step.group and not each.spec.step.worktree_of for each in launches)
-    return _SEVERAL if len(paths) > 1 or (paths and is_group and launches[1:]) else "".join(paths)

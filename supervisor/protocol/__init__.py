@@ -5,5 +5,5 @@ A request is `{"seq": n, "op": …, …}`. Its reply is `{"seq": n, "value": …
 `{"event": …}` lines.
 """
 
-PROTOCOL = 2
+PROTOCOL = 3
 MAX_REQUEST_BYTES = 16 << 20

@@ -67,6 +67,9 @@ class CheckEntry(Data, frozen=True):
 class Isolation(Data, frozen=True):
     checkout: str
     worktree: str
+    instructions_from: str | None
+    """The folder whose `AGENTS.md` files it is to have, unless it has none."""
+    may_push: bool
 
 
 class Assignment(Data, frozen=True):

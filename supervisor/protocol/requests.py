@@ -340,6 +340,7 @@ class UndoMerge(Request[str], frozen=True):
 
 class Discard(Request[str], frozen=True):
     child: str
+    project: str | None = None
 
 
 class Answer(Request[None], frozen=True):

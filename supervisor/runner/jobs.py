@@ -8,6 +8,7 @@ from pi_subagents.supervisor.data import (
     FileChange,
     Fork,
     Json,
+    LastLook,
     MergeOptions,
     MergeReport,
     Ran,
@@ -203,13 +204,6 @@ class LocateCheckout(Job[Checkout], frozen=True):
     agent_dir: str
 
 
-class ReopenWorktree(Job[Worktree], frozen=True):
-    """An earlier launch's worktree, as a resume will use it. This changes nothing."""
-
-    worktree: Worktree
-    env: Env
-
-
 class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
     """Make it if it is not there. Gives it as it then is, and what its child must be told."""
 
@@ -217,8 +211,17 @@ class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
     worktree: Worktree
     env: Env
     session_file: str
-    upon: Worktree | None
+    copy_of: Worktree | None
+    skills: tuple[str, ...]
     trusted: bool
+
+
+class NoteCheck(Job[None], frozen=True):
+    """Just before a child's check and just after, so that what the check makes is no work."""
+
+    worktree: Worktree
+    env: Env
+    has_ended: bool
 
 
 class InspectWorktree(Job[Worktree], frozen=True):
@@ -230,7 +233,7 @@ class InspectWorktree(Job[Worktree], frozen=True):
     used: bool
     """Whether a child has started in it."""
     stays: bool = False
-    """A process goes on in it."""
+    """Something else goes on in it."""
 
 
 class ListChanges(Job[list[FileChange]], frozen=True):
@@ -238,20 +241,39 @@ class ListChanges(Job[list[FileChange]], frozen=True):
     env: Env
 
 
+class ReadBranch(Job[str], frozen=True):
+    """The one that its checkout is on."""
+
+    worktree: Worktree
+    env: Env
+
+
 class FinishedWork(Data, frozen=True):
     name: str
     worktree: Worktree
-    session_file: str
+    session_files: tuple[str, ...]
 
 
-class MergeWorktrees(Job[MergeReport], frozen=True):
+class MergeWorktrees(Job[tuple[MergeReport, list[str]]], frozen=True):
+    """Also gives the other worktrees whose work has landed with these."""
+
     children: tuple[FinishedWork, ...]
     env: Env
     options: MergeOptions
+    branch: str
     check: tuple[str, ...]
     """The command that runs `options.check`."""
-    agent_dir: str
     trusted: bool
+    keep: tuple[str, ...]
+    deadlines: Deadlines
+    """Both for the sweep after the check."""
+
+
+class LookLast(Job[LastLook], frozen=True):
+    child: FinishedWork
+    env: Env
+    removes: bool
+    """If the look finds nothing."""
 
 
 class CatchUp(Job[list[str]], frozen=True):
@@ -267,6 +289,8 @@ class UndoMerge(Job[tuple[str, list[str]]], frozen=True):
 
     checkout: str
     env: Env
+    worktrees: tuple[Worktree, ...]
+    """All that it may concern."""
 
 
 class RecoverMerge(Job[None], frozen=True):
@@ -290,16 +314,22 @@ class RunCheck(Job[Ran], frozen=True):
 
 
 class DiscardWorktree(Job[None], frozen=True):
-    worktree: Worktree
+    child: FinishedWork
     env: Env
-    session_file: str
+
+
+class RemoveStores(Job[None], frozen=True):
+    stores: tuple[str, ...]
 
 
 ProcessJob = ListLeftovers | Sweep | Census
 SessionJob = OpenSessions | RestoreSession | SaveReports | PruneSessions
 WorktreeJob = (
     LocateCheckout
-    | ReopenWorktree
+    | NoteCheck
+    | ReadBranch
+    | LookLast
+    | RemoveStores
     | PrepareWorktree
     | InspectWorktree
     | ListChanges

@@ -17,26 +17,32 @@ from typing import BinaryIO, cast
 from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.runner import sessions, sweep
-from pi_subagents.supervisor.runner.jobs import RELEASE, Family, Spawned, SpawnPi
+from pi_subagents.supervisor.runner.jobs import RELEASE, Family, Identity, Spawned, SpawnPi
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 if sys.platform == "linux":
     import ctypes
 
-    def _adopt_orphans() -> None:
+    def _become_subreaper() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 else:
 
-    def _adopt_orphans() -> None:
+    def _become_subreaper() -> None:
         """Other systems have no subreaper. The marker and the census have to do."""
+
+
+def adopt_orphans() -> Identity:
+    """Returns this process, under which they then are."""
+    _become_subreaper()
+    return sweep.identify(os.getpid())
 
 
 class Keeper:
     def __init__(self, job: SpawnPi, streams: list[int], report: Callable[[object], None]) -> None:
         self._job, self._report = job, report
         self._exited = False
-        _adopt_orphans()
+        self._itself = adopt_orphans()
         self._lock: BinaryIO | None = None
         self._orders: BinaryIO | None = None
         """A spare waits on this pipe, and exits if it closes empty."""
@@ -65,8 +71,7 @@ class Keeper:
 
     def run(self, commands: BinaryIO) -> None:
         """Returns when it is released, or once it has swept because the supervisor is gone."""
-        itself = sweep.identify(os.getpid())
-        self._report(Spawned(sweep.identify(self._pi.pid), itself))
+        self._report(Spawned(sweep.identify(self._pi.pid), self._itself))
         threading.Thread(target=self._reap, daemon=True).start()
         with suppress(ConnectionError):
             for line in commands:
@@ -85,7 +90,7 @@ class Keeper:
                     return
         if self._orders:
             self._orders.close()
-        sweep.sweep(Family(self._job.launch, itself), self._job.keep, self._job.deadlines)
+        sweep.sweep(Family(self._job.launch, self._itself), self._job.keep, self._job.deadlines)
 
     def _assign(self, pipe: BinaryIO) -> None:
         job = self._job

@@ -57,7 +57,7 @@ class _ProcessTable:
         keeper = self._living([family.keeper] if family.keeper else [])
         found = self.with_descendants({*marked, *keeper, *self._living(family.seen)}) - keeper
         # A child's command may have started a supervisor or a runner, and those serve others.
-        ours = [pid for pid in found if _is_ours(self.processes[pid])]
+        ours = [pid for pid in found if is_ours(self.processes[pid])]
         return found - self.with_descendants(ours) - {os.getpid()}
 
     def _living(self, identities: Iterable[Identity]) -> set[int]:
@@ -178,7 +178,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _is_ours(process: psutil.Process) -> bool:
+def is_ours(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         words = process.cmdline()[1 + len(daemon.PYTHON_OPTIONS) :]
         return words[:2] in (["-m", daemon.SUPERVISOR], ["-m", daemon.RUNNER])

@@ -11,8 +11,8 @@ from typing import BinaryIO, NoReturn, TypeVar, cast
 from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
-from pi_subagents.supervisor.runner.jobs import Job
-from pi_subagents.supervisor.runner.keeper import Keeper
+from pi_subagents.supervisor.runner.jobs import Identity, Job
+from pi_subagents.supervisor.runner.keeper import Keeper, adopt_orphans
 
 T = TypeVar("T")
 
@@ -33,7 +33,8 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
         else:
             hung_up = threading.Event()
             threading.Thread(target=_watch, args=(lines, job, hung_up), daemon=True).start()
-            send({"value": perform(job, hung_up.is_set)})
+            adopter = adopt_orphans() if isinstance(job, jobs.MergeWorktrees) else None
+            send({"value": perform(job, hung_up.is_set, adopter)})
     except Refusal as error:
         send({"error": str(error)})
     except Exception as error:
@@ -42,14 +43,17 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
         os._exit(0)
 
 
-def perform(job: Job[T], is_called_off: Callable[[], bool] = lambda: False) -> T:
+def perform(
+    job: Job[T], is_called_off: Callable[[], bool] = lambda: False, adopter: Identity | None = None
+) -> T:
+    """`adopter` is this process, if all that is under it belongs to the job."""
     try:
-        return cast(T, _perform(job, is_called_off))
+        return cast(T, _perform(job, is_called_off, adopter))
     except OSError as error:
         raise Refusal(f"Cannot use {error.filename or 'a file'}: {error.strerror}.") from error
 
 
-def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
+def _perform(job: Job[T], is_called_off: Callable[[], bool], adopter: Identity | None) -> object:
     match job:
         case jobs.OpenSessions(files):
             return job.result(sessions.open_all(files))
@@ -82,7 +86,7 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool]) -> object:
         case _:
             from pi_subagents.supervisor.runner.worktree_work import perform_on_worktree
 
-            return perform_on_worktree(cast(jobs.WorktreeJob, job), is_called_off)
+            return perform_on_worktree(cast(jobs.WorktreeJob, job), is_called_off, adopter)
     return None
 
 

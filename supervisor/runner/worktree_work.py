@@ -1,56 +1,70 @@
-"""The jobs that run git. Each that changes a worktree holds its child's session lock meanwhile."""
+"""The jobs that run git."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.data import LastLook, MergeReport, Worktree
 from pi_subagents.supervisor.pi import session_file
-from pi_subagents.supervisor.runner import jobs, sessions
-from pi_subagents.supervisor.worktrees import commands, making, merge, work, worktree
-from pi_subagents.supervisor.worktrees.catching_up import catch_up
+from pi_subagents.supervisor.runner import jobs, sessions, sweep
+from pi_subagents.supervisor.runner.jobs import Family, FinishedWork, Identity
+from pi_subagents.supervisor.worktrees import commands, litter, migration, removal, repository
 from pi_subagents.supervisor.worktrees.changes import changes
-from pi_subagents.supervisor.worktrees.scratch import Scratch
+from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
+from pi_subagents.supervisor.worktrees.making import making
+from pi_subagents.supervisor.worktrees.making.copy import Options
+from pi_subagents.supervisor.worktrees.merging import merge, scratch
+from pi_subagents.supervisor.worktrees.merging.catching_up import catch_up
 
 
-def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]) -> object:
+def perform_on_worktree(
+    job: jobs.WorktreeJob, is_called_off: Callable[[], bool], adopter: Identity | None
+) -> object:
     match job:
         case jobs.LocateCheckout(cwd, env, agent_dir):
             return job.result(making.locate(cwd, env, agent_dir))
-        case jobs.ReopenWorktree(tree, env):
-            return job.result(making.reopened(tree, env))
-        case jobs.PrepareWorktree(tree, env, file):
+        case jobs.PrepareWorktree(tree, env, file, copy_of, skills):
             log = partial(session_file.append_custom, Path(file), "subagent_setup")
             with sessions.lock(Path(file), sessions.HANDOVER_SECONDS):
+                for each in filter(None, (tree, copy_of)):
+                    migration.upgrade(each, env)
                 return job.result(
-                    making.prepare(
-                        tree, env, making.SetUp(trusted=job.trusted, log=log, upon=job.upon)
-                    )
+                    making.prepare(tree, env, Options(job.trusted, log, skills, copy_of))
                 )
+        case jobs.NoteCheck(tree, env):
+            litter.note_check(tree, env, has_ended=job.has_ended)
         case jobs.InspectWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):
-                abandoned = None if job.used else making.abandon(tree, env)
-                return job.result(abandoned or work.inspect(tree, env, stays=job.stays))
+                if not job.used and (abandoned := making.abandon(tree, env)):
+                    return job.result(abandoned)
+                migration.upgrade(tree, env)
+                return job.result(removal.inspect(tree, env, stays=job.stays))
         case jobs.ListChanges(tree, env):
+            migration.upgrade(tree, env)
             return job.result(changes(tree, env))
-        case jobs.MergeWorktrees(children, env, options):
-            scratch = Scratch(
-                job.check, job.agent_dir, trusted=job.trusted, is_called_off=is_called_off
-            )
-            with _locked(children) as by_name:
-                report = merge.merge(by_name, env, options, scratch)
-            return job.result(report)
+        case jobs.ReadBranch(tree, env):
+            repository.attached(tree, env)
+            return job.result(Git(tree.checkout, env).branch())
+        case jobs.MergeWorktrees():
+            return job.result(_merge(job, is_called_off, adopter))
+        case jobs.LookLast(child, env):
+            return job.result(_look_last(child, env, removes=job.removes))
         case jobs.CatchUp(child, others, env):
-            with _locked([child]), _locked(others) as by_name:
-                return job.result(catch_up(child.name, child.worktree, by_name, env))
-        case jobs.UndoMerge(checkout, env):
+            with _locked([child, *others], env) as by_name:
+                return job.result(catch_up(child.name, by_name.pop(child.name), by_name, env))
+        case jobs.UndoMerge(checkout, env, worktrees):
+            migration.upgrade_journal(checkout, worktrees, env)
             return job.result(merge.undo(checkout, env))
         case jobs.RecoverMerge(checkout, env):
             merge.recover(checkout, env)
-        case jobs.DiscardWorktree(tree, env, file):
-            with sessions.lock_if_there(Path(file)):
-                worktree.remove(tree, env)
+        case jobs.DiscardWorktree(child, env):
+            _require_closed(child)
+            with removal.lock(child.worktree):
+                removal.remove(child.worktree, env)
+        case jobs.RemoveStores(stores):
+            for store in stores:
+                removal.remove_store(store)
         case jobs.Notify(command, line, env):
             return job.result(commands.notify(command, line, env))
         case jobs.RunCheck(argv, cwd, env):
@@ -58,9 +72,44 @@ def perform_on_worktree(job: jobs.WorktreeJob, is_called_off: Callable[[], bool]
     return None
 
 
+def _merge(
+    job: jobs.MergeWorktrees, is_called_off: Callable[[], bool], adopter: Identity | None
+) -> tuple[MergeReport, list[str]]:
+    family = Family(scratch.name_for(job.children[0].worktree.checkout), adopter)
+    env = job.env | {sweep.MARKER: family.launch}
+    end_processes = partial(sweep.sweep, family, job.keep, job.deadlines)
+    check = scratch.Scratch(job.check, job.trusted, is_called_off, end_processes)
+    with _locked(job.children, env) as by_name:
+        turn = Path(job.children[0].worktree.store, "merging")
+        turn.mkdir(exist_ok=True)
+        with folder_lock(str(turn)):  # A dead supervisor's merge may still be on its way out.
+            return merge.merge(by_name, env, job.options, job.branch, check)
+
+
+def _look_last(child: FinishedWork, env: Mapping[str, str], *, removes: bool) -> LastLook:
+    with _locked([child], env):
+        look = removal.last_look(child.name, child.worktree, env)
+        if removes and look.may_go:
+            removal.remove(child.worktree, env)
+    return look
+
+
 @contextmanager
-def _locked(children: Iterable[jobs.FinishedWork]) -> Iterator[dict[str, Worktree]]:
+def _locked(
+    children: Iterable[FinishedWork], env: Mapping[str, str]
+) -> Iterator[dict[str, Worktree]]:
+    children = list(children)
+    for child in children:
+        _require_closed(child)
+        migration.upgrade(child.worktree, env)
     with ExitStack() as stack:
-        for child in children:
-            stack.enter_context(sessions.lock_if_there(Path(child.session_file)))
+        for child in sorted(children, key=lambda each: each.worktree.path):
+            stack.enter_context(removal.lock(child.worktree))
         yield {child.name: child.worktree for child in children}
+
+
+def _require_closed(child: FinishedWork) -> None:
+    """The user may have opened one of its children in a Pi of their own."""
+    for file in child.session_files:
+        with sessions.lock_if_there(Path(file)):
+            pass

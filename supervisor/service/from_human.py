@@ -1,15 +1,16 @@
 """Carries out what the console, the command line and the Python API ask."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from pi_subagents.supervisor import naming, settings
 from pi_subagents.supervisor.agents import catalog, models
-from pi_subagents.supervisor.data import Result, Roster, Row
+from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches import prompts, rows
+from pi_subagents.supervisor.launches import prompts
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
@@ -60,8 +61,7 @@ class FromHuman:
             case requests.Rerun():
                 return request.reply(await self.launching.rerun(request, client))
             case requests.Members(name, project):
-                members = self._set(name, project) or [self._find(name, project)]
-                return request.reply([launches.row(each.id) for each in members])
+                return request.reply([launches.row(e.id) for e in self._members(name, project)])
             case requests.WaitForAll(name, project):
                 return request.reply(await self._results(name, project))
             case requests.Status(project):
@@ -74,14 +74,15 @@ class FromHuman:
                     only=only,
                     words=words,
                 )
-                return request.reply([rows.ended_row(e, e.ending) for e in page if e.ending])
+                return request.reply([launches.row_of(each) for each in page if each.ending])
             case requests.Summarise(project):
                 return request.reply(totals.overview(self.store.database, project))
             case requests.Usage(project, by, days):
                 return request.reply(totals.spending(self.store.database, project, by, days))
-            case requests.Prune():
-                pruning = await prune(request, self.store, launches, self.runners, client.id)
-                if request.deletes:
+            case requests.Prune(project, before, deletes):
+                freed = await self.review.prune(project, before, client, deletes=deletes)
+                pruning = await prune(request, freed, self.store, launches, self.runners, client.id)
+                if deletes:
                     self.subscribers.start_over()
                 return request.reply(pruning)
             case requests.MarkSeen(ids, collected):
@@ -105,17 +106,20 @@ class FromHuman:
             case requests.Reopen(name, project):
                 return request.reply(await self.review.reopening(self._find(name, project), client))
             case requests.Changes(name, project):
-                return request.reply(await self.review.changes(self._find(name, project), client))
+                worktree = self.review.one_worktree_of(self._members(name, project))
+                return request.reply(await self.review.changes(worktree, client))
             case requests.Merge(names, options):
-                chosen = [self._find(name, None) for name in names]
-                return request.reply(await self.review.merge(chosen, options, client))
+                return request.reply(
+                    await self.review.merge(self._worktrees(names), options, client)
+                )
             case requests.CatchUp(name, others):
-                launch, *rest = (self._find(each, None) for each in (name, *others))
-                return request.reply(await self.review.catch_up(launch, rest, client))
+                worktrees = self._worktrees((name, *others))
+                return request.reply(await self.review.catch_up(worktrees, client))
             case requests.UndoMerge():
                 return request.reply(await self.review.undo_merge(client))
-            case requests.Discard(name):
-                return request.reply(await self.review.discard(self._find(name, None), client))
+            case requests.Discard(name, project):
+                worktree = self.review.one_worktree_of(self._members(name, project))
+                return request.reply(await self.review.discard(worktree, client))
             case requests.Answer(ask, text):
                 launches.answer(ask, text, "user")
             case requests.Hold(ask):
@@ -158,6 +162,14 @@ class FromHuman:
             self.store,
             lambda e: project in (None, e.spec.project) or name == e.spec.step.batch,
         )
+
+    def _members(self, name: str, project: str | None) -> list[Launch]:
+        return self._set(name, project) or [self._find(name, project)]
+
+    def _worktrees(self, children: Sequence[str]) -> list[Worktree]:
+        """Each of the children must have one."""
+        found = (self.review.one_worktree_of([self._find(each, None)]) for each in children)
+        return list({each.path: each for each in found}.values())
 
     def _live_in(self, name: str, project: str | None) -> list[Launch]:
         if not (members := self._set(name, project)):
@@ -205,7 +217,9 @@ class FromHuman:
         batch = self.store.members(labels.of_set(members[0].spec.step.batch))
         batch.sort(key=lambda each: labels.position(each.spec.step.label))
         results = [
-            rows.result(e, e.ending) for e in batch if e.ending and e.spec.step.label in steps
+            self.launches.result_of(e, e.ending)
+            for e in batch
+            if e.ending and e.spec.step.label in steps
         ]
         notes = outdated(batch)
         return [
@@ -247,7 +261,7 @@ class FromHuman:
         launch = self.launches.find(launch_id)
         if launch is None or launch.ending is None:
             raise Refusal(f"No result is stored for {launch_id}. See {self.home.log}")
-        return rows.result(launch, launch.ending)
+        return self.launches.result_of(launch, launch.ending)
 
     def _settings(self, client: ClientInfo) -> settings.Loaded:
         return self.launches.settings.load(settings.source_for(self.home, client.env))

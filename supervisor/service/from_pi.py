@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import rows
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
@@ -163,7 +162,7 @@ class FromPi:
         shown += [row for each in below if (row := self.launches.row(each.id)).asks]
         for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
             if launch.spec.parent == pi.caller.parent and launch.ending:
-                shown.append(rows.ended_row(launch, launch.ending))
+                shown.append(self.launches.row_of(launch))
         return [_menu_item(row) for row in sorted(shown, key=lambda row: not row.asks)]
 
     async def _leave(self, pi: ConnectedPi) -> str:

@@ -190,7 +190,8 @@ class Launching:
         known = self.store.latest_in(entry.session_file) if entry.session_file else None
         if known is None:
             return client.cwd
-        folder = str(source_of(known.worktree)) if known.worktree else known.cwd
+        worktree = self.launches.worktrees.of(known)
+        folder = str(source_of(worktree)) if worktree else known.cwd
         return folder if os.path.isdir(folder) else client.cwd
 
 

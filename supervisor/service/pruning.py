@@ -1,5 +1,7 @@
 """Deletes old history and transcripts when the user asks, and nothing that is still needed."""
 
+from collections.abc import Sequence
+
 from pi_subagents.supervisor.data import Pruning
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.runners import Runners
@@ -13,13 +15,20 @@ _PAGE = 500
 
 
 async def prune(
-    request: requests.Prune, store: Store, launches: Launches, runners: Runners, client: str
+    request: requests.Prune,
+    worktrees: Sequence[str],
+    store: Store,
+    launches: Launches,
+    runners: Runners,
+    client: str,
 ) -> Pruning:
-    """A page at a time, so that other clients are served meanwhile."""
+    """A page at a time, so that other clients are served meanwhile. `worktrees` go too."""
     database, offset = store.database, 0
     children = size = spared = unopened = 0
-    needed_batches = totals.batches_in_need(database)
-    while page := totals.older_than(database, request.project, request.before, _PAGE, offset):
+    needed_batches = totals.batches_in_need(database, worktrees)
+    while page := totals.older_than(
+        database, request.project, request.before, worktrees, _PAGE, offset
+    ):
         busy = needed_batches | _in_use(launches)
         old = [e for e in page if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))]
         files = {each.session_file: totals.own_files(database, each.session_file) for each in old}
@@ -34,7 +43,7 @@ async def prune(
             if problem := database.write_problem:
                 raise Refusal(problem)
         offset = spared if request.deletes else offset + len(page)
-    return Pruning(children, size, spared, unopened)
+    return Pruning(children, size, spared, unopened, len(worktrees))
 
 
 def _in_use(launches: Launches) -> set[str]:

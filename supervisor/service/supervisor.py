@@ -56,7 +56,7 @@ class Supervisor:
         starter = Starter(home, store, runners, launches, pis, probes)
         foresight = Foresight(store, runners, launches, starter, hooks, timings)
         tool = Tool(store, launches, pis, outbox, starter)
-        self._review = review = Review(home, store, runners, launches, reporting)
+        self._review = review = Review(home, store, runners, launches, reporting, timings)
         self._from_pi = FromPi(
             home, store, runners, launches, pis, outbox, hooks, starter, foresight, tool, timings
         )

@@ -107,8 +107,8 @@ class Database:
         if found < FORMAT:
             with db:
                 db.execute("BEGIN")
-                if found == 1:
-                    migration.from_format_1(db)
+                if found:
+                    migration.to_present(db, found, self._path.parents[1])
                 else:
                     create_tables(db)
         if found == 1:  # Its freed pages may hold passwords.
@@ -152,6 +152,8 @@ def _salvage(damaged: Path, fresh: Path) -> None:
             new.execute("PRAGMA user_version = 1")
         else:
             create_tables(new)
+            if found == 2:  # Its launches are still to be migrated.
+                new.execute("PRAGMA user_version = 2")
         for table in tables:
             names = ["rowid", *(each[1] for each in new.execute(f"PRAGMA table_info({table})"))]
             columns, marks = ",".join(names), ",".join("?" for _ in names)

@@ -34,6 +34,6 @@ def of(launch: Launch) -> set[str]:
         labels.add(step.label)
     if launch.spec.key:
         labels.add(of_key(launch.spec.key))
-    if launch.worktree:
-        labels.add(of_worktree(launch.worktree.path))
+    if launch.workplace:
+        labels.add(of_worktree(launch.workplace.worktree))
     return labels

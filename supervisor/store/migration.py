@@ -1,22 +1,26 @@
-"""Brings a store of format 1 to the present format, inside the caller's transaction."""
+"""Brings a store of an earlier format to the present format, inside the caller's transaction."""
 
 import json
 import logging
+import os
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.data import Json, Result, Row, State, loads
+from pi_subagents.supervisor.data import Json, Result, Row, State, Worktree, dumps, loads
 from pi_subagents.supervisor.pi.messages import Cost, Usage
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner.jobs import Family, SessionFile
 from pi_subagents.supervisor.settings import SHARED_DAEMONS, SettingsSource
-from pi_subagents.supervisor.store import records, schema
+from pi_subagents.supervisor.store import labels, records, schema
+from pi_subagents.supervisor.worktrees.worktree import FOLDER
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +37,73 @@ FORMAT_1_TABLES = {
 """With the columns that are carried over."""
 
 
-def from_format_1(db: sqlite3.Connection) -> None:
+def to_present(db: sqlite3.Connection, found: int, agent_dir: Path) -> None:
+    if found == 1:
+        _from_format_1(db)
+    _from_format_2(db, agent_dir)
+    db.execute(f"PRAGMA user_version = {schema.FORMAT}")
+
+
+def _from_format_2(db: sqlite3.Connection, agent_dir: Path) -> None:
+    """Each launch had a copy of its worktree, and the worktree had no record of its own."""
+    db.execute(f"CREATE TABLE IF NOT EXISTS worktrees ({schema.TABLES['worktrees']})")
+    query = (
+        "SELECT record FROM launches WHERE CASE WHEN json_valid(record)"
+        " THEN json_type(record, '$.worktree') = 'object' END ORDER BY rowid"
+    )
+    by_path: dict[str, list[tuple[records.Launch, Worktree]]] = {}
+    for (text,) in db.execute(query).fetchall():
+        with _skipping_damage():
+            launch, worktree = _with_workplace(json.loads(text))
+            by_path.setdefault(worktree.path, []).append((launch, worktree))
+    stores: dict[str, str] = {}
+    for found in by_path.values():
+        worktree = _worktree(found)
+        store = str(agent_dir / FOLDER / f"base-{os.urandom(6).hex()}")
+        if not worktree.pruned:
+            store = stores.setdefault(worktree.checkout, store)
+        db.execute(*schema.save_worktree(worktree := replace(worktree, store=store)))
+        for launch, _ in found:
+            db.execute(*schema.update_launch(launch, worktree))
+            db.execute(*schema.insert_label(labels.of_worktree(worktree.path), launch))
+
+
+def _with_workplace(old: Json) -> tuple[records.Launch, Worktree]:
+    launch, worktree = (
+        msgspec.convert(old, records.Launch),
+        msgspec.convert(old["worktree"], Worktree),
+    )
+    # Release 0.1.0 made it in a folder of the first checkout.
+    worktree = replace(worktree, primary=worktree.primary or str(Path(worktree.path).parents[1]))
+    copy_of = old["upon"]["path"] if old.get("upon") else ""
+    place = records.Workplace(worktree.path, worktree.subfolder, copy_of)
+    ending = launch.ending and replace(
+        launch.ending,
+        worktree=replace(worktree, writer=launch.as_writer(), ready=launch.has_completed),
+    )
+    return replace(launch, workplace=place, ending=ending), worktree
+
+
+def _worktree(found: list[tuple[records.Launch, Worktree]]) -> Worktree:
+    """From the launches that had it, the oldest first. The last to have run there knows it best."""
+    ran = sorted((e for e in found if e[0].admitted_at), key=lambda e: e[0].admitted_at) or found
+    writer = ran[0][0].as_writer()
+    for launch, _ in ran:
+        writer = launch.as_writer() if launch.takes_over_from(writer) else writer
+    last, worktree = ran[-1]
+    in_use = any(launch.ending is None for launch, _ in found)
+    return replace(
+        worktree,
+        writer=writer,
+        in_use=in_use,
+        ready=not in_use and writer.state is State.COMPLETED,
+        has_rivals=any(each.has_rivals for _, each in found),
+        pruned=worktree.pruned and not in_use,
+        merged_at=last.ending.at if last.ending and worktree.merged else None,
+    )
+
+
+def _from_format_1(db: sqlite3.Connection) -> None:
     for index in ("by_file", "by_name", "by_payer", "by_age", "unfinished"):
         db.execute(f"DROP INDEX IF EXISTS {index}")
     for table in FORMAT_1_TABLES:
@@ -42,9 +112,12 @@ def from_format_1(db: sqlite3.Connection) -> None:
     launches = db.execute("SELECT launch, result, replaced FROM old_launches ORDER BY rowid")
     for text, result, replaced in launches:
         with _skipping_damage():
-            launch = _launch(json.loads(text), loads(result, Result) if result else None)
-            db.execute(*schema.insert_launch(launch))
-            db.execute("UPDATE launches SET replaced = ? WHERE id = ?", (replaced, launch.id))
+            old = json.loads(text)
+            launch = _launch(old, loads(result, Result) if result else None)
+            db.execute(*schema.insert_launch(launch, None))
+            record = dumps(msgspec.to_builtins(launch) | {"worktree": old["row"].get("worktree")})
+            update = "UPDATE launches SET replaced = ?, record = ? WHERE id = ?"
+            db.execute(update, (replaced, record, launch.id))
             if ending := launch.ending:
                 day, usage = schema.day_of(ending.at), ending.figures.usage
                 db.execute(*schema.add_spending(launch, day, usage.output, usage.cost.total))
@@ -115,7 +188,6 @@ def _launch(old: Json, result: Result | None) -> records.Launch:
         started_at=row.started_at,
         stage=records.Stage.ENDED if result else records.Stage.RUNNING,
         admitted_at=row.started_at,
-        worktree=row.worktree,
         checkpoint=records.Checkpoint(unread=row.queued_messages),
         ending=_ending(row, result) if result else None,
     )

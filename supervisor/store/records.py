@@ -1,6 +1,7 @@
 """The stored records. Changing one changes the store's format; none may hold a secret."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
@@ -12,6 +13,7 @@ from pi_subagents.supervisor.data import (
     Json,
     State,
     Worktree,
+    Writer,
     needs_once_ended,
 )
 from pi_subagents.supervisor.pi.messages import Usage
@@ -20,7 +22,6 @@ from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner.jobs import Family, KeptProcess, SessionFile
 from pi_subagents.supervisor.settings import SettingsSource
-from pi_subagents.supervisor.worktrees.worktree import folder_of
 
 DEFAULT_ASK_TIMEOUT_MS = 600_000
 PROJECT_PARENT = "project:"
@@ -177,6 +178,8 @@ class LaunchSpec(Data, frozen=True):
     no_ask: bool = False
     priced: bool = True
     isolated: bool = False
+    project_skills: tuple[str, ...] = ()
+    """The files of its parent's skills that lie in the project, which its worktree must have."""
     attachment: Attachment = Attachment.NONE
     above: str | None = None
     """The launch that is its parent, if that is itself a child."""
@@ -267,6 +270,16 @@ class Ending(Data, frozen=True):
     """It has no parent, and no program has waited for it."""
     processes: tuple[KeptProcess, ...] = ()
     notes: tuple[str, ...] = ()
+    worktree: Worktree | None = None
+    """As this launch left it."""
+
+
+class Workplace(Data, frozen=True):
+    worktree: str
+    """Its path, by which its own record is found."""
+    subfolder: str = ""
+    copy_of: str = ""
+    """The worktree whose work its own begins with."""
 
 
 class Launch(Data, frozen=True):
@@ -279,9 +292,7 @@ class Launch(Data, frozen=True):
     stage: Stage = Stage.QUEUED
     admitted_at: float = 0
     """When it last left the queue; 0 if it never has."""
-    worktree: Worktree | None = None
-    upon: Worktree | None = None
-    """The worktree whose work its own begins with."""
+    workplace: Workplace | None = None
     checkpoint: Checkpoint = Checkpoint()
     parking: Parking | None = None
     delegated: Usage = Usage()
@@ -300,20 +311,31 @@ class Launch(Data, frozen=True):
     def has_slot(self) -> bool:
         return self.stage in (Stage.PREPARING, Stage.RUNNING)
 
-    @property
-    def needs(self) -> str:
+    def needs(self, worktree: Worktree | None) -> str:
         """As its row says, once it has ended."""
         if self.ending is None:
             return ""
-        return needs_once_ended(self.ending.status, self.worktree, unseen=self.ending.unseen)
+        to_review = worktree is not None and worktree.is_to_review_in(self.session.path)
+        return needs_once_ended(self.ending.status, to_review=to_review, unseen=self.ending.unseen)
 
     @property
     def has_completed(self) -> bool:
         return self.ending is not None and self.ending.status is State.COMPLETED
 
+    def as_writer(self) -> Writer:
+        state = self.ending.status if self.ending else State.RUNNING
+        return Writer(self.id, self.name, self.session.path, state)
+
+    def takes_over_from(self, last: Writer) -> bool:
+        """When it starts in a worktree. A side chat has no check, so it makes up for no failure."""
+        if self.spec.process.restrictions.is_read_only:
+            return False
+        return not self.spec.private or last.state is State.COMPLETED
+
     @property
     def cwd(self) -> str:
-        return folder_of(self.worktree) if self.worktree else self.spec.process.cwd
+        place = self.workplace
+        return str(Path(place.worktree, place.subfolder)) if place else self.spec.process.cwd
 
 
 class SessionLease(Data, frozen=True):

@@ -1,12 +1,13 @@
 """The tables, and how a record becomes a row. A record is JSON; other columns only find it."""
 
+import os
 import sqlite3
 import time
 
-from pi_subagents.supervisor.data import dumps
+from pi_subagents.supervisor.data import Worktree, dumps
 from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
 
-FORMAT = 2
+FORMAT = 3
 TABLES = {
     "launches": """id TEXT PRIMARY KEY, session_file BLOB, project BLOB, name TEXT,
         replaced INTEGER DEFAULT 0, kept INTEGER, ended REAL, needs TEXT, uncollected INTEGER,
@@ -17,6 +18,7 @@ TABLES = {
     "ledger": """launch TEXT, day TEXT, account BLOB, project BLOB, agent BLOB, model BLOB,
         output_tokens INTEGER, cost REAL, budget TEXT, PRIMARY KEY (launch, day)""",
     "settings": "path BLOB PRIMARY KEY, record TEXT",
+    "worktrees": "name BLOB PRIMARY KEY, kept INTEGER, store BLOB, record TEXT",
 }
 _INDEXES = (
     "by_file ON launches (session_file)",
@@ -52,24 +54,34 @@ def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(at))
 
 
-def insert_launch(launch: Launch) -> Statement:
+def insert_launch(launch: Launch, worktree: Worktree | None) -> Statement:
     """It fails, rather than overwrite another launch with the same id."""
-    kept = launch.worktree is not None and not launch.worktree.pruned
+    kept = worktree is not None and not worktree.pruned
     kept = kept or bool(launch.ending and launch.ending.processes)
     ended = launch.ending.at if launch.ending else None
     place = (key(launch.session.path), key(launch.spec.project))
-    flags = (launch.needs, bool(launch.ending and launch.ending.uncollected))
+    flags = (launch.needs(worktree), bool(launch.ending and launch.ending.uncollected))
     return _LAUNCH, (launch.id, *place, launch.name, kept, ended, *flags, dumps(launch))
 
 
-def update_launch(launch: Launch) -> Statement:
+def update_launch(launch: Launch, worktree: Worktree | None) -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
-    insert, values = insert_launch(launch)
+    insert, values = insert_launch(launch, worktree)
     changes = ", ".join(
         f"{e} = excluded.{e}"
         for e in ("project", "name", "kept", "ended", "needs", "uncollected", "record")
     )
     return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
+
+
+def worktree_key(path: str) -> bytes:
+    """Its folder's name, which stays when its project moves."""
+    return key(os.path.basename(path))
+
+
+def save_worktree(worktree: Worktree) -> Statement:
+    about = (worktree_key(worktree.path), not worktree.pruned, key(worktree.store))
+    return "REPLACE INTO worktrees VALUES (?, ?, ?, ?)", (*about, dumps(worktree))
 
 
 def insert_label(label: str, launch: Launch) -> Statement:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pi_subagents.supervisor.data import Json, dumps, loads
+from pi_subagents.supervisor.data import Json, Worktree, dumps, loads
 from pi_subagents.supervisor.protocol.requests import Selection
 from pi_subagents.supervisor.store import labels, schema
 from pi_subagents.supervisor.store.database import Database
@@ -43,6 +43,7 @@ class Store:
         self.database = Database(path)
         self._unsaved: dict[str, Launch] = {}
         """The latest updates, which may still be in the database's backlog."""
+        self._unsaved_worktrees: dict[bytes, Worktree] = {}
 
     def check_writable(self) -> str | None:
         """Why not, if it is not. Only a write can tell."""
@@ -56,7 +57,7 @@ class Store:
         replaced = "UPDATE launches SET replaced = 1 WHERE session_file = ?"
         with self.database.transaction():
             self.database.write(replaced, key(launch.session.path))
-            self._write(schema.insert_launch(launch))
+            self._write(schema.insert_launch(launch, self._worktree_of(launch)))
             for label in labels.of(launch):
                 self._write(schema.insert_label(label, launch))
 
@@ -64,7 +65,7 @@ class Store:
         if self.database.is_saved:
             self._unsaved.clear()
         self._unsaved[launch.id] = launch
-        self._write(schema.update_launch(launch), ("launch", launch.id))
+        self._write(schema.update_launch(launch, self._worktree_of(launch)), ("launch", launch.id))
 
     def launch(self, launch_id: str) -> Launch | None:
         if launch_id in self._unsaved or not launch_id.isascii():
@@ -132,6 +133,48 @@ class Store:
             f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
             *(*values, *needles, limit, offset),
         )
+
+    # Worktrees.
+
+    def save_worktree(self, worktree: Worktree, before: Worktree | None) -> list[Launch]:
+        """Returns the launches whose rows show the change. Their own columns follow."""
+        if self.database.is_saved:
+            self._unsaved_worktrees.clear()
+        name = schema.worktree_key(worktree.path)
+        self._unsaved_worktrees[name] = worktree
+        if before is None:
+            shown = []
+        elif (before.pruned, before.merged) != (worktree.pruned, worktree.merged):
+            shown = self.working_in(worktree.path)
+        else:
+            files = {before.writer.session_file, worktree.writer.session_file}
+            shown = list(filter(None, map(self.latest_in, files)))
+        with self.database.transaction():
+            self._write(schema.save_worktree(worktree), ("worktree", name))
+            for launch in shown:
+                self.update(launch)
+        return shown
+
+    def worktree(self, path: str) -> Worktree | None:
+        name, query = schema.worktree_key(path), "SELECT record FROM worktrees WHERE name = ?"
+        if name in self._unsaved_worktrees:
+            return self._unsaved_worktrees[name]
+        return next(iter(self._records(Worktree, query, name)), None)
+
+    def kept_worktrees(self) -> list[Worktree]:
+        return self._records(Worktree, "SELECT record FROM worktrees WHERE kept")
+
+    def stores_of_removed_worktrees(self) -> set[str]:
+        found = self.database.read("SELECT DISTINCT store FROM worktrees WHERE NOT kept")
+        return {store.decode(errors="surrogatepass") for (store,) in found}
+
+    def working_in(self, path: str) -> list[Launch]:
+        """The latest launch of each child that has this worktree, the oldest first."""
+        condition = f"{_HAS_LABEL} AND NOT replaced ORDER BY rowid"
+        return self._launches(condition, key(labels.of_worktree(path)))
+
+    def _worktree_of(self, launch: Launch) -> Worktree | None:
+        return self.worktree(launch.workplace.worktree) if launch.workplace else None
 
     # Mail.
 

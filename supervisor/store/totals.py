@@ -4,17 +4,23 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pi_subagents.supervisor.data import Overview, Spending
+from pi_subagents.supervisor.data import Overview, Spending, dumps
+from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.schema import day_of, key
 
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
 _BATCH = "json_extract(record, '$.spec.step.batch')"
 _IS_NEEDED = (
-    "(kept OR (uncollected AND needs != '') OR EXISTS (SELECT 1 FROM launches AS own"
+    "((kept AND id NOT IN (SELECT launch FROM labels WHERE CAST(label AS TEXT) IN"
+    " (SELECT value FROM json_each(?))))"
+    " OR (uncollected AND needs != '') OR EXISTS (SELECT 1 FROM launches AS own"
     " JOIN mail USING (id) WHERE own.session_file = launches.session_file))"
 )
-"""It has a worktree or a process, or a result that neither its parent nor a person has had."""
+"""It has a worktree or a process, or a result that neither its parent nor a person has had.
+
+The parameter lists the labels of worktrees that are about to go.
+"""
 
 
 class OldChild(NamedTuple):
@@ -52,7 +58,12 @@ def spending(database: Database, project: str | None, by: str, days: int) -> lis
 
 
 def older_than(
-    database: Database, project: str | None, before: float, limit: int, offset: int
+    database: Database,
+    project: str | None,
+    before: float,
+    going: Sequence[str],
+    limit: int,
+    offset: int,
 ) -> list[OldChild]:
     where, values = _of(project)
     query = (
@@ -61,16 +72,18 @@ def older_than(
     )
     return [
         OldChild(_text(file), batch or "", is_needed=bool(needed), is_unseen=bool(unseen))
-        for file, batch, needed, unseen in database.read(query, before, *values, limit, offset)
+        for file, batch, needed, unseen in database.read(
+            query, _labels(going), before, *values, limit, offset
+        )
     ]
 
 
-def batches_in_need(database: Database) -> set[str]:
+def batches_in_need(database: Database, going: Sequence[str]) -> set[str]:
     """A batch stays whole while one member is needed, so that it can still be resumed."""
     query = (
         f"SELECT {_BATCH} FROM launches WHERE replaced = 0 AND {_IS_NEEDED} AND json_valid(record)"
     )
-    return {batch for (batch,) in database.read(query) if batch}
+    return {batch for (batch,) in database.read(query, _labels(going)) if batch}
 
 
 def own_files(database: Database, session_file: str) -> list[str]:
@@ -99,6 +112,15 @@ def forget(database: Database, session_files: Sequence[str]) -> None:
                 each,
             )
             database.write("DELETE FROM launches WHERE session_file = ?", each)
+        database.write(
+            "DELETE FROM worktrees WHERE NOT kept AND NOT EXISTS"
+            " (SELECT 1 FROM labels WHERE label = CAST(? || name AS BLOB))",
+            labels.of_worktree(""),
+        )
+
+
+def _labels(worktrees: Sequence[str]) -> str:
+    return dumps([labels.of_worktree(path) for path in worktrees])
 
 
 def _of(project: str | None) -> tuple[str, list[bytes]]:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from pi_subagents.supervisor.data import FileChange, Worktree
-from pi_subagents.supervisor.worktrees import trees, work
-from pi_subagents.supervisor.worktrees.worktree import checked
+from pi_subagents.supervisor.worktrees import baseline, work
+from pi_subagents.supervisor.worktrees.files import filters
+from pi_subagents.supervisor.worktrees.files.trees import Trees
+from pi_subagents.supervisor.worktrees.work import Work
 
 MAX_PATCH_CHARACTERS = 32 << 20
 _HEADERS = re.compile(
@@ -16,10 +18,33 @@ _PLAIN = ("--find-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--s
 
 
 def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
-    checked(worktree, env)
-    with trees.temporary(worktree.path, env) as store:
-        own = work.of(worktree, store)
-        output = store.git("diff", *_PLAIN, "--numstat", "--patch", "-z", own.base, own.tree, "--")
+    """Each file as git would commit it, unless that hides its change or makes it binary."""
+    if worktree.in_use and baseline.read(worktree.path) is None:
+        return []  # It is not made yet.
+    trees = work.trees_of(worktree, env)
+    own = work.of(worktree, trees)
+    files = {each.path: each for each in _between(trees, own.base, own.tree)}
+    for each in _as_committed(trees, own, [e for e in files.values() if e.added is not None]):
+        if each.added is not None and each.path in files:
+            files[each.path] = each
+    modes = (FileChange(e, 0, 0, f"new mode {own.modes[e]:o}\n") for e in own.only_modes)
+    return [*files.values(), *modes]
+
+
+def _as_committed(trees: Trees, own: Work, texts: list[FileChange]) -> list[FileChange]:
+    paths = {path for each in texts for path in (each.path, each.renamed_from)}
+    sides = (trees.changed(own.tree, own.base), own.changed)
+    before, after = ({path: e for path, e in side.items() if path in paths} for side in sides)
+    with trees.with_history() as history:
+        cleaned = filters.committed(history, before), filters.committed(history, after)
+        if cleaned == (before, after):
+            return []
+        base, tree = map(history.with_files, (own.base, own.tree), cleaned)
+        return _between(history, base, tree)
+
+
+def _between(trees: Trees, base: str, tree: str) -> list[FileChange]:
+    output = trees.git("diff", *_PLAIN, "--numstat", "--patch", "-z", base, tree, "--")
     counts, _, patch = output.partition("\0\0")
     sections = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
     # A file that became a link has two sections under one heading.

@@ -1,77 +1,119 @@
 """A child's own work: what its worktree holds now, against what it was given."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Diffstat, Worktree
-from pi_subagents.supervisor.worktrees import baseline, ignored, snapshots, trees
-from pi_subagents.supervisor.worktrees.baseline import Baseline, Merged
-from pi_subagents.supervisor.worktrees.git import Git
-from pi_subagents.supervisor.worktrees.landing import Landing
-from pi_subagents.supervisor.worktrees.snapshots import Snapshot
-from pi_subagents.supervisor.worktrees.trees import SUBMODULE, Trees
-from pi_subagents.supervisor.worktrees.worktree import checked, merged_ref, remove
-
-_MOST_NAMED = 20
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.worktrees import baseline, litter, repository
+from pi_subagents.supervisor.worktrees.baseline import Baseline
+from pi_subagents.supervisor.worktrees.files import filters, listing, snapshots
+from pi_subagents.supervisor.worktrees.files.git import Git
+from pi_subagents.supervisor.worktrees.files.listing import Modes
+from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
+from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
 
 
 @dataclass(frozen=True)
 class Work:
     worktree: Worktree
+    git: Git
     began: Baseline
     fork: str
     """The last commit that it shares with the user."""
+    committed: str
+    """That commit's files."""
     base: str
     tree: str
-    """The work is the difference between these two."""
+    """The work is the difference between these two, and `modes`."""
+    changed: dict[str, Change]
+    modes: Modes
+    """Those of its new files and folders, and each that it has changed."""
     now: Snapshot
     undone: tuple[str, ...]
     """Where the child undid the user's uncommitted work. In `tree`, that is put back."""
+    litter: set[str]
 
-    def new_ignored(self, env: Mapping[str, str]) -> list[str]:
-        stamps = ignored.stamps(Git(self.worktree.path, env), self.now.submodules)
-        seen = set(self.began.untracked)
-        new = [p for p, at in stamps.items() if self.began.ignored.get(p) != at and p not in seen]
-        return new + self.now.dependencies
+    @property
+    def only_modes(self) -> list[str]:
+        """The files in which nothing else has changed."""
+        return [path for path in self.modes if path not in self.changed and path[-1] != "/"]
 
-    def inner_histories(self, env: Mapping[str, str]) -> list[str]:
-        """The repositories that it has made, and the submodules that it has committed in."""
-        inner = {path: Git(f"{self.worktree.path}/{path}", env) for path in self.now.submodules}
-        return self.now.repositories + [
-            path for path, git in inner.items() if _has_committed(git.wary())
+    @property
+    def is_landed(self) -> bool:
+        merged = self.began.merged
+        return self.tree == (merged.tree or self.base) and self.modes == merged.modes
+
+    def new_ignored(self) -> list[str]:
+        top, found = self.worktree.path, self.now.listing
+        stamps = listing.ignored_stamps(top, found)
+        new = [path for path, stamp in stamps.items() if self.began.ignored.get(path) != stamp]
+        patched = [
+            e for e in self.worktree.patched if e not in found and os.path.exists(f"{top}/{e}")
         ]
+        return sorted({*new, *found.dependencies} - self.litter | {*patched})
 
-    def has_left_its_branch(self, env: Mapping[str, str]) -> bool:
+    def inner_histories(self) -> list[str]:
+        """The repositories that it has made, and the submodules that it has committed in."""
+        found, top = self.now.listing, self.worktree.path
+        inner = {path: Git(f"{top}/{path}", self.git.env).wary() for path in found.submodules}
+        made = [path for path in found.repositories if path not in self.litter]
+        return made + [path for path, git in inner.items() if has_committed(git)]
+
+    def has_left_its_branch(self) -> bool:
         """Whether that has commits which its files do not show."""
-        arguments = (
-            "--ignore-missing",
-            f"refs/heads/{self.worktree.branch}",
-            "^HEAD",
-            f"^{self.fork}",
-            "--",
+        branch = f"refs/heads/{self.worktree.branch}"
+        return bool(
+            self.git("rev-list", "--ignore-missing", branch, "^HEAD", f"^{self.fork}", "--")
         )
-        return bool(Git(self.worktree.path, env)("rev-list", *arguments))
 
 
-def of(worktree: Worktree, store: Trees, given_up: Collection[str] = ()) -> Work:
-    git = checked(worktree, store.env)
-    store.borrow(baseline.objects_of(worktree.path))
-    began = baseline.read(worktree.path)
-    if began is None:
-        merged = Merged(git.commit_of(merged_ref(worktree)) or "")
-        began = Baseline(worktree.base, worktree.base, worktree.base, merged=merged)
-    now = snapshots.take(store, worktree.path, enters_repositories=True)
-    fork, base = _fork(worktree, began, git), began.ready
-    if fork != began.head:  # It has rebased, or the user has merged its branch.
-        links = [p for p, c in store.changed(began.head, fork).items() if c.mode == SUBMODULE]
-        base = store.merge_preferring(began.head, store.taking(fork, began.head, links), base)
-    restored, undone = _with_the_users_work(store, began, now)
+def trees_of(worktree: Worktree, env: Mapping[str, str]) -> Trees:
+    return Trees(worktree.checkout, env, worktree.store)
+
+
+def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work:
+    git = repository.attached(worktree, trees.env)
+    if (began := baseline.read(worktree.path)) is None:
+        raise Refusal(f"The worktree {worktree.path} is not made yet.")
+    given = baseline.read_files(worktree.path)
+    found = listing.read(worktree.path, trees.env, given.listing, enters_repositories=True)
+    made_by_checks = litter.leave_out(worktree, git, found)
+    listing.require_few(worktree.path, found, found.files.keys() - given.listing.files.keys())
+    now = snapshots.take(trees, worktree.path, found, given)
+    fork, committed, base = _fork(worktree, began, git), began.committed, began.ready
+    if fork != began.head and git.commit_of(began.head):  # It has rebased, or was merged by hand.
+        committed = filters.following(trees, began.committed, began.head, fork)
+        base = trees.merge_preferring(began.committed, committed, base)
+    restored, undone = _with_the_users_work(trees, began, now)
     began = replace(began, given_up=(*began.given_up, *(p for p in undone if p in given_up)))
     undone = [path for path in undone if path not in began.given_up]
-    tree = store.taking(now.tree, restored, set(undone))
-    return Work(worktree, began, fork, base, tree, now, tuple(undone))
+    tree = trees.taking(now.tree, restored, set(undone))
+    changed = trees.changed(base, tree)
+    modes = _own_modes(began, given.listing.modes(), found.modes(), changed)
+    modes = {path: mode for path, mode in modes.items() if path.rstrip("/") not in undone}
+    return Work(
+        worktree,
+        git,
+        began,
+        fork,
+        committed,
+        base,
+        tree,
+        changed,
+        modes,
+        now,
+        (*undone,),
+        made_by_checks,
+    )
+
+
+def has_committed(git: Git) -> bool:
+    steps = git("reflog", "--no-show-signature", "--format=%gs", "HEAD", "--").split("\n")
+    return any(not step.startswith(("reset", "clone", "checkout")) for step in steps if step)
 
 
 def _fork(worktree: Worktree, began: Baseline, git: Git) -> str:
@@ -80,53 +122,38 @@ def _fork(worktree: Worktree, began: Baseline, git: Git) -> str:
     if not shared or shared == began.head:
         return began.head
     is_later = git.attempt("merge-base", "--is-ancestor", began.head, shared).returncode == 0
-    return shared if is_later else began.head
+    return shared if is_later or not git.commit_of(began.head) else began.head
 
 
-def _with_the_users_work(store: Trees, began: Baseline, now: Snapshot) -> tuple[str, list[str]]:
+def _with_the_users_work(trees: Trees, began: Baseline, now: Snapshot) -> tuple[str, list[str]]:
     """Its tree with the user's uncommitted work put back, and the files where that was needed.
 
     Nothing tells a `git reset` or `git clean` from a wish, and the user may have no other copy.
     """
-    users, inner = began.users or began.copied, tuple(f"{path}/" for path in now.submodules)
-    given = {path for path in store.changed(began.head, users) if not path.startswith(inner)}
-    if given.isdisjoint(store.changed(began.ready, now.tree)):
+    given = trees.changed(began.committed, began.users).keys()
+    if not given or not (touched := given & trees.changed(began.ready, now.tree).keys()):
         return now.tree, []
-    restored = store.merge_preferring(began.head, now.tree, users)
-    touched = given & store.changed(began.ready, now.tree).keys()
-    return restored, [path for path in store.changed(now.tree, restored) if path in touched]
+    restored = trees.merge_preferring(began.committed, now.tree, began.users)
+    undone = {path for path in trees.changed(now.tree, restored) if path in touched}
+    return restored, sorted(undone - _replaced(now, undone))
 
 
-def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) -> Worktree:
-    """The report on an ended child's worktree, which is removed if it holds nothing at all."""
-    git, branch = checked(worktree, env), f"refs/heads/{worktree.branch}"
-    Landing(git).recover()
-    with trees.temporary(worktree.path, env) as store:
-        work = of(worktree, store)
-        counts = [each.split("\t", 2) for each in numstat(store, work)]
-        # What the user had not committed is not the child's to commit.
-        uncommitted = store.changed(git("rev-parse", "HEAD"), work.tree).keys()
-        is_loose = not uncommitted.isdisjoint(path for _, _, path in counts)
-    added, removed = (sum(int(c[side]) for c in counts if c[side] != "-") for side in (0, 1))
-    worktree = replace(
-        worktree,
-        commits=int(git("rev-list", "--count", "HEAD", branch, f"^{work.fork}", "--")),
-        dirty=is_loose or bool(work.new_ignored(env)),
-        diffstat=Diffstat(len(counts), added, removed),
-        undone=work.undone[:_MOST_NAMED],
-    )
-    on_branch = git.attempt("symbolic-ref", "HEAD").stdout.decode().strip() == branch
-    # Commits that it made and then left are only in its reflog, which goes with it.
-    has_history = worktree.commits or _has_committed(git) or work.inner_histories(env)
-    # Undoing what was merged is work too.
-    holds_work = counts or worktree.dirty or work.undone or has_history or work.began.merged.tree
-    return worktree if holds_work or stays or not on_branch else remove(worktree, env)
+def _replaced(now: Snapshot, undone: set[str]) -> set[str]:
+    """To put a folder of its own in a file's place, or a file in a folder's, is no accident."""
+    own_files = now.blobs.keys() - undone
+    brought_back = {folder for path in undone for folder in listing.folders_above(path)}
+    by_folders = (undone & now.listing.folders.keys()) - brought_back
+    return by_folders | {e for e in undone if not own_files.isdisjoint(listing.folders_above(e))}
 
 
-def _has_committed(git: Git) -> bool:
-    steps = git("reflog", "--no-show-signature", "--format=%gs", "HEAD", "--").split("\n")
-    return any(not step.startswith(("reset", "clone", "checkout")) for step in steps if step)
+def _own_modes(began: Baseline, given: Modes, now: Modes, changed: Mapping[str, Change]) -> Modes:
+    def is_its_own(path: str, mode: int | None) -> bool:
+        if path.endswith("/"):
+            return path != ".pi/" and not path.endswith("/.pi/")  # The sandbox makes that.
+        # Where a file or its x bit is new and yet no change, it came with a commit of the user's.
+        before = given.get(path)
+        return path in changed or (before is not None and not (before ^ (mode or 0)) & 0o100)
 
-
-def numstat(store: Trees, work: Work) -> list[str]:
-    return store.git.fields("diff-tree", "-r", "--no-renames", "--numstat", work.base, work.tree)
+    modes = {p: e for p, e in listing.changed_modes(given, now).items() if is_its_own(p, e)}
+    earlier = (*began.own_modes, *began.merged.modes)
+    return {path: now.get(path) for path in earlier if path in now or path[-1] == "/"} | modes

@@ -1,5 +1,7 @@
 """The review screen: its file list, its comments, and merging only some files."""
 
+from pathlib import Path
+
 from tests.support.driving import console
 
 
@@ -40,3 +42,22 @@ async def test_discarding_merged_work_says_that_it_is_merged(rig):
         await ui.shows("1 file")
         await ui.press("d")
         await ui.shows("Its work is merged.")
+
+
+async def test_work_that_is_not_ready_is_marked_and_merged_only_after_a_question(rig):
+    rig.repository()
+    await rig.api.start("worker", "Work", name="broken", worktree=True)
+    child = await rig.at_work("broken")
+    Path(child.job.cwd, "made").touch()
+    await child.crashes()
+    await rig.api.wait("broken")
+    async with console(rig) as ui:
+        await ui.shows("worktree not ready")
+        await ui.press("c")
+        await ui.shows("not ready", "made")
+        for answer in "ny":
+            assert not (rig.project / "made").exists()
+            await ui.press("m")
+            await ui.shows("That work is not ready")
+            await ui.press(answer)
+        await ui.shows("Merged 1 file")

@@ -21,6 +21,7 @@ from pi_subagents.supervisor.data import (
     State,
     Update,
     Worktree,
+    Writer,
 )
 from pi_subagents.supervisor.locations import Home
 from tests.support.sessions import message, tool, write
@@ -139,6 +140,8 @@ def rows(tmp_path, monkeypatch):
         return replace(base, **figures | {"cost": 0.21, "last_event_at": NOW - 2} | more)
 
     tree = Worktree("/invoices/.worktrees/a", "pi-subagent/a", "0", "/invoices", dirty=True)
+    writer = Writer(session_file=str(tmp_path / "api-builder.jsonl"), state=State.COMPLETED)
+    ready = replace(tree, writer=writer, ready=True)
     return [
         row(
             "totals-fixer",
@@ -157,7 +160,7 @@ def rows(tmp_path, monkeypatch):
         ),
         row("schema-reader", State.COMPACTING, context_tokens=None),
         row("tests-writer", State.QUEUED, cost=None, output_tokens=0),
-        row("api-builder", State.COMPLETED, ended_at=NOW, latest="All tests pass.", worktree=tree),
+        row("api-builder", State.COMPLETED, ended_at=NOW, latest="All tests pass.", worktree=ready),
         row("deps-scout", State.FAILED, ended_at=NOW, latest="401 Bad key"),
     ]
 

@@ -11,5 +11,7 @@ async def test_a_short_chaos_run_loses_repeats_and_leaves_nothing(world):
     assert tally.repeated == 0
     assert tally.processes == 0
     assert tally.stray_files == 0
+    assert tally.edits_lost == 0 < tally.edits
+    assert tally.faults["merge"] > 0
     assert tally.launches >= 30
     assert tally.real > 0

@@ -143,6 +143,17 @@ async def test_doctor_passes_a_good_set_up_and_gives_a_fix_for_each_fault(world)
     assert failed == {"extension", "settings", "models", "definitions"}
 
 
+async def test_doctor_tries_a_worktree_for_real_and_leaves_nothing(world):
+    world.repository()
+    before = sorted(world.project.rglob("*"))
+    assert "merged and removed" in (await world.cli("doctor")).stdout
+    assert sorted(world.project.rglob("*")) == before
+    (folder := world.home.agent_dir / "subagent-worktrees").rmdir()
+    folder.touch()
+    checks = json.loads((await world.cli("doctor", "--json")).stdout)
+    assert [each["name"] for each in checks if not each["ok"]] == ["worktrees"]
+
+
 async def test_version_help_and_completion(world):
     assert VERSION in (await world.cli("--version")).stdout
     assert "Examples:" in (await world.cli("start", "--help")).stdout

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from pi_subagents.app.demo.model import call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
+from tests.support import disks
 from tests.support.folders import entry
 from tests.support.worktrees import COMMIT, contents, worktrees_of
 from tests.support.world import bash, is_alive, until, with_stand_ins
@@ -196,3 +198,87 @@ async def test_a_merge_that_is_interrupted_in_its_check_does_not_land(world, rep
     merging.cancel()
     await until(lambda: not is_alive(check) and len(worktrees_of(world)) == 1)
     assert not (repo / "new.txt").exists()
+
+
+async def test_a_batch_on_a_dirty_project_on_another_mount_is_checked_and_merged(world):
+    with disks.on_another_mount(world.root) as world.project:
+        world.git("init", "-q")
+        world.git("config", "core.autocrlf", "true")
+        for name in ("a.py", "b.py"):
+            (world.project / name).write_text("x = 1\n")
+            world.model.on(f"Edit {name}", bash(f"echo y = 2 >> {name}"), "Done.")
+        world.git("add", "-A")
+        world.git("commit", "-qm", "Start")
+        (world.project / "a.py").write_text("x = 'mine'\n")
+        (world.project / "notes.txt").write_text("mine\n")
+        parent, check = await world.pi("--no-skills"), f"{sys.executable} -m py_compile"
+        job = {"each": ["a.py", "b.py"], "isolation": "worktree", "check": f"{check} {{item}}"}
+        await parent.tool("start", **entry("edit", "Edit {item}", **job), wait=True)
+        done = await world.cli("merge", "edit", "--check", f"{check} a.py b.py", "--remove")
+        assert "Merged 2 files" in done.stdout, done.stderr
+        assert contents(world.project) == {
+            "a.py": b"x = 'mine'\ny = 2\n",
+            "b.py": b"x = 1\ny = 2\n",
+            "notes.txt": b"mine\n",
+        }
+        assert list(world.home.agent_dir.glob("subagent-worktrees/*")) == []
+
+
+async def test_an_isolated_child_has_the_instructions_and_skills_of_a_plain_one(world):
+    world.project = world.root / "code/project"
+    world.project.mkdir(parents=True)
+    world.git("init", "-q")
+    world.git("commit", "-qm", "Start", "--allow-empty")
+    skill = "---\nname: tidy\ndescription: An ignored skill.\n---\n"
+    files = {".git/info/exclude": "*", "AGENTS.md": "Ignored rule.", "../AGENTS.md": "Rule above."}
+    for name, text in (files | {".agents/skills/tidy/SKILL.md": skill}).items():
+        world.write(f"code/project/{name}", text)
+    world.write("agent/AGENTS.md", "Global rule.")
+    world.write("agent/subagent-worktrees/AGENTS.md", "Rule above only the worktree.")
+    parent = await world.pi("--approve")
+    plain, isolated = [await parent.delegate("Done.", isolation=e) for e in (None, "worktree")]
+    expected, seen = (each["requests"][0].messages[0][1] for each in (plain, isolated))
+    assert all(e in expected for e in ("Ignored rule.", "Rule above.", "An ignored skill."))
+    assert seen.replace(isolated["worktree"]["path"], str(world.project)) == expected
+
+
+async def test_a_child_cannot_push_the_users_edits_and_a_command_in_the_checkout_is_named(
+    world, repo
+):
+    world.git("init", "-q", "--bare", remote := world.root / "remote")
+    (repo / "base.txt").write_text("hunter2\n")
+    pushes = (f"{COMMIT} && git push {remote}", f"if true; then A=b git -C . push {remote}; fi")
+    steps = (*map(bash, pushes), bash(f"cd {repo} && touch stray # git push"), "Done.")
+    result = await (await world.pi()).delegate(*steps, isolation="worktree")
+    assert all("the user's uncommitted edits" in e.last for e in result["requests"][1:3])
+    assert world.git("for-each-ref", cwd=remote) == ""
+    assert f"that no check or merge has seen: cd {repo} && touch stray" in result["text"]
+
+
+async def test_a_patch_of_an_ignored_dependency_is_kept_and_named(world, repo):
+    world.write("project/.git/info/exclude", "vendor\n")
+    world.write("project/vendor/a.js", "old")
+    patch = call("write", path="vendor/a.js", content="new")
+    result = await (await world.pi()).delegate(patch, "Done.", isolation="worktree")
+    assert Path(result["worktree"]["path"], "vendor/a.js").read_text() == "new"
+    assert "ignored files: vendor/a.js" in result["text"]
+
+
+async def test_work_that_a_later_step_broke_lands_only_with_consent(world, repo):
+    await world.launch(bash("echo good > new.txt"), "Done.", name="one", worktree=True)
+    steps = (bash("echo broken > new.txt"), *["Done."] * 3)
+    await world.launch(*steps, name="two", after=["one"], check="grep good new.txt")
+    everything, named = [await world.cli("merge", each) for each in ("--all", "one")]
+    assert (everything.returncode, named.returncode) == (3, 3)
+    assert "Left out, unless you name them: two (failed)." in everything.stderr
+    assert "two, the last to write there, failed" in named.stderr
+    assert not (repo / "new.txt").exists()
+    assert "Merged 1 file" in (await world.cli("merge", "one", "--yes")).stdout
+
+
+@pytest.mark.stand_ins
+async def test_a_daemon_of_a_merges_check_is_swept_though_it_hides(world, repo):
+    started = await world.launch(bash("touch new"), worktree=True)
+    daemon = f"env -i setsid sh -c 'echo $$ > {world.root}/pid; exec sleep 300' >/dev/null 2>&1 &"
+    await world.api.merge(started.id, check=f"{daemon} until [ -s ~/pid ]; do sleep 0.05; done")
+    assert not is_alive(await world.pid_in("../pid"))

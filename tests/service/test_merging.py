@@ -9,7 +9,7 @@ import pytest
 
 from pi_subagents.supervisor.errors import NotMerged, Refusal
 from pi_subagents.supervisor.protocol import requests
-from pi_subagents.supervisor.worktrees import landing
+from pi_subagents.supervisor.worktrees.files import landing
 from tests.support.worktrees import (
     COMMIT,
     GIT,
@@ -149,16 +149,14 @@ async def test_a_merge_on_a_full_disk_changes_nothing(rig, shell, repo, monkeypa
     assert "Merged 3 files" in await merge(shell, result.id)
 
 
-async def test_a_required_filter_that_fails_changes_nothing(rig, shell, repo):
+async def test_a_merge_runs_no_filter(rig, shell, repo):
     result = await work(shell, MIXED)
     (repo / "base.txt").write_text("mine\ntwo\nthree\nfour\nfive\n")
     rig.write("project/.git/info/attributes", "*.txt filter=broken\n")
-    for key, value in (("smudge", "false"), ("clean", "cat"), ("required", "true")):
+    for key, value in (("smudge", "false"), ("clean", "false"), ("required", "true")):
         rig.git("config", f"filter.broken.{key}", value)
-    before = contents(repo)
-    with pytest.raises(Refusal, match="Nothing was changed"):
-        await merge(shell, result.id)
-    assert contents(repo) == before
+    await merge(shell, result.id)
+    assert (repo / "base.txt").read_text() == "mine\ntwo\nthree\nfour\nFIVE\n"
 
 
 @pytest.mark.parametrize("step", [0, 1])
@@ -244,6 +242,17 @@ async def test_a_child_that_resets_does_not_undo_the_users_work(rig, shell, repo
         "base.txt": b"mine\ntwo\nthree\nfour\nFIVE\n",
         "other.txt": b"x\n",
     }
+
+
+@pytest.mark.parametrize("how", ["rm notes; mkdir notes; touch notes/a", "rm -r new; touch new"])
+async def test_a_file_and_a_folder_can_take_the_place_of_the_users_untracked_ones(
+    rig, shell, repo, how
+):
+    for name in ("notes", "new/a.txt"):
+        rig.write(f"project/{name}", "mine")
+    result = await work(shell, how)
+    await merge(shell, result.id)
+    assert contents(repo) == contents(result.worktree.path)
 
 
 async def test_the_user_can_let_a_child_undo_their_work(rig, shell, repo):

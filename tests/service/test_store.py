@@ -8,8 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Result, Row, loads
+from pi_subagents.supervisor.data import Result, Row, Worktree, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi.profile import Flags
 from pi_subagents.supervisor.protocol import requests
@@ -18,6 +19,23 @@ from pi_subagents.supervisor.store.store import Store
 from tests.support import release
 from tests.support.folders import entry
 from tests.support.worktrees import merge
+
+
+def as_first_released(view):
+    """A worktree now has more fields."""
+    names = (
+        "path",
+        "branch",
+        "base",
+        "checkout",
+        "subfolder",
+        "commits",
+        "dirty",
+        "pruned",
+        "merged",
+    )
+    tree = view.worktree and Worktree(**{name: getattr(view.worktree, name) for name in names})
+    return replace(view, worktree=tree)
 
 
 async def test_the_store_of_the_first_release_opens_whole(rig):
@@ -30,8 +48,8 @@ async def test_the_store_of_the_first_release_opens_whole(rig):
     assert [row.id for row in await shell.history()] == history
     assert len(stored) == 6
     for launch_id, row, result in stored:
-        assert await shell.row(launch_id) == loads(row, Row)
-        assert await shell.result(launch_id) == loads(result, Result)
+        assert as_first_released(await shell.row(launch_id)) == loads(row, Row)
+        assert as_first_released(await shell.result(launch_id)) == loads(result, Result)
     assert (await shell.result("old-reader")).report == "Second finding."
     assert (await shell.result("old-running")).report == "Half way."
     assert (await shell.result("old-queued")).error == "interrupted"

@@ -8,8 +8,9 @@ import subprocess
 from pi_subagents.supervisor.launches.asks import ASK_TITLE
 from pi_subagents.supervisor.launches.child import CHECK_TITLE
 from pi_subagents.supervisor.runner import jobs, work
-from pi_subagents.supervisor.runner.interface import NotTaken
+from pi_subagents.supervisor.runner.interface import NotTaken, RunnerLost
 from tests.support.clock import rest
+from tests.support.stepping import SteppedJob
 
 _pids = itertools.count(10_000_000)  # Above any real one.
 
@@ -113,6 +114,12 @@ class FakeChild:
         """A real shell command in its folder, and then its answer."""
         subprocess.run(["sh", "-c", command], cwd=self.job.cwd, env=self.job.env, check=True)
         await self.finishes()
+
+    async def is_checked(self, command):
+        """A real shell command, between the words with which our extension marks a check."""
+        await self.opens_dialog("input", title=CHECK_TITLE, placeholder="begins")
+        subprocess.run(["sh", "-c", command], cwd=self.job.cwd, env=self.job.env, check=True)
+        await self.opens_dialog("input", title=CHECK_TITLE, placeholder="ended")
 
     async def asks(self, question="Which one?", **more):
         await self.says("", ("caller_ask", {"question": question, **more}))
@@ -219,7 +226,24 @@ class FakeRunner:
                 return jobs.Leftovers(child.leftovers + child.late_leftovers, (), child.survivors)
             case jobs.Sweep():
                 return jobs.Leftovers()
+        if self._rig.between_steps and isinstance(job, jobs.WorktreeJob):
+            return await self._step_through(SteppedJob(job))
         return work.perform(job)
+
+    async def _step_through(self, stepped):
+        """Like a real job, it goes on when its supervisor hangs up, unless it is interruptible."""
+        self._rig.stepped_jobs.append(stepped)
+        try:
+            await self._rig.finish(stepped)
+        except asyncio.CancelledError:
+            stepped.is_called_off = True
+            if stepped.job.interruptible:
+                stepped.kill()
+            self._rig.go_on_with(self._rig.finish(stepped))
+            raise
+        if stepped.is_killed:
+            raise RunnerLost("The runner died in the middle of its work.")
+        return stepped.result()
 
     async def spawn(self, job, listener):
         await self._take(job)

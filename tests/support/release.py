@@ -1,10 +1,7 @@
-"""Unpacks what release 0.1.0 left in an agent folder, as recorded from a run of it.
+"""Unpacks what earlier releases left in an agent folder and a project, as recorded from runs."""
 
-That run had a parent with a read-only child that was resumed and then chatted with, a worktree
-child, and a result that it never read. It also had three launches from a shell: one finished, one
-running and one queued when the supervisor was killed. The sessions' system prompts are cut out.
-"""
-
+import base64
+import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -13,10 +10,35 @@ from pathlib import Path
 from pi_subagents.supervisor.locations import EXTENSION
 
 RECORDED = Path(__file__).with_name("release-0.1.0")
+SECOND = Path(__file__).with_name("release-0.2.0")
+
+
+def unpack_second(rig):
+    """Release 0.2.0 ran in a dirty project with a filter that strips `out` lines, and `eol=crlf`.
+
+    `unmerged` has a commit and loose edits, and `empty` was removed. `two` failed in the worktree
+    of `one`. `merged` was merged, resumed and merged again, which can be undone.
+    """
+
+    def placed(text):
+        return text.replace("@ROOT@", str(rig.root)).replace("@PYTHON@", sys.executable)
+
+    for name, file in json.loads((SECOND / "files.json").read_text()).items():
+        content = (
+            placed(file["text"]).encode() if "text" in file else base64.b64decode(file["base64"])
+        )
+        rig.write(name, "").write_bytes(content)
+    with closing(sqlite3.connect(rig.home.database)) as database:
+        database.executescript(placed((SECOND / "launches.sql").read_text()))
 
 
 def unpack(place):
-    """`place` is a world or a rig."""
+    """Release 0.1.0, into a world or a rig.
+
+    That run had a parent with a read-only child that was resumed and then chatted with, a worktree
+    child, and a result that it never read. It also had three launches from a shell: one finished,
+    one running and one queued when the supervisor was killed. The system prompts are cut out.
+    """
     place.repository()
     marks = {"@ROOT@": place.root, "@HEAD@": place.git("rev-parse", "HEAD")}
     marks |= {"@EXTENSION@": EXTENSION, "@PYTHON@": sys.executable}

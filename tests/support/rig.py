@@ -19,6 +19,7 @@ from pi_subagents.supervisor.timings import Timings
 from tests.support.clock import rest
 from tests.support.fake_runner import FakeRunner
 from tests.support.folders import Folders, entry
+from tests.support.stepping import make_jobs_pause
 
 MODELS = (
     Model("scripted", "large", ("off", "low", "medium", "high")),
@@ -212,7 +213,8 @@ class Rig(Folders):
         self.numbers, self.sessions = itertools.count(), {}
         self.clients, self.children, self.tasks = [], [], set()
         self.held_jobs, self.failing_jobs, self.children_read_prompts = {}, {}, True
-        self.sandbox_problem = None
+        self.sandbox_problem = self.between_steps = None
+        self.stepped_jobs = []
         self._errors = _Errors()
         self._tests_own = asyncio.all_tasks()
         self._supervisor = None
@@ -253,6 +255,21 @@ class Rig(Folders):
         """Jobs of this type do not begin until the returned event is set."""
         self.held_jobs[job_type] = asyncio.Event()
         return self.held_jobs[job_type]
+
+    def interleave(self, monkeypatch, between_steps):
+        """Jobs on worktrees then await this before each step, and others run meanwhile."""
+        make_jobs_pause(monkeypatch)
+        self.between_steps = between_steps
+
+    async def finish(self, stepped):
+        while stepped.advance():
+            await asyncio.sleep(0.01 if stepped.next_step == "wait" else 0)
+            await self.between_steps(stepped)
+
+    def go_on_with(self, work):
+        """It outlives a supervisor."""
+        self._tests_own.add(task := asyncio.create_task(work))
+        return task
 
     def kill_supervisor(self):
         """As SIGKILL does: nothing more is stored, sent or done."""

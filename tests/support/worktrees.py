@@ -1,5 +1,8 @@
 """Has fake children work in real worktrees."""
 
+import asyncio
+import os
+import stat
 from pathlib import Path
 
 from pi_subagents.supervisor.data import MergeOptions
@@ -16,6 +19,8 @@ def replacing(old, new, file="base.txt"):
 
 async def work(shell, command, name="test-worker", **more):
     row = await shell.launch(name, isolation="worktree", **more)
+    while (await shell.row(row.id)).state in ("queued", "preparing"):
+        await asyncio.sleep(0.1)
     await shell.rig.child(row.name).runs(command)
     return await shell.result(row.id)
 
@@ -34,6 +39,19 @@ async def changed(shell, result):
 def contents(folder):
     inside = (p for p in Path(folder).rglob("*") if ".git" not in p.relative_to(folder).parts)
     return {str(p.relative_to(folder)): p.read_bytes() for p in inside if p.is_file()}
+
+
+def everything_in(top):
+    """The mode and the bytes of each file, link and folder, apart from git's own."""
+    found = {}
+    for folder, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(folder, name) for name in (*folders, *files) if name != ".git"):
+            content = (
+                os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            )
+            found[str(path.relative_to(top))] = stat.filemode(path.lstat().st_mode), content
+    return found
 
 
 def worktrees_of(place):

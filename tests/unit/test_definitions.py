@@ -16,7 +16,8 @@ DEFAULT = "Pi's default tools"
 @pytest.fixture
 def load(tmp_path):
     def load(files, cwd="repo", trust="unasked"):
-        (tmp_path / "repo" / ".git").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "repo").mkdir(exist_ok=True)
+        (tmp_path / "repo/.git").write_text("gitdir: elsewhere")
         for name, content in files.items():
             (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -61,7 +61,7 @@ async def prune(node: DOMNode, client: Client, *, everywhere: bool) -> None:
     with showing_refusal(node):
         before = time.time() - seconds
         found = await client.prune(before, deletes=False, everywhere=everywhere)
-        if not found.children:
+        if not found.children and not found.worktrees:
             say(node, f"There is nothing to delete: {found}.")
         elif await node.app.push_screen_wait(Confirm(f"Delete {found}?", "Delete")):
             say(node, f"Deleted {await client.prune(before, deletes=True, everywhere=everywhere)}.")

@@ -109,6 +109,8 @@ class ChangesScreen(Screen[None]):
                 facts = [counted(len(files), "file"), f"+{added:,} −{removed:,}"]
                 if worktree.merged:
                     facts.append("merged")
+                elif not worktree.ready and not row.live:
+                    facts.append("not ready")
                 facts.append(worktree.branch)
                 blocks = [_block(file, folded=len(files) > FOLDED_ABOVE_FILES) for file in files]
             elif row.worktree:
@@ -205,7 +207,10 @@ class ChangesScreen(Screen[None]):
     async def action_choose(self) -> None:
         with showing_refusal(self):
             row = self._row()
-            others = [each for each in await self._client.unmerged() if each.id != row.id]
+            own = row.worktree and row.worktree.path
+            others = [
+                e for e in await self._client.unmerged() if e.worktree and e.worktree.path != own
+            ]
             if (files := self._chosen_files()) is None:
                 return
             if request := await self.app.push_screen_wait(MergeChoice([row, *others], files)):

@@ -22,7 +22,7 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.daemon import PYTHON_OPTIONS
 from pi_subagents.supervisor.data import Live, Row
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.worktrees.git import Git
+from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import MUTED, Caption, plain, say
 from pi_subagents.widgets.transcript_view import TranscriptView

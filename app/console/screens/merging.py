@@ -1,6 +1,7 @@
 """Merging from the console: what to take, and the ways on from a conflict or a failed check."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from textual.app import ComposeResult
@@ -10,10 +11,10 @@ from textual.dom import DOMNode
 from textual.widgets import Static
 from textual.widgets.selection_list import Selection
 
-from pi_subagents.app.console.screens.dialogs import app_of, showing_refusal
+from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import MergeOptions, MergeReport, Row, State
-from pi_subagents.supervisor.errors import NotMerged
+from pi_subagents.supervisor.data import MergeOptions, MergeReport, Row
+from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged
 from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
 from pi_subagents.widgets.plain import MUTED, plain, say
@@ -31,12 +32,19 @@ class MergeRequest:
 
 async def merge(node: DOMNode, client: Client, request: MergeRequest) -> None:
     """For workers."""
-    app, chosen = app_of(node), request.options
-    with showing_refusal(app):
+    app, chosen, confirmed = app_of(node), request.options, set[str]()
+
+    async def confirm(question: str) -> bool:
+        if question not in confirmed:  # Applying it with markers would ask again.
+            answer = await app.push_screen_wait(Confirm(question, "Merge"))
+            confirmed.update([question] if answer else [])
+        return question in confirmed
+
+    with showing_refusal(app), suppress(NeedsConfirmation):
         if chosen.check:
             say(app, f"Checking the combined work: {chosen.check}")
         try:
-            say(app, await client.merge_with(request.children, chosen))
+            say(app, await client.merge_with(request.children, chosen, confirm))
         except NotMerged as stopped:
             report = stopped.report
             ids = [report.conflicting] if report.conflicting else report.children
@@ -44,7 +52,7 @@ async def merge(node: DOMNode, client: Client, request: MergeRequest) -> None:
             way = await app.push_screen_wait(WaysOn(report, rows))
             if way == len(rows):
                 markers = MergeOptions(files=chosen.files, markers=True)
-                say(app, await client.merge_with(request.children, markers), "warning")
+                say(app, await client.merge_with(request.children, markers, confirm), "warning")
             elif way is not None:
                 await client.send_back(report, rows[way].id)
                 say(app, f"{rows[way].name} is at work on it. Merge again when it has ended.")
@@ -73,6 +81,12 @@ class WaysOn(Dialog[int]):
         self.dismiss(event.option_index)
 
 
+def _is_meant(row: Row) -> bool:
+    """A live one is waited for, and asked about if it then is not ready."""
+    tree = row.worktree
+    return tree is not None and not tree.has_rivals and (tree.ready or row.live)
+
+
 class MergeChoice(Dialog[MergeRequest]):
     AUTO_FOCUS = "Ticks"
     BINDINGS = [Binding("enter", "merge", "Merge", priority=True)]
@@ -81,8 +95,7 @@ class MergeChoice(Dialog[MergeRequest]):
         """`files` are those that were chosen of the first row, if not all were."""
         super().__init__("Merge")
         self._rows, self._files = rows[:1] if files else rows, files
-        unrivalled = (row for row in rows if row.worktree and not row.worktree.has_rivals)
-        meant = [rows[0], *(row for row in unrivalled if row.live or row.state is State.COMPLETED)]
+        meant = [rows[0], *filter(_is_meant, rows)]
         items = [
             (f"{row.name} ({row.state}): {row.title}", row.id, row in meant) for row in self._rows
         ]

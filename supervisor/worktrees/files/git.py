@@ -14,7 +14,17 @@ from pi_subagents.supervisor.errors import Refusal
 
 TIMEOUT_SECONDS = 600
 OLDEST_GIT = (2, 38)
+SUBMODULE = "160000"
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# Each of these would have git overlook a file, or write beside the real index.
+_OFF = (
+    *("ignoreStat", "ignoreCase", "precomposeUnicode", "protectHFS", "protectNTFS", "fsmonitor"),
+    *("splitIndex", "untrackedCache", "sparseCheckout"),
+)
+_SCRATCH_OPTIONS = (
+    *(word for name in _OFF for word in ("-c", f"core.{name}=false")),
+    *("-c", f"core.hooksPath={os.devnull}"),
+)
 
 
 def without_repository(env: Mapping[str, str]) -> dict[str, str]:
@@ -52,25 +62,17 @@ class Git:
     def fields(self, command: str, *arguments: str) -> list[str]:
         return [each for each in self(command, "-z", *arguments).split("\0") if each]
 
-    def feed(self, lines: Collection[str], command: str, *arguments: str) -> None:
+    def feed(self, lines: Collection[str], command: str, *arguments: str) -> str:
         """For a command that reads paths or entries, with `-z`, from its standard input."""
-        if lines:
-            stdin = b"".join(os.fsencode(line) + b"\0" for line in lines)
-            self.output(command, "-z", *arguments, stdin=stdin)
+        if not lines:
+            return ""
+        stdin = os.fsencode("\0".join(lines) + "\0")
+        return os.fsdecode(self.output(command, "-z", *arguments, stdin=stdin))
 
     def wary(self) -> "Git":
-        """For a repository whose settings a child can write. It runs no program that they name."""
-        listed = self.attempt(
-            "config", "-z", "--show-scope", "--name-only", "--get-regexp", "^filter"
-        )
-        fields = os.fsdecode(listed.stdout).split("\0")
-        pairs = zip(fields[::2], fields[1::2], strict=False)
-        off = {name: "" for scope, name in pairs if scope in ("local", "worktree")}
-        off |= {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
-        variables = {"GIT_CONFIG_COUNT": str(len(off)), "GIT_ALLOW_PROTOCOL": "none"}
-        for index, (name, value) in enumerate(off.items()):
-            variables |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
-        return self.with_variables(**variables)
+        """To list what is in a repository whose settings a child can write, and run nothing."""
+        options = (*self.options, "-c", "core.fsmonitor=false")
+        return replace(self, options=options).with_variables(GIT_ALLOW_PROTOCOL="none")
 
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
@@ -78,6 +80,23 @@ class Git:
     def commit_of(self, name: str) -> str | None:
         done = self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
         return done.stdout.decode().strip() if done.returncode == 0 else None
+
+    def branch(self) -> str:
+        """Empty if HEAD is detached."""
+        return self("branch", "--show-current")
+
+    def setting(self, name: str) -> str:
+        """One that is a path. Empty if it is not set."""
+        return os.fsdecode(self.attempt("config", "--path", name).stdout).removesuffix("\n")
+
+    def submodules(self) -> list[str]:
+        entries = self.fields("ls-files", "--stage")
+        return [each.partition("\t")[2] for each in entries if each.startswith(SUBMODULE)]
+
+    def marked(self) -> tuple[list[str], list[str]]:
+        """The files that are marked with --assume-unchanged, and those with --skip-worktree."""
+        entries = [each for each in self.fields("ls-files", "-v") if each[0] != "H"]
+        return [e[2:] for e in entries if e[0] in "hs"], [e[2:] for e in entries if e[0] in "Ss"]
 
     def path_of(self, name: str) -> str:
         return self("rev-parse", "--path-format=absolute", "--git-path", name)
@@ -93,7 +112,8 @@ class Git:
             if os.path.exists(copy_of):
                 # With its time, by which git tells which entries it must read again.
                 shutil.copy2(copy_of, index)
-            yield self.with_variables(GIT_INDEX_FILE=index)
+            options = (*self.options, *_SCRATCH_OPTIONS)
+            yield replace(self, options=options).with_variables(GIT_INDEX_FILE=index)
 
     def registry_lock(self) -> AbstractContextManager[None]:
         """git's worktree commands trip over each other's half-made entries."""
@@ -101,12 +121,12 @@ class Git:
 
 
 @contextmanager
-def folder_lock(folder: str) -> Iterator[None]:
+def folder_lock(folder: str, *, shared: bool = False) -> Iterator[None]:
     """Held against every runner, and released by the system if its holder is killed."""
     fd = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # Some network file systems cannot lock a folder.
-            fcntl.flock(fd, fcntl.LOCK_EX)
+            fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
     finally:
         os.close(fd)

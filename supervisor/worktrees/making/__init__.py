@@ -1,0 +1,1 @@
+"""Makes a worktree in which a child sees what it would in the checkout. Start with `making`."""

@@ -1,0 +1,55 @@
+"""Has a worktree's links lead where the checkout's do, and names what does not resolve there."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.errors import listing
+from pi_subagents.supervisor.locations import moved
+
+
+def repoint(worktree: Worktree, paths: Iterable[str]) -> list[str]:
+    """Of these, which may be any files. Returns those that had to change."""
+    moves = {worktree.checkout: worktree.path}
+    return [
+        path
+        for path in paths
+        if os.path.islink(link := f"{worktree.path}/{path}")
+        and repoint_one(link, f"{worktree.checkout}/{path}", moves)
+    ]
+
+
+def repoint_one(link: str, original: str, moves: Mapping[str, str]) -> bool:
+    """An absolute one would lead back into the checkout, and one that leaves it to nothing."""
+    target = os.readlink(link)
+    meant = follow(os.path.normpath(os.path.join(os.path.dirname(original), target)), moves)
+    if os.path.normpath(os.path.join(os.path.dirname(link), target)) == meant:
+        return False
+    os.unlink(link)
+    os.symlink(meant, link)
+    return True
+
+
+def follow(path: str, moves: Mapping[str, str]) -> str:
+    """`moves` has the new place of each folder."""
+    return next((e for old, new in moves.items() if (e := moved(path, old, new)) != path), path)
+
+
+def unresolved(
+    worktree: Worktree, links: Iterable[str], outside: Mapping[str, list[str]]
+) -> list[str]:
+    """`outside` has the paths that lead out of the checkout, by the file that names them."""
+
+    def is_missing(path: str) -> bool:
+        is_there = os.path.exists(f"{worktree.checkout}/{path}")
+        return is_there and not os.path.exists(f"{worktree.path}/{path}")
+
+    words, named_in = [], {path: file for file, paths in outside.items() for path in paths}
+    if paths := [f"{path} (in {named_in[path]})" for path in sorted(named_in) if is_missing(path)]:
+        words.append(
+            f"These paths lead out of the checkout, and to nothing from the worktree:"
+            f" {listing(paths, 5)}. From the checkout, .. is {os.path.dirname(worktree.checkout)}."
+        )
+    if paths := sorted(filter(is_missing, links)):
+        words.append(f"These links lead to files that the worktree lacks: {listing(paths, 5)}.")
+    return words

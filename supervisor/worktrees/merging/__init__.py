@@ -1,0 +1,1 @@
+"""Brings children's work into the checkout, or the checkout's into a worktree. See `merge`."""
