@@ -216,7 +216,6 @@ class MergeReport(Data, frozen=True):
     """The child whose work conflicts, if that is what stopped the merge."""
     details: str = ""
     """The conflict's hunks, or the check's output."""
-    has_markers: bool = False
 
 
 def needs_once_ended(status: State, *, to_review: bool, unseen: bool) -> str:
@@ -492,6 +491,15 @@ class LastLook(Data, frozen=True):
     @property
     def may_go(self) -> bool:
         return self.is_landed and not self.left
+
+
+class MergeOutcome(Data, frozen=True):
+    report: MergeReport
+    looks: dict[str, LastLook] = {}
+    """By name, as each was when the merge began."""
+    carried: tuple[str, ...] = ()
+    """The other worktrees, whose work has landed with a copy of it."""
+    has_markers: bool = False
 
 
 class Overview(Data, frozen=True):

@@ -10,7 +10,7 @@ from pi_subagents.supervisor.data import (
     Json,
     LastLook,
     MergeOptions,
-    MergeReport,
+    MergeOutcome,
     Ran,
     Validated,
     Worktree,
@@ -254,9 +254,7 @@ class FinishedWork(Data, frozen=True):
     session_files: tuple[str, ...]
 
 
-class MergeWorktrees(Job[tuple[MergeReport, list[str]]], frozen=True):
-    """Also gives the other worktrees whose work has landed with these."""
-
+class MergeWorktrees(Job[MergeOutcome], frozen=True):
     children: tuple[FinishedWork, ...]
     env: Env
     options: MergeOptions

@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from pi_subagents.supervisor.data import LastLook, MergeReport, Worktree
+from pi_subagents.supervisor.data import LastLook, MergeOutcome, Worktree
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
 from pi_subagents.supervisor.runner.jobs import Family, FinishedWork, Identity
-from pi_subagents.supervisor.worktrees import commands, litter, migration, removal, repository
+from pi_subagents.supervisor.worktrees import commands, litter, migration, removal, repository, work
 from pi_subagents.supervisor.worktrees.changes import changes
 from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
 from pi_subagents.supervisor.worktrees.making import making
@@ -74,7 +74,7 @@ def perform_on_worktree(
 
 def _merge(
     job: jobs.MergeWorktrees, is_called_off: Callable[[], bool], adopter: Identity | None
-) -> tuple[MergeReport, list[str]]:
+) -> MergeOutcome:
     family = Family(scratch.name_for(job.children[0].worktree.checkout), adopter)
     env = job.env | {sweep.MARKER: family.launch}
     end_processes = partial(sweep.sweep, family, job.keep, job.deadlines)
@@ -88,7 +88,8 @@ def _merge(
 
 def _look_last(child: FinishedWork, env: Mapping[str, str], *, removes: bool) -> LastLook:
     with _locked([child], env):
-        look = removal.last_look(child.name, child.worktree, env)
+        own = work.of(child.worktree, work.trees_of(child.worktree, env))
+        look = removal.last_look(child.name, own)
         if removes and look.may_go:
             removal.remove(child.worktree, env)
     return look

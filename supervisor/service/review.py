@@ -14,7 +14,14 @@ from msgspec.structs import replace
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import FileChange, LastLook, MergeOptions, MergeReport, Worktree
+from pi_subagents.supervisor.data import (
+    FileChange,
+    LastLook,
+    MergeOptions,
+    MergeOutcome,
+    MergeReport,
+    Worktree,
+)
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
 from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.runners import Runners
@@ -77,17 +84,15 @@ class Review:
             )
             elsewhere = _other_branch(works, branch)
             _require_consent(works, options, elsewhere)
-            report, carried = await self._land(works, options, branch, client)
-            if report.landed:
+            outcome = await self._land(works, options, branch, client)
+            if (report := outcome.report).landed:
                 for work in works:
-                    owner.note_merge(work.worktree.path, branch, is_whole=not options.files)
-                await self._note_carried(carried, branch, client)
-                removes = options.remove and not report.has_markers
-                words = await asyncio.gather(
-                    *(self._tidy_up(each, client, options, removes=removes) for each in works)
-                )
-                message = " ".join(filter(None, (report.message, elsewhere, *words)))
-                report = replace(report, message=message)
+                    is_whole = outcome.looks[work.name].is_landed
+                    owner.note_merge(work.worktree.path, branch, is_whole=is_whole)
+                await self._note_carried(outcome.carried, branch, client)
+                tidying = (self._tidy_up(each, outcome, options, client) for each in works)
+                words = (report.message, elsewhere, *await asyncio.gather(*tidying))
+                report = replace(report, message=" ".join(filter(None, words)))
         await self.launches.free_stores(client.id)
         ids = {work.name: self._latest(work.worktree).id for work in works}
         for work in works if report.landed else ():
@@ -187,7 +192,7 @@ class Review:
 
     async def _land(
         self, works: Sequence[FinishedWork], options: MergeOptions, branch: str, client: ClientInfo
-    ) -> tuple[MergeReport, list[str]]:
+    ) -> MergeOutcome:
         own_labels = (labels.of_worktree(work.worktree.path) for work in works)
         launches = [each for label in own_labels for each in self.store.labelled(label)]
         writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
@@ -223,17 +228,19 @@ class Review:
                     await self._look_last(work, client, removes=False)
 
     async def _tidy_up(
-        self, work: FinishedWork, client: ClientInfo, options: MergeOptions, *, removes: bool
+        self, work: FinishedWork, outcome: MergeOutcome, options: MergeOptions, client: ClientInfo
     ) -> str:
-        """Names what stays in a merged worktree, and removes that if nothing does."""
-        words = self._needed_still(work) if removes else []
+        """Names what stays in a merged worktree, and if asked removes one in which nothing does."""
+        look, words = outcome.looks[work.name], self._needed_still(work) if options.remove else []
+        removes = options.remove and look.may_go and not words and not outcome.has_markers
         try:
-            look = await self._look_last(work, client, removes=removes and not words)
-            if not look.is_landed and not options.files:
-                words.append(f"The worktree of {work.name} has changed since it was read.")
-            words += look.left
+            if removes or options.check:  # Time has passed.
+                look = await self._look_last(work, client, removes=removes)
         except Refusal as refusal:  # The merge has landed all the same.
             words.append(str(refusal))
+        if not look.is_landed and not options.files:
+            words.append(f"The worktree of {work.name} has changed since the merge began.")
+        words += look.left
         if options.remove and exists(work.worktree):
             words.append(f"So the worktree of {work.name} is kept.")
         elif options.remove:

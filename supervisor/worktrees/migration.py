@@ -176,7 +176,7 @@ class _Raw:
 
 def _copy_dependencies(worktree: Worktree, env: Mapping[str, str]) -> None:
     """A worktree of 0.1.0 found those of the checkout around it."""
-    copier = Copier(f"{worktree.path}/.git", baseline.data_folder(worktree.path), env)
+    copier = Copier(worktree.checkout, baseline.data_folder(worktree.path), env)
     found = listing.read(worktree.checkout, env, enters_repositories=False)
     dependencies.copy(worktree, env, copier, worktree.checkout, replace(found, dependencies=[]))
 

@@ -56,8 +56,8 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     return replace(worktree, pruned=True)
 
 
-def last_look(name: str, worktree: Worktree, env: Mapping[str, str]) -> LastLook:
-    own, left = work.of(worktree, work.trees_of(worktree, env)), []
+def last_look(name: str, own: Work) -> LastLook:
+    worktree, left = own.worktree, []
     if own.undone:
         left.append(undone_note(name, own.undone))
     if ignored := own.new_ignored():

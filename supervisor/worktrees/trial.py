@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Checkout, MergeOptions
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.worktrees import removal
+from pi_subagents.supervisor.worktrees import removal, work
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.making import making
 from pi_subagents.supervisor.worktrees.making.copy import Options
@@ -61,7 +61,7 @@ def _try(checkout: Checkout, env: Mapping[str, str]) -> None:
         merge.merge({"trial": worktree}, env, MergeOptions(), checkout.branch, no_check)
         if any(Path(checkout.top, name).read_text() != "before\nafter\n" for name in _FILES):
             raise Refusal("A merge did not bring the worktree's files as they were.")
-        if not removal.last_look("trial", worktree, env).may_go:
+        if not removal.last_look("trial", work.of(worktree, work.trees_of(worktree, env))).may_go:
             raise Refusal("After a merge, the worktree still seemed to hold work.")
     finally:
         removal.remove(worktree, env)

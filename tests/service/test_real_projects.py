@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,7 @@ import pytest
 from pi_subagents.supervisor.errors import NotMerged, Refusal
 from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.worktrees.files import contents, copying
 from tests.support import disks
 from tests.support.worktrees import (
     COMMIT,
@@ -346,6 +348,23 @@ async def test_a_folder_that_became_a_link_is_undone(rig, shell):
     await merge(shell, (await work(shell, "mv docs manual; ln -s manual docs")).id)
     await shell.request(requests.UndoMerge())
     assert everything_in(rig.project) == before
+
+
+async def test_a_file_that_is_saved_while_it_is_copied_is_not_reverted(
+    rig, shell, repo, monkeypatch
+):
+    os.utime(file := repo / "base.txt", (10**9, 10**9))
+    copied, listed, of_file = threading.Event(), copying.Copier.listed, contents.of_file
+
+    def saving_first(path):
+        if path == str(file) and copied.wait() and "one" in file.read_text():
+            file.write_text(file.read_text().replace("one", "ONE"))
+        return of_file(path)
+
+    monkeypatch.setattr(copying.Copier, "listed", lambda *all: (listed(*all), copied.set()))
+    monkeypatch.setattr(contents, "of_file", saving_first)
+    await merge(shell, (await work(shell, replacing("five", "FIVE"))).id)
+    assert file.read_text() == "ONE\ntwo\nthree\nfour\nFIVE\n"
 
 
 async def test_a_stray_git_folder_makes_no_project(rig):

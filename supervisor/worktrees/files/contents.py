@@ -32,6 +32,11 @@ def of_file(path: str) -> bytes:
         return _DIGEST + hashlib.file_digest(file, "sha256").hexdigest().encode()
 
 
+def of_path(path: str) -> bytes:
+    """Of a file or a link."""
+    return os.fsencode(os.readlink(path)) if os.path.islink(path) else of_file(path)
+
+
 def is_digest(content: bytes) -> bool:
     return content.startswith(_DIGEST)
 

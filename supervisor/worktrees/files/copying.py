@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees.files.listing import Listing, folders_above
 
-CORES = os.cpu_count() or 1
+_AT_ONCE = max(1, (os.cpu_count() or 1) // 2)
+"""Making one worktree keeps two cores busy."""
 _CLONE = "-c" if sys.platform == "darwin" else "--reflink=always"
 _WORTH_A_PROCESS = 200_000
 """The bytes, with a block added for each file, from which `cp` is quicker than we are."""
@@ -22,9 +23,10 @@ _RETRY_SECONDS = 0.02
 
 
 class Copier:
-    def __init__(self, sample: str, folder: str, env: Mapping[str, str]) -> None:
-        """`sample` is a small file on the disk that copies come from, and they go near `folder`."""
-        self._env, probe = env, os.path.join(folder, "probe")
+    def __init__(self, checkout: str, folder: str, env: Mapping[str, str]) -> None:
+        """For copies from the disk of this checkout to that of this folder."""
+        self._env, probe, git = env, os.path.join(folder, "probe"), f"{checkout}/.git"
+        sample = f"{git}/HEAD" if os.path.isdir(git) else git
         self.clones = self._cp(_CLONE, sample, probe).returncode == 0
         with suppress(FileNotFoundError):
             os.unlink(probe)
@@ -57,9 +59,9 @@ class Copier:
 
 @contextmanager
 def turn(folder: str) -> Iterator[None]:
-    """One copy for each core. With more side by side, none would be ready until all were."""
+    """With more copies side by side than the cores can serve, none is ready until all are."""
     while True:
-        for number in range(CORES):
+        for number in range(_AT_ONCE):
             with open(os.path.join(folder, f"copying-{number}.lock"), "w") as slot:
                 if _takes(slot.fileno()):
                     yield

@@ -85,6 +85,4 @@ def _with_converting_attribute(git: Git, paths: Collection[str]) -> set[str]:
 
 
 def _content(path: str, *, whole: bool) -> bytes:
-    if os.path.islink(path):
-        return os.fsencode(os.readlink(path))
-    return Path(path).read_bytes() if whole else contents.of_file(path)
+    return Path(path).read_bytes() if whole and not os.path.islink(path) else contents.of_path(path)

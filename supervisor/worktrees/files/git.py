@@ -4,8 +4,10 @@ import fcntl
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -46,7 +48,7 @@ class Git:
         try:
             command = ["git", "-C", self.folder, *self.options, *arguments]
             return _run(command, env, TIMEOUT_SECONDS, stdin)
-        except (OSError, subprocess.TimeoutExpired) as error:
+        except OSError as error:
             raise Refusal(f"Cannot run git: {error}") from error
 
     def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
@@ -137,18 +139,20 @@ def _run(
 ) -> subprocess.CompletedProcess[bytes]:
     # Files, not pipes: a hook's background job would hold a pipe open long after git has ended.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        done = subprocess.run(
-            command,
-            env=env,
-            input=stdin,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-            timeout=timeout,
+        process = subprocess.Popen(
+            command, env=env, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
         )
+        # With a time-out of its own, `communicate` would poll, and see the end late.
+        (watchdog := threading.Timer(timeout, process.kill)).start()
+        try:
+            process.communicate(stdin)
+        finally:
+            watchdog.cancel()
+        if process.returncode == -signal.SIGKILL:
+            raise Refusal(f"git was killed, as it is after {timeout:g} seconds.")
         out.seek(0)
         err.seek(0)
-        return subprocess.CompletedProcess(command, done.returncode, out.read(), err.read())
+        return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
 
 
 def require_recent(git: Git) -> None:

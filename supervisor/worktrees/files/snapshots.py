@@ -1,19 +1,22 @@
 """A folder's files as one git tree of their raw bytes: tracked or not, and in submodules too."""
 
+import operator
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Data, dumps, loads
 from pi_subagents.supervisor.locations import moved, write_atomically
 from pi_subagents.supervisor.worktrees.files import contents, listing
 from pi_subagents.supervisor.worktrees.files.git import folder_lock
 from pi_subagents.supervisor.worktrees.files.listing import Listing, Stamp
+from pi_subagents.supervisor.worktrees.files.places import Places
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
 
 _TICK_NANOSECONDS = 2 * 10**9
@@ -38,7 +41,7 @@ def of_checkout(trees: Trees, found: Listing | None = None) -> Snapshot:
         with suppress(FileNotFoundError, ValueError):
             earlier = loads(path.read_bytes(), Snapshot)
         taken = take(trees, trees.folder, found, earlier)
-        if _unchanged(found, earlier.listing, is_copy=False) != found.files.keys():
+        if len(_unchanged(found, earlier.listing, is_copy=False)) < len(found.files):
             write_atomically(path, dumps(taken))
     return taken
 
@@ -56,6 +59,11 @@ def take(
         for path in [each for each in found.files if each not in unchanged]:
             try:
                 content = _content(folder, path, found.files[path], trees.folder)
+                if (status := os.lstat(f"{folder}/{path}")).st_ctime_ns != found.files[
+                    path
+                ].changed:
+                    # It was saved since the listing, whose stamp must not vouch for these bytes.
+                    found.files[path] = replace(found.files[path], modified=status.st_mtime_ns)
             except FileNotFoundError:  # Somebody is at work here.
                 del found.files[path]
                 continue
@@ -71,15 +79,26 @@ def take(
     return Snapshot(tree, found, blobs, outside)
 
 
-def _unchanged(now: Listing, before: Listing, *, is_copy: bool) -> set[str]:
-    def is_same(new: Stamp, old: Stamp | None) -> bool:
-        if old is None or old.modified > before.at - _TICK_NANOSECONDS:
-            return False
-        if is_copy and stat.S_ISREG(new.mode):
-            return (new.mode, new.size, new.modified) == (old.mode, old.size, old.modified)
-        return new == old
+def changed_since(trees: Trees, earlier: Snapshot, paths: Collection[str]) -> list[str]:
+    """Which of these files of the checkout are no longer as they were."""
+    places = Places(Path(trees.folder))
+    present = [path for path in paths if places.has_file(path) and places.is_spelled(path)]
+    blobs = trees.write(contents.of_path(f"{trees.folder}/{path}") for path in present)
+    now = dict(zip(present, blobs, strict=True))
+    return [path for path in paths if now.get(path) != earlier.blobs.get(path)]
 
-    return {path for path, stamp in now.files.items() if is_same(stamp, before.files.get(path))}
+
+def _unchanged(now: Listing, before: Listing, *, is_copy: bool) -> set[str]:
+    def is_same_copy(new: Stamp, old: Stamp) -> bool:
+        is_same = (new.mode, new.size, new.modified) == (old.mode, old.size, old.modified)
+        return is_same and stat.S_ISREG(new.mode)
+
+    is_same, settled = is_same_copy if is_copy else operator.eq, before.at - _TICK_NANOSECONDS
+    return {
+        path
+        for path, new in now.files.items()
+        if (old := before.files.get(path)) and old.modified < settled and is_same(new, old)
+    }
 
 
 def _content(folder: str, path: str, stamp: Stamp, checkout: str) -> bytes:

@@ -4,8 +4,8 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -59,27 +59,24 @@ class Copy:
         if (landing := Landing(self._checkout)).is_unfinished:
             with folder_lock(worktree.checkout):
                 landing.recover()
-        with copying.turn(worktree.store), folder_lock(worktree.checkout, shared=True):
-            found = listings.read(worktree.checkout, self._env, enters_repositories=False)
-            untracked = self._add(found)
-            sample = Path(worktree.checkout, ".git")
-            copier = copying.Copier(
-                str(sample / "HEAD" if sample.is_dir() else sample), data, self._env
-            )
-            with ThreadPoolExecutor() as threads:
-                stored = threads.submit(self._store, found, untracked)
-                copier.listed(
-                    worktree.checkout, replace(found, files={**found.files}), worktree.path
+        with ExitStack() as stack, ThreadPoolExecutor() as threads:
+            with copying.turn(worktree.store):
+                stack.enter_context(folder_lock(worktree.checkout, shared=True))  # No merge lands.
+                found = listings.read(worktree.checkout, self._env, enters_repositories=False)
+                untracked = self._add(found)
+                # A file that vanishes while it is stored is taken out of that thread's listing.
+                stored = threads.submit(
+                    self._store, replace(found, files={**found.files}), untracked
                 )
-                refreshed = threads.submit(self._refresh_indexes, found)
-                given: list[str] = []
-                if not (self._script and options.trusted):
-                    source = installed or (worktree.checkout, found)
-                    given, left_out = dependencies.copy(worktree, self._env, copier, *source)
-                    self.differences += left_out
-                given += included.copy(worktree, self._checkout, copier, found, options.skills)
-                stored.result()
-                refreshed.result()
+                copier = copying.Copier(worktree.checkout, data, self._env)
+                source = installed or (worktree.checkout, found)
+                copied = threads.submit(self._copy_dependencies, options, copier, *source)
+                copier.listed(worktree.checkout, found, worktree.path)
+            for path in ("", *found.submodules):
+                repository.refresh_index(Git(os.path.join(worktree.path, path), self._env))
+            given = copied.result()
+            given += included.copy(worktree, self._checkout, copier, found, options.skills)
+            stored.result()
         self._links = [*found.links, *given]
         moved = links.repoint(worktree, found.links)
         repository.overlook(self.inside, self.tracked.intersection(moved))
@@ -127,10 +124,15 @@ class Copy:
         return untracked
 
     def _store(self, found: Listing, untracked: list[str]) -> None:
-        self.users = snapshots.of_checkout(self._trees, replace(found, files={**found.files}))
+        self.users = snapshots.of_checkout(self._trees, found)
         present = [path for path in untracked if path in self.users.blobs]
         self.committed = filters.without_uncommitted(self._trees, self.users, self.head, present)
 
-    def _refresh_indexes(self, found: Listing) -> None:
-        for path in ("", *found.submodules):
-            repository.refresh_index(Git(os.path.join(self._worktree.path, path), self._env))
+    def _copy_dependencies(
+        self, options: Options, copier: copying.Copier, top: str, found: Listing
+    ) -> list[str]:
+        if self._script and options.trusted:
+            return []
+        paths, left_out = dependencies.copy(self._worktree, self._env, copier, top, found)
+        self.differences += left_out
+        return paths

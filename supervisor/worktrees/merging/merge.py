@@ -4,16 +4,17 @@ All is worked out between trees. Files are touched only once that has come out c
 its check.
 """
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import MergeOptions, MergeReport, Worktree
+from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.text import counted
-from pi_subagents.supervisor.worktrees import baseline, combining, work
+from pi_subagents.supervisor.worktrees import baseline, combining, removal, work
 from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
@@ -38,32 +39,34 @@ def merge(
     options: MergeOptions,
     branch: str,
     scratch: Scratch,
-) -> tuple[MergeReport, list[str]]:
-    """`children` are by name, and `branch` is where the user expects the work to go.
-
-    Also returns the other worktrees whose work has come with theirs.
-    """
+) -> MergeOutcome:
+    """`children` are by name, and `branch` is where the user expects the work to go."""
     first = next(iter(children.values()))
     trees = work.trees_of(first, env)
     works = combining.in_order(trees, children, options.files)
     with trees.with_history() as history:
         plan = _Plan(trees, works, options, branch)
         if stopped := plan.conflict():
-            return stopped, []
+            return MergeOutcome(stopped)
         plan.require_landable()
         made = commits.replay_all(history, works) if options.commit else None
         if options.check:
             ran = scratch.check(trees, plan.combined, list(works.values()))
             if ran.exit_code != 0:
                 message = f"Nothing was merged: the check failed with status {ran.exit_code}."
-                return MergeReport(message, landed=False, details=ran.output), []
+                return MergeOutcome(MergeReport(message, landed=False, details=ran.output))
         with folder_lock(first.checkout):
             if scratch.is_called_off():
                 raise Refusal("The merge was called off.")
             marked = plan.land(history, made)
-    own = {each.path for each in children.values()}
-    report = MergeReport(" ".join(plan.describe(made)), landed=True, has_markers=plan.has_markers)
-    return report, [path for path in marked if path not in own]
+    report = MergeReport(" ".join(plan.describe(made)), landed=True)
+    looks = {
+        name: removal.last_look(
+            name, dataclasses.replace(each, began=marked.pop(each.worktree.path))
+        )
+        for name, each in works.items()
+    }
+    return MergeOutcome(report, looks, tuple(marked), has_markers=bool(plan.combined.conflicts))
 
 
 class _Plan:
@@ -81,7 +84,6 @@ class _Plan:
         for name, each in works.items():
             combining.require_resolved(trees, name, each)
             self.combined.add(trees, name, each, options.files)
-        self.has_markers = bool(self.combined.conflicts)
         self._changed = trees.changed(self._users.tree, self.combined.tree)
         self._modes = self.combined.modes_for(trees.folder, self._changed)
 
@@ -111,12 +113,11 @@ class _Plan:
                     f"Nothing was merged: it changes the submodule {path}. Initialise that."
                 )
 
-    def land(self, history: Trees, made: Replayed | None) -> list[str]:
-        """Returns the worktrees that now count as merged."""
+    def land(self, history: Trees, made: Replayed | None) -> dict[str, Baseline]:
+        """Returns the new baselines of the worktrees that now count as merged."""
         trees = self._trees
         self._require_at_rest()
-        now = snapshots.of_checkout(trees).tree
-        if edited := trees.changed(self._users.tree, now).keys() & self._changed.keys():
+        if edited := snapshots.changed_since(trees, self._users, self._changed):
             raise Refusal(f"Nothing was merged: {listing(edited)} changed meanwhile.")
         self.require_landable()
         heads = commits.export(history, made) if made and made.count else None
@@ -125,7 +126,7 @@ class _Plan:
             self._landing.land(trees, self._changed, self._modes, heads, tuple(marks))
         for path, began in marks.items():
             baseline.write(path, began)
-        return list(marks)
+        return marks
 
     def describe(self, made: Replayed | None) -> list[str]:
         top, count = self._trees.folder, made.count if made else 0
