@@ -5,6 +5,7 @@ import type { ExtensionAPI, ExtensionContext, ExtensionToolContext } from "@eare
 import type { Assignment, CheckEntry, Ran, Validated } from "./protocol.ts";
 
 const CHECK_TITLE = "pi-subagents-tui:check";
+const EDGE_TITLE = "pi-subagents-tui:check-edge";
 const TRIES = 3;
 const SECONDS = 600;
 const OUTPUT_CHARACTERS = 16_000;
@@ -46,9 +47,9 @@ export class Checking {
 		note("running", { exitCode: 0, output: "" });
 		// The supervisor looks at a worktree before and after, so that what the check makes is no work.
 		const isIsolated = this.assignment()?.isolation;
-		if (isIsolated) await ctx.ui.input(CHECK_TITLE, "begins", { signal });
+		if (isIsolated) await ctx.ui.input(EDGE_TITLE, "begins", { signal });
 		const ran = check.byUser ? await inRunner(ctx, signal) : await throughGates(ctx, command);
-		if (isIsolated) await ctx.ui.input(CHECK_TITLE, "ended", { signal });
+		if (isIsolated) await ctx.ui.input(EDGE_TITLE, "ended", { signal });
 		if (signal?.aborted) throw new Error("Aborted.");
 		if (ran.exitCode === 0) return note("passed", ran);
 		if (ran.exitCode === null || !mayRetry || this.attempts >= TRIES) return note("failed", ran);

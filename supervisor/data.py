@@ -149,6 +149,10 @@ class Worktree(Data, frozen=True):
     removal_began: bool = False
     """Nobody has heard how that ended."""
 
+    def used(self, *, in_use: bool) -> "Worktree":
+        ready = not in_use and self.writer.state is State.COMPLETED
+        return msgspec.structs.replace(self, in_use=in_use, ready=ready)
+
     def is_shown_in(self, session_file: str) -> bool:
         """Of all the children that have worked there, one row stands for it."""
         return not self.pruned and self.writer.session_file == session_file

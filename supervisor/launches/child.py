@@ -45,8 +45,7 @@ from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, P
 from pi_subagents.supervisor.timings import Timings
 
 CHECK_TITLE = "pi-subagents-tui:check"
-CHECK_EDGES = {"begins": False, "ended": True}
-"""What a child in a worktree says around each check, and whether that has then ended."""
+CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
 MAX_QUESTIONS_TO_PARENT = 10
 """Each costs the parent a turn, and two models can keep that up for ever."""
 
@@ -71,7 +70,15 @@ class Asked:
 class CheckWanted:
     dialog_id: str
     arguments: str = ""
-    """Those of `subagent_done`, if it is their data that is to be checked, or a `CHECK_EDGES`."""
+    """Those of `subagent_done`, if it is their data that is to be checked."""
+
+
+@dataclass(frozen=True)
+class CheckEdge:
+    """A child in a worktree is about to have its check run, or has just had it."""
+
+    dialog_id: str
+    has_ended: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,7 @@ Notice = (
     Concluded
     | LongUnanswered
     | CheckWanted
+    | CheckEdge
     | Grew
     | Changed
     | Asked
@@ -244,6 +252,9 @@ class Child:
     def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
         if request.title == CHECK_TITLE:
             self._notices.append(CheckWanted(request.id, request.placeholder or ""))
+            return []
+        if request.title == CHECK_EDGE_TITLE:
+            self._notices.append(CheckEdge(request.id, has_ended=request.placeholder == "ended"))
             return []
         if self.lifecycle.has_answered and not self.progress.tools:
             return dismissal(request)  # It would only hold up the report.

@@ -12,7 +12,7 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import Ran, State, Validated
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events, prompts, replay, results
-from pi_subagents.supervisor.launches.child import CHECK_EDGES, CheckWanted, Child
+from pi_subagents.supervisor.launches.child import CheckEdge, CheckWanted, Child
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
@@ -113,13 +113,12 @@ class Course:
         self._records.park(self.id, parking, checkpoint)
         self.child.restore(checkpoint)
 
-    async def check(self, wanted: CheckWanted) -> None:
+    async def check(self, wanted: CheckWanted | CheckEdge) -> None:
         """The child waits for the answer in its `subagent_done` call."""
         launch, words = self._launch, self.child.lifecycle.facts.findings.last
         running: asyncio.Task[Ran | Validated | None]
-        if wanted.arguments in CHECK_EDGES:
-            has_ended = CHECK_EDGES[wanted.arguments]
-            noting = self._execution.isolating.note_check(launch, has_ended=has_ended)
+        if isinstance(wanted, CheckEdge):
+            noting = self._execution.isolating.note_check(launch, has_ended=wanted.has_ended)
             running = asyncio.create_task(noting)
         elif wanted.arguments:
             running = asyncio.create_task(self._execution.validate(launch, wanted.arguments, words))

@@ -28,6 +28,7 @@ _MOST_PATHS = 100
 class Isolating:
     def __init__(self, worktrees: Worktrees, runners: Runners) -> None:
         self._worktrees, self._runners = worktrees, runners
+        self._in_check: set[str] = set()
 
     def worktree_of(self, launch: Launch) -> Worktree | None:
         return self._worktrees.of(launch)
@@ -76,16 +77,24 @@ class Isolating:
                 self._worktrees.note_patch(worktree.path, file)
 
     async def note_check(self, launch: Launch, *, has_ended: bool) -> None:
-        """If this fails, what the check makes counts as work, and nothing is lost."""
-        if worktree := self._binding(launch):
+        """If this fails, or others write there too, what the check makes counts as work."""
+        was_noted, worktree = launch.id in self._in_check, self._worktrees.of(launch)
+        self._in_check.discard(launch.id)
+        if worktree is None or (has_ended and not was_noted):
+            return
+        others = (each for each in self._worktrees.needed_by(worktree.path) if each.id != launch.id)
+        if not any(each.has_slot for each in others):
             with suppress(Refusal):
                 job = jobs.NoteCheck(worktree, await self._env(launch), has_ended=has_ended)
                 await self._runners.run(launch.client, job)
+                if not has_ended:
+                    self._in_check.add(launch.id)
 
     async def conclude(self, launch: Launch, status: State, *, stays: bool) -> str:
         """The worktree is removed if it holds nothing. Returns why it could not be inspected."""
         if (worktree := self._worktrees.of(launch)) is None:
             return ""
+        self._in_check.discard(launch.id)
         trouble = ""
         try:
             await self._inspect(launch, worktree, status, stays=stays)
@@ -117,7 +126,7 @@ class Isolating:
             await self._env(launch),
             launch.session.path,
             used=launch.stage is Stage.RUNNING,
-            stays=stays or has_own_children or owner.is_checkout_of_another(path),
+            stays=stays or has_own_children or bool(owner.made_from(path)),
         )
         seen = await self._runners.run(launch.client, job)
         owner.note_ending(launch, status)

@@ -21,6 +21,7 @@ from pi_subagents.supervisor.launches.asks import (
 from pi_subagents.supervisor.launches.child import (
     Asked,
     Changed,
+    CheckEdge,
     CheckWanted,
     Child,
     Concluded,
@@ -413,7 +414,7 @@ class Launches:
                 course.park(parking, child.checkpoint)
             case ToolStarted(_, tool, arguments):
                 self._isolating.note_call(launch, tool, arguments)
-            case CheckWanted():
+            case CheckWanted() | CheckEdge():
                 self._tasks.start(course.check(notice))
             case Asked() if launch.spec.no_ask:
                 course.child.decline_asks()

@@ -84,9 +84,9 @@ class Worktrees:
         live = self._records.live()
         return [each for each in live if path in worktrees_of(each) or is_inside(each.cwd, path)]
 
-    def is_checkout_of_another(self, path: str) -> bool:
+    def made_from(self, path: str) -> list[Worktree]:
         """A child's child may have a worktree of its own, whose work would land here."""
-        return any(each.checkout == path for each in self._kept.values())
+        return [each for each in self._kept.values() if each.checkout == path]
 
     def unused_stores(self) -> set[str]:
         """None is ever used again."""
@@ -169,7 +169,12 @@ class Worktrees:
     def removing(self, path: str, *, is_discarded: bool = False) -> Iterator[None]:
         """Around a job that may remove it. If we never hear of its end, `settle` looks."""
         self._change(path, removal_began=True, discarded_at=time.time() if is_discarded else None)
-        yield
+        try:
+            yield
+        except Refusal:
+            if exists(self[path]):
+                self._change(path, removal_began=False, discarded_at=None)
+            raise
         self._change(path, removal_began=False, pruned=not exists(self[path]))
 
     def settle(self) -> None:
@@ -202,19 +207,32 @@ class Worktrees:
         folder = os.path.dirname(worktree.store or worktree.path)
         return next(others, os.path.join(folder, f"base-{os.urandom(6).hex()}"))
 
+    def _to_be_made_again(self, removed: Worktree) -> Worktree:
+        """One that a launch waits for counts as kept, and empty."""
+        return replace(
+            removed,
+            store=removed.store if removed.path in self._kept else self._store_for(removed),
+            commits=0,
+            dirty=False,
+            diffstat=None,
+            undone=(),
+            ignored=(),
+            patched=(),
+            merged=False,
+            discarded_at=None,
+            pruned=False,
+        )
+
     def _change(self, path: str, **changes: Any) -> None:
         self._save(replace(self[path], **changes))
 
     def _save(self, worktree: Worktree) -> None:
-        """One that a launch waits for counts as kept, since that launch will make it again."""
         path, before = worktree.path, self.find(worktree.path)
         if not (in_use := bool(self._users[path])):
             del self._users[path]
         if in_use and worktree.pruned:
-            store = worktree.store if path in self._kept else self._store_for(worktree)
-            worktree = _emptied(replace(worktree, store=store))
-        ready = not in_use and worktree.writer.state is State.COMPLETED
-        worktree = replace(worktree, in_use=in_use, ready=ready)
+            worktree = self._to_be_made_again(worktree)
+        worktree = worktree.used(in_use=in_use)
         if worktree.pruned:
             self._kept.pop(path, None)
         else:
@@ -222,12 +240,6 @@ class Worktrees:
         if worktree != before:
             for launch in self._store.save_worktree(worktree, before):
                 self._records.row_changes.publish(RowChanged(launch, urgent=True))
-
-
-def _emptied(removed: Worktree) -> Worktree:
-    """As it is before it is made."""
-    place = _fields(removed, "path", "branch", "base", "checkout", "subfolder", "primary", "store")
-    return Worktree(**place, **_fields(removed, "writer", "merged_at", "merged_into"))
 
 
 def _fields(worktree: Worktree, *names: str) -> dict[str, Any]:

@@ -265,6 +265,8 @@ class MergeWorktrees(Job[MergeOutcome], frozen=True):
     keep: tuple[str, ...]
     deadlines: Deadlines
     """Both for the sweep after the check."""
+    merged_before: tuple[str, ...]
+    """The merged worktrees that one of these is a copy of."""
 
 
 class LookLast(Job[LastLook], frozen=True):
@@ -272,6 +274,8 @@ class LookLast(Job[LastLook], frozen=True):
     env: Env
     removes: bool
     """If the look finds nothing."""
+    is_later: bool = False
+    """Its work must also still be in the checkout."""
 
 
 class CatchUp(Job[list[str]], frozen=True):

@@ -5,17 +5,28 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.data import LastLook, MergeOutcome, Worktree
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
 from pi_subagents.supervisor.runner.jobs import Family, FinishedWork, Identity
-from pi_subagents.supervisor.worktrees import commands, litter, migration, removal, repository, work
+from pi_subagents.supervisor.worktrees import (
+    combining,
+    commands,
+    litter,
+    migration,
+    removal,
+    repository,
+    work,
+)
 from pi_subagents.supervisor.worktrees.changes import changes
 from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
 from pi_subagents.supervisor.worktrees.making import making
 from pi_subagents.supervisor.worktrees.making.copy import Options
 from pi_subagents.supervisor.worktrees.merging import merge, scratch
 from pi_subagents.supervisor.worktrees.merging.catching_up import catch_up
+from pi_subagents.supervisor.worktrees.worktree import exists
 
 
 def perform_on_worktree(
@@ -36,8 +47,10 @@ def perform_on_worktree(
             litter.note_check(tree, env, has_ended=job.has_ended)
         case jobs.InspectWorktree(tree, env, file):
             with sessions.lock_if_there(Path(file), sessions.HANDOVER_SECONDS):
-                if not job.used and (abandoned := making.abandon(tree, env)):
-                    return job.result(abandoned)
+                # A job that outlived the last supervisor may have removed it.
+                gone = making.abandon(tree, env) if not job.used or not exists(tree) else None
+                if gone and (gone.pruned or not job.used):
+                    return job.result(gone)
                 migration.upgrade(tree, env)
                 return job.result(removal.inspect(tree, env, stays=job.stays))
         case jobs.ListChanges(tree, env):
@@ -48,8 +61,8 @@ def perform_on_worktree(
             return job.result(Git(tree.checkout, env).branch())
         case jobs.MergeWorktrees():
             return job.result(_merge(job, is_called_off, adopter))
-        case jobs.LookLast(child, env):
-            return job.result(_look_last(child, env, removes=job.removes))
+        case jobs.LookLast():
+            return job.result(_look_last(job))
         case jobs.CatchUp(child, others, env):
             with _locked([child, *others], env) as by_name:
                 return job.result(catch_up(child.name, by_name.pop(child.name), by_name, env))
@@ -83,15 +96,18 @@ def _merge(
         turn = Path(job.children[0].worktree.store, "merging")
         turn.mkdir(exist_ok=True)
         with folder_lock(str(turn)):  # A dead supervisor's merge may still be on its way out.
-            return merge.merge(by_name, env, job.options, job.branch, check)
+            return merge.merge(by_name, env, job.options, job.branch, check, job.merged_before)
 
 
-def _look_last(child: FinishedWork, env: Mapping[str, str], *, removes: bool) -> LastLook:
-    with _locked([child], env):
-        own = work.of(child.worktree, work.trees_of(child.worktree, env))
-        look = removal.last_look(child.name, own)
-        if removes and look.may_go:
-            removal.remove(child.worktree, env)
+def _look_last(job: jobs.LookLast) -> LastLook:
+    name, worktree = job.child.name, job.child.worktree
+    with _locked([job.child], job.env):
+        own = work.of(worktree, trees := work.trees_of(worktree, job.env))
+        look = removal.last_look(name, own)
+        if job.is_later and not combining.is_in_checkout(trees, own):
+            return replace(look, left=(*look.left, "Its work is no longer in the checkout."))
+        if job.removes and look.may_go and not removal.remove_unless_touched(own):
+            return replace(look, is_landed=False)
     return look
 
 

@@ -119,6 +119,8 @@ class Review:
         return done
 
     async def discard(self, worktree: Worktree, client: ClientInfo) -> str:
+        if inner := self._made_from(worktree.path):
+            raise Refusal(f"Nothing was discarded. {inner[0]} Merge or discard that first.")
         async with self._holding([worktree], "a discard") as (work,):
             with self.launches.worktrees.removing(worktree.path, is_discarded=True):
                 await self.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
@@ -139,7 +141,9 @@ class Review:
                 with suppress(Refusal):  # It is in use, or its project is gone.
                     async with self._holding([worktree], "a prune") as (work,):
                         if not self._needed_still(work):
-                            look = await self._look_last(work, client, removes=deletes)
+                            look = await self._look_last(
+                                work, client, removes=deletes, is_later=True
+                            )
                             freed += [worktree.path] if look.may_go else []
         await self.launches.free_stores(client.id)
         return freed
@@ -179,22 +183,28 @@ class Review:
             await self.launches.until_cleaned_up(
                 [each.id for each in ended if any(is_inside(each.cwd, path) for path in paths)]
             )
-            works: dict[str, FinishedWork] = {}
-            for each in chosen:
-                worktree = replace(owner[each.path], subfolder=each.subfolder)
-                if worktree.pruned:
-                    raise Refusal(f"The worktree of {worktree.writer.name} has been removed.")
-                name, writer = worktree.writer.name, worktree.writer
-                name = f"{name}-{writer.id}" if name in works else name
-                files = {launch.session.path for launch in self.store.working_in(each.path)}
-                works[name] = FinishedWork(name, worktree, tuple(files))
-            yield tuple(works.values())
+            yield self._finished_works(chosen)
+
+    def _finished_works(self, chosen: Sequence[Worktree]) -> tuple[FinishedWork, ...]:
+        """As they are now, and each with a name of its own."""
+        works: dict[str, FinishedWork] = {}
+        for each in chosen:
+            worktree = replace(self.launches.worktrees[each.path], subfolder=each.subfolder)
+            if worktree.pruned:
+                raise Refusal(f"The worktree of {worktree.writer.name} has been removed.")
+            writer = worktree.writer
+            name = f"{writer.name}-{writer.id}" if writer.name in works else writer.name
+            files = tuple(launch.session.path for launch in self.store.working_in(each.path))
+            works[name] = FinishedWork(name, worktree, files)
+        return tuple(works.values())
 
     async def _land(
         self, works: Sequence[FinishedWork], options: MergeOptions, branch: str, client: ClientInfo
     ) -> MergeOutcome:
         own_labels = (labels.of_worktree(work.worktree.path) for work in works)
         launches = [each for label in own_labels for each in self.store.labelled(label)]
+        sources = (each.workplace.copy_of for each in launches if each.workplace)
+        copied = map(self.launches.worktrees.find, filter(None, sources))
         writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
         own = self.launches.settings.load(settings.source_for(self.home, client.env)).settings
         kill = self.timings.kill - self.timings.term
@@ -207,6 +217,7 @@ class Review:
             trusted=all(self._latest(e.worktree).spec.process.trust == "granted" for e in works),
             keep=own.keep_processes,
             deadlines=Deadlines(0, kill, kill + self.timings.abandon),
+            merged_before=tuple(each.path for each in copied if each and each.merged_at),
         )
         try:
             return await self.runners.run(client.id, job)
@@ -248,9 +259,12 @@ class Review:
         return " ".join(words)
 
     async def _look_last(
-        self, work: FinishedWork, client: ClientInfo, *, removes: bool
+        self, work: FinishedWork, client: ClientInfo, *, removes: bool, is_later: bool = False
     ) -> LastLook:
-        owner, job = self.launches.worktrees, jobs.LookLast(work, client.env, removes=removes)
+        owner, job = (
+            self.launches.worktrees,
+            jobs.LookLast(work, client.env, removes=removes, is_later=is_later),
+        )
         with owner.removing(work.worktree.path) if removes else nullcontext():
             look = await self.runners.run(client.id, job)
             owner.note_landed(work.worktree.path, is_landed=look.is_landed)
@@ -264,9 +278,11 @@ class Review:
         rows = (self.launches.row(each.id) for each in self.store.working_in(path))
         if processes := [name for row in rows for name in row.processes]:
             words.append(f"{listing(processes, 5)} still runs there.")
-        if owner.is_checkout_of_another(path):
-            words.append(f"A child of {work.name} has a worktree that was made from it.")
-        return words
+        return words + self._made_from(path)
+
+    def _made_from(self, path: str) -> list[str]:
+        names = [each.writer.name for each in self.launches.worktrees.made_from(path)]
+        return [f"The worktree of {listing(names, 5)} was made from it."] if names else []
 
     def _latest(self, worktree: Worktree) -> Launch:
         """Of the child that stands for it."""
@@ -317,5 +333,5 @@ def _require_consent(works: Sequence[FinishedWork], options: MergeOptions, elsew
         questions.append(f"That work is not ready: {'; '.join(reasons)}. Merge it all the same?")
     if elsewhere and options.commit:
         questions.append(f"{elsewhere} Commit here?")
-    for question in (each for each in questions if each not in options.confirmed):
-        raise NeedsConfirmation(question)
+    if open_questions := [each for each in questions if each not in options.confirmed]:
+        raise NeedsConfirmation(open_questions[0])

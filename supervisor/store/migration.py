@@ -59,7 +59,9 @@ def _from_format_2(db: sqlite3.Connection, agent_dir: Path) -> None:
     stores: dict[str, str] = {}
     for found in by_path.values():
         worktree = _worktree(found)
-        store = str(agent_dir / FOLDER / f"base-{os.urandom(6).hex()}")
+        folder = Path(worktree.path).parent
+        folder = agent_dir / FOLDER if folder.is_relative_to(worktree.primary) else folder
+        store = str(folder / f"base-{os.urandom(6).hex()}")
         if not worktree.pruned:
             store = stores.setdefault(worktree.checkout, store)
         db.execute(*schema.save_worktree(worktree := replace(worktree, store=store)))
@@ -95,12 +97,10 @@ def _worktree(found: list[tuple[records.Launch, Worktree]]) -> Worktree:
     return replace(
         worktree,
         writer=writer,
-        in_use=in_use,
-        ready=not in_use and writer.state is State.COMPLETED,
         has_rivals=any(each.has_rivals for _, each in found),
         pruned=worktree.pruned and not in_use,
         merged_at=last.ending.at if last.ending and worktree.merged else None,
-    )
+    ).used(in_use=in_use)
 
 
 def _from_format_1(db: sqlite3.Connection) -> None:

@@ -1,17 +1,21 @@
 """Puts children's work on top of the user's files, as a tree. No file is touched."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.worktrees import baseline
+from pi_subagents.supervisor.locations import is_inside
 from pi_subagents.supervisor.worktrees.baseline import Merged
+from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import Git
-from pi_subagents.supervisor.worktrees.files.listing import Modes
+from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above, read
 from pi_subagents.supervisor.worktrees.files.places import Places
+from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
 from pi_subagents.supervisor.worktrees.work import Work, of
 
@@ -26,6 +30,8 @@ _HUNK = re.compile(r"^<{7} .*?^>{7} [^\n]*", re.MULTILINE | re.DOTALL)
 class Combined:
     tree: str
     modes: Modes = field(default_factory=dict)
+    merged_modes: set[str] = field(default_factory=set)
+    """The paths whose mode an earlier merge has brought. The user may have changed it since."""
     taken: dict[str, Merged] = field(default_factory=dict)
     """By name, each child's work as far as it is merged with this."""
     conflicts: dict[str, list[str]] = field(default_factory=dict)
@@ -44,6 +50,7 @@ class Combined:
             base = earlier.tree
         self.merge(trees, name, base, theirs)
         self.modes |= modes
+        self.merged_modes |= {path for path, _ in modes.items() & earlier.modes.items()}
         self.taken[name] = Merged(theirs, modes=earlier.modes | modes if files else modes)
 
     def merge(self, trees: Trees, name: str, base: str, theirs: str) -> None:
@@ -57,9 +64,11 @@ class Combined:
         places = Places(Path(top))
 
         def is_due(path: str, mode: int | None) -> bool:
+            present = places.mode_of(path)
+            if path in self.merged_modes and present is not None:
+                return False
             if path in changed:
                 return changed[path].status != "D"
-            present = places.mode_of(path)
             return present != mode and (present is not None or path.endswith("/"))
 
         return {path: mode for path, mode in self.modes.items() if is_due(path, mode)}
@@ -86,20 +95,42 @@ class Combined:
 
 
 def in_order(
-    trees: Trees, children: Mapping[str, Worktree], given_up: Collection[str] = ()
+    trees: Trees,
+    children: Mapping[str, Worktree],
+    given_up: Collection[str] = (),
+    merged_before: Collection[str] = (),
 ) -> dict[str, Work]:
-    """One that has caught up with the others comes after them."""
+    """One that has caught up with the others comes after them.
+
+    `merged_before` are worktrees that one of these may be a copy of.
+    """
     works = {name: of(each, trees, given_up) for name, each in children.items()}
     for name, work in works.items():
         if (source := work.began.source) is None or work.fork != work.began.head:
             continue
-        is_given = any(each.path == source.path for each in children.values())
-        theirs = None if work.began.merged.tree else baseline.read(source.path)
-        if is_given or (theirs and theirs.merged.tree):
-            # The work that it began with comes from its source, and only the rest from it.
+        # The work that it began with comes from its source, and only the rest from it.
+        if any(each.path == source.path for each in children.values()):
             base = source.taken_over
             works[name] = replace(work, base=base, changed=trees.changed(base, work.tree))
+        elif source.path in merged_before and not work.began.merged.tree:
+            began = structs.replace(work.began, merged=Merged(source.taken_over))
+            works[name] = replace(work, began=began)
     return dict(sorted(works.items(), key=lambda pair: pair[1].began.caught_up_at))
+
+
+def users_files(trees: Trees, works: Iterable[Work]) -> Snapshot:
+    """With what earlier merges of these have brought, even if the user ignores it."""
+    brought = {path for each in works if each.began.merged.tree for path in each.changed}
+    known = brought | {folder for path in brought for folder in folders_above(path)}
+    found = read(trees.folder, trees.env, known, enters_repositories=False)
+    return snapshots.of_checkout(trees, found)
+
+
+def is_in_checkout(trees: Trees, work: Work) -> bool:
+    """Whether another merge would change no file. The user may have dropped the last."""
+    combined = Combined(users := users_files(trees, [work]).tree)
+    combined.add(trees, "earlier", work)
+    return combined.tree == users
 
 
 def chosen(trees: Trees, work: Work, files: Collection[str]) -> set[str]:
@@ -111,7 +142,7 @@ def chosen(trees: Trees, work: Work, files: Collection[str]) -> set[str]:
 
 
 def is_at(path: str, place: str) -> bool:
-    return place in (".", path) or path.startswith(f"{place}/")
+    return place == "." or is_inside(path, place)
 
 
 def require_resolved(trees: Trees, name: str, work: Work) -> None:

@@ -18,6 +18,8 @@ class Litter(Data, frozen=True):
     """With the time and size that the last check left."""
     before: tuple[str, ...] | None = None
     """While a check runs, the new paths that are the child's own."""
+    files: tuple[str, ...] = ()
+    """And all the files that are no litter."""
     version: int = 1
 
 
@@ -28,9 +30,13 @@ def note_check(worktree: Worktree, env: Mapping[str, str], *, has_ended: bool) -
     new = {path: e for path, e in _stamps(worktree, found).items() if path not in known}
     if not has_ended:
         own = tuple(path for path, stamp in new.items() if noted.made.get(path) != stamp)
-        baseline.write_file(worktree.path, _FILE, Litter(noted.made, own))
+        files = tuple(path for path in found.files if noted.made.get(path, ()) != new.get(path))
+        baseline.write_file(worktree.path, _FILE, Litter(noted.made, own, files))
     elif noted.before is not None:
         made = {path: new[path] for path in new.keys() - set(noted.before)}
+        if any(path not in found.files for path in noted.files):
+            # It has removed a file, or moved it. If so, the new name is work too.
+            made = {path: stamp for path, stamp in made.items() if path in noted.made}
         baseline.write_file(worktree.path, _FILE, Litter(made))
 
 

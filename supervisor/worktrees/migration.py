@@ -14,14 +14,14 @@ import msgspec
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Data, Json, Worktree, dumps, loads
-from pi_subagents.supervisor.locations import write_atomically
+from pi_subagents.supervisor.locations import moved, write_atomically
 from pi_subagents.supervisor.worktrees import baseline, removal, repository, work
 from pi_subagents.supervisor.worktrees.baseline import Baseline, Merged, Source
 from pi_subagents.supervisor.worktrees.files import contents, filters, listing, snapshots
 from pi_subagents.supervisor.worktrees.files.copying import Copier
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.landing import Journal, Landing
-from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
+from pi_subagents.supervisor.worktrees.files.trees import LINK, Change, Trees
 from pi_subagents.supervisor.worktrees.making import dependencies
 from pi_subagents.supervisor.worktrees.worktree import exists
 
@@ -42,6 +42,14 @@ class _BaselineOne(Data, frozen=True):
 
 
 def upgrade(worktree: Worktree, env: Mapping[str, str]) -> None:
+    """With those that it has caught up with, whose baselines a merge reads too."""
+    _upgrade_once(worktree, env)
+    stored = baseline.read_file(worktree.path, "baseline.json", Json) or {}
+    for path in stored.get("others", {}).values():
+        _upgrade_once(_beside(worktree, path), env)
+
+
+def _upgrade_once(worktree: Worktree, env: Mapping[str, str]) -> None:
     if not exists(worktree) or _is_current(worktree):
         return
     git = repository.attached(worktree, env)
@@ -67,6 +75,21 @@ def upgrade_journal(checkout: str, worktrees: Iterable[Worktree], env: Mapping[s
         write_atomically(path, dumps(journal))
 
 
+def _beside(worktree: Worktree, path: str) -> Worktree:
+    return replace(worktree, path=path, branch=f"pi-subagent/{Path(path).name}")
+
+
+def _source(worktree: Worktree, trees: Trees, path: str, taken_over: str) -> Source:
+    """Its work will count as merged with this worktree's only if this has all of it."""
+    source, merged = _beside(worktree, path), Merged()
+    if exists(source):
+        _upgrade_once(source, trees.env)
+        theirs = work.of(source, trees)
+        if trees.merge(theirs.base, taken_over, theirs.tree) == (taken_over, []):
+            merged = Merged(theirs.tree, modes=theirs.modes)
+    return Source(path, merged, taken_over)
+
+
 def _is_current(worktree: Worktree) -> bool:
     stored = baseline.read_file(worktree.path, "baseline.json", Json)
     return stored is not None and stored["version"] != 1
@@ -90,7 +113,9 @@ def _upgrade(worktree: Worktree, git: Git) -> None:
     with trees.with_history(old_objects, *borrowed) as history:
         raw = _Raw(worktree, trees, history, old.ready)
         modes = raw.new_modes()
-        source = Source(old.source, Merged(), raw.of(old.taken_over)) if old.source else None
+        source = (
+            _source(worktree, trees, old.source, raw.of(old.taken_over)) if old.source else None
+        )
         began = Baseline(
             head=old.head,
             committed=raw.of(old.head, apart_from=found.submodules),
@@ -130,6 +155,7 @@ class _Raw:
         self._sparse = set(skipped) - found.files.keys()
         self._gone = {f"{each}/" for each in known - files.keys() - found.folders.keys()}
         self._ready = trees.with_files("", self._checked_out(files))
+        self._ready = trees.with_files(self._ready, self._with_links_moved(worktree))
         self._ready = trees.with_files(self._ready, self._with_other_line_endings(users.tree))
 
     def of(self, tree: str, apart_from: list[str] | None = None) -> str:
@@ -150,6 +176,17 @@ class _Raw:
     def _checked_out(self, files: Mapping[str, Change]) -> dict[str, Change]:
         present = {path: each for path, each in files.items() if path not in self._sparse}
         return filters.checked_out(self._trees, present, self._history.git)
+
+    def _with_links_moved(self, worktree: Worktree) -> dict[str, Change]:
+        """A link into the worktree is now kept as one into the checkout."""
+        trees = self._trees
+        files = trees.changed(trees.with_files("", {}), self._ready)
+        links = {path: each for path, each in files.items() if each.mode == LINK}
+        targets = (os.fsdecode(target) for _, target in contents.read(trees, links))
+        blobs = trees.write(
+            os.fsencode(moved(e, worktree.path, worktree.checkout)) for e in targets
+        )
+        return {path: Change("M", LINK, blob) for path, blob in zip(links, blobs, strict=True)}
 
     def _with_other_line_endings(self, users: str) -> dict[str, Change]:
         """Of the files that the child has edited, the user's that differ from the base in no more.

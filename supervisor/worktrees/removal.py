@@ -14,6 +14,7 @@ from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.worktrees import baseline, hooks, repository, work
 from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
 from pi_subagents.supervisor.worktrees.files.landing import Landing
+from pi_subagents.supervisor.worktrees.files.listing import is_still_so
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.work import Work
 from pi_subagents.supervisor.worktrees.worktree import undone_note
@@ -52,8 +53,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     holds_work = own.changed or own.modes or ignored or own.undone or has_history or was_merged
     if holds_work or stays or git.branch() != worktree.branch:
         return worktree
-    remove(worktree, env)
-    return replace(worktree, pruned=True)
+    return replace(worktree, pruned=remove_unless_touched(own))
 
 
 def last_look(name: str, own: Work) -> LastLook:
@@ -67,6 +67,23 @@ def last_look(name: str, own: Work) -> LastLook:
     if own.has_left_its_branch():
         left.append(f"{worktree.branch} has commits that {name} had left.")
     return LastLook(is_landed=own.is_landed, left=tuple(left))
+
+
+def remove_unless_touched(own: Work) -> bool:
+    """A look takes time, so the folder is first moved out of anybody's way and then compared."""
+    worktree, env = own.worktree, own.git.env
+    hooks.restore(worktree, env)
+    os.rename(worktree.path, aside := f"{worktree.path}.leaving")
+    is_untouched = False
+    try:
+        is_untouched = is_still_so(aside, own.now.listing, own.litter)
+    finally:
+        if not is_untouched:
+            os.rename(aside, worktree.path)
+    if is_untouched:
+        _set_aside(aside)
+        remove(worktree, env)
+    return is_untouched
 
 
 def remove(worktree: Worktree, env: Mapping[str, str], *, keeps_branch: bool = False) -> None:

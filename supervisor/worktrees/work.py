@@ -54,7 +54,7 @@ class Work:
         patched = [
             e for e in self.worktree.patched if e not in found and os.path.exists(f"{top}/{e}")
         ]
-        return sorted({*new, *found.dependencies} - self.litter | {*patched})
+        return sorted({*new, *found.dependencies, *found.unreadable} - self.litter | {*patched})
 
     def inner_histories(self) -> list[str]:
         """The repositories that it has made, and the submodules that it has committed in."""
@@ -81,6 +81,8 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
         raise Refusal(f"The worktree {worktree.path} is not made yet.")
     given = baseline.read_files(worktree.path)
     found = listing.read(worktree.path, trees.env, given.listing, enters_repositories=True)
+    if closed := [path for path in found.unreadable if path in given.listing]:
+        raise Refusal(f"{closed[0]} in {worktree.path} cannot be read. Change its mode.")
     made_by_checks = litter.leave_out(worktree, git, found)
     listing.require_few(worktree.path, found, found.files.keys() - given.listing.files.keys())
     now = snapshots.take(trees, worktree.path, found, given)
@@ -96,18 +98,18 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
     modes = _own_modes(began, given.listing.modes(), found.modes(), changed)
     modes = {path: mode for path, mode in modes.items() if path.rstrip("/") not in undone}
     return Work(
-        worktree,
-        git,
-        began,
-        fork,
-        committed,
-        base,
-        tree,
-        changed,
-        modes,
-        now,
-        (*undone,),
-        made_by_checks,
+        worktree=worktree,
+        git=git,
+        began=began,
+        fork=fork,
+        committed=committed,
+        base=base,
+        tree=tree,
+        changed=changed,
+        modes=modes,
+        now=now,
+        undone=tuple(undone),
+        litter=made_by_checks,
     )
 
 

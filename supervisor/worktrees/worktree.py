@@ -43,7 +43,9 @@ def exists(worktree: Worktree) -> bool:
 def describe(worktree: Worktree, name: str) -> str:
     place = f"Worktree {worktree.path}, branch {worktree.branch}"
     if worktree.pruned:
-        return " ".join([f"{place}: it held nothing and was removed.", *warnings(worktree)])
+        fate = "was merged" if worktree.merged else "held nothing"
+        fate = "was discarded" if worktree.discarded_at else f"{fate} and was removed"
+        return " ".join([f"{place}: it {fate}.", *warnings(worktree)])
     state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
     facts = [str(worktree.diffstat)] if worktree.diffstat else []
     facts += [counted(worktree.commits, "commit"), state]

@@ -484,3 +484,26 @@ async def test_a_submodules_settings_which_a_child_can_write_run_nothing(rig, sh
     plant += f"'touch {rig.root}/ran'; echo '* filter=x' > .gitattributes; echo x > lib.txt"
     assert "Merged 2 files" in await merge(shell, (await work(shell, f"cd sub; {plant}")).id)
     assert not (rig.root / "ran").exists()
+
+
+async def test_a_second_merge_leaves_the_modes_that_the_user_has_set(rig, shell, repo):
+    result = await work(shell, "mkdir new; touch new/key")
+    await merge(shell, result.id)
+    for name in ("new/key", "new"):
+        (repo / name).chmod(0o700 if name == "new" else 0o600)
+    assert "already has this work" in await merge(shell, result.id, remove=True)
+    assert (repo / "new/key").stat().st_mode & 0o777 == 0o600
+
+
+async def test_an_ignored_file_that_was_added_by_force_blocks_no_second_merge(rig, shell, repo):
+    result = await work(shell, f"touch fixture.log; git add -f fixture.log; {COMMIT}")
+    await merge(shell, result.id)
+    assert "Removed" in await merge(shell, result.id, remove=True)
+
+
+async def test_an_undo_keeps_files_that_their_worktree_now_takes_for_the_users(rig, shell, repo):
+    result = await work(shell, "echo x > new.txt")
+    await merge(shell, result.id)
+    await shell.request(requests.CatchUp(result.id))
+    kept = (await shell.request(requests.UndoMerge())).rpartition(" kept in ")[2].rstrip(".")
+    assert Path(kept, "new.txt").read_text() == "x\n"

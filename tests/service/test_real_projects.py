@@ -386,3 +386,46 @@ async def test_each_file_is_stored_once_and_none_is_hard_linked(rig, shell, repo
     await rig.child("first").runs("echo x >> video.bin")
     await merge(shell, "first")
     assert (repo / "video.bin").stat().st_size == 2_000_003
+
+
+async def test_a_read_only_folder_lands_and_is_undone(rig, shell, repo):
+    rig.write("project/locked/a", "a").parent.chmod(0o555)
+    before = everything_in(repo)
+    locks = "mkdir new; touch new/a; chmod 755 locked; touch locked/b; chmod 555 new locked"
+    result = await work(shell, locks)
+    with disks.bound_by_modes():
+        await merge(shell, result.id)
+        assert everything_in(repo) == everything_in(result.worktree.path)
+        await shell.request(requests.UndoMerge())
+        assert everything_in(repo) == before
+        await merge(shell, result.id, remove=True)
+    assert list(rig.home.agent_dir.glob("subagent-worktrees/*")) == []
+
+
+@pytest.mark.parametrize("name", ["data", "data/base"])
+async def test_what_cannot_be_read_is_left_out_of_a_worktree_and_never_deleted(
+    rig, shell, repo, name
+):
+    rig.write("project/data/base", "x")
+    (repo / name).chmod(0)
+    with disks.bound_by_modes():
+        result = await work(shell, "touch new; mkdir own own.log; chmod 0 own own.log")
+        assert f"{name} cannot be read" in rig.child().prompts[0]
+        assert "own, own.log. So the worktree" in await merge(shell, result.id, remove=True)
+    assert (repo / "new").exists()
+
+
+async def test_a_check_that_moves_a_file_loses_nothing(rig, shell, repo):
+    row = await shell.launch(isolation="worktree")
+    await rig.child().is_checked("mv base.txt moved.txt")
+    await rig.child().finishes()
+    await merge(shell, row.id, remove=True)
+    assert (repo / "moved.txt").exists()
+
+
+async def test_a_file_written_into_a_dependency_that_was_not_there_is_kept(rig, shell, repo):
+    rig.write("project/.git/info/exclude", "vendor\n")
+    row = await shell.launch(isolation="worktree")
+    await rig.child().uses("write", path="vendor/a.js")
+    await rig.child().runs("mkdir vendor; touch vendor/a.js")
+    assert (await shell.result(row.id)).worktree.ignored == ("vendor/a.js",)

@@ -1,14 +1,16 @@
 """Who holds a worktree, when it is ready, and what becomes of it."""
 
 import asyncio
+import itertools
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged, Refusal
 from pi_subagents.supervisor.protocol import requests
-from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner import jobs, sessions
 from tests.support.folders import entry
 from tests.support.rig import FakeParent
 from tests.support.worktrees import COMMIT, changed, merge, work, worktrees_of
@@ -46,6 +48,13 @@ async def fails(child):
     Path(child.job.cwd, "new.txt").write_text("broken\n")
     await child.finishes("", stop="error", error="400 No")
     await asyncio.sleep(1)
+
+
+async def as_parent(rig, child):
+    """The Pi of a child that delegates."""
+    parent = FakeParent(rig, "nested", child.job.env, {"cwd": child.job.cwd})
+    parent.session = child.job.session_file
+    return await parent.connect()
 
 
 async def needs(shell):
@@ -262,10 +271,7 @@ async def test_the_child_of_an_isolated_child_shares_its_hold_and_its_rules(rig,
     (repo / "base.txt").write_text("mine\n")
     row = await shell.launch("upper", isolation="worktree")
     upper = rig.child("upper")
-    nested = FakeParent(rig, "nested", upper.job.env, {"cwd": upper.job.cwd})
-    nested.session = row.session_file
-    await nested.connect()
-    await nested.start("lower")
+    await (await as_parent(rig, upper)).start("lower")
     lower = rig.child("lower")
     assert lower.assignment["isolation"] == upper.assignment["isolation"]
     assert not lower.assignment["isolation"]["mayPush"]
@@ -279,3 +285,89 @@ async def test_the_child_of_an_isolated_child_shares_its_hold_and_its_rules(rig,
     assert (await shell.states())["upper"] == "queued"
     await asyncio.sleep(20)
     assert (await shell.states()) == {"upper": "running"}
+
+
+async def test_what_is_written_beside_a_nested_childs_check_is_work(rig, shell, repo):
+    rig.settings(maxDepth=2)
+    row = await shell.launch("upper", isolation="worktree")
+    await (await as_parent(rig, rig.child("upper"))).start("lower")
+    for name in ("lower", "upper"):
+        await rig.child(name).is_checked(f"touch beside-{name}")
+    assert (await changed(shell, row)).keys() == {"beside-lower", "beside-upper"}
+
+
+async def test_a_worktree_that_another_was_made_from_is_not_discarded(rig, shell, repo):
+    rig.settings(maxDepth=2)
+    await shell.launch("upper", isolation="worktree")
+    await (await as_parent(rig, rig.child("upper"))).start("lower", isolation="worktree")
+    await rig.child("lower").runs("touch low")
+    await rig.child("upper").crashes()
+    with pytest.raises(Refusal, match="The worktree of lower was made from it"):
+        await shell.request(requests.Discard("upper"))
+
+
+async def test_what_is_known_of_a_worktree_outlasts_a_step_that_left_it_empty(rig, shell, repo):
+    steps = [entry(f"plan-{n}", isolation="worktree") for n in "ab"]
+    steps += [entry(n, after=[f"plan-{n}"]) for n in "ab"]
+    await (await rig.pi()).tool("start", children=[*steps, entry("judge", after=["a", "b"])])
+    await rig.child("plan-a").uses("bash", command=f"cd {repo}")
+    await rig.child("plan-a").finishes()
+    tree = (await shell.row("a")).worktree
+    assert (tree.has_rivals, tree.named_checkout) == (True, f"cd {repo}")
+
+
+async def test_pruning_spares_a_merge_that_the_user_has_dropped(rig, shell, repo):
+    await merge(shell, (await work(shell, "touch new")).id)
+    rig.git("clean", "-fq")
+    assert (await shell.request(requests.Prune(None, time.time() + 1, deletes=True))).worktrees == 0
+
+
+@pytest.mark.parametrize("is_dropped", [False, True])
+async def test_a_copy_merges_after_its_source_was_merged_and_removed(rig, shell, repo, is_dropped):
+    await pipeline(rig, entry("copy", after=["one"], isolation="worktree"))
+    await rig.child("copy").runs("touch other" if is_dropped else "mv new.txt other")
+    await merge(shell, "one", remove=True)
+    if is_dropped:
+        rig.git("clean", "-fq")
+    await merge(shell, "copy")
+    assert rig.git("status", "--porcelain") == "?? new.txt\n" * is_dropped + "?? other"
+
+
+async def test_a_refused_discard_is_not_recorded(rig, shell, repo):
+    result = await work(shell, "touch new")
+    with sessions.lock(Path(result.session_file)), pytest.raises(Refusal, match="another Pi"):
+        await shell.request(requests.Discard(result.id))
+    assert (await shell.row(result.id)).worktree == result.worktree
+
+
+async def test_an_empty_worktree_that_went_while_nobody_listened_is_not_to_review(
+    rig, shell, repo, monkeypatch
+):
+    row = await shell.launch(isolation="worktree")
+    pause = Pause(rig, monkeypatch, jobs.InspectWorktree, "git")
+    await pause.within(rig.child().finishes())
+    rig.kill_supervisor()
+    pause.go.set()
+    await asyncio.sleep(2)
+    await rig.restart()
+    assert (await shell.result(row.id)).worktree.pruned
+
+
+async def test_an_edit_by_hand_at_any_step_of_a_removal_is_kept(rig, shell, repo, monkeypatch):
+    for step in itertools.count():
+        result, steps = await work(shell, f"touch {step}", f"child-{step}"), itertools.count()
+        file, written = Path(result.worktree.path, "by-hand"), []
+
+        async def between_steps(stepped, step=step, steps=steps, file=file, written=written):
+            if isinstance(stepped.job, jobs.LookLast) and next(steps) == step * 3:
+                with suppress(FileNotFoundError):
+                    file.touch()
+                    written.append(file)
+
+        with monkeypatch.context() as patch:
+            rig.interleave(patch, between_steps)
+            await merge(shell, result.id, remove=True)
+        assert file.exists() == bool(written)
+        if not written:
+            break
+    assert step > 2

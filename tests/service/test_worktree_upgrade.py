@@ -25,7 +25,7 @@ async def test_its_history_opens_whole(rig):
     with closing(sqlite3.connect(rig.home.database)) as database:
         stored = [json.loads(e) for (e,) in database.execute("SELECT record FROM launches")]
     shell = await rig.shell()
-    assert len(stored) == 6
+    assert len(stored) == 10
     for old in stored:
         result, launch = await shell.result(old["id"]), rig.supervisor.launches[old["id"]]
         assert (result.status, result.report) == (old["ending"]["status"], old["ending"]["report"])
@@ -33,7 +33,7 @@ async def test_its_history_opens_whole(rig):
         assert old["worktree"].items() <= now.items()
     shown = {row.name: row.worktree for row in await shell.history() if row.shown_worktree}
     assert {name: (each.ready, each.merged) for name, each in shown.items()} == {
-        "unmerged": (True, False),
+        **dict.fromkeys(("unmerged", "source", "copy", "helper", "mender"), (True, False)),
         "two": (False, False),
         "merged": (True, True),
     }
@@ -72,7 +72,7 @@ async def test_its_last_merge_is_undone_and_made_again(rig, shell, is_used_first
 
 async def test_its_merged_worktree_is_pruned(rig, shell):
     assert (await shell.request(requests.Prune(None, 1e12, deletes=True))).worktrees == 1
-    assert len(worktrees_of(rig)) == 2
+    assert len(worktrees_of(rig)) == 6
 
 
 async def test_its_worktrees_merge_with_new_ones_and_a_removed_one_is_made_again(rig, shell):
@@ -80,3 +80,13 @@ async def test_its_worktrees_merge_with_new_ones_and_a_removed_one_is_made_again
     assert Path(again.worktree.path, "new.txt").exists()
     await work(shell, "touch fresh", "fresh")
     assert "Merged 6 files" in await merge(shell, "unmerged", "empty", "fresh", check="ls fresh")
+
+
+async def test_its_copy_brings_the_work_of_its_source(rig, shell):
+    await merge(shell, "copy")
+    assert (rig.project / "copied.txt").read_text() == "better\n"
+    assert (await shell.row("source")).worktree.merged
+
+
+async def test_its_worktree_that_had_caught_up_names_what_it_built_on(shell):
+    assert "built on the work of helper, which is not merged" in await merge(shell, "mender")

@@ -1,5 +1,6 @@
 """Folders on other file systems. As a program, it serves one that ignores letter case."""
 
+import ctypes
 import os
 import shutil
 import subprocess
@@ -46,6 +47,27 @@ def ignoring_case(folder):
             yield
         finally:
             server.terminate()
+
+
+@contextmanager
+def bound_by_modes():
+    """On Linux, takes from this thread root's right to overlook them."""
+    if os.getuid() != 0:
+        yield
+        return
+    libc, header, sets = (
+        ctypes.CDLL(None),
+        (ctypes.c_uint32 * 2)(0x20080522, 0),
+        (ctypes.c_uint32 * 6)(),
+    )
+    libc.capget(header, sets)
+    effective, sets[0] = sets[0], sets[0] & ~0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
+    assert libc.capset(header, sets) == 0
+    try:
+        yield
+    finally:
+        sets[0] = effective
+        libc.capset(header, sets)
 
 
 def _serve(behind, folder):

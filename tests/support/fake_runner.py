@@ -6,7 +6,7 @@ import json
 import subprocess
 
 from pi_subagents.supervisor.launches.asks import ASK_TITLE
-from pi_subagents.supervisor.launches.child import CHECK_TITLE
+from pi_subagents.supervisor.launches.child import CHECK_EDGE_TITLE, CHECK_TITLE
 from pi_subagents.supervisor.runner import jobs, work
 from pi_subagents.supervisor.runner.interface import NotTaken, RunnerLost
 from tests.support.clock import rest
@@ -117,9 +117,9 @@ class FakeChild:
 
     async def is_checked(self, command):
         """A real shell command, between the words with which our extension marks a check."""
-        await self.opens_dialog("input", title=CHECK_TITLE, placeholder="begins")
+        await self.opens_dialog("input", title=CHECK_EDGE_TITLE, placeholder="begins")
         subprocess.run(["sh", "-c", command], cwd=self.job.cwd, env=self.job.env, check=True)
-        await self.opens_dialog("input", title=CHECK_TITLE, placeholder="ended")
+        await self.opens_dialog("input", title=CHECK_EDGE_TITLE, placeholder="ended")
 
     async def asks(self, question="Which one?", **more):
         await self.says("", ("caller_ask", {"question": question, **more}))

@@ -17,7 +17,8 @@ def unpack_second(rig):
     """Release 0.2.0 ran in a dirty project with a filter that strips `out` lines, and `eol=crlf`.
 
     `unmerged` has a commit and loose edits, and `empty` was removed. `two` failed in the worktree
-    of `one`. `merged` was merged, resumed and merged again, which can be undone.
+    of `one`, `copy` began with the work of `source`, and `mender` has caught up with `helper`.
+    `merged` was merged, resumed and merged again, which can be undone.
     """
 
     def placed(text):

@@ -79,8 +79,7 @@ def _takes(fd: int) -> bool:
 
 def _large_parts(found: Listing) -> list[str]:
     """The topmost large files and folders of which nothing is left out."""
-    left_out = (*found.ignored, *found.repositories, *found.dependencies, *found.others)
-    partial = {folder for path in left_out for folder in folders_above(path)} | {""}
+    partial = {folder for path in found.left_out for folder in folders_above(path)} | {""}
     sizes = Counter[str]()
     for path, stamp in found.files.items():
         folder = path.rpartition("/")[0]

@@ -18,7 +18,7 @@ from pi_subagents.supervisor.locations import write_atomically
 from pi_subagents.supervisor.worktrees.files import contents
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above
-from pi_subagents.supervisor.worktrees.files.places import Places
+from pi_subagents.supervisor.worktrees.files.places import Places, copy_file
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees, changes_in
 
 _ARRIVING = ".pi-subagents-landing"
@@ -62,17 +62,12 @@ class Landing:
         try:
             written, replaced = self._stage(trees, changed, modes, pending)
             above = {f"{folder}/" for path in written for folder in folders_above(path)}
-            before = {path: places.mode_of(path) for path in {*folders, *above}}
+            before = {path: places.mode_of(path) for path in folders}
+            before |= {path: None for path in above if places.mode_of(path) is None}
             journal = Journal(written, replaced, heads, before, worktrees)
             write_atomically(pending / "journal.json", dumps(journal))
-            for path in (each for each in replaced if each not in written):
-                os.unlink(places.top / path)
-            places.remove_folders(folders)
-            were_there = set(replaced)
-            for path in written:
-                if path not in were_there:
-                    contents.require_vacant(places.top / path, path)
-                _move(pending / "new" / path, places.top / path)
+            with places.writable((*written, *replaced, *folders)):
+                self._bring_in(journal, folders)
             places.make_folders(folders)
             if heads:
                 self._move_head(*heads)
@@ -91,18 +86,8 @@ class Landing:
             shutil.rmtree(pending)
             return
         journal = loads((pending / "journal.json").read_bytes(), Journal)
-        replaced = set(journal.replaced)
-        for folder in {Path(path).parent for path in (*journal.written, *replaced)}:
-            with suppress(OSError):
-                (places.top / folder / _ARRIVING).unlink()
-        unrestored = [path for path in journal.replaced if os.path.lexists(pending / "old" / path)]
-        for path in (*(each for each in journal.written if each not in replaced), *unrestored):
-            if path in journal.written and _digest(places, path) == journal.written[path]:
-                _move(places.top / path, pending / "new" / path)
-        places.remove_folders(journal.folders)
-        for path in unrestored:
-            if not os.path.lexists(places.top / path):
-                _move(pending / "old" / path, places.top / path)
+        with places.writable((*journal.written, *journal.replaced, *journal.folders)):
+            self._take_out(journal)
         places.make_folders(journal.folders)
         if journal.heads:
             self._move_head(*reversed(journal.heads))
@@ -150,10 +135,10 @@ class Landing:
         contents.write_out(trees, files, new)
         only_mode = [path for path in modes if path not in changed and not path.endswith("/")]
         for path in only_mode:
-            _copy(top / path, new / path)
+            copy_file(top / path, new / path)
         replaced = (*(path for path, e in changed.items() if e.status != "A"), *only_mode)
         for path in replaced:
-            _copy(top / path, old / path)
+            copy_file(top / path, old / path)
         for path in (each for each in (*files, *only_mode) if not (new / each).is_symlink()):
             mode = modes.get(path)
             if mode is None and (was := self._places.mode_of(path)) is not None:
@@ -162,6 +147,31 @@ class Landing:
                 with suppress(PermissionError):  # Some file systems have no modes.
                     (new / path).chmod(mode)
         return {path: _digest(Places(new), path) for path in (*files, *only_mode)}, replaced
+
+    def _bring_in(self, journal: Journal, folders: Modes) -> None:
+        top, replaced = self._places.top, set(journal.replaced)
+        for path in replaced - journal.written.keys():
+            os.unlink(top / path)
+        self._places.remove_folders(folders)
+        for path in journal.written:
+            if path not in replaced:
+                contents.require_vacant(top / path, path)
+            _move(self.folder / "pending/new" / path, top / path)
+
+    def _take_out(self, journal: Journal) -> None:
+        """From wherever a landing, or an earlier try of this, was cut off."""
+        pending, places, replaced = self.folder / "pending", self._places, set(journal.replaced)
+        for folder in {Path(path).parent for path in (*journal.written, *replaced)}:
+            with suppress(OSError):
+                (places.top / folder / _ARRIVING).unlink()
+        unrestored = [path for path in journal.replaced if os.path.lexists(pending / "old" / path)]
+        for path in (*(each for each in journal.written if each not in replaced), *unrestored):
+            if path in journal.written and _digest(places, path) == journal.written[path]:
+                _move(places.top / path, pending / "new" / path)
+        places.remove_folders(journal.folders)
+        for path in unrestored:
+            if not os.path.lexists(places.top / path):
+                _move(pending / "old" / path, places.top / path)
 
     def _move_head(self, old: str, new: str) -> None:
         """The index follows, for the files that differ between them."""
@@ -187,14 +197,9 @@ def _move(source: Path, target: Path) -> None:
         if error.errno != errno.EXDEV:
             raise
         (staged := target.with_name(_ARRIVING)).unlink(missing_ok=True)
-        _copy(source, staged)
+        copy_file(source, staged)
         os.replace(staged, target)
         source.unlink()
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _mode_like(old: int, new: Path) -> int:

@@ -43,11 +43,17 @@ class Listing(Data, frozen=True):
     """Other repositories inside it."""
     dependencies: list[str] = []
     """Those that nothing ignores. They are left out all the same."""
+    unreadable: list[str] = []
     others: list[str] = []
     """Each `.git`, socket and the like."""
 
     def __contains__(self, path: object) -> bool:
         return path in self.files or path in self.folders
+
+    @property
+    def left_out(self) -> set[str]:
+        named = (self.ignored, self.repositories, self.dependencies, self.unreadable, self.others)
+        return {path for paths in named for path in paths if path not in self.folders}
 
     @property
     def links(self) -> list[str]:
@@ -85,11 +91,27 @@ def ignored_stamps(top: str, found: Listing) -> dict[str, tuple[int, int]]:
     while waiting:
         place = os.path.join(top, path := waiting.pop())
         with suppress(FileNotFoundError):
-            if not stat.S_ISDIR((status := os.lstat(place)).st_mode):
+            if not stat.S_ISDIR((status := os.lstat(place)).st_mode) or not _may_read(
+                place, status
+            ):
                 stamps[path] = status.st_mtime_ns, status.st_size
             elif not tool_folders.is_rebuilt(place):
                 waiting += [f"{path}/{name}" for name in os.listdir(place)]
     return stamps
+
+
+def is_still_so(top: str, found: Listing, also: Collection[str]) -> bool:
+    """Whether no file has come or changed since. It asks no git, so `top` may have moved."""
+    named = {*found.left_out, *also}
+    named.update([folder for path in named for folder in folders_above(path)], found.folders)
+    for prefix in ("", *(f"{folder}/" for folder in found.folders)):
+        for entry in _entries_of(os.path.join(top, prefix)):
+            stamp = found.files.get(path := prefix + entry.name)
+            if stamp and stamp.changed != entry.stat(follow_symlinks=False).st_ctime_ns:
+                return False
+            if not stamp and path not in named:
+                return False
+    return True
 
 
 def require_few(top: str, found: Listing, untracked: Collection[str]) -> None:
@@ -161,10 +183,11 @@ class _Walk:
                 self._waiting.append((f"{path}/", repository, True))
             else:
                 found.ignored.append(path)
-        elif entry.is_dir(follow_symlinks=False):
+        elif not _may_read(entry.path, status := entry.stat(follow_symlinks=False)):
+            found.unreadable.append(path)
+        elif stat.S_ISDIR(status.st_mode):
             self._take_folder(path, entry, repository, is_ignored=is_ignored)
-        elif entry.is_file(follow_symlinks=False) or entry.is_symlink():
-            status = entry.stat(follow_symlinks=False)
+        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             times = (status.st_mtime_ns, status.st_ctime_ns)
             found.files[path] = Stamp(status.st_mode, status.st_size, *times, status.st_ino)
         else:
@@ -186,6 +209,14 @@ class _Walk:
             return
         found.folders[path] = entry.stat().st_mode & 0o777
         self._waiting.append((f"{path}/", repository, is_ignored and path not in repository.opened))
+
+
+def _may_read(path: str, status: os.stat_result) -> bool:
+    """A container's database, for one, often belongs to another user."""
+    if status.st_mode & 0o444 == 0o444:
+        return True
+    wanted = os.R_OK | os.X_OK if stat.S_ISDIR(status.st_mode) else os.R_OK
+    return stat.S_ISLNK(status.st_mode) or os.access(path, wanted, effective_ids=True)
 
 
 def _entries_of(folder: str) -> list[os.DirEntry[str]]:

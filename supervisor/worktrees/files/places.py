@@ -1,14 +1,21 @@
 """What is at a path in a folder: never what is behind a link, or what only shares its letters."""
 
 import os
+import shutil
 import stat
 import unicodedata
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above
+
+
+def copy_file(source: str | Path, target: str | Path) -> None:
+    """Or a link, with its mode and times."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def is_file(path: Path) -> bool:
@@ -59,6 +66,20 @@ class Places:
             return any(map(stays, (path, *folders_above(path), *inside)))
 
         return list(filter(is_taken, added))
+
+    @contextmanager
+    def writable(self, paths: Iterable[str]) -> Iterator[None]:
+        """The folders above these paths, meanwhile."""
+        above = {f"{folder}/" for path in paths for folder in folders_above(path)}
+        modes = {path: self.mode_of(path) for path in above}
+        closed = {path: mode for path, mode in modes.items() if mode and not mode & stat.S_IWUSR}
+        self.make_folders({path: mode | stat.S_IWUSR for path, mode in closed.items()})
+        try:
+            yield
+        finally:
+            self.make_folders(
+                {e: mode for e, mode in closed.items() if self.mode_of(e) is not None}
+            )
 
     def remove_folders(self, wanted: Modes) -> None:
         """Those that are to go, if they are empty. One that only changes its case is renamed."""

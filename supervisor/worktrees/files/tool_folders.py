@@ -21,5 +21,6 @@ def is_rebuilt(folder: str) -> bool:
 
 
 def lies_in_one(top: str, path: str) -> bool:
-    """`path` is from `top`."""
-    return any(is_rebuilt(os.path.join(top, each)) for each in Path(path).parents[:-1])
+    """`path` is from `top`, and need not exist yet."""
+    folders = Path(path).parents[:-1]
+    return any(e.name in _DEPENDENCIES or is_rebuilt(os.path.join(top, e)) for e in folders)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from pi_subagents.supervisor.worktrees.files import tool_folders
 from pi_subagents.supervisor.worktrees.files.copying import Copier
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.listing import Listing
+from pi_subagents.supervisor.worktrees.files.places import copy_file
 from pi_subagents.supervisor.worktrees.making import dependencies, links
 
 _INSTRUCTIONS = ("agents.md", "agents.override.md", "claude.md")
@@ -38,7 +38,7 @@ def copy(
         is_new = not os.path.lexists(target)
         if os.path.islink(source):
             if is_new:
-                _copy_file(source, target)
+                copy_file(source, target)
                 links.repoint(worktree, [path])
             if is_inside(real := os.path.realpath(source), top) and real != top:
                 add([os.path.relpath(real, top)])
@@ -47,7 +47,7 @@ def copy(
         elif os.path.isdir(source):
             add(f"{path}/{name}" for name in os.listdir(source) if name != ".git")
         elif os.path.isfile(source) and is_new:
-            _copy_file(source, target)
+            copy_file(source, target)
         if is_new and os.path.lexists(target):
             copied.append(path)
     return copied
@@ -96,8 +96,3 @@ def _up_to_a_link(top: str, path: str) -> str:
     """Nothing is to be copied through one."""
     above = (str(each) for each in reversed(Path(path).parents[:-1]))
     return next((each for each in above if os.path.islink(f"{top}/{each}")), path)
-
-
-def _copy_file(source: str, target: str) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)

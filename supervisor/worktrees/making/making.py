@@ -18,7 +18,7 @@ from pi_subagents.supervisor.worktrees.making import (
     earlier_work,
     editable,
 )
-from pi_subagents.supervisor.worktrees.making.copy import Copy, Options
+from pi_subagents.supervisor.worktrees.making.copy import Options, fill, finish
 from pi_subagents.supervisor.worktrees.worktree import FOLDER, exists, folder_of
 
 
@@ -71,10 +71,9 @@ def abandon(worktree: Worktree, env: Mapping[str, str]) -> Worktree | None:
 
 def _make(worktree: Worktree, env: Mapping[str, str], options: Options) -> tuple[Worktree, str]:
     os.makedirs(os.path.dirname(worktree.path), mode=0o700, exist_ok=True)
-    trees = work.trees_of(worktree, env)
-    copy = Copy(worktree, trees)
-    copy.fill(options)
-    copy.set_up(options)
+    trees, branch = work.trees_of(worktree, env), Git(worktree.checkout, env).branch()
+    copy = fill(worktree, trees, options)
+    differences = finish(worktree, env, options, copy)
     found = listings.read(worktree.path, env, copy.users.listing, enters_repositories=True)
     ready = snapshots.take(trees, worktree.path, found, copy.users, is_copy=True)
     made = [
@@ -86,13 +85,13 @@ def _make(worktree: Worktree, env: Mapping[str, str], options: Options) -> tuple
     baseline.write(
         worktree.path, Baseline(copy.head, copy.committed, users, users, ready.tree, ignored)
     )
-    advice = list(copy.differences)
+    advice = list(differences)
     if marked := earlier_work.take_over(worktree, trees, options.copy_of):
         advice.append(f"First resolve the conflicts with the user's edits in {listing(marked)}.")
-    repository.mark_whole(copy.inside)
+    repository.mark_whole(Git(worktree.path, env))
     if told := " ".join(advice):
         options.log(told)
-    return replace(worktree, began_on=copy.branch, differences=tuple(copy.differences)), told
+    return replace(worktree, began_on=branch, differences=tuple(differences)), told
 
 
 def _remove_if_half_made(worktree: Worktree, env: Mapping[str, str]) -> None:

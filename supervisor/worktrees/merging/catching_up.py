@@ -28,7 +28,7 @@ def catch_up(
     Landing(repository.attached(worktree, env)).recover()
     own = work.of(worktree, trees)
     with folder_lock(worktree.checkout, shared=True):
-        users = snapshots.of_checkout(trees)
+        users = combining.users_files(trees, [own])
         around, taken_in = _with_the_others(trees, users, others)
         # With what its set-up made.
         ready = trees.merge_preferring(own.began.copied, around.tree, own.began.ready)

@@ -7,7 +7,7 @@ its check.
 import dataclasses
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -39,11 +39,12 @@ def merge(
     options: MergeOptions,
     branch: str,
     scratch: Scratch,
+    merged_before: Collection[str] = (),
 ) -> MergeOutcome:
     """`children` are by name, and `branch` is where the user expects the work to go."""
     first = next(iter(children.values()))
     trees = work.trees_of(first, env)
-    works = combining.in_order(trees, children, options.files)
+    works = combining.in_order(trees, children, options.files, merged_before)
     with trees.with_history() as history:
         plan = _Plan(trees, works, options, branch)
         if stopped := plan.conflict():
@@ -55,11 +56,11 @@ def merge(
             if ran.exit_code != 0:
                 message = f"Nothing was merged: the check failed with status {ran.exit_code}."
                 return MergeOutcome(MergeReport(message, landed=False, details=ran.output))
+        report = MergeReport(" ".join(plan.describe(made)), landed=True)
         with folder_lock(first.checkout):
             if scratch.is_called_off():
                 raise Refusal("The merge was called off.")
             marked = plan.land(history, made)
-    report = MergeReport(" ".join(plan.describe(made)), landed=True)
     looks = {
         name: removal.last_look(
             name, dataclasses.replace(each, began=marked.pop(each.worktree.path))
@@ -79,7 +80,7 @@ class _Plan:
         self._require_at_rest()
         with folder_lock(trees.folder):
             self._landing.recover()
-            self._users = snapshots.of_checkout(trees)
+            self._users = combining.users_files(trees, works.values())
         self.combined = combining.Combined(self._users.tree)
         for name, each in works.items():
             combining.require_resolved(trees, name, each)
@@ -145,9 +146,10 @@ class _Plan:
             words.append(
                 f"You changed {listing(reworked)} after the last merge: only newer work went there."
             )
+        own = {each.worktree.path for each in self._works.values()}
         for name, each in self._works.items():
             for other, path in each.began.others.items():
-                if (theirs := baseline.read(path)) and not theirs.merged.tree:
+                if path not in own and (theirs := baseline.read(path)) and not theirs.merged.tree:
                     words.append(f"{name} built on the work of {other}, which is not merged.")
         return words
 
@@ -191,14 +193,18 @@ def undo(checkout: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
     with folder_lock(checkout):
         landing.recover()
         journal, kept = landing.undo()
+    can_merge_again = True
     for path in journal.worktrees:
-        if began := baseline.read(path):
+        began = baseline.read(path)
+        if began and began.merged.tree:
             baseline.write(path, replace(began, merged=began.merged_before))
+        else:  # It is gone, or has caught up and now takes these files for the user's.
+            can_merge_again = False
     files = list(dict.fromkeys((*journal.written, *journal.replaced)))
     words = f"Took back the merge of {counted(len(files), 'file')}: {listing(files, 20)}."
-    if not all(map(os.path.exists, journal.worktrees)):
+    if not can_merge_again:
         kept = kept.rename(tempfile.mkdtemp(prefix="kept-", dir=kept.parents[1]))
-        words += f" Its worktree is gone, so the merged files are kept in {kept}."
+        words += f" No merge would bring them again, so they are kept in {kept}."
     return words, list(journal.worktrees)
 
 

@@ -11,10 +11,11 @@ from pi_subagents.supervisor.data import Ran, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import commands, removal
 from pi_subagents.supervisor.worktrees.combining import Combined
+from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.landing import Landing
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making import dependencies, links
-from pi_subagents.supervisor.worktrees.making.copy import Copy, Options
+from pi_subagents.supervisor.worktrees.making.copy import Options, fill, finish
 from pi_subagents.supervisor.worktrees.work import Work
 from pi_subagents.supervisor.worktrees.worktree import PREFIX, folder_of
 
@@ -50,18 +51,18 @@ class Scratch:
     ) -> list[str]:
         installers = [each for each in works if dependencies.are_named_in(each.changed)]
         installed = [(each.worktree.path, each.now.listing) for each in installers]
-        copy, options = Copy(scratch, trees), Options(trusted=self.trusted)
+        options = Options(trusted=self.trusted)
         try:
-            copy.fill(options, installed[-1] if installed else None)
+            copy = fill(scratch, trees, options, installed[-1] if installed else None)
             changed = trees.changed(copy.users.tree, combined.tree)
             modes = combined.modes_for(scratch.path, changed)
-            Landing(copy.inside).land_for_good(trees, changed, modes)
+            Landing(Git(scratch.path, trees.env)).land_for_good(trees, changed, modes)
             links.repoint(scratch, changed)
-            copy.set_up(options)
+            differences = finish(scratch, trees.env, options, copy)
             os.makedirs(folder_of(scratch), exist_ok=True)
         except (Refusal, OSError) as error:
             raise Refusal(f"Nothing was merged: its check could not be set up. {error}") from error
-        return copy.differences
+        return differences
 
     def _clear(self, scratch: Worktree, trees: Trees) -> None:
         self.sweep()
