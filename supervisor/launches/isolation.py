@@ -103,13 +103,18 @@ class Isolating:
             self._worktrees.note_ending(launch, status)
             trouble = str(error)
         if self._worktrees[worktree.path].pruned and launch.admitted_at:
-            await self.free_stores(launch.client)
+            await self.clear_up(launch.client)
         return trouble
 
-    async def free_stores(self, client: str) -> None:
-        if unused := self._worktrees.unused_stores():
-            with suppress(Refusal):  # The next removal tries again.
-                await self._runners.run(client, jobs.RemoveStores(tuple(unused)))
+    async def clear_up(self, client: str) -> None:
+        """What removed worktrees have left."""
+        owner = self._worktrees
+        owner.settle()
+        halfway, stores = owner.take_halfway(), owner.unused_stores()
+        if halfway or stores:
+            job = jobs.ClearUp(tuple(halfway), tuple(stores), self._runners.secrets(client).env)
+            with suppress(Refusal), owner.hold([each.path for each in halfway], "a removal"):
+                await self._runners.run(client, job)
 
     async def _inspect(
         self, launch: Launch, worktree: Worktree, status: State, *, stays: bool

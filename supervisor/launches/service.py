@@ -300,9 +300,8 @@ class Launches:
             await self._processes.stop_kept(client, launch.id, launch.ending.processes, keep)
             self._records.forget_processes(launch.id)
 
-    async def free_stores(self, client: str) -> None:
-        """Delete what only removed worktrees began with."""
-        await self._isolating.free_stores(client)
+    async def clear_up(self, client: str) -> None:
+        await self._isolating.clear_up(client)
 
     # What keeps launches moving.
 

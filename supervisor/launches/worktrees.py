@@ -37,6 +37,7 @@ class Worktrees:
         self._users: dict[str, set[str]] = defaultdict(set)
         """For each path, the live launches that work there or wait to."""
         self._holds: dict[str, str] = {}
+        self._halfway: set[str] = set()
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         for launch in records.live():
             if launch.workplace:
@@ -181,6 +182,12 @@ class Worktrees:
         for each in self.kept():
             if each.removal_began and each.path not in self._holds and not exists(each):
                 self._change(each.path, removal_began=False, pruned=True)
+                self._halfway.add(each.path)
+
+    def take_halfway(self) -> list[Worktree]:
+        """Those whose folder has gone, while their branch may not have."""
+        paths, self._halfway = self._halfway, set()
+        return [each for each in map(self.find, paths) if each and each.pruned]
 
     def follow_rename(self, path: str, project: str) -> None:
         """Its checkout now has this name."""

@@ -320,8 +320,12 @@ class DiscardWorktree(Job[None], frozen=True):
     env: Env
 
 
-class RemoveStores(Job[None], frozen=True):
+class ClearUp(Job[None], frozen=True):
+    halfway: tuple[Worktree, ...]
+    """Those whose removal was cut off."""
     stores: tuple[str, ...]
+    """Those that no worktree needs."""
+    env: Env
 
 
 ProcessJob = ListLeftovers | Sweep | Census
@@ -331,7 +335,7 @@ WorktreeJob = (
     | NoteCheck
     | ReadBranch
     | LookLast
-    | RemoveStores
+    | ClearUp
     | PrepareWorktree
     | InspectWorktree
     | ListChanges

@@ -75,7 +75,11 @@ def perform_on_worktree(
             _require_closed(child)
             with removal.lock(child.worktree):
                 removal.remove(child.worktree, env)
-        case jobs.RemoveStores(stores):
+        case jobs.ClearUp(halfway, stores, env):
+            for each in halfway:
+                with removal.lock(each):
+                    if not exists(each):
+                        removal.remove(each, env)
             for store in stores:
                 removal.remove_store(store)
         case jobs.Notify(command, line, env):
@@ -103,7 +107,7 @@ def _look_last(job: jobs.LookLast) -> LastLook:
     name, worktree = job.child.name, job.child.worktree
     with _locked([job.child], job.env):
         own = work.of(worktree, trees := work.trees_of(worktree, job.env))
-        look = removal.last_look(name, own)
+        look = removal.last_look(name, own, trees)
         if job.is_later and not combining.is_in_checkout(trees, own):
             return replace(look, left=(*look.left, "Its work is no longer in the checkout."))
         if job.removes and look.may_go and not removal.remove_unless_touched(own):

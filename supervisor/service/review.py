@@ -93,7 +93,7 @@ class Review:
                 tidying = (self._tidy_up(each, outcome, options, client) for each in works)
                 words = (report.message, elsewhere, *await asyncio.gather(*tidying))
                 report = replace(report, message=" ".join(filter(None, words)))
-        await self.launches.free_stores(client.id)
+        await self.launches.clear_up(client.id)
         ids = {work.name: self._latest(work.worktree).id for work in works}
         for work in works if report.landed else ():
             self._tell_parent(work.worktree, "merged the work of", report.message)
@@ -124,7 +124,7 @@ class Review:
         async with self._holding([worktree], "a discard") as (work,):
             with self.launches.worktrees.removing(worktree.path, is_discarded=True):
                 await self.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
-        await self.launches.free_stores(client.id)
+        await self.launches.clear_up(client.id)
         done = f"Removed {worktree.path} and the branch {worktree.branch}."
         self._tell_parent(worktree, "discarded the work of", done)
         return done
@@ -145,7 +145,7 @@ class Review:
                                 work, client, removes=deletes, is_later=True
                             )
                             freed += [worktree.path] if look.may_go else []
-        await self.launches.free_stores(client.id)
+        await self.launches.clear_up(client.id)
         return freed
 
     def follow_rename(self, folder: str) -> None:

@@ -158,7 +158,10 @@ def hunks(trees: Trees, tree: str, paths: Sequence[str]) -> str:
         lines = "\n…\n".join(_hunks_in(trees, tree, path)).splitlines()
         if len(lines) > _SHOWN_LINES:
             lines[_SHOWN_LINES:] = [f"… {len(lines) - _SHOWN_LINES} more lines"]
-        body = "\n".join(lines) or "It is binary, or one side has deleted or moved it."
+        body = (
+            "\n".join(lines)
+            or "It is binary, or one side has deleted, moved or ignored it or its folder."
+        )
         sections.append(f"=== {path}\n{body}")
     return "\n".join(sections)
 

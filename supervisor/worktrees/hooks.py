@@ -1,4 +1,4 @@
-"""Keeps the user's git hooks and settings from pointing into a worktree, which will not last.
+"""Keeps the user's git hooks, settings and Python from pointing into a worktree, which will go.
 
 All worktrees share them, and installers such as `pre-commit install` write their own path there.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.worktrees import editable
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.places import is_file
 from pi_subagents.supervisor.worktrees.worktree import PREFIX
@@ -24,7 +25,9 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
     saved.mkdir(parents=True, exist_ok=True)
     with git.registry_lock():
         folder = Path(git.path_of("hooks"))
-        if not _settings_naming(git, any_worktree):
+        has_hooks = folder.is_dir() or not git.setting("core.hooksPath")
+        is_sound = has_hooks and not _settings_naming(git, any_worktree)
+        if is_sound or not saved.with_name("config").exists():
             shutil.copyfile(git.path_of("config"), saved.with_name("config"))
         if str(folder).startswith(any_worktree):
             return
@@ -36,13 +39,9 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
 def restore(worktree: Worktree, env: Mapping[str, str]) -> None:
     """Put back each that points into this worktree. Its project may be gone."""
     git, saved = Git(worktree.checkout, env), Path(worktree.store, "hooks")
+    editable.point_back(worktree)
     with suppress(Refusal), git.registry_lock():
-        for name, value in _settings_naming(git, worktree.path):
-            earlier = git.attempt("config", "--file", str(saved.with_name("config")), name).stdout
-            if earlier:
-                git("config", "--fixed-value", name, os.fsdecode(earlier[:-1]), value)
-            else:
-                git("config", "--fixed-value", "--unset-all", name, value)
+        _restore_settings(worktree, git, saved.with_name("config"))
         folder = Path(git.path_of("hooks"))
         for name in (e for e in _hooks_in(folder) if _points_into(folder / e, worktree.path)):
             _replace(folder / name, saved / name)
@@ -52,9 +51,34 @@ def restore(worktree: Worktree, env: Mapping[str, str]) -> None:
                         (folder / moved_aside).unlink()
 
 
-def _settings_naming(git: Git, path: str) -> list[tuple[str, str]]:
-    entries = (each.partition("\n") for each in git.fields("config", "--local", "--list"))
-    return [(name, e) for name, _, e in entries if path in e and not name.startswith("includeif.")]
+def _restore_settings(worktree: Worktree, git: Git, saved: Path) -> None:
+    names = set(_settings_naming(git, worktree.path))
+    now = _settings(git, "--local")
+    if chosen := now.get("core.hookspath"):  # As after `husky init`, whose folder is ignored.
+        has_it = [
+            os.path.isdir(os.path.join(e, chosen)) for e in (worktree.checkout, worktree.path)
+        ]
+        if has_it == [False, True]:
+            names.add("core.hookspath")
+    # Half of a filter's settings would break git.
+    sections = {name.rpartition(".")[0] for name in names if name.count(".") > 1}
+    names.update(name for name in now if name.rpartition(".")[0] in sections)
+    earlier = _settings(git, "--file", str(saved)) if names and saved.exists() else {}
+    for name in (each for each in names if now[each] != earlier.get(each)):
+        if name in earlier:
+            git("config", "--replace-all", name, earlier[name])
+        else:
+            git("config", "--unset-all", name)
+
+
+def _settings(git: Git, *source: str) -> dict[str, str]:
+    entries = (each.partition("\n") for each in git.fields("config", *source, "--list"))
+    return {name: value for name, _, value in entries}
+
+
+def _settings_naming(git: Git, path: str) -> list[str]:
+    now = _settings(git, "--local")
+    return [name for name in now if path in now[name] and not name.startswith("includeif.")]
 
 
 def _hooks_in(folder: Path) -> list[str]:

@@ -20,7 +20,7 @@ from pi_subagents.supervisor.worktrees.work import Work
 from pi_subagents.supervisor.worktrees.worktree import undone_note
 
 _MOST_NAMED = 20
-_REMOVED = ".removed"
+_LEAVING, _REMOVED = ".leaving", ".removed"
 
 
 def lock(worktree: Worktree) -> AbstractContextManager[None]:
@@ -48,7 +48,12 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
         merged=was_merged and own.is_landed,
     )
     # Commits that it made and then left are only in its reflog, which goes with it.
-    has_history = worktree.commits or work.has_committed(git) or own.inner_histories()
+    has_history = (
+        worktree.commits
+        or work.has_committed(git)
+        or own.inner_histories()
+        or own.only_in_git(trees)
+    )
     # Undoing what was merged is work too.
     holds_work = own.changed or own.modes or ignored or own.undone or has_history or was_merged
     if holds_work or stays or git.branch() != worktree.branch:
@@ -56,7 +61,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     return replace(worktree, pruned=remove_unless_touched(own))
 
 
-def last_look(name: str, own: Work) -> LastLook:
+def last_look(name: str, own: Work, trees: Trees) -> LastLook:
     worktree, left = own.worktree, []
     if own.undone:
         left.append(undone_note(name, own.undone))
@@ -64,6 +69,8 @@ def last_look(name: str, own: Work) -> LastLook:
         left.append(f"Ignored files stay in the worktree: {listing(ignored, 5)}.")
     if inner := own.inner_histories():
         left.append(f"The history of {listing(inner)} stays in the worktree.")
+    if staged := own.only_in_git(trees):
+        left.append(f"No merge takes what it told git of {listing(staged, 5)}: do that yourself.")
     if own.has_left_its_branch():
         left.append(f"{worktree.branch} has commits that {name} had left.")
     return LastLook(is_landed=own.is_landed, left=tuple(left))
@@ -73,7 +80,7 @@ def remove_unless_touched(own: Work) -> bool:
     """A look takes time, so the folder is first moved out of anybody's way and then compared."""
     worktree, env = own.worktree, own.git.env
     hooks.restore(worktree, env)
-    os.rename(worktree.path, aside := f"{worktree.path}.leaving")
+    os.rename(worktree.path, aside := worktree.path + _LEAVING)
     is_untouched = False
     try:
         is_untouched = is_still_so(aside, own.now.listing, own.litter)
@@ -81,7 +88,6 @@ def remove_unless_touched(own: Work) -> bool:
         if not is_untouched:
             os.rename(aside, worktree.path)
     if is_untouched:
-        _set_aside(aside)
         remove(worktree, env)
     return is_untouched
 
@@ -90,7 +96,10 @@ def remove(worktree: Worktree, env: Mapping[str, str], *, keeps_branch: bool = F
     """With whatever it holds. It first leaves its place, since half of it would look like work."""
     near = Path(worktree.path).parent
     if folders := list(
-        filter(os.path.lexists, (worktree.path, baseline.data_folder(worktree.path)))
+        filter(
+            os.path.lexists,
+            (worktree.path, worktree.path + _LEAVING, baseline.data_folder(worktree.path)),
+        )
     ):
         hooks.restore(worktree, env)
         _set_aside(*folders)
@@ -124,9 +133,8 @@ def _delete_what_is_set_aside(near: Path) -> None:
 
 
 def _diffstat(trees: Trees, own: Work) -> Diffstat:
-    lines = trees.git.fields("diff-tree", "-r", "--no-renames", "--numstat", own.base, own.tree)
-    counts = [each.split("\t", 2) for each in lines]
-    added, removed = (sum(int(c[side]) for c in counts if c[side] != "-") for side in (0, 1))
+    counts = trees.line_counts(own.base, own.tree).values()
+    added, removed = sum(each[0] for each in counts), sum(each[1] for each in counts)
     return Diffstat(len(counts) + len(own.only_modes), added, removed)
 
 

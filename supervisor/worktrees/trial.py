@@ -61,7 +61,8 @@ def _try(checkout: Checkout, env: Mapping[str, str]) -> None:
         merge.merge({"trial": worktree}, env, MergeOptions(), checkout.branch, no_check)
         if any(Path(checkout.top, name).read_text() != "before\nafter\n" for name in _FILES):
             raise Refusal("A merge did not bring the worktree's files as they were.")
-        if not removal.last_look("trial", work.of(worktree, work.trees_of(worktree, env))).may_go:
+        trees = work.trees_of(worktree, env)
+        if not removal.last_look("trial", work.of(worktree, trees), trees).may_go:
             raise Refusal("After a merge, the worktree still seemed to hold work.")
     finally:
         removal.remove(worktree, env)

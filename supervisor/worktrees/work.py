@@ -1,7 +1,9 @@
 """A child's own work: what its worktree holds now, against what it was given."""
 
+import filecmp
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,10 +13,10 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import baseline, litter, repository
 from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.files import filters, listing, snapshots
-from pi_subagents.supervisor.worktrees.files.git import Git
+from pi_subagents.supervisor.worktrees.files.git import SUBMODULE, Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
-from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
+from pi_subagents.supervisor.worktrees.files.trees import Change, Trees, changes_in
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,10 @@ class Work:
         return self.tree == (merged.tree or self.base) and self.modes == merged.modes
 
     def new_ignored(self) -> list[str]:
-        top, found = self.worktree.path, self.now.listing
+        top, checkout, found = self.worktree.path, self.worktree.checkout, self.now.listing
         stamps = listing.ignored_stamps(top, found)
         new = [path for path, stamp in stamps.items() if self.began.ignored.get(path) != stamp]
+        new = [path for path in new if not _is_same(f"{top}/{path}", f"{checkout}/{path}")]
         patched = [
             e for e in self.worktree.patched if e not in found and os.path.exists(f"{top}/{e}")
         ]
@@ -62,6 +65,13 @@ class Work:
         inner = {path: Git(f"{top}/{path}", self.git.env).wary() for path in found.submodules}
         made = [path for path in found.repositories if path not in self.litter]
         return made + [path for path, git in inner.items() if has_committed(git)]
+
+    def only_in_git(self, trees: Trees) -> list[str]:
+        """Changes that no file shows: a submodule's commit, or a file that it only untracked."""
+        options = ("--cached", "--ita-invisible-in-index", "--ignore-submodules=none")
+        staged = changes_in(self.git, "diff-index", *options, self.fork)
+        paths = {path for path, e in staged.items() if e.status == "D" or e.mode == SUBMODULE}
+        return sorted(paths - self.changed.keys() - trees.changed(self.committed, self.base).keys())
 
     def has_left_its_branch(self) -> bool:
         """Whether that has commits which its files do not show."""
@@ -90,11 +100,14 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
     if fork != began.head and git.commit_of(began.head):  # It has rebased, or was merged by hand.
         committed = filters.following(trees, began.committed, began.head, fork)
         base = trees.merge_preferring(began.committed, committed, base)
-    restored, undone = _with_the_users_work(trees, began, now)
+    restored, undone = _with_the_users_work(trees, git, began, now)
     began = replace(began, given_up=(*began.given_up, *(p for p in undone if p in given_up)))
     undone = [path for path in undone if path not in began.given_up]
     tree = trees.taking(now.tree, restored, set(undone))
     changed = trees.changed(base, tree)
+    if sparse := _made_sparse(git, changed):
+        tree = trees.taking(tree, base, sparse)
+        changed = trees.changed(base, tree)
     modes = _own_modes(began, given.listing.modes(), found.modes(), changed)
     modes = {path: mode for path, mode in modes.items() if path.rstrip("/") not in undone}
     return Work(
@@ -114,8 +127,8 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
 
 
 def has_committed(git: Git) -> bool:
-    steps = git("reflog", "--no-show-signature", "--format=%gs", "HEAD", "--").split("\n")
-    return any(not step.startswith(("reset", "clone", "checkout")) for step in steps if step)
+    steps = filter(None, _reflog(git))
+    return any(not step.startswith(("reset", "clone", "checkout")) for step in steps)
 
 
 def _fork(worktree: Worktree, began: Baseline, git: Git) -> str:
@@ -127,7 +140,9 @@ def _fork(worktree: Worktree, began: Baseline, git: Git) -> str:
     return shared if is_later or not git.commit_of(began.head) else began.head
 
 
-def _with_the_users_work(trees: Trees, began: Baseline, now: Snapshot) -> tuple[str, list[str]]:
+def _with_the_users_work(
+    trees: Trees, git: Git, began: Baseline, now: Snapshot
+) -> tuple[str, list[str]]:
     """Its tree with the user's uncommitted work put back, and the files where that was needed.
 
     Nothing tells a `git reset` or `git clean` from a wish, and the user may have no other copy.
@@ -135,9 +150,45 @@ def _with_the_users_work(trees: Trees, began: Baseline, now: Snapshot) -> tuple[
     given = trees.changed(began.committed, began.users).keys()
     if not given or not (touched := given & trees.changed(began.ready, now.tree).keys()):
         return now.tree, []
-    restored = trees.merge_preferring(began.committed, now.tree, began.users)
+    merged, conflicts = trees.merge(began.committed, now.tree, began.users)
+    wiped = _wiped(trees, git, began, now) & set(conflicts) if conflicts else set()
+    restored = trees.taking(trees.taking(merged, now.tree, set(conflicts)), began.users, wiped)
     undone = {path for path in trees.changed(now.tree, restored) if path in touched}
     return restored, sorted(undone - _replaced(now, undone))
+
+
+def _wiped(trees: Trees, git: Git, began: Baseline, now: Snapshot) -> set[str]:
+    """After a `git reset`, the tracked files that are nearer to the commit than to the user's.
+
+    Otherwise a child that changes the user's own lines has meant to.
+    """
+    if not any(step.startswith("reset") for step in _reflog(git)):
+        return set()
+    to_commit, to_users = (trees.line_counts(e, now.tree) for e in (began.committed, began.users))
+    users = trees.changed(began.committed, began.users)
+    edited = (path for path in to_users if path in users and users[path].status == "M")
+    # A binary file has no counts, and nothing tells where it came from.
+    return {
+        e for e in edited if not any(to_users[e]) or sum(to_commit.get(e, ())) < sum(to_users[e])
+    }
+
+
+def _made_sparse(git: Git, changed: Mapping[str, Change]) -> set[str]:
+    """Files that are gone only since it has narrowed its checkout."""
+    deleted = {path for path, change in changed.items() if change.status == "D"}
+    if not deleted or git.attempt("config", "--bool", "core.sparseCheckout").stdout != b"true\n":
+        return set()
+    return deleted.intersection(git.marked()[1])
+
+
+def _is_same(one: str, other: str) -> bool:
+    with suppress(OSError):
+        return not os.path.islink(one) and filecmp.cmp(one, other, shallow=False)
+    return False
+
+
+def _reflog(git: Git) -> list[str]:
+    return git("reflog", "--no-show-signature", "--format=%gs", "HEAD", "--").split("\n")
 
 
 def _replaced(now: Snapshot, undone: set[str]) -> set[str]:

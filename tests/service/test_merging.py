@@ -507,3 +507,50 @@ async def test_an_undo_keeps_files_that_their_worktree_now_takes_for_the_users(r
     await shell.request(requests.CatchUp(result.id))
     kept = (await shell.request(requests.UndoMerge())).rpartition(" kept in ")[2].rstrip(".")
     assert Path(kept, "new.txt").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("mine", [b"one\ntwo\nthree\nfour\nfive\nmine\n", b"\0mine"])
+async def test_a_reset_and_an_edit_at_the_same_place_leave_the_users_work(rig, shell, repo, mine):
+    (repo / "base.txt").write_bytes(mine)
+    result = await work(shell, "git reset -q --hard; echo theirs >> base.txt")
+    assert "undid uncommitted work in base.txt" in await merge(shell, result.id, remove=True)
+    assert (repo / "base.txt").read_bytes() == mine
+    await merge(shell, result.id, files=("base.txt",))
+    assert (repo / "base.txt").read_text().endswith("five\ntheirs\n")
+
+
+async def test_a_commit_from_before_the_child_merged_main_reverts_nothing(rig, shell, repo):
+    first = await work(shell, f"touch theirs; {COMMIT}")
+    for text in ("first", "second"):
+        (repo / "mine").write_text(text)
+        rig.git("add", "-A")
+        rig.git("commit", "-qm", "Mine")
+        if text == "first":
+            await work(shell, f"{GIT} merge -q --no-edit main", sessionFile=first.session_file)
+    assert "with 1 commit" in await merge(shell, first.name, commit=True)
+    assert rig.git("show", "--format=", "--name-only") == "theirs"
+
+
+@pytest.mark.parametrize("staging", ["git rm -q --cached base.txt", "git rm -q sub"])
+async def test_a_change_that_only_git_shows_keeps_the_worktree_and_is_named(
+    rig, shell, repo, staging
+):
+    add_submodule(rig)
+    said = await merge(shell, (await work(shell, staging)).id, remove=True)
+    assert f"No merge takes what it told git of {staging.split()[-1]}" in said
+    assert "is kept" in said
+
+
+async def test_files_that_a_child_made_sparse_are_not_deleted(rig, shell):
+    rig.repository(**{"in/a.txt": "a\n", "out/b.txt": "b\n"})
+    await merge(shell, (await work(shell, "git sparse-checkout set in; touch in/new")).id)
+    assert rig.git("status", "--porcelain") == "?? in/new"
+
+
+async def test_a_merged_file_keeps_its_owner(rig, shell, repo):
+    owner = os.getuid() or 1_000
+    os.chown(repo / "base.txt", owner, -1)
+    await merge(shell, (await work(shell, "echo x >> base.txt")).id)
+    assert (repo / "base.txt").stat().st_uid == owner
+    await shell.request(requests.UndoMerge())
+    assert (repo / "base.txt").stat().st_uid == owner

@@ -127,6 +127,29 @@ sys.meta_path.append(F)"""
         await merge(shell, result.id, check=check)
 
 
+async def test_an_editable_install_of_a_childs_is_pointed_back_at_the_checkout(rig, repo):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", rig.root / "conda"], check=True)
+    (packages,) = rig.root.glob("conda/lib/*/site-packages")
+    shell = await rig.shell(PATH=f"{rig.root}/conda/bin:{rig.env['PATH']}")
+    await work(shell, f'echo "$PWD/src" > {packages}/__editable__.lib.pth')
+    assert (packages / "__editable__.lib.pth").read_text() == f"{repo}/src\n"
+
+
+async def test_an_ignored_file_that_is_written_again_as_the_user_has_it_is_no_work(
+    rig, shell, repo
+):
+    rig.write("project/same.log", "same\n")
+    assert (await work(shell, "echo same > same.log")).worktree.pruned
+
+
+async def test_read_only_dependencies_are_copied(rig, shell, repo):
+    rig.write("project/node_modules/.bin/tool", f"{repo}/x").chmod(0o555)
+    (repo / "node_modules/.bin/link").symlink_to(repo / "base.txt")
+    (repo / "node_modules/.bin").chmod(0o555)
+    with disks.bound_by_modes():
+        await work(shell, 'grep "$PWD" node_modules/.bin/tool')
+
+
 async def test_ignored_instructions_and_skills_arrive(rig, repo):
     files = ("AGENTS.md", "sub/CLAUDE.md", ".agents/skills/a/SKILL.md", "own/b/SKILL.md", "own/b/x")
     rig.write("project/.git/info/exclude", "*.md\n.agents\n.pi\nown\n")
@@ -152,6 +175,8 @@ INSTALLS = {
     "a script": 'mv "$H/pre-commit" "$H/pre-commit.legacy"; echo "exec $PWD/x" > "$H/pre-commit"',
     "a link": 'ln -s "$PWD/base.txt" "$H/pre-push"',
     "a setting": 'git config core.hooksPath "$PWD/hooks"; git config filter.a.clean "$PWD/strip"',
+    "a filter": 'git config filter.b.clean "$PWD/strip"; git config filter.b.required true',
+    "a folder": "mkdir own; echo '*' > own/.gitignore; git config core.hooksPath own",
 }
 
 
@@ -166,7 +191,8 @@ async def test_the_users_hooks_never_point_into_a_worktree(rig, repo, kind, by):
     started = await (await rig.pi(trust="granted")).start(isolation="worktree")
     await rig.child().runs(f"touch new; {install if by == 'child' else ''}")
     assert everything_in(repo / ".git/hooks") == before[0]
-    await merge(await rig.shell(), started["id"], check="true", remove=True)
+    await merge(shell := await rig.shell(), started["id"], check="true")
+    await shell.request(requests.Discard(started["id"]))
     assert (everything_in(repo / ".git/hooks"), (repo / ".git/config").read_text()) == before
 
 

@@ -371,3 +371,17 @@ async def test_an_edit_by_hand_at_any_step_of_a_removal_is_kept(rig, shell, repo
         if not written:
             break
     assert step > 2
+
+
+async def test_a_removal_that_was_killed_halfway_is_finished_later(rig, shell, repo, monkeypatch):
+    result = await work(shell, "touch new")
+
+    async def between_steps(stepped):
+        if isinstance(stepped.job, jobs.LookLast) and not Path(result.worktree.path).exists():
+            stepped.kill()
+
+    rig.interleave(monkeypatch, between_steps)
+    await merge(shell, result.id, remove=True)
+    await shell.request(requests.Prune(None, 0, deletes=True))
+    assert "subagent" not in rig.git("worktree", "list") + rig.git("branch")
+    assert list(rig.home.agent_dir.glob("subagent-worktrees/*")) == []

@@ -18,7 +18,7 @@ from pi_subagents.supervisor.locations import write_atomically
 from pi_subagents.supervisor.worktrees.files import contents
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above
-from pi_subagents.supervisor.worktrees.files.places import Places, copy_file
+from pi_subagents.supervisor.worktrees.files.places import Places, copy_file, give_same_owner
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees, changes_in
 
 _ARRIVING = ".pi-subagents-landing"
@@ -139,6 +139,8 @@ class Landing:
         replaced = (*(path for path, e in changed.items() if e.status != "A"), *only_mode)
         for path in replaced:
             copy_file(top / path, old / path)
+            if path in files:
+                give_same_owner(top / path, new / path)
         for path in (each for each in (*files, *only_mode) if not (new / each).is_symlink()):
             mode = modes.get(path)
             if mode is None and (was := self._places.mode_of(path)) is not None:

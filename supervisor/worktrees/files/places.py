@@ -5,7 +5,7 @@ import shutil
 import stat
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,26 @@ def copy_file(source: str | Path, target: str | Path) -> None:
     """Or a link, with its mode and times."""
     os.makedirs(os.path.dirname(target), exist_ok=True)
     shutil.copy2(source, target, follow_symlinks=False)
+    give_same_owner(source, target)
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[None]:
+    """A read-only file or folder is writable meanwhile. It may be gone afterwards."""
+    if is_closed := not (mode := os.stat(path).st_mode) & stat.S_IWUSR:
+        os.chmod(path, mode | stat.S_IWUSR)
+    try:
+        yield
+    finally:
+        if is_closed and os.path.exists(path) and os.stat(path).st_mode == mode | stat.S_IWUSR:
+            os.chmod(path, mode)
+
+
+def give_same_owner(source: str | Path, target: str | Path) -> None:
+    """Only root may, and in a container root often works on another user's files."""
+    status = os.lstat(source)
+    with suppress(OSError):
+        os.lchown(target, status.st_uid, status.st_gid)
 
 
 def is_file(path: Path) -> bool:
@@ -71,15 +91,10 @@ class Places:
     def writable(self, paths: Iterable[str]) -> Iterator[None]:
         """The folders above these paths, meanwhile."""
         above = {f"{folder}/" for path in paths for folder in folders_above(path)}
-        modes = {path: self.mode_of(path) for path in above}
-        closed = {path: mode for path, mode in modes.items() if mode and not mode & stat.S_IWUSR}
-        self.make_folders({path: mode | stat.S_IWUSR for path, mode in closed.items()})
-        try:
+        with ExitStack() as stack:
+            for folder in (each for each in above if self.mode_of(each) is not None):
+                stack.enter_context(opened(self.top / folder))
             yield
-        finally:
-            self.make_folders(
-                {e: mode for e, mode in closed.items() if self.mode_of(e) is not None}
-            )
 
     def remove_folders(self, wanted: Modes) -> None:
         """Those that are to go, if they are empty. One that only changes its case is renamed."""

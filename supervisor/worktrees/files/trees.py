@@ -98,6 +98,12 @@ class Trees:
     def changed(self, before: str, after: str) -> dict[str, Change]:
         return changes_in(self.git, "diff-tree", "-r", before, after) if before != after else {}
 
+    def line_counts(self, before: str, after: str) -> dict[str, tuple[int, int]]:
+        """The lines added to each changed file, and those removed. A binary one has none."""
+        fields = self.git.fields("diff-tree", "-r", "--no-renames", "--numstat", before, after)
+        counts = (each.split("\t", 2) for each in fields)
+        return {path: (0, 0) if new == "-" else (int(new), int(old)) for new, old, path in counts}
+
     def taking(self, tree: str, source: str, paths: Collection[str]) -> str:
         """The tree, with these paths as they are in `source`."""
         if not paths:

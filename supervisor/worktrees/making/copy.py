@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing
-from pi_subagents.supervisor.worktrees import baseline, hooks, repository
+from pi_subagents.supervisor.worktrees import baseline, editable, hooks, repository
 from pi_subagents.supervisor.worktrees.files import copying, filters, snapshots
 from pi_subagents.supervisor.worktrees.files import listing as listings
 from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
@@ -21,7 +21,6 @@ from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making import (
     dependencies,
-    editable,
     included,
     links,
     set_up,

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing
+from pi_subagents.supervisor.worktrees import editable
 from pi_subagents.supervisor.worktrees.baseline import data_folder
 from pi_subagents.supervisor.worktrees.files.copying import Copier
 from pi_subagents.supervisor.worktrees.files.git import without_repository
 from pi_subagents.supervisor.worktrees.files.listing import Listing
+from pi_subagents.supervisor.worktrees.files.places import opened
 from pi_subagents.supervisor.worktrees.files.tool_folders import is_dependency
-from pi_subagents.supervisor.worktrees.making import editable, links
+from pi_subagents.supervisor.worktrees.making import links
 
 MAX_COPIED_BYTES = 1 << 30
 _MANIFESTS = ("package.json", "pyproject.toml", "requirements.txt", "composer.json", "Gemfile")
@@ -58,7 +60,8 @@ def copy_folder(copier: Copier, source: str, target: str, moves: Mapping[str, st
         elif _HOLDS_PATHS.search(entry.path) and entry.stat().st_size < _MAX_SCRIPT_BYTES:
             text = Path(entry.path).read_bytes()
             if (new := editable.with_moved_paths(text, moves)) != text and b"\0" not in text:
-                Path(entry.path).write_bytes(new)
+                with opened(entry.path):
+                    Path(entry.path).write_bytes(new)
 
 
 def environment(worktree: Worktree, env: Mapping[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.locations import moved
+from pi_subagents.supervisor.worktrees.files.places import opened
 
 
 def repoint(worktree: Worktree, paths: Iterable[str]) -> list[str]:
@@ -25,8 +26,9 @@ def repoint_one(link: str, original: str, moves: Mapping[str, str]) -> bool:
     meant = follow(os.path.normpath(os.path.join(os.path.dirname(original), target)), moves)
     if os.path.normpath(os.path.join(os.path.dirname(link), target)) == meant:
         return False
-    os.unlink(link)
-    os.symlink(meant, link)
+    with opened(os.path.dirname(link)):
+        os.unlink(link)
+        os.symlink(meant, link)
     return True
 
 

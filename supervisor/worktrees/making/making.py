@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.worktrees import baseline, hooks, removal, repository, work
+from pi_subagents.supervisor.worktrees import baseline, editable, hooks, removal, repository, work
 from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.files import listing as listings
 from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import Git, require_recent
 from pi_subagents.supervisor.worktrees.making import (
     earlier_work,
-    editable,
 )
 from pi_subagents.supervisor.worktrees.making.copy import Options, fill, finish
 from pi_subagents.supervisor.worktrees.worktree import FOLDER, exists, folder_of

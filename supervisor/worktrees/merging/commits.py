@@ -48,7 +48,9 @@ def _replay(history: Trees, name: str, work: Work, onto: str) -> tuple[str, str,
     users, settled = history.changed(work.committed, work.base), history.changed(work.fork, since)
     head, count = onto, 0
     for commit in child("rev-list", "--reverse", "--first-parent", f"{since}..{last}").split():
-        changed = history.changed(since, commit)
+        # One from before it merged the user's later commits must not seem to take those back.
+        start = child.attempt("merge-base", since, commit).stdout.decode().strip() or since
+        changed = history.changed(start, commit)
         if links := [path for path, change in changed.items() if change.mode == SUBMODULE]:
             raise Refusal(
                 f"Nothing was merged: {name} has committed {listing(links)}, a submodule."
@@ -56,12 +58,15 @@ def _replay(history: Trees, name: str, work: Work, onto: str) -> tuple[str, str,
             )
         # Where it committed a file of the user's, only what it added to that is its own.
         both = {path: users[path] for path in changed if path in users and path not in settled}
-        base = history.with_files(since, filters.committed(history, both))
+        base = history.with_files(start, filters.committed(history, both))
         tree, conflicts = history.merge(base, onto, commit, name)
+        if conflicts and commit != last:  # A later one may resolve it, and then holds this too.
+            continue
         if conflicts:
             raise Refusal(
                 f"Nothing was merged: the commits of {name} do not apply to HEAD in"
-                f" {listing(conflicts)}. Commit your own changes there, or merge without --commit."
+                f" {listing(conflicts)}. Merge without --commit, or first commit"
+                " any changes of yours there."
             )
         if history.changed(head, tree):
             head, count = _again(history, commit, tree, head), count + 1

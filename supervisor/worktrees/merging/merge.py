@@ -56,18 +56,12 @@ def merge(
             if ran.exit_code != 0:
                 message = f"Nothing was merged: the check failed with status {ran.exit_code}."
                 return MergeOutcome(MergeReport(message, landed=False, details=ran.output))
-        report = MergeReport(" ".join(plan.describe(made)), landed=True)
+        outcome = plan.outcome(made)  # First, so that nothing can fail once the work has landed.
         with folder_lock(first.checkout):
             if scratch.is_called_off():
                 raise Refusal("The merge was called off.")
-            marked = plan.land(history, made)
-    looks = {
-        name: removal.last_look(
-            name, dataclasses.replace(each, began=marked.pop(each.worktree.path))
-        )
-        for name, each in works.items()
-    }
-    return MergeOutcome(report, looks, tuple(marked), has_markers=bool(plan.combined.conflicts))
+            plan.land(history, made)
+    return outcome
 
 
 class _Plan:
@@ -106,7 +100,7 @@ class _Plan:
                 raise Refusal(f"Nothing was merged: {place} is not among the changed files.")
         if taken := self._landing.in_the_way(self._changed):
             raise Refusal(
-                f"Nothing was merged: it conflicts in {listing(taken)}, which you ignore."
+                f"Nothing was merged: it conflicts in {listing(taken)} with files that you ignore."
             )
         for path in self._empty_submodules():
             if any(combining.is_at(each, path) for each in self._changed):
@@ -114,8 +108,15 @@ class _Plan:
                     f"Nothing was merged: it changes the submodule {path}. Initialise that."
                 )
 
-    def land(self, history: Trees, made: Replayed | None) -> dict[str, Baseline]:
-        """Returns the new baselines of the worktrees that now count as merged."""
+    def outcome(self, made: Replayed | None) -> MergeOutcome:
+        after, looks = self._baselines_after(made), {}
+        for name, each in self._works.items():
+            merged = dataclasses.replace(each, began=after.pop(each.worktree.path))
+            looks[name] = removal.last_look(name, merged, self._trees)
+        report = MergeReport(" ".join(self._describe(made)), landed=True)
+        return MergeOutcome(report, looks, tuple(after), has_markers=bool(self.combined.conflicts))
+
+    def land(self, history: Trees, made: Replayed | None) -> None:
         trees = self._trees
         self._require_at_rest()
         if edited := snapshots.changed_since(trees, self._users, self._changed):
@@ -127,9 +128,8 @@ class _Plan:
             self._landing.land(trees, self._changed, self._modes, heads, tuple(marks))
         for path, began in marks.items():
             baseline.write(path, began)
-        return marks
 
-    def describe(self, made: Replayed | None) -> list[str]:
+    def _describe(self, made: Replayed | None) -> list[str]:
         top, count = self._trees.folder, made.count if made else 0
         files = list(dict.fromkeys((*self._changed, *(e for e in self._modes if e[-1] != "/"))))
         if files or self._modes:
