@@ -22,13 +22,16 @@ async def seconds(work):
     return time.monotonic() - began
 
 
-async def first_requests(world, parent, count):
+async def first_requests(world, parent, count, isolation="worktree"):
     """How long after the call the first child, and the last, reach the model."""
     cue = f"Task {len(world.model.requests)}."
-    world.model.on(cue, bash("echo x > $PI_SUBAGENT_NAME.txt"), "Done.")
-    children = [entry(f"editor-{n}", cue, isolation="worktree") for n in range(count)]
+    edit, gate = bash("echo x > $PI_SUBAGENT_NAME.txt" if isolation else "true"), world.gate()
+    world.model.on(cue, gate.before(edit), "Done.")  # No child ends before the last has begun.
+    children = [entry(f"editor-{n}", cue, isolation=isolation) for n in range(count)]
     asked = len(world.model.requests)
     await parent.begin(call("subagent", children=children))
+    await until(lambda: len(world.model.asked(cue)) == count, 600)
+    gate.set()
     await until(lambda: len(world.model.asked(cue)) == 2 * count, 600)
     await parent.idle()
     called = world.model.requests[asked].answered_at
@@ -60,6 +63,11 @@ async def trial(world, parent):
         await world.api.undo_merge()
         for name in names:
             await world.api.discard(name)
+    _, figures["8 with no worktree: the last child's"], names = await first_requests(
+        world, parent, 8, None
+    )
+    for name in names:
+        await world.api.wait(name)
     return figures
 
 

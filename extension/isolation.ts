@@ -19,7 +19,7 @@ const STASH = gitCommand(String.raw`stash\b(?!\s+(list|show))`);
 const PUSH = gitCommand(String.raw`push\b`);
 const NO_STASH = "The stash is shared with the user, and your pop could take theirs. Copy the files aside instead.";
 const NO_PUSH =
-	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. Do not push: leave your work here and say so in your report, and the user will merge it.";
+	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. You may commit, but do not push. Say so in your report, and the user will merge your work.";
 
 /** The file, or its folders, may not exist yet. */
 function real(path: string): string {

@@ -93,7 +93,9 @@ def standing(ended: Sequence[Row], name: str) -> str:
     if ready := [each.writer.name for each in trees if each.ready]:
         lines.append(f"Not merged: {listing(ready, 10)}. `{NAME} merge NAME…` merges them.")
     if others := [each.writer.name for each in trees if not each.ready]:
-        lines.append(f"Kept, and not ready to merge: the work of {listing(others, 10)}.")
+        lines.append(
+            f"Not ready to merge, with all earlier steps' work there: {listing(others, 10)}."
+        )
     return "\n".join(lines)
 
 

@@ -46,12 +46,15 @@ def describe(worktree: Worktree, name: str) -> str:
         fate = "was merged" if worktree.merged else "held nothing"
         fate = "was discarded" if worktree.discarded_at else f"{fate} and was removed"
         return " ".join([f"{place}: it {fate}.", *warnings(worktree)])
+    has_files = worktree.diffstat is None or worktree.diffstat.files > 0
     state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
     facts = [str(worktree.diffstat)] if worktree.diffstat else []
-    facts += [counted(worktree.commits, "commit"), state]
+    facts += [counted(worktree.commits, "commit"), *([state] if has_files else [])]
     words = [f"{place}: {', '.join(facts)}."]
     if worktree.merged:
         words.append("It is merged.")
+    elif worktree.ignored and not has_files:
+        words.append("A merge would bring no file.")
     elif worktree.ready:
         words.append(f"It is not merged; `{NAME} merge {name}` merges it.")
     else:
@@ -59,7 +62,8 @@ def describe(worktree: Worktree, name: str) -> str:
     if worktree.undone:
         words.append(undone_note(name, worktree.undone))
     if worktree.ignored:
-        words.append(f"No merge takes its ignored files: {listing(worktree.ignored, 10)}.")
+        names = listing(worktree.ignored, 10)
+        words.append(f"These ignored files were written there, and no merge takes them: {names}.")
     return " ".join([*words, *warnings(worktree)])
 
 
@@ -67,8 +71,8 @@ def warnings(worktree: Worktree) -> list[str]:
     words = list(worktree.differences)
     if worktree.named_checkout:
         words.append(
-            f"A command named the user's checkout, so look there for changes that no check or"
-            f" merge has seen: {worktree.named_checkout}"
+            "A command named the user's checkout, so the work may be there instead, where no check"
+            f" has seen it. The child's command was: {worktree.named_checkout}"
         )
     return words
 

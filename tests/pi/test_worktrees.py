@@ -252,7 +252,7 @@ async def test_a_child_cannot_push_the_users_edits_and_a_command_in_the_checkout
     result = await (await world.pi()).delegate(*steps, isolation="worktree")
     assert all("the user's uncommitted edits" in e.last for e in result["requests"][1:3])
     assert world.git("for-each-ref", cwd=remote) == ""
-    assert f"that no check or merge has seen: cd {repo} && touch stray" in result["text"]
+    assert f"The child's command was: cd {repo} && touch stray" in result["text"]
 
 
 async def test_a_patch_of_an_ignored_dependency_is_kept_and_named(world, repo):
@@ -261,7 +261,7 @@ async def test_a_patch_of_an_ignored_dependency_is_kept_and_named(world, repo):
     patch = call("write", path="vendor/a.js", content="new")
     result = await (await world.pi()).delegate(patch, "Done.", isolation="worktree")
     assert Path(result["worktree"]["path"], "vendor/a.js").read_text() == "new"
-    assert "ignored files: vendor/a.js" in result["text"]
+    assert "no merge takes them: vendor/a.js" in result["text"]
 
 
 async def test_work_that_a_later_step_broke_lands_only_with_consent(world, repo):

@@ -202,10 +202,10 @@ async def test_a_path_out_of_the_checkout_is_named_to_the_child_the_parent_and_a
     parent = await rig.pi()
     await parent.start(isolation="worktree")
     await rig.child().runs("touch new")
-    words = "to nothing from the worktree: ../shared (in src/a.js)."
+    words = f"do not resolve in the worktree: {rig.root}/shared (in src/a.js)."
     assert words in rig.child().prompts[0]
     assert words in parent.mail()[0].content
-    with pytest.raises(NotMerged, match=r"\.\./shared \(in src/a\.js\)"):
+    with pytest.raises(NotMerged, match=r"/shared \(in src/a\.js\)"):
         await merge(await rig.shell(), "test-worker", check="test -e ../shared")
 
 
@@ -287,7 +287,7 @@ async def test_a_patch_of_a_dependency_keeps_its_worktree(rig, shell, repo, fold
     started = await parent.start(isolation="worktree")
     await rig.child().uses("edit", path=file)
     await rig.child().runs(f"grep old {file} && echo new > {file}")
-    assert f"No merge takes its ignored files: {file}." in parent.mail()[0].content
+    assert f"no merge takes them: {file}." in parent.mail()[0].content
     assert "is kept" in await merge(shell, started["id"], remove=True)
 
 

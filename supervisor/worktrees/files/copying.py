@@ -13,8 +13,7 @@ from contextlib import contextmanager, suppress
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees.files.listing import Listing, folders_above
 
-_AT_ONCE = max(1, (os.cpu_count() or 1) // 2)
-"""Making one worktree keeps two cores busy."""
+_AT_ONCE = os.cpu_count() or 1
 _CLONE = "-c" if sys.platform == "darwin" else "--reflink=always"
 _WORTH_A_PROCESS = 200_000
 """The bytes, with a block added for each file, from which `cp` is quicker than we are."""

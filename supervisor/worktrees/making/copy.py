@@ -75,9 +75,9 @@ def fill(
             source = None if has_script else installed or (worktree.checkout, found)
             installing = threads.submit(_install, worktree, env, copier, source)
             copier.listed(worktree.checkout, found, worktree.path)
+            given, left_out = installing.result()
         for path in ("", *found.submodules):
             repository.refresh_index(Git(os.path.join(worktree.path, path), env))
-        given, left_out = installing.result()
         given += included.copy(worktree, checkout, copier, found, options.skills)
         users, committed = storing.result()
     repository.overlook(inside, tracked.intersection(links.repoint(worktree, found.links)))

@@ -47,7 +47,7 @@ def copy(
         else:
             room -= size
             copy_folder(copier, source, target, moves)
-    words = f"{listing(left_out)} was too large to copy, so dependencies must be installed there."
+    words = f"{listing(left_out)} was too large to copy, so the worktree needs its own install."
     return paths, [words] if left_out else []
 
 

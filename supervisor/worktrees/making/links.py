@@ -47,10 +47,13 @@ def unresolved(
         return is_there and not os.path.exists(f"{worktree.path}/{path}")
 
     words, named_in = [], {path: file for file, paths in outside.items() for path in paths}
-    if paths := [f"{path} (in {named_in[path]})" for path in sorted(named_in) if is_missing(path)]:
+    missing = filter(is_missing, sorted(named_in))
+    if paths := [
+        f"{os.path.normpath(f'{worktree.checkout}/{e}')} (in {named_in[e]})" for e in missing
+    ]:
         words.append(
-            f"These paths lead out of the checkout, and to nothing from the worktree:"
-            f" {listing(paths, 5)}. From the checkout, .. is {os.path.dirname(worktree.checkout)}."
+            "The project refers to files outside it, by relative paths that do not resolve in"
+            f" the worktree: {listing(paths, 5)}. They can be read by these full paths."
         )
     if paths := sorted(filter(is_missing, links)):
         words.append(f"These links lead to files that the worktree lacks: {listing(paths, 5)}.")

@@ -46,13 +46,13 @@ def prepare(worktree: Worktree, env: Mapping[str, str], options: Options) -> tup
     if is_there:
         repository.attached(worktree, env)
         hooks.save(worktree, env)
+        editable.follow(worktree, env)
     else:
         try:
             worktree, advice = _make(worktree, env, options)
         except (Refusal, OSError) as error:
             raise Refusal(f"The worktree could not be set up. {error}") from error
     os.makedirs(folder_of(worktree), exist_ok=True)  # It may hold only ignored files.
-    editable.follow(worktree, env)
     if began := baseline.read(worktree.path):
         users = work.trees_of(worktree, env).changed(began.committed, began.users)
         has_edits = any(each.status != "A" for each in users.values())
