@@ -26,6 +26,7 @@ from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
 from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.pruning import prune
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
@@ -47,6 +48,7 @@ class FromHuman:
     starter: Starter
     reporting: Reporting
     review: Review
+    merging: Merging
     subscribers: Subscribers
     hooks: LaunchHooks
     runners: Runners
@@ -110,13 +112,13 @@ class FromHuman:
                 return request.reply(await self.review.changes(worktree, client))
             case requests.Merge(names, options):
                 return request.reply(
-                    await self.review.merge(self._worktrees(names), options, client)
+                    await self.merging.merge(self._worktrees(names), options, client)
                 )
             case requests.CatchUp(name, others):
                 worktrees = self._worktrees((name, *others))
-                return request.reply(await self.review.catch_up(worktrees, client))
+                return request.reply(await self.merging.catch_up(worktrees, client))
             case requests.UndoMerge():
-                return request.reply(await self.review.undo_merge(client))
+                return request.reply(await self.merging.undo_merge(client))
             case requests.Discard(name, project):
                 worktree = self.review.one_worktree_of(self._members(name, project))
                 return request.reply(await self.review.discard(worktree, client))

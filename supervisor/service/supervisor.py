@@ -27,7 +27,9 @@ from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
+from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.notifying import Notifying
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
@@ -56,7 +58,8 @@ class Supervisor:
         starter = Starter(home, store, runners, launches, pis, probes)
         foresight = Foresight(store, runners, launches, starter, hooks, timings)
         tool = Tool(store, launches, pis, outbox, starter)
-        self._review = review = Review(home, store, runners, launches, reporting, timings)
+        held = HeldWork(store, runners, launches, reporting)
+        self._review = review = Review(store, runners, launches, held)
         self._from_pi = FromPi(
             home, store, runners, launches, pis, outbox, hooks, starter, foresight, tool, timings
         )
@@ -70,6 +73,7 @@ class Supervisor:
             starter,
             reporting,
             review,
+            Merging(home, store, runners, launches, held, timings),
             self._subscribers,
             hooks,
             runners,

@@ -144,7 +144,7 @@ class Store:
         self._unsaved_worktrees[name] = worktree
         if before is None:
             shown = []
-        elif (before.pruned, before.merged) != (worktree.pruned, worktree.merged):
+        elif _standing(before) != _standing(worktree):
             shown = self.working_in(worktree.path)
         else:
             files = {before.writer.session_file, worktree.writer.session_file}
@@ -225,3 +225,8 @@ class Store:
             except (TypeError, ValueError, msgspec.ValidationError) as error:
                 log.warning("Skipped a stored record that cannot be read: %s", error)
         return records
+
+
+def _standing(worktree: Worktree) -> tuple[bool, ...]:
+    """What the row of every child that has worked there shows."""
+    return worktree.pruned, worktree.merged, worktree.in_use, worktree.ready
