@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -152,6 +153,13 @@ async def test_doctor_tries_a_worktree_for_real_and_leaves_nothing(world):
     folder.touch()
     checks = json.loads((await world.cli("doctor", "--json")).stdout)
     assert [each["name"] for each in checks if not each["ok"]] == ["worktrees"]
+
+
+async def test_doctor_sees_what_a_merges_check_left_when_all_else_died(world):
+    with subprocess.Popen(["sleep", "300"], env={"PI_SUBAGENT_LAUNCH": "check-lost"}) as left:
+        found = await world.cli("doctor")
+        left.kill()
+    assert f"sleep (pid {left.pid})" in found.stdout
 
 
 async def test_version_help_and_completion(world):

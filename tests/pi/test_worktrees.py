@@ -282,3 +282,11 @@ async def test_a_daemon_of_a_merges_check_is_swept_though_it_hides(world, repo):
     daemon = f"env -i setsid sh -c 'echo $$ > {world.root}/pid; exec sleep 300' >/dev/null 2>&1 &"
     await world.api.merge(started.id, check=f"{daemon} until [ -s ~/pid ]; do sleep 0.05; done")
     assert not is_alive(await world.pid_in("../pid"))
+
+
+@pytest.mark.stand_ins
+async def test_a_daemon_of_the_checkout_hook_ends_with_the_child(world, repo):
+    daemon = 'setsid sleep 300 >/dev/null 2>&1 & echo $! > "$HOME/pid"'
+    world.script("project/.git/hooks/post-checkout", daemon)
+    await world.api.wait((await world.launch("Done.", worktree=True)).id)
+    assert not is_alive(await world.pid_in("../pid"))

@@ -1,4 +1,4 @@
-"""The worktrees that release 0.2.0 left go on working."""
+"""The worktrees that release 0.2.0 left, and those of 0.1.0, go on working."""
 
 import json
 import sqlite3
@@ -90,3 +90,20 @@ async def test_its_copy_brings_the_work_of_its_source(rig, shell):
 
 async def test_its_worktree_that_had_caught_up_names_what_it_built_on(shell):
     assert "built on the work of helper, which is not merged" in await merge(shell, "mender")
+
+
+async def test_a_worktree_of_the_first_release_knows_its_last_merge_and_gets_dependencies(rig):
+    release.unpack(rig)
+    (tree,) = rig.project.glob(".worktrees/*")
+    rig.git("add", "-A", cwd=tree)
+    merged = rig.git("commit-tree", "-m", "Merged", rig.git("write-tree", cwd=tree))
+    rig.git("update-ref", f"refs/pi-subagent-merged/{tree.name}", merged)
+    rig.write("project/.git/info/exclude", "/.worktrees/\nnode_modules\n")
+    for name in ("new.txt", "node_modules/a.js"):
+        rig.write(f"project/{name}", "new\n")
+    shell = await rig.shell()
+    file = (await shell.result("old-editor")).session_file
+    await work(shell, "test -e node_modules/a.js && echo newer > new.txt", sessionFile=file)
+    assert "Removed" in await merge(shell, "old-editor", remove=True)
+    assert (rig.project / "new.txt").read_text() == "newer\n"
+    assert "subagent" not in rig.git("for-each-ref")
