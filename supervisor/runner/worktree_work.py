@@ -107,7 +107,7 @@ def _look_last(job: jobs.LookLast) -> LastLook:
     name, worktree = job.child.name, job.child.worktree
     with _locked([job.child], job.env):
         own = work.of(worktree, trees := work.trees_of(worktree, job.env))
-        look = removal.last_look(name, own, trees)
+        look = removal.last_look(name, own)
         if job.is_later and not combining.is_in_checkout(trees, own):
             return replace(look, left=(*look.left, "Its work is no longer in the checkout."))
         if job.removes and look.may_go and not removal.remove_unless_touched(own):

@@ -45,12 +45,12 @@ class Combined:
             paths = chosen(trees, work, files)
             theirs = trees.taking(earlier.tree or base, theirs, paths)
             modes = {path: mode for path, mode in modes.items() if path in paths}
+        self.merged_modes |= {path for path, _ in modes.items() & earlier.modes.items()}
         if earlier.tree:
             self._put_back(trees, work, files)
             base = earlier.tree
         self.merge(trees, name, base, theirs)
         self.modes |= modes
-        self.merged_modes |= {path for path, _ in modes.items() & earlier.modes.items()}
         self.taken[name] = Merged(theirs, modes=earlier.modes | modes if files else modes)
 
     def merge(self, trees: Trees, name: str, base: str, theirs: str) -> None:
@@ -83,6 +83,7 @@ class Combined:
         }
         wanted = {path for path in trees.changed(self.tree, restored) if path not in settled}
         self.tree = trees.taking(self.tree, restored, wanted & chosen(trees, work, files or ["."]))
+        self.merged_modes -= wanted
         self.reworked += reworked
 
     def _set_beside(self, trees: Trees, ours: str, theirs: str, conflicts: list[str]) -> list[str]:

@@ -47,13 +47,17 @@ def follow(worktree: Worktree, env: Mapping[str, str]) -> None:
         (own / "path").write_bytes(os.fsencode("\0".join(dict.fromkeys([str(own), *folders]))))
 
 
-def point_back(worktree: Worktree) -> None:
+def point_back(worktree: Worktree) -> bool:
+    """Returns whether anything had to be."""
+    has_changed = False
     for place in (Path(e) for e in _paths_in(_folder(worktree) / "shared")):
         for file in (each for pattern in _INSTALLED for each in place.glob(pattern)):
             with suppress(OSError):
                 text = file.read_bytes()
                 if (new := with_moved_paths(text, {worktree.path: worktree.checkout})) != text:
                     file.write_bytes(new)
+                    has_changed = True
+    return has_changed
 
 
 def python_path(worktree: Worktree) -> list[str]:

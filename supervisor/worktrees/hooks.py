@@ -13,9 +13,12 @@ from pathlib import Path
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import editable
+from pi_subagents.supervisor.worktrees.baseline import data_folder
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.places import is_file
 from pi_subagents.supervisor.worktrees.worktree import PREFIX
+
+_HOOKS = "core.hookspath"
 
 
 def save(worktree: Worktree, env: Mapping[str, str]) -> None:
@@ -23,11 +26,12 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
     git, saved = Git(worktree.checkout, env), Path(worktree.store, "hooks")
     any_worktree = os.path.join(os.path.dirname(worktree.path), PREFIX)
     saved.mkdir(parents=True, exist_ok=True)
+    os.makedirs(data_folder(worktree.path), exist_ok=True)
     with git.registry_lock():
         folder = Path(git.path_of("hooks"))
-        has_hooks = folder.is_dir() or not git.setting("core.hooksPath")
-        is_sound = has_hooks and not _settings_naming(git, any_worktree)
-        if is_sound or not saved.with_name("config").exists():
+        if not (chosen := _chosen_at_first(worktree)).exists():
+            chosen.write_bytes(os.fsencode(_hooks_setting(git)))
+        if not _settings_naming(git, any_worktree):
             shutil.copyfile(git.path_of("config"), saved.with_name("config"))
         if str(folder).startswith(any_worktree):
             return
@@ -36,12 +40,13 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
                 _replace(saved / name, folder / name)
 
 
-def restore(worktree: Worktree, env: Mapping[str, str]) -> None:
+def restore(worktree: Worktree, env: Mapping[str, str], *, is_going: bool = False) -> None:
     """Put back each that points into this worktree. Its project may be gone."""
     git, saved = Git(worktree.checkout, env), Path(worktree.store, "hooks")
     editable.point_back(worktree)
     with suppress(Refusal), git.registry_lock():
         _restore_settings(worktree, git, saved.with_name("config"))
+        _restore_hooks_folder(worktree, git, is_going=is_going)
         folder = Path(git.path_of("hooks"))
         for name in (e for e in _hooks_in(folder) if _points_into(folder / e, worktree.path)):
             _replace(folder / name, saved / name)
@@ -52,33 +57,62 @@ def restore(worktree: Worktree, env: Mapping[str, str]) -> None:
 
 
 def _restore_settings(worktree: Worktree, git: Git, saved: Path) -> None:
-    names = set(_settings_naming(git, worktree.path))
-    now = _settings(git, "--local")
-    if chosen := now.get("core.hookspath"):  # As after `husky init`, whose folder is ignored.
-        has_it = [
-            os.path.isdir(os.path.join(e, chosen)) for e in (worktree.checkout, worktree.path)
-        ]
-        if has_it == [False, True]:
-            names.add("core.hookspath")
+    if not (names := set(_settings_naming(git, worktree.path))):
+        return
+    now, earlier = (
+        _settings(git, "--local"),
+        _settings(git, "--file", str(saved)) if saved.exists() else {},
+    )
     # Half of a filter's settings would break git.
-    sections = {name.rpartition(".")[0] for name in names if name.count(".") > 1}
-    names.update(name for name in now if name.rpartition(".")[0] in sections)
-    earlier = _settings(git, "--file", str(saved)) if names and saved.exists() else {}
-    for name in (each for each in names if now[each] != earlier.get(each)):
-        if name in earlier:
-            git("config", "--replace-all", name, earlier[name])
-        else:
-            git("config", "--unset-all", name)
+    filters = {name.rpartition(".")[0] for name in names if name.startswith("filter.")}
+    for name, values in now.items():
+        is_filters = name.rpartition(".")[0] in filters
+        if name in names or is_filters:
+            before = earlier.get(name, [])
+            for value in (each for each in before if each not in values):
+                git("config", "--add", name, value)
+            for value in {
+                e for e in values if worktree.path in e or (is_filters and e not in before)
+            }:
+                git("config", "--fixed-value", "--unset-all", name, value)
 
 
-def _settings(git: Git, *source: str) -> dict[str, str]:
-    entries = (each.partition("\n") for each in git.fields("config", *source, "--list"))
-    return {name: value for name, _, value in entries}
+def _restore_hooks_folder(worktree: Worktree, git: Git, *, is_going: bool) -> None:
+    """`husky init` chooses one that only the worktree has, and that no merge brings."""
+    chosen, file = _hooks_setting(git), _chosen_at_first(worktree)
+    if not chosen or not file.exists() or chosen == (before := os.fsdecode(file.read_bytes())):
+        return
+    if os.path.isdir(os.path.join(worktree.checkout, chosen)):
+        return
+    if not os.path.isdir(os.path.join(worktree.path, chosen)):
+        return
+    visible = ("--cached", "--others", "--exclude-standard", "--", chosen)
+    if is_going or not Git(worktree.path, git.env).fields("ls-files", *visible):
+        git("config", *(("--replace-all", _HOOKS, before) if before else ("--unset-all", _HOOKS)))
+
+
+def _hooks_setting(git: Git) -> str:
+    return _settings(git, "--local").get(_HOOKS, [""])[-1]
+
+
+def _chosen_at_first(worktree: Worktree) -> Path:
+    return Path(data_folder(worktree.path), "hooks-path")
+
+
+def _settings(git: Git, *source: str) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, _, value in (e.partition("\n") for e in git.fields("config", *source, "--list")):
+        values.setdefault(name, []).append(value)
+    return values
 
 
 def _settings_naming(git: Git, path: str) -> list[str]:
-    now = _settings(git, "--local")
-    return [name for name in now if path in now[name] and not name.startswith("includeif.")]
+    own = {
+        e: values
+        for e, values in _settings(git, "--local").items()
+        if not e.startswith("includeif.")
+    }
+    return [name for name, values in own.items() if any(path in each for each in values)]
 
 
 def _hooks_in(folder: Path) -> list[str]:

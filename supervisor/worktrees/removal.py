@@ -49,10 +49,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     )
     # Commits that it made and then left are only in its reflog, which goes with it.
     has_history = (
-        worktree.commits
-        or work.has_committed(git)
-        or own.inner_histories()
-        or own.only_in_git(trees)
+        worktree.commits or work.has_committed(git) or own.inner_histories() or own.only_in_git()
     )
     # Undoing what was merged is work too.
     holds_work = own.changed or own.modes or ignored or own.undone or has_history or was_merged
@@ -61,7 +58,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     return replace(worktree, pruned=remove_unless_touched(own))
 
 
-def last_look(name: str, own: Work, trees: Trees) -> LastLook:
+def last_look(name: str, own: Work) -> LastLook:
     worktree, left = own.worktree, []
     if own.undone:
         left.append(undone_note(name, own.undone))
@@ -69,7 +66,7 @@ def last_look(name: str, own: Work, trees: Trees) -> LastLook:
         left.append(f"Ignored files stay in the worktree: {listing(ignored, 5)}.")
     if inner := own.inner_histories():
         left.append(f"The history of {listing(inner)} stays in the worktree.")
-    if staged := own.only_in_git(trees):
+    if staged := own.only_in_git():
         left.append(f"No merge takes what it told git of {listing(staged, 5)}: do that yourself.")
     if own.has_left_its_branch():
         left.append(f"{worktree.branch} has commits that {name} had left.")
@@ -79,7 +76,7 @@ def last_look(name: str, own: Work, trees: Trees) -> LastLook:
 def remove_unless_touched(own: Work) -> bool:
     """A look takes time, so the folder is first moved out of anybody's way and then compared."""
     worktree, env = own.worktree, own.git.env
-    hooks.restore(worktree, env)
+    hooks.restore(worktree, env, is_going=True)
     os.rename(worktree.path, aside := worktree.path + _LEAVING)
     is_untouched = False
     try:
@@ -101,7 +98,7 @@ def remove(worktree: Worktree, env: Mapping[str, str], *, keeps_branch: bool = F
             (worktree.path, worktree.path + _LEAVING, baseline.data_folder(worktree.path)),
         )
     ):
-        hooks.restore(worktree, env)
+        hooks.restore(worktree, env, is_going=True)
         _set_aside(*folders)
     repository.forget(worktree, env)
     if not keeps_branch:

@@ -62,7 +62,7 @@ def _try(checkout: Checkout, env: Mapping[str, str]) -> None:
         if any(Path(checkout.top, name).read_text() != "before\nafter\n" for name in _FILES):
             raise Refusal("A merge did not bring the worktree's files as they were.")
         trees = work.trees_of(worktree, env)
-        if not removal.last_look("trial", work.of(worktree, trees), trees).may_go:
+        if not removal.last_look("trial", work.of(worktree, trees)).may_go:
             raise Refusal("After a merge, the worktree still seemed to hold work.")
     finally:
         removal.remove(worktree, env)

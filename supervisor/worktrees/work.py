@@ -66,12 +66,24 @@ class Work:
         made = [path for path in found.repositories if path not in self.litter]
         return made + [path for path, git in inner.items() if has_committed(git)]
 
-    def only_in_git(self, trees: Trees) -> list[str]:
-        """Changes that no file shows: a submodule's commit, or a file that it only untracked."""
+    def only_in_git(self) -> list[str]:
+        """Changes that no file shows: of a submodule's commit, to untracked, or out of sight."""
         options = ("--cached", "--ita-invisible-in-index", "--ignore-submodules=none")
         staged = changes_in(self.git, "diff-index", *options, self.fork)
-        paths = {path for path, e in staged.items() if e.status == "D" or e.mode == SUBMODULE}
-        return sorted(paths - self.changed.keys() - trees.changed(self.committed, self.base).keys())
+        if not staged:
+            return []
+        at_fork = changes_in(self.git, "diff-index", "-R", *options, self.fork)
+        sparse = set(self.git.marked()[1]) - self.now.blobs.keys()
+
+        def is_unseen(path: str, change: Change) -> bool:
+            if change.mode == SUBMODULE:  # The user may have had that commit checked out.
+                users = Git(f"{self.worktree.checkout}/{path}", self.git.env)
+                return users.commit_of("HEAD") != change.blob
+            is_untracked = change.status == "D" and path in self.now.blobs
+            was_submodule = path in at_fork and at_fork[path].mode == SUBMODULE
+            return is_untracked or was_submodule or path in sparse
+
+        return [path for path, change in staged.items() if is_unseen(path, change)]
 
     def has_left_its_branch(self) -> bool:
         """Whether that has commits which its files do not show."""

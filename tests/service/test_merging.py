@@ -554,3 +554,41 @@ async def test_a_merged_file_keeps_its_owner(rig, shell, repo):
     assert (repo / "base.txt").stat().st_uid == owner
     await shell.request(requests.UndoMerge())
     assert (repo / "base.txt").stat().st_uid == owner
+
+
+async def test_work_that_a_child_committed_and_then_made_sparse_keeps_its_worktree(rig, shell):
+    rig.repository(**{"in/a.txt": "a\n", "out/b.txt": "b\n"})
+    result = await work(shell, f"echo x > out/b.txt; {COMMIT}; git sparse-checkout set in")
+    assert "told git of out/b.txt" in await merge(shell, result.id, remove=True)
+    assert worktrees_of(rig)
+
+
+async def test_untracking_a_file_that_the_user_has_edited_keeps_the_worktree(rig, shell, repo):
+    (repo / "base.txt").write_text("mine\n")
+    assert not (await work(shell, "git rm -qf --cached base.txt")).worktree.pruned
+
+
+async def test_the_users_own_newer_submodule_keeps_no_worktree(rig, shell, repo):
+    add_submodule(rig)
+    rig.git("commit", "-qm", "Newer", "--allow-empty", cwd=repo / "sub")
+    assert "Removed" in await merge(
+        shell, (await work(shell, f"touch n; {COMMIT}")).id, remove=True
+    )
+
+
+async def test_a_mode_comes_back_with_a_file_that_was_thrown_away(rig, shell, repo):
+    result = await work(shell, "echo x >> base.txt; chmod 600 base.txt")
+    await merge(shell, result.id)
+    rig.git("checkout", ".")
+    await merge(shell, result.id)
+    assert (repo / "base.txt").stat().st_mode & 0o777 == 0o600
+
+
+async def test_no_commit_reverts_the_users_where_both_had_edited_the_file(rig, shell, repo):
+    (repo / "base.txt").write_text("mine\ntwo\nthree\nfour\nfive\n")
+    first = await work(shell, f"{replacing('five', 'FIVE')}; {COMMIT}")
+    (repo / "base.txt").write_text("one\ntwo\nTHREE\nfour\nfive\n")
+    rig.git("commit", "-qam", "Mine")
+    await work(shell, f"{GIT} merge -q --no-edit main", sessionFile=first.session_file)
+    await merge(shell, first.name, commit=True)
+    assert "-THREE" not in rig.git("log", "-p")

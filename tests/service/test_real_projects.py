@@ -176,6 +176,7 @@ INSTALLS = {
     "a link": 'ln -s "$PWD/base.txt" "$H/pre-push"',
     "a setting": 'git config core.hooksPath "$PWD/hooks"; git config filter.a.clean "$PWD/strip"',
     "a filter": 'git config filter.b.clean "$PWD/strip"; git config filter.b.required true',
+    "one of several values": 'git config --add include.path "$PWD/settings"',
     "a folder": "mkdir own; echo '*' > own/.gitignore; git config core.hooksPath own",
 }
 
@@ -186,6 +187,8 @@ async def test_the_users_hooks_never_point_into_a_worktree(rig, repo, kind, by):
     install = f"H=$(git rev-parse --git-path hooks); {INSTALLS[kind]}"
     rig.script("project/.git/hooks/pre-commit", "echo mine")
     rig.git("config", "filter.a.clean", "mine")
+    for name in ("first", "second"):
+        rig.git("config", "--add", "include.path", name)
     rig.write("project/.pi/worktree-setup", install if by == "set-up" else "")
     before = everything_in(repo / ".git/hooks"), (repo / ".git/config").read_text()
     started = await (await rig.pi(trust="granted")).start(isolation="worktree")
@@ -455,3 +458,22 @@ async def test_a_file_written_into_a_dependency_that_was_not_there_is_kept(rig, 
     await rig.child().uses("write", path="vendor/a.js")
     await rig.child().runs("mkdir vendor; touch vendor/a.js")
     assert (await shell.result(row.id)).worktree.ignored == ("vendor/a.js",)
+
+
+async def test_a_check_sees_the_worktree_after_its_set_up_has_installed_it(rig, repo):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", rig.root / "conda"], check=True)
+    (packages,) = rig.root.glob("conda/lib/*/site-packages")
+    rig.write("project/src/lib.py", "assert True")
+    rig.script("project/.git/hooks/post-checkout", f'echo "$PWD/src" > {packages}/lib.pth')
+    shell = await rig.shell(PATH=f"{rig.root}/conda/bin:{rig.env['PATH']}")
+    await work(shell, "echo assert False > src/lib.py && ! python -Bc 'import lib'")
+
+
+async def test_a_folder_of_hooks_that_the_user_chose_or_that_merges_stays_chosen(rig, shell, repo):
+    await work(shell, "touch new", "kept")
+    rig.git("config", "core.hooksPath", "own")
+    await work(shell, "mkdir own; echo '*' > own/.gitignore", "installer")
+    assert rig.git("config", "core.hooksPath") == "own"
+    result = await work(shell, "mkdir hooks; touch hooks/a; git config core.hooksPath hooks")
+    await merge(shell, result.id, remove=True)
+    assert rig.git("config", "core.hooksPath") == "hooks"

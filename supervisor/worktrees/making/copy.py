@@ -98,6 +98,8 @@ def finish(worktree: Worktree, env: Mapping[str, str], options: Options, copy: C
         elif script:
             options.log(f"{script} was not run, since Pi does not trust this project.")
     finally:
+        if editable.point_back(worktree):  # The set-up has installed the project.
+            editable.follow(worktree, env)
         hooks.restore(worktree, env)
     return copy.left_out + links.unresolved(worktree, copy.links, copy.users.outside)
 

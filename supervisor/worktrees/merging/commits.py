@@ -58,6 +58,8 @@ def _replay(history: Trees, name: str, work: Work, onto: str) -> tuple[str, str,
             )
         # Where it committed a file of the user's, only what it added to that is its own.
         both = {path: users[path] for path in changed if path in users and path not in settled}
+        if both and start != since and commit != last:  # Those are as of a later commit of theirs.
+            continue
         base = history.with_files(start, filters.committed(history, both))
         tree, conflicts = history.merge(base, onto, commit, name)
         if conflicts and commit != last:  # A later one may resolve it, and then holds this too.

@@ -112,7 +112,7 @@ class _Plan:
         after, looks = self._baselines_after(made), {}
         for name, each in self._works.items():
             merged = dataclasses.replace(each, began=after.pop(each.worktree.path))
-            looks[name] = removal.last_look(name, merged, self._trees)
+            looks[name] = removal.last_look(name, merged)
         report = MergeReport(" ".join(self._describe(made)), landed=True)
         return MergeOutcome(report, looks, tuple(after), has_markers=bool(self.combined.conflicts))
 
