@@ -1,10 +1,11 @@
 import gc
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pi_subagents.app.demo.toolchain import path_with_pi
+from pi_subagents.app.demo.toolchain import from_conda_forge, path_with_pi
 from tests.support.quick_node import path_with_quick_node
 from tests.support.world import World
 
@@ -25,6 +26,12 @@ def pytest_runtest_setup():
 def pi_path(tmp_path_factory):
     """A Pi that cannot be had is an error here, never a skip."""
     return path_with_quick_node(path_with_pi(), tmp_path_factory.mktemp("node"))
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    """The machine's own, or else one that is fetched."""
+    return shutil.which("bwrap") or str(from_conda_forge("bubblewrap", "bubblewrap") / "bin/bwrap")
 
 
 @pytest.fixture(autouse=True)

@@ -121,7 +121,12 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
         tree = trees.taking(tree, base, sparse)
         changed = trees.changed(base, tree)
     modes = _own_modes(began, given.listing.modes(), found.modes(), changed)
-    modes = {path: mode for path, mode in modes.items() if path.rstrip("/") not in undone}
+    for path in undone:  # It stands, and so do the folders that hold it.
+        modes.pop(path, None)
+        modes.pop(f"{path}/", None)
+        for folder in (f"{each}/" for each in listing.folders_above(path)):
+            if modes.get(folder) is None:
+                modes.pop(folder, None)
     return Work(
         worktree=worktree,
         git=git,

@@ -22,10 +22,9 @@ def echo(request):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has bubblewrap.")
 @pytest.mark.parametrize("first", ["free", "confined"])
-async def test_a_child_is_confined_as_its_own_client_is(world, first):
-    assert shutil.which("bwrap"), "This test needs bubblewrap."
+async def test_a_child_is_confined_as_its_own_client_is(bubblewrap, world, first):
     pi = shutil.which("pi", path=world.env["PATH"])
-    jail = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", *[str(world.project)] * 2]
+    jail = [bubblewrap, "--dev-bind", "/", "/", "--ro-bind", *[str(world.project)] * 2]
     if first == "free":
         jail += ["--unshare-pid", "--proc", "/proc"]
     world.script("jail/pi", f'umask 077; exec {shlex.join([*jail, pi])} "$@"')

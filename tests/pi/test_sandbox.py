@@ -62,9 +62,11 @@ async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(world
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It drops a privilege with bubblewrap.")
-def test_the_workspace_needs_no_privilege_and_protects_folders_that_are_not_there_yet(tmp_path):
+def test_the_workspace_needs_no_privilege_and_protects_folders_that_are_not_there_yet(
+    bubblewrap, tmp_path
+):
     (tmp_path / ".git").mkdir()
-    unprivileged = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000"]
+    unprivileged = [bubblewrap, "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000"]
     command = [*daemon.command(daemon.SANDBOX), "run", "workspace", "mkdir", "-p", "ok"]
     command += [".git/hooks/x", ".pi/x"]
     subprocess.run([*unprivileged, *command], cwd=tmp_path, env=os.environ, capture_output=True)

@@ -256,12 +256,13 @@ async def test_a_file_and_a_folder_can_take_the_place_of_the_users_untracked_one
 
 
 async def test_the_user_can_let_a_child_undo_their_work(rig, shell, repo):
-    (repo / "debug.txt").write_text("mine\n")
-    result = await work(shell, "rm debug.txt")
-    assert result.worktree.undone == ("debug.txt",)
-    await merge(shell, result.id, files=("debug.txt",))
+    rig.write("project/debug/a.txt", "mine\n")
+    result = await work(shell, "rm -r debug")
+    assert result.worktree.undone == ("debug/a.txt",)
+    await merge(shell, result.id)
+    await merge(shell, result.id, files=("debug/a.txt",))
     await merge(shell, result.id, remove=True)
-    assert rig.git("status", "--porcelain") == ""
+    assert not (repo / "debug").exists()
     assert worktrees_of(rig) == []
 
 
