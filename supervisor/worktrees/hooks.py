@@ -10,15 +10,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.data import Data, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.worktrees import editable
-from pi_subagents.supervisor.worktrees.baseline import data_folder
+from pi_subagents.supervisor.worktrees import baseline, editable
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.places import is_file
 from pi_subagents.supervisor.worktrees.worktree import PREFIX
 
 _HOOKS = "core.hookspath"
+_FILE = "hooks.json"
+
+
+class _AtFirst(Data, frozen=True):
+    """Each worktree has its own, since a sibling's child may change it for a long while."""
+
+    hooks_path: str
+    version: int = 1
 
 
 def save(worktree: Worktree, env: Mapping[str, str]) -> None:
@@ -26,11 +33,10 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
     git, saved = Git(worktree.checkout, env), Path(worktree.store, "hooks")
     any_worktree = os.path.join(os.path.dirname(worktree.path), PREFIX)
     saved.mkdir(parents=True, exist_ok=True)
-    os.makedirs(data_folder(worktree.path), exist_ok=True)
     with git.registry_lock():
         folder = Path(git.path_of("hooks"))
-        if not (chosen := _chosen_at_first(worktree)).exists():
-            chosen.write_bytes(os.fsencode(_hooks_setting(git)))
+        if baseline.read_file(worktree.path, _FILE, _AtFirst) is None:
+            baseline.write_file(worktree.path, _FILE, _AtFirst(_hooks_setting(git)))
         if not _settings_naming(git, any_worktree):
             shutil.copyfile(git.path_of("config"), saved.with_name("config"))
         if str(folder).startswith(any_worktree):
@@ -79,8 +85,8 @@ def _restore_settings(worktree: Worktree, git: Git, saved: Path) -> None:
 
 def _restore_hooks_folder(worktree: Worktree, git: Git, *, is_going: bool) -> None:
     """`husky init` chooses one that only the worktree has, and that no merge brings."""
-    chosen, file = _hooks_setting(git), _chosen_at_first(worktree)
-    if not chosen or not file.exists() or chosen == (before := os.fsdecode(file.read_bytes())):
+    chosen, at_first = _hooks_setting(git), baseline.read_file(worktree.path, _FILE, _AtFirst)
+    if not chosen or at_first is None or chosen == (before := at_first.hooks_path):
         return
     if os.path.isdir(os.path.join(worktree.checkout, chosen)):
         return
@@ -93,10 +99,6 @@ def _restore_hooks_folder(worktree: Worktree, git: Git, *, is_going: bool) -> No
 
 def _hooks_setting(git: Git) -> str:
     return _settings(git, "--local").get(_HOOKS, [""])[-1]
-
-
-def _chosen_at_first(worktree: Worktree) -> Path:
-    return Path(data_folder(worktree.path), "hooks-path")
 
 
 def _settings(git: Git, *source: str) -> dict[str, list[str]]:
