@@ -18,7 +18,7 @@ from pi_subagents.supervisor.locations import NAME, VERSION
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.runner import sweep
-from pi_subagents.supervisor.runner.jobs import CheckSandbox, Family, Probe
+from pi_subagents.supervisor.runner.jobs import CheckSandbox, Probe, ProcessTree
 from pi_subagents.supervisor.runner.probe import probe, sandbox_problem
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import counted
@@ -35,22 +35,22 @@ _EXTENSION = {
 }
 
 
-class Check(Data, frozen=True):
+class Diagnosis(Data, frozen=True):
     name: str
     ok: bool
     found: str
     fix: str = ""
 
 
-def _passed(name: str, found: str) -> Check:
-    return Check(name, ok=True, found=found)
+def _passed(name: str, found: str) -> Diagnosis:
+    return Diagnosis(name, ok=True, found=found)
 
 
-def _failed(name: str, found: str, fix: str) -> Check:
-    return Check(name, ok=False, found=found, fix=fix)
+def _failed(name: str, found: str, fix: str) -> Diagnosis:
+    return Diagnosis(name, ok=False, found=found, fix=fix)
 
 
-async def examine(client: Client) -> list[Check]:
+async def examine(client: Client) -> list[Diagnosis]:
     home, env = client.home, client.env
     loaded = settings.load(settings.source_for(home, env))
     chosen, profile = loaded.settings, None
@@ -87,7 +87,7 @@ async def examine(client: Client) -> list[Check]:
     return [*checks, _passed("log", f"{home.log} (2 MB at most)")]
 
 
-def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
+def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Diagnosis]:
     if rival := profile.tools.get("subagent"):
         fix = "Remove that package (`pi list`, `pi remove`), or turn it off in `pi config`."
         yield _failed("rivals", f"{rival} also has a `subagent` tool, so ours is off.", fix)
@@ -102,7 +102,7 @@ def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Check]:
         yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
 
 
-def _spares(profile: Profile) -> Check:
+def _spares(profile: Profile) -> Diagnosis:
     """Without them, delegation still works."""
     try:
         program.as_script(profile.command, profile.env)
@@ -112,7 +112,7 @@ def _spares(profile: Profile) -> Check:
     return _passed("spares", "children can load ahead of their call")
 
 
-def _worktrees(client: Client) -> Check:
+def _worktrees(client: Client) -> Diagnosis:
     """Where there can be none, delegation still works."""
     try:
         checkout = making.locate(client.cwd, client.env, str(client.home.agent_dir))
@@ -133,7 +133,7 @@ def _worktrees(client: Client) -> Check:
     return _passed("worktrees", "; ".join(found))
 
 
-def _sandbox(client: Client) -> Check:
+def _sandbox(client: Client) -> Diagnosis:
     """Where there is none, delegation still works."""
     found = []
     for mode in ("read-only", "workspace"):
@@ -142,7 +142,7 @@ def _sandbox(client: Client) -> Check:
     return _passed("sandbox", " ".join(found))
 
 
-async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -> list[Check]:
+async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -> list[Diagnosis]:
     try:
         roster = await client.agents(check=has_pi)
     except Refusal:
@@ -161,7 +161,7 @@ async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -
     return checks
 
 
-async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
+async def _supervisor(client: Client, chosen: Settings) -> list[Diagnosis]:
     try:
         live = await client.status(everywhere=True)
         past = await client.history(1_000, everywhere=True)
@@ -179,7 +179,9 @@ async def _supervisor(client: Client, chosen: Settings) -> list[Check]:
     markers = _markers()
     ended |= {each for each in markers if each and _is_a_finished_checks(each)}
     left = [
-        p for each in ended & markers for p in sweep.find(Family(each), chosen.keep_processes)[0]
+        p
+        for each in ended & markers
+        for p in sweep.find(ProcessTree(each), chosen.keep_processes)[0]
     ]
     kept = [row.name for row in past if (tree := row.shown_worktree) and Path(tree.path).exists()]
     if left:

@@ -166,7 +166,7 @@ async def with_history(world, count):
     await world.end_supervisor()
     store = Store(world.home.database)
     launch = store.launch(result.id)
-    with store.database.transaction():
+    with store.database.one_commit():
         for n in range(count - 1):
             session = replace(launch.session, path=f"{result.session_file}.{n}")
             ending = replace(launch.ending, at=n + 1)

@@ -547,7 +547,7 @@ export interface Task {
 	name: string;
 }
 
-export interface Work {
+export interface PendingWork {
 	tasks: Array<Task>;
 	subagents: number;
 	commands: Array<string>;
@@ -555,14 +555,14 @@ export interface Work {
 
 export interface Control {
 	launch: Assignment | null;
-	pending: Work | null;
+	pending: PendingWork | null;
 	closing: boolean;
 	restart: boolean;
 }
 
 export interface SettleReport {
 	state: string;
-	waitingOn: Work;
+	waitingOn: PendingWork;
 }
 
 export interface CheckEntry {

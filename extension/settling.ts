@@ -5,7 +5,7 @@ import { type ExtensionAPI, type ExtensionContext, parseArgs } from "@earendil-w
 import { Background } from "./background.ts";
 import { discoveredExtensions } from "./discovery.ts";
 import { guarded } from "./guard.ts";
-import type { SettleReport, Work } from "./protocol.ts";
+import type { SettleReport, PendingWork } from "./protocol.ts";
 import { canWatch, untilStill } from "./activity.ts";
 
 const QUIET_MS = 1_000;
@@ -13,7 +13,7 @@ const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;
 
 type Wait = (ms: number) => Promise<unknown>;
 
-const isPending = (work: Work) => Boolean(work.tasks.length || work.subagents || work.commands.length);
+const isPending = (work: PendingWork) => Boolean(work.tasks.length || work.subagents || work.commands.length);
 
 export class Settling {
 	finished = false;
@@ -23,7 +23,7 @@ export class Settling {
 	private settled = false;
 	private answered = false;
 	private alone = false;
-	private known: Work = { tasks: [], subagents: 0, commands: [] };
+	private known: PendingWork = { tasks: [], subagents: 0, commands: [] };
 	private background: Background;
 	private ctx?: ExtensionContext;
 
@@ -57,7 +57,7 @@ export class Settling {
 	}
 
 	/** Work that the supervisor knows of: an open question, or this child's own children. */
-	expect(work: Work, ctx: ExtensionContext): void {
+	expect(work: PendingWork, ctx: ExtensionContext): void {
 		this.known = work;
 		if (this.settled) this.check(ctx, sleep);
 	}
@@ -97,12 +97,12 @@ export class Settling {
 
 	/** Asks the other extensions. Whatever cannot be understood means waiting, never done. */
 	private survey(ctx: ExtensionContext) {
-		const work: Work = { ...this.known, tasks: [...this.known.tasks], commands: this.background.commands };
+		const work: PendingWork = { ...this.known, tasks: [...this.known.tasks], commands: this.background.commands };
 		const cleanups: (() => unknown)[] = [];
 		let unknown = false;
 		const isTask = (task: any) => typeof task?.id === "string" && typeof (task.name ?? "") === "string";
 		this.pi.events.emit("pi-subagents:pending-work:v1", {
-			pending(list: () => Work["tasks"]) {
+			pending(list: () => PendingWork["tasks"]) {
 				try {
 					const tasks = list();
 					if (Array.isArray(tasks) && tasks.every(isTask)) work.tasks.push(...tasks.map(({ id, name }) => ({ id, name: name ?? id })));
@@ -122,7 +122,7 @@ export class Settling {
 		return { work, unknown, cleanups };
 	}
 
-	private report(state: "waiting" | "done", waitingOn: Work): void {
+	private report(state: "waiting" | "done", waitingOn: PendingWork): void {
 		this.finished = state === "done";
 		this.pi.appendEntry("subagent_settle", { state, waitingOn } satisfies SettleReport);
 	}

@@ -234,7 +234,9 @@ class Client:
     async def usage(
         self, by: requests.Grouping = "day", days: int = 30, *, everywhere: bool = False
     ) -> list[Spending]:
-        return await self.link.request(requests.Usage(self._scope(everywhere=everywhere), by, days))
+        return await self.link.request(
+            requests.SumSpending(self._scope(everywhere=everywhere), by, days)
+        )
 
     async def prune(self, before: float, *, deletes: bool, everywhere: bool = False) -> Pruning:
         """The children that ended before this Unix time, and are no longer needed."""
@@ -399,7 +401,9 @@ class Client:
         """A row for each worktree that is not merged, in use or not. The oldest come first."""
         rows: list[Row] = []
         while page := [
-            r for r in await self.history(requests.MAX_HISTORY_PAGE, len(rows)) if r.kept_worktree
+            r
+            for r in await self.history(requests.MAX_HISTORY_PAGE, len(rows))
+            if r.existing_worktree
         ]:
             rows += page
         rows = [*reversed(rows), *await self.status()]
@@ -446,7 +450,7 @@ class Client:
             return rows
         await self.wait_all(name)
         rows = sorted(await self.members(name), key=lambda row: row.shown_worktree is not None)
-        if by_path := {row.kept_worktree.path: row for row in rows if row.kept_worktree}:
+        if by_path := {row.existing_worktree.path: row for row in rows if row.existing_worktree}:
             return list(by_path.values())
         raise Refusal(f"No child of {name} has a worktree.")
 
@@ -456,7 +460,7 @@ class Client:
 
 def mergeable(rows: Sequence[Row]) -> list[Row]:
     """Those to merge when none was named: the ready ones, unless they are rivals."""
-    found = [row for row in rows if row.kept_worktree and row.kept_worktree.ready]
+    found = [row for row in rows if row.existing_worktree and row.existing_worktree.ready]
     if rivals := [row.name for row in found if row.worktree and row.worktree.has_rivals]:
         raise Refusal(f"{listing(rivals)}: these were made to choose among. Name what to merge.")
     if not found:

@@ -319,7 +319,7 @@ class Row(Data, frozen=True):
         return next((ask for ask in self.asks if ask.kind == "question"), None)
 
     @property
-    def kept_worktree(self) -> Worktree | None:
+    def existing_worktree(self) -> Worktree | None:
         return self.worktree if self.worktree and not self.worktree.pruned else None
 
     @property

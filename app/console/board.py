@@ -173,7 +173,7 @@ def _urgency(row: Row) -> tuple[int, float, str]:
 def _rank(row: Row) -> _Rank:
     if row.live:
         return _ASKING if row.asks else 1, 0  # In order of arrival, which nothing later changes.
-    return 2 if row.kept_worktree or row.processes else 3, -(row.ended_at or 0)
+    return 2 if row.existing_worktree or row.processes else 3, -(row.ended_at or 0)
 
 
 def _ancestors(row: Row, rows: dict[str, Row]) -> Iterator[str]:

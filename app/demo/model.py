@@ -16,7 +16,7 @@ CHUNK_CHARACTERS = 12
 
 
 @dataclass
-class Request:
+class ModelRequest:
     body: Json
     key: str
     size: int
@@ -59,7 +59,7 @@ class Reply:
     """The context size to report, in place of an estimate."""
 
 
-Step = Reply | str | Callable[[Request], Reply | str]
+Step = Reply | str | Callable[[ModelRequest], Reply | str]
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:
@@ -74,7 +74,7 @@ class ScriptedModel(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests: list[Request] = []
+        self.requests: list[ModelRequest] = []
         self.otherwise: Step = "Noted."
         self.closing = threading.Event()
         self._scripts: dict[str, Sequence[Step]] = {}
@@ -83,7 +83,7 @@ class ScriptedModel(ThreadingHTTPServer):
     def on(self, cue: str, *steps: Step) -> None:
         self._scripts[cue] = steps
 
-    def asked(self, cue: str) -> list[Request]:
+    def asked(self, cue: str) -> list[ModelRequest]:
         return [request for request in self.requests if request.cue == cue]
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ class ScriptedModel(ThreadingHTTPServer):
         with suppress(ConnectionError):  # Pi hangs up when it aborts.
             raise
 
-    def reply_to(self, request: Request) -> Reply:
+    def reply_to(self, request: ModelRequest) -> Reply:
         step, turn = self.otherwise, 0
         for role, text in reversed(request.messages):
             words = text.strip().removeprefix("[From the user] ")
@@ -117,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         content = self.rfile.read(int(self.headers["Content-Length"]))
         key = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        request = Request(json.loads(content), key, len(content))
+        request = ModelRequest(json.loads(content), key, len(content))
         reply = self.server.reply_to(request)
         self.server.closing.wait(reply.delay)
         self.send_response(reply.status)

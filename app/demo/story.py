@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from pi_subagents.app.demo.model import Reply, Request, ScriptedModel
+from pi_subagents.app.demo.model import ModelRequest, Reply, ScriptedModel
 from pi_subagents.app.demo.sandbox import Sandbox
 from pi_subagents.supervisor.data import Json
 
@@ -91,12 +91,12 @@ def _script(model: ScriptedModel, pace: float, *, isolated: bool) -> None:
     def says(text: str, *calls: tuple[str, Json], thinking: str = "") -> Reply:
         return Reply(text, calls, thinking, delay=0.6 / pace, rate=70 * pace)
 
-    def fix(request: Request) -> Reply:
+    def fix(request: ModelRequest) -> Reply:
         mode = "ROUND_HALF_EVEN" if "even" in request.last.lower() else "ROUND_HALF_UP"
         edit = {"path": "invoice.py", "edits": [{"oldText": _OLD, "newText": _NEW.format(mode)}]}
         return Reply(f"Using `{mode}`, in decimals all the way.", [("edit", edit)], rate=200 * pace)
 
-    def parent(request: Request) -> Reply:
+    def parent(request: ModelRequest) -> Reply:
         if (
             "subagent-roster" not in request.text
         ):  # A child, given words that are not in the script.

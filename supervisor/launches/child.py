@@ -40,8 +40,8 @@ from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
 from pi_subagents.supervisor.launches.replay import expected_of
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Usage
-from pi_subagents.supervisor.protocol.child import Assignment, Control, Task, Work
-from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, Parking
+from pi_subagents.supervisor.protocol.child import Assignment, Control, PendingWork, Task
+from pi_subagents.supervisor.store.records import Checkpoint, Launch, Parking, RunStats
 from pi_subagents.supervisor.timings import Timings
 
 CHECK_TITLE = "pi-subagents-tui:check"
@@ -111,7 +111,7 @@ class Child:
     ) -> None:
         """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
         spec, limits = launch.spec.process, launch.spec.limits
-        used = launch.parking.figures.active if launch.parking else 0
+        used = launch.parking.stats.active if launch.parking else 0
         self.lifecycle = Lifecycle(
             "(no task yet)",  # `attach` sets the real one.
             timings,
@@ -132,15 +132,15 @@ class Child:
         self._last_event_at = time.time()
         self._stopwatch = Stopwatch()
         self._subagents = self._questions_to_parent = 0
-        self._pending = Work()
+        self._pending = PendingWork()
         self._earlier_decisions = launch.checkpoint.decisions
         self._earlier_unanswered = launch.parking.unanswered if launch.parking else ()
         if launch.parking:
             self._go_on_from(launch.parking)
 
     def _go_on_from(self, parking: Parking) -> None:
-        self.progress.go_on_from(parking.figures)
-        self._stopwatch = Stopwatch(parking.figures.elapsed, parking.figures.active)
+        self.progress.go_on_from(parking.stats)
+        self._stopwatch = Stopwatch(parking.stats.elapsed, parking.stats.active)
         self.lifecycle.facts.findings.add(parking.findings, meant_as_last=False)
         if parking.ask:
             self.asks.restore(parking.ask)
@@ -163,9 +163,9 @@ class Child:
         )
 
     @property
-    def figures(self) -> Figures:
+    def stats(self) -> RunStats:
         model = (self.pi and self.pi.state.model) or self.spec.model
-        return Figures(
+        return RunStats(
             model=model.reference,
             thinking=self.pi.state.thinking_level if self.pi else self.spec.thinking,
             usage=self.progress.usage,
@@ -306,11 +306,13 @@ class Child:
     def _share_pending_work(self) -> None:
         question = self.asks.question
         asked = (Task(question.id, "an answer"),) if question and not question.blocking else ()
-        work = Work(asked, self._subagents)
+        work = PendingWork(asked, self._subagents)
         if work != self._pending and self.pi and self.lifecycle.phase in WORKING:
             self._pending = work
             self.pi.control(Control(pending=work))
-            self._carry_out(self.lifecycle.handle(Pending(any=work != Work()), self._loop.time()))
+            self._carry_out(
+                self.lifecycle.handle(Pending(any=work != PendingWork()), self._loop.time())
+            )
 
     def _arm(self) -> None:
         deadlines = [at for at in (self.lifecycle.deadline, self.asks.deadline) if at is not None]

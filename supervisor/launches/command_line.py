@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.data import Data, dumps
-from pi_subagents.supervisor.launches import groups
 from pi_subagents.supervisor.locations import EXTENSION, RUN_VARIABLE
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets

@@ -24,7 +24,7 @@ from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
-from pi_subagents.supervisor.store.records import Checkpoint, Figures, Launch, Parking, Stage
+from pi_subagents.supervisor.store.records import Checkpoint, Launch, Parking, RunStats, Stage
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +56,10 @@ class Course:
         """What the last supervisor left. A question must be open before any client is heard."""
         launch, checkpoint = self._launch, self._launch.checkpoint
         if self.recovering and checkpoint.for_user and not checkpoint.stopped_by:
-            outcome, figures = replay.replay(launch)
-            self._records.ledger.bring_up_to(launch, figures.usage)
+            outcome, stats = replay.replay(launch)
+            self._records.ledger.bring_up_to(launch, stats.usage)
             self.recovering = False
-            parking = self._parkings.for_question(checkpoint.for_user, figures, outcome.report)
+            parking = self._parkings.for_question(checkpoint.for_user, stats, outcome.report)
             self.park(parking, checkpoint)
         else:
             self.child.restore(checkpoint)
@@ -79,7 +79,7 @@ class Course:
                     "interrupted",
                     message,
                 )
-                await self._end(outcome, self.child.figures, Leftovers())
+                await self._end(outcome, self.child.stats, Leftovers())
             await self._end_processes(self._launch)
 
     async def _run(self) -> None:
@@ -118,7 +118,7 @@ class Course:
         launch, words = self._launch, self.child.lifecycle.facts.findings.last
         running: asyncio.Task[Ran | Validated | None]
         if isinstance(wanted, CheckEdge):
-            noting = self._execution.isolating.note_check(launch, has_ended=wanted.has_ended)
+            noting = self._execution.worktree_steps.note_check(launch, has_ended=wanted.has_ended)
             running = asyncio.create_task(noting)
         elif wanted.arguments:
             running = asyncio.create_task(self._execution.validate(launch, wanted.arguments, words))
@@ -134,15 +134,15 @@ class Course:
         leftovers = await self._execution.end_inherited_processes(self.id)
         launch = self._launch
         if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_gone_on, launch):
-            outcome, figures = await asyncio.to_thread(replay.replay, launch)
-            self._records.ledger.bring_up_to(launch, figures.usage)
+            outcome, stats = await asyncio.to_thread(replay.replay, launch)
+            self._records.ledger.bring_up_to(launch, stats.usage)
             self._report_survivors(leftovers)
             is_stopped = self.child.checkpoint.stopped_by
-            if not is_stopped and (parking := self._parkings.for_outcome(launch, outcome, figures)):
+            if not is_stopped and (parking := self._parkings.for_outcome(launch, outcome, stats)):
                 self.recovering = False
                 self.park(parking, launch.checkpoint)
                 return False
-            await self._end(outcome, figures, leftovers)
+            await self._end(outcome, stats, leftovers)
             return True
         self.recovering = False
         self._records.checkpoint(self.id, self.child.checkpoint)
@@ -151,15 +151,20 @@ class Course:
 
     async def _start(self) -> None:
         await self.admitted.wait()
-        launch, isolating, advice, reports = self._launch, self._execution.isolating, "", ""
+        launch, worktree_steps, advice, reports = (
+            self._launch,
+            self._execution.worktree_steps,
+            "",
+            "",
+        )
         try:
-            advice = await isolating.prepare(launch)
+            advice = await worktree_steps.prepare(launch)
             reports = await self._execution.reports_for(launch)
             added = await self._execution.run_hook(launch)
             if added != Additions() or launch.spec.moved_from:
                 await self._abandon_unprompted()  # A standby started otherwise.
             if self._unprompted is None:
-                spec, worktree = launch.spec.process, isolating.worktree_of(launch)
+                spec, worktree = launch.spec.process, worktree_steps.worktree_of(launch)
                 self._unprompted = await self._processes.boot(self.id, spec, added, worktree)
         except RunnerLost:
             self.child.handle(Cause.RUNNER_LOST)
@@ -170,8 +175,8 @@ class Course:
         if self._unprompted and not self.child.outcome.done():
             process, self._unprompted = self._unprompted, None
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
-            task = prompts.first_prompt(launch, isolating.worktree_of(launch), reports, advice)
-            self.child.attach(process, _assignment(launch, isolating.rules_for(launch)), task)
+            task = prompts.first_prompt(launch, worktree_steps.worktree_of(launch), reports, advice)
+            self.child.attach(process, _assignment(launch, worktree_steps.rules_for(launch)), task)
 
     async def _finish(self, outcome: Outcome) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
@@ -185,7 +190,7 @@ class Course:
             else:
                 named = await execution.list_leftovers(launch, child)
         finally:
-            await self._end(outcome, child.figures, named)
+            await self._end(outcome, child.stats, named)
         swept = named if sweeps_first else await self._end_processes(launch)
         if late := results.not_yet_named(swept.stopped, named.stopped):
             self._records.note_stopped_late(self.id, results.stopped_note(late))
@@ -200,8 +205,8 @@ class Course:
             await self._processes.abandon(self.id, self._unprompted)
             self._unprompted = None
 
-    async def _end(self, outcome: Outcome, figures: Figures, leftovers: Leftovers) -> None:
-        ending = await self._execution.conclude(self._launch, outcome, figures, leftovers)
+    async def _end(self, outcome: Outcome, stats: RunStats, leftovers: Leftovers) -> None:
+        ending = await self._execution.conclude(self._launch, outcome, stats, leftovers)
         self._records.end(self.id, ending)
 
     def _explained(self, outcome: Outcome) -> Outcome:
@@ -236,7 +241,7 @@ def _assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
     confinement = Confinement(restrictions.sandbox, daemon.command(daemon.SANDBOX))
     return Assignment(
         entry,
-        turns and max(1, turns - (launch.parking.figures.turns if launch.parking else 0)),
+        turns and max(1, turns - (launch.parking.stats.turns if launch.parking else 0)),
         confinement if restrictions.is_confined else None,
         read_only=restrictions.is_read_only,
         check=launch.spec.check,

@@ -24,7 +24,7 @@ class Admitted(LaunchEvent):
     """It has left the queue."""
 
 
-class Started(LaunchEvent):
+class ProcessStarted(LaunchEvent):
     """Its process runs."""
 
 

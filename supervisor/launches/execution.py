@@ -8,21 +8,22 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from pi_subagents.supervisor.batches import groups, handover
 from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.data import Ran, Validated
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import command_line, groups, handover, results
+from pi_subagents.supervisor.launches import command_line, results
 from pi_subagents.supervisor.launches.child import Child
 from pi_subagents.supervisor.launches.command_line import Additions
-from pi_subagents.supervisor.launches.isolation import Isolating
+from pi_subagents.supervisor.launches.isolation import WorktreeSteps
 from pi_subagents.supervisor.launches.outcome import Outcome
 from pi_subagents.supervisor.launches.processes import Processes
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS, MARKER
-from pi_subagents.supervisor.store.records import Ending, Figures, Launch
+from pi_subagents.supervisor.store.records import Ending, Launch, RunStats
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.timings import Timings
@@ -38,13 +39,13 @@ class Execution:
         store: Store,
         runners: Runners,
         processes: Processes,
-        isolating: Isolating,
+        worktree_steps: WorktreeSteps,
         hook: LaunchHook,
         timings: Timings,
     ) -> None:
         self._agent_dir, self._runners, self._processes = agent_dir, runners, processes
         self._store, self._hook, self._timings = store, hook, timings
-        self.isolating = isolating
+        self.worktree_steps = worktree_steps
         self._turn = asyncio.Lock()
         self.awaiting_hook: set[str] = set()
 
@@ -61,7 +62,7 @@ class Execution:
             await self._runners.ready(launch.client)
             env = self._runners.secrets(launch.client).env | {MARKER: launch.id}
             env |= groups.environment(launch.spec.process.item)
-            if worktree := self.isolating.worktree_of(launch):
+            if worktree := self.worktree_steps.worktree_of(launch):
                 env = dependencies.environment(worktree, env)
             return await self._runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
         except Refusal as error:
@@ -127,7 +128,7 @@ class Execution:
         return await self._processes.leftovers(launch.id, child.pi)
 
     async def conclude(
-        self, launch: Launch, outcome: Outcome, figures: Figures, leftovers: Leftovers
+        self, launch: Launch, outcome: Outcome, stats: RunStats, leftovers: Leftovers
     ) -> Ending:
         """With the report on its worktree, which is removed if it holds nothing."""
         notes = [*outcome.notes, *results.closing_notes(launch.checkpoint.unanswered, leftovers)]
@@ -135,8 +136,8 @@ class Execution:
         report = outcome.report or outcome.ping or ""
         message = self.mask(launch, outcome.error_message) if outcome.error_message else None
         report_file = await self._save_if_long(launch, report)
-        if cause := await self.isolating.conclude(
-            launch, outcome.status, stays=bool(leftovers.kept)
+        if cause := await self.worktree_steps.conclude(
+            launch, outcome.status, stays=bool(leftovers.lasting)
         ):
             cause = self.mask(launch, cause)
             notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
@@ -144,7 +145,7 @@ class Execution:
             at=time.time(),
             status=outcome.status,
             exit_code=outcome.exit_code,
-            figures=figures,
+            stats=stats,
             summary=one_line(message or outcome.ping or report),
             report=report,
             report_file=report_file,
@@ -153,9 +154,9 @@ class Execution:
             error_message=message,
             check=outcome.check,
             data=outcome.data,
-            processes=leftovers.kept,
+            processes=leftovers.lasting,
             notes=tuple(secrets.mask(note, self._known_secrets(launch)) for note in notes),
-            worktree=self.isolating.worktree_of(launch),
+            worktree=self.worktree_steps.worktree_of(launch),
         )
 
     def mask(self, launch: Launch, error_text: str) -> str:

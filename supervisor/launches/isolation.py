@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import State, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.locations import is_inside
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.protocol.child import Isolation
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store.records import Launch, Stage
 from pi_subagents.supervisor.text import one_line
@@ -25,7 +25,7 @@ _PATH = re.compile(r"(?<![\w./-])(?:\.\.)?/[^\s;&|<>()=:`]+")
 _MOST_PATHS = 100
 
 
-class Isolating:
+class WorktreeSteps:
     def __init__(self, worktrees: Worktrees, runners: Runners) -> None:
         self._worktrees, self._runners = worktrees, runners
         self._in_check: set[str] = set()
@@ -125,7 +125,7 @@ class Isolating:
             if not exists(worktree) and not worktree.commits and not owner[path].in_use:
                 owner.note_contents(replace(worktree, pruned=True))
             return
-        has_own_children = any(e.spec.above == launch.id for e in owner.needed_by(path))
+        has_own_children = any(e.spec.parent_launch == launch.id for e in owner.needed_by(path))
         job = jobs.InspectWorktree(
             worktree,
             await self._env(launch),
@@ -138,7 +138,11 @@ class Isolating:
         owner.note_contents(seen)
 
     def _binding(self, launch: Launch) -> Worktree | None:
-        return self._worktrees.around(launch) if launch.workplace or launch.spec.above else None
+        return (
+            self._worktrees.around(launch)
+            if launch.workplace or launch.spec.parent_launch
+            else None
+        )
 
     async def _env(self, launch: Launch) -> dict[str, str]:
         await self._runners.ready(launch.client)

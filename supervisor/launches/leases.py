@@ -47,7 +47,7 @@ class SessionLeases:
                 return launch_id
 
     def save(self, *leases: SessionLease) -> None:
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             for lease in leases:
                 self._by_id[lease.id] = lease
                 self._store.save_lease(lease)
@@ -56,13 +56,13 @@ class SessionLeases:
         self, lease_id: str, seen: Iterable[Identity], keeper: Identity | None = None
     ) -> None:
         lease, seen = self._by_id.get(lease_id), tuple(seen)
-        if lease and (keeper or not set(seen) <= set(lease.family.seen)):
-            family = replace(lease.family, seen=seen, keeper=keeper or lease.family.keeper)
-            self.save(replace(lease, family=family))
+        if lease and (keeper or not set(seen) <= set(lease.tree.seen)):
+            tree = replace(lease.tree, seen=seen, keeper=keeper or lease.tree.keeper)
+            self.save(replace(lease, tree=tree))
 
-    def set_keep(self, lease_id: str, keep: tuple[str, ...]) -> None:
-        if keep != self._by_id[lease_id].keep:
-            self.save(replace(self._by_id[lease_id], keep=keep))
+    def set_spared(self, lease_id: str, spared: tuple[str, ...]) -> None:
+        if spared != self._by_id[lease_id].spared:
+            self.save(replace(self._by_id[lease_id], spared=spared))
 
     def release(self, lease_id: str) -> None:
         self._by_id.pop(lease_id, None)

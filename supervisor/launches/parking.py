@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Ask, State
 from pi_subagents.supervisor.launches.execution import Execution
 from pi_subagents.supervisor.launches.outcome import Outcome
-from pi_subagents.supervisor.launches.providers import Providers
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.launches.scheduling import could_start
 from pi_subagents.supervisor.pi.profile import Model
-from pi_subagents.supervisor.store.records import Figures, Launch, Parking, Stage
+from pi_subagents.supervisor.queue.providers import Providers
+from pi_subagents.supervisor.queue.slots import could_start
+from pi_subagents.supervisor.store.records import Launch, Parking, RunStats, Stage
 
 
 class Parkings:
@@ -20,21 +20,21 @@ class Parkings:
         self._records, self._execution = records, execution
         self.providers = Providers(records.live())
 
-    def for_outcome(self, launch: Launch, outcome: Outcome, figures: Figures) -> Parking | None:
+    def for_outcome(self, launch: Launch, outcome: Outcome, stats: RunStats) -> Parking | None:
         """None if the launch is to end with it."""
         if outcome.status is not State.FAILED or outcome.error != "provider-error":
             return None
-        has_progressed = figures.turns > (launch.parking.figures.turns if launch.parking else 0)
+        has_progressed = stats.turns > (launch.parking.stats.turns if launch.parking else 0)
         outage = self.providers.failed(
             launch, outcome.error_message or "", has_progressed=has_progressed
         )
         if outage is None:
             return None
         outage = replace(outage, error=self._execution.mask(launch, outage.error))
-        return Parking(time.time(), figures, outcome.report, outage=outage)
+        return Parking(time.time(), stats, outcome.report, outage=outage)
 
-    def for_question(self, ask: Ask, figures: Figures, findings: str) -> Parking:
-        return Parking(time.time(), figures, findings, ask=ask)
+    def for_question(self, ask: Ask, stats: RunStats, findings: str) -> Parking:
+        return Parking(time.time(), stats, findings, ask=ask)
 
     def review(self, live: Sequence[Launch]) -> list[str]:
         """Returns those that have waited for as long as they may."""

@@ -14,17 +14,17 @@ from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.pi_process import PiProcess
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.spares import Spares
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import (
     Deadlines,
-    Family,
-    KeptProcess,
+    LastingProcess,
     Leftovers,
     NewSession,
+    ProcessTree,
     SessionFile,
 )
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
 from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees.making import dependencies
@@ -39,14 +39,14 @@ class Processes:
         self._runners, self._leases, self._timings = runners, leases, timings
 
     async def open_sessions(
-        self, client: str, wanted: Mapping[str, NewSession | str], keep: tuple[str, ...]
+        self, client: str, wanted: Mapping[str, NewSession | str], spared: tuple[str, ...]
     ) -> dict[str, SessionFile]:
         """By lease id, all or none. A new file is leased before it is made, in case of a crash."""
         new = {key: each for key, each in wanted.items() if isinstance(each, NewSession)}
         self._leases.save(
             *(
                 SessionLease(
-                    client, SessionFile(each.path, "", 0, 0, created=True), Family(key), keep
+                    client, SessionFile(each.path, "", 0, 0, created=True), ProcessTree(key), spared
                 )
                 for key, each in new.items()
             )
@@ -72,7 +72,7 @@ class Processes:
             cwd=folder_of(worktree) if worktree else spec.cwd,
             env=dependencies.environment(worktree, env) if worktree else env,
             session_file=lease.file.path,
-            keep=lease.keep,
+            spared=lease.spared,
             # The next supervisor gets the time to sweep first, since it can tell the parent.
             deadlines=self._deadlines(self._timings.term + self._timings.reconnect),
         )
@@ -90,18 +90,22 @@ class Processes:
         """Have the sweep leave these running."""
         if names:
             lease = self._leases[lease_id]
-            self._leases.save(replace(lease, family=replace(lease.family, wanted=names)))
+            self._leases.save(replace(lease, tree=replace(lease.tree, wanted=names)))
 
-    async def stop_kept(
-        self, client: str, launch_id: str, kept: Iterable[KeptProcess], keep: tuple[str, ...]
+    async def stop_lasting(
+        self,
+        client: str,
+        launch_id: str,
+        lasting: Iterable[LastingProcess],
+        spared: tuple[str, ...],
     ) -> Leftovers:
-        family = Family(launch_id, seen=tuple(each.identity for each in kept))
-        return await self._runners.run(client, jobs.Sweep(family, keep, self._deadlines(0)))
+        tree = ProcessTree(launch_id, seen=tuple(each.identity for each in lasting))
+        return await self._runners.run(client, jobs.Sweep(tree, spared, self._deadlines(0)))
 
     async def leftovers(self, lease_id: str, pi: PiProcess) -> Leftovers:
         """What its commands left, apart from Pi and what ends with Pi."""
         lease = self._leases[lease_id]
-        job = jobs.ListLeftovers(lease.family, lease.keep, pi.pid)
+        job = jobs.ListLeftovers(lease.tree, lease.spared, pi.pid)
         try:
             return await self._runners.run_or_do_here(lease.client, job)
         except Refusal:
@@ -114,7 +118,7 @@ class Processes:
             by_client[lease.client].append(lease)
 
         async def count(client: str, leases: list[SessionLease]) -> None:
-            job = jobs.Census(tuple(lease.family for lease in leases))
+            job = jobs.Census(tuple(lease.tree for lease in leases))
             with suppress(Refusal):
                 found = await self._runners.run(client, job)
                 for lease, members in zip(leases, found, strict=True):
@@ -125,7 +129,7 @@ class Processes:
     async def sweep(self, lease_id: str, pi: PiProcess | None, grace: float) -> Leftovers:
         """End every process of a lease. Each has `grace` seconds to exit by itself."""
         lease = self._leases[lease_id]
-        job = jobs.Sweep(lease.family, lease.keep, self._deadlines(max(0, grace)))
+        job = jobs.Sweep(lease.tree, lease.spared, self._deadlines(max(0, grace)))
         try:
             return await self._runners.run_or_do_here(lease.client, job)
         finally:

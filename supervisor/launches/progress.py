@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pi_subagents.supervisor.data import Live, RunningTool
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi.messages import Message, Usage, argument_of, text_of
-from pi_subagents.supervisor.store.records import Figures
+from pi_subagents.supervisor.store.records import RunStats
 from pi_subagents.supervisor.text import one_line
 
 CHARACTERS_PER_TOKEN = 4
@@ -65,8 +65,8 @@ class Progress:
     def latest(self) -> str:
         return self.retry or one_line(self.unfinished_text) or self._latest
 
-    def go_on_from(self, figures: Figures) -> None:
-        self.usage, self.turns, self._counted = figures.usage, figures.turns, figures.context_tokens
+    def go_on_from(self, stats: RunStats) -> None:
+        self.usage, self.turns, self._counted = stats.usage, stats.turns, stats.context_tokens
 
     def take_tool_activity(self) -> bool:
         """Whether a tool runs, or has ended since this was last asked."""

@@ -33,7 +33,7 @@ _TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
     (Stage.WAITING, Stage.QUEUED): events.Released,
     (Stage.WAITING, Stage.ENDED): events.Ended,
     (Stage.QUEUED, Stage.PREPARING): events.Admitted,
-    (Stage.PREPARING, Stage.RUNNING): events.Started,
+    (Stage.PREPARING, Stage.RUNNING): events.ProcessStarted,
     (Stage.PREPARING, Stage.QUEUED): events.Requeued,
     (Stage.RUNNING, Stage.QUEUED): events.Requeued,
     (Stage.RUNNING, Stage.PARKED): events.Parked,
@@ -145,10 +145,12 @@ class Records:
 
     def spend(self, launch_id: str, usage: Usage) -> None:
         launch = self._live[launch_id]
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             self.ledger.add(launch, usage)
-            while above := self._live.get(launch.spec.above or ""):
-                self._save(launch := replace(above, delegated=above.delegated + usage))
+            while parent_launch := self._live.get(launch.spec.parent_launch or ""):
+                self._save(
+                    launch := replace(parent_launch, delegated=parent_launch.delegated + usage)
+                )
 
     def move_project(self, launch_id: str, old: str, project: str) -> None:
         """The project of a launch with a worktree has been renamed."""
@@ -164,7 +166,7 @@ class Records:
         launch = self[launch_id]
         if ending := launch.ending:
             launch = replace(launch, ending=replace(ending, notes=(*ending.notes, note)))
-            with self._store.database.transaction():
+            with self._store.database.one_commit():
                 self._save(launch)
                 self.events.publish(events.StoppedLate(launch, note))
 
@@ -181,7 +183,7 @@ class Records:
 
     def _move(self, launch: Launch) -> None:
         event = _TRANSITIONS[self._live[launch.id].stage, launch.stage]
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             self._save(launch)
             self.events.publish(event(launch))
         self.row_changes.publish(

@@ -16,7 +16,7 @@ from pi_subagents.supervisor.launches.progress import Progress
 from pi_subagents.supervisor.pi import events as pi
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.pi.messages import Entry
-from pi_subagents.supervisor.store.records import Figures, Launch
+from pi_subagents.supervisor.store.records import Launch, RunStats
 from pi_subagents.supervisor.timings import Timings
 
 _NEVER_EXECUTED = ("aborted", "error", "length")
@@ -51,7 +51,7 @@ def _is_conversation(entry: Entry) -> bool:
     return entry.message is not None and entry.message.role in ("user", "assistant")
 
 
-def replay(launch: Launch) -> tuple[Outcome, Figures]:
+def replay(launch: Launch) -> tuple[Outcome, RunStats]:
     """It reads a whole session file."""
     checkpoint = launch.checkpoint
     cause = Cause[checkpoint.stopped_by] if checkpoint.stopped_by else Cause.CRASH
@@ -68,7 +68,7 @@ def replay(launch: Launch) -> tuple[Outcome, Figures]:
         effects += lifecycle.handle(event, now=0)
     effects += lifecycle.handle(Exited(0), now=0)
     (outcome,) = (effect.outcome for effect in effects if isinstance(effect, Conclude))
-    return outcome, _figures(launch, progress)
+    return outcome, _stats(launch, progress)
 
 
 def _events(entries: Iterable[Entry], cause: Cause) -> Iterator[pi.Event | Cause]:
@@ -108,11 +108,11 @@ def _still_unread(launch: Launch) -> list[str]:
     return unread
 
 
-def _figures(launch: Launch, progress: Progress) -> Figures:
+def _stats(launch: Launch, progress: Progress) -> RunStats:
     spec, last_event_at = launch.spec.process, launch.started_at
     with suppress(OSError):
         last_event_at = max(last_event_at, os.stat(launch.session.path).st_mtime)
-    return Figures(
+    return RunStats(
         model=spec.model.reference,
         thinking=spec.thinking,
         usage=progress.usage,

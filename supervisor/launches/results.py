@@ -24,10 +24,10 @@ def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
     notes = [f'Nobody answered its question: "{one_line(each, 2000)}"' for each in unanswered]
     if leftovers.stopped:
         notes.append(stopped_note(leftovers.stopped))
-    if leftovers.kept:
-        names = listing((each.name for each in leftovers.kept), 10)
+    if leftovers.lasting:
+        names = listing((each.name for each in leftovers.lasting), 10)
         notes.append(f"It left these running, and the user can stop them in the console: {names}.")
-    if piped := [each.name for each in leftovers.kept if each.is_piped]:
+    if piped := [each.name for each in leftovers.lasting if each.is_piped]:
         notes.append(
             f"{listing(piped, 10)} may die at its next output, which nothing reads. Start it again"
             " with its output sent to a file."

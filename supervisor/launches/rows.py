@@ -15,9 +15,9 @@ from pi_subagents.supervisor.runner.sweep import is_running
 from pi_subagents.supervisor.store.records import (
     Attachment,
     Ending,
-    Figures,
     Launch,
     ParentSession,
+    RunStats,
     Stage,
 )
 from pi_subagents.supervisor.text import one_line
@@ -34,7 +34,7 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
     if ending.check and ending.check.attempts:
         check = "passed" if ending.check.passed else "failed"
     return replace(
-        _row(launch, state, ending.figures),
+        _row(launch, state, ending.stats),
         ended_at=ending.at,
         latest=latest,
         check=check,
@@ -52,7 +52,7 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
     if launch.stage is Stage.PARKED and launch.parking and launch.parking.outage:
         latest = one_line(launch.parking.outage.error)
     return replace(
-        _row(launch, _state(launch, child), child.figures),
+        _row(launch, _state(launch, child), child.stats),
         pid=child.pi.pid if child.pi else None,
         tool=tool,
         tool_argument=argument,
@@ -68,7 +68,7 @@ def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], s
 
 
 def result(launch: Launch, ending: Ending) -> Result:
-    figures, report_to = ending.figures, launch.spec.report_to
+    stats, report_to = ending.stats, launch.spec.report_to
     awaited = isinstance(report_to, ParentSession) and report_to.awaited
     return Result(
         id=launch.id,
@@ -77,18 +77,18 @@ def result(launch: Launch, ending: Ending) -> Result:
         agent=launch.spec.process.agent,
         status=ending.status,
         exit_code=ending.exit_code,
-        elapsed=round(figures.elapsed * 1000),
-        active=round(figures.active * 1000),
-        output_tokens=int(figures.usage.output),
+        elapsed=round(stats.elapsed * 1000),
+        active=round(stats.active * 1000),
+        output_tokens=int(stats.usage.output),
         session_file=launch.session.path,
         report=ending.report,
         mode="background",
         delivery_state="awaited" if awaited else "detached",
         is_async=not awaited,
         notes=ending.notes,
-        cost=figures.usage.cost.total if launch.spec.priced else None,
-        context_tokens=figures.context_tokens,
-        context_window=figures.context_window,
+        cost=stats.usage.cost.total if launch.spec.priced else None,
+        context_tokens=stats.context_tokens,
+        context_window=stats.context_window,
         error=ending.error,
         error_message=ending.error_message,
         check=ending.check,
@@ -134,31 +134,31 @@ def _state(launch: Launch, child: Child) -> State:
     return State.RETRYING if child.progress.retry else _BY_PHASE.get(phase, State.RUNNING)
 
 
-def _row(launch: Launch, state: State, figures: Figures) -> Row:
+def _row(launch: Launch, state: State, stats: RunStats) -> Row:
     spec, earlier = launch.spec, launch.spec.earlier
-    restrictions, usage = spec.process.restrictions, figures.usage
+    restrictions, usage = spec.process.restrictions, stats.usage
     read = usage.input + usage.cache_read + usage.cache_write
     return Row(
         id=launch.id,
         name=launch.name,
         title=spec.title,
         agent=spec.process.agent,
-        model=figures.model,
-        thinking=figures.thinking,
+        model=stats.model,
+        thinking=stats.thinking,
         state=state,
         session_file=launch.session.path,
         parent=spec.parent,
         project=spec.project,
         cwd=launch.cwd,
         started_at=launch.started_at,
-        last_event_at=figures.last_event_at,
+        last_event_at=stats.last_event_at,
         color=spec.color,
         private=spec.private,
         reported_by=earlier.reported_by if earlier and spec.private else "",
-        context_tokens=figures.context_tokens,
-        context_window=figures.context_window,
-        output_tokens=int(figures.usage.output),
-        cost=figures.usage.cost.total if spec.priced else None,
+        context_tokens=stats.context_tokens,
+        context_window=stats.context_window,
+        output_tokens=int(stats.usage.output),
+        cost=stats.usage.cost.total if spec.priced else None,
         earlier=(earlier.output_tokens, earlier.cost) if earlier else (0, 0),
         queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
         sandbox=restrictions.sandbox if restrictions.is_confined else "",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Ask, Live, Result, Row
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import events, rows, scheduling
+from pi_subagents.supervisor.launches import events, rows
 from pi_subagents.supervisor.launches.asks import (
     NO_CONSENT,
     Answerer,
@@ -31,18 +31,15 @@ from pi_subagents.supervisor.launches.child import (
 from pi_subagents.supervisor.launches.course import Course
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.execution import Execution, LaunchHook
-from pi_subagents.supervisor.launches.isolation import Isolating
+from pi_subagents.supervisor.launches.isolation import WorktreeSteps
 from pi_subagents.supervisor.launches.leases import SessionLeases
 from pi_subagents.supervisor.launches.lifecycle import Phase
 from pi_subagents.supervisor.launches.lifecycle_events import Failed, Interrupt, Send
-from pi_subagents.supervisor.launches.limits import CurrentSettings
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.parking import Parkings
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.launches.runners import Claim, Runners
-from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.launches.spares import Spares
 from pi_subagents.supervisor.launches.standbys import Standbys
 from pi_subagents.supervisor.launches.submission import Draft, Drafting
@@ -53,8 +50,12 @@ from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.queue import slots
+from pi_subagents.supervisor.queue.limits import CurrentSettings
+from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.runner.interface import RunnerLost
-from pi_subagents.supervisor.runner.jobs import Family
+from pi_subagents.supervisor.runner.jobs import ProcessTree
+from pi_subagents.supervisor.runner.registry import Claim, Runners
 from pi_subagents.supervisor.store.records import (
     Attachment,
     Ending,
@@ -82,9 +83,9 @@ class Launches:
         self.spares = Spares(runners)
         self._processes = Processes(runners, self._leases, self.spares, timings)
         self.worktrees = Worktrees(store, self._records)
-        self._isolating = Isolating(self.worktrees, runners)
+        self._worktree_steps = WorktreeSteps(self.worktrees, runners)
         self._execution = Execution(
-            agent_dir, store, runners, self._processes, self._isolating, hook, timings
+            agent_dir, store, runners, self._processes, self._worktree_steps, hook, timings
         )
         self.events, self.row_changes = self._records.events, self._records.row_changes
         self.settings = CurrentSettings(store)
@@ -139,8 +140,8 @@ class Launches:
         return self._records.find(launch_id)
 
     def topmost(self, launch: Launch) -> Launch:
-        while launch.spec.above and (above := self.find(launch.spec.above)):
-            launch = above
+        while launch.spec.parent_launch and (parent_launch := self.find(launch.spec.parent_launch)):
+            launch = parent_launch
         return launch
 
     def is_live(self, launch_id: str) -> bool:
@@ -213,26 +214,26 @@ class Launches:
 
     # Commands.
 
-    async def submit(self, specs: Sequence[LaunchSpec], keep: tuple[str, ...]) -> list[Draft]:
+    async def submit(self, specs: Sequence[LaunchSpec], spared: tuple[str, ...]) -> list[Draft]:
         """Record the launches of one client, all or none."""
         client = specs[0].process.client
         with self._runners.claim(client):
             self._require_writable_store()
-            drafts = await self._drafting.drafts(client, specs, keep)
+            drafts = await self._drafting.drafts(client, specs, spared)
             try:
                 self._drafting.require_recordable(drafts)
                 self._require_writable_store()
             except Refusal:
                 await self._drafting.undo(drafts)
                 raise
-            with self._store.database.transaction():
-                self._record(drafts, keep)
+            with self._store.database.one_commit():
+                self._record(drafts, spared)
                 self._admit()
         return drafts
 
     def stop(self, launch_ids: Iterable[str], cause: Cause) -> None:
         """No slot is freed before all are stopped, so none of a stopped queue starts."""
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             for launch_id in list(launch_ids):
                 if self.is_live(launch_id):
                     self._courses[launch_id].child.handle(cause)
@@ -272,7 +273,7 @@ class Launches:
     ) -> list[str]:
         """Returns those that a provider was holding back. With no model, one of them probes."""
         launches = (self[each] for each in launch_ids if self.is_live(each))
-        launches = (e for e in launches if scheduling.could_start(e) or (model and not e.has_slot))
+        launches = (e for e in launches if slots.could_start(e) or (model and not e.has_slot))
         held = [
             e
             for e in launches
@@ -281,36 +282,36 @@ class Launches:
         if model:
             for launch in held:
                 self._parkings.move(launch, model, priced=priced)
-        if startable := [each for each in held if scheduling.could_start(each)]:
+        if startable := [each for each in held if slots.could_start(each)]:
             self._providers.try_now(startable[0])
         self._admit_soon()
         return [each.id for each in held]
 
     def mark_seen(self, launch_ids: Iterable[str], *, collected: bool) -> None:
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             for launch_id in launch_ids:
                 self._records.mark_seen(launch_id, collected=collected)
 
     def attach(self, launch_id: str, attachment: Attachment) -> None:
         self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))
 
-    async def stop_kept_processes(self, launch: Launch, client: str) -> None:
+    async def stop_lasting_processes(self, launch: Launch, client: str) -> None:
         if launch.ending:
-            keep = self.settings.load(launch.spec.limits.source).settings.keep_processes
-            await self._processes.stop_kept(client, launch.id, launch.ending.processes, keep)
+            spared = self.settings.load(launch.spec.limits.source).settings.keep_processes
+            await self._processes.stop_lasting(client, launch.id, launch.ending.processes, spared)
             self._records.forget_processes(launch.id)
 
     async def clear_up(self, client: str) -> None:
-        await self._isolating.clear_up(client)
+        await self._worktree_steps.clear_up(client)
 
     # What keeps launches moving.
 
-    def _record(self, drafts: Sequence[Draft], keep: tuple[str, ...]) -> None:
+    def _record(self, drafts: Sequence[Draft], spared: tuple[str, ...]) -> None:
         for draft in drafts:
             launch, standby = draft.launch, draft.standby
             if standby is None:
                 self._leases.save(
-                    SessionLease(launch.client, launch.session, Family(launch.id), keep)
+                    SessionLease(launch.client, launch.session, ProcessTree(launch.id), spared)
                 )
             if draft.new_worktree:
                 self.worktrees.add(draft.new_worktree, launch)
@@ -326,17 +327,17 @@ class Launches:
             raise Refusal(
                 f"Its {len(specs):,} items would make over {MAX_LIVE_CHILDREN:,} children."
             )
-        keep = self._leases[launch.id].keep
+        spared = self._leases[launch.id].spared
         try:
-            drafts = await self._drafting.drafts(launch.client, specs[1:], keep)
+            drafts = await self._drafting.drafts(launch.client, specs[1:], spared)
         except RunnerLost:  # Its client starts another.
-            drafts = await self._drafting.drafts(launch.client, specs[1:], keep)
+            drafts = await self._drafting.drafts(launch.client, specs[1:], spared)
         if not self.is_listening(launch.id):
             await self._drafting.undo(drafts)
             return
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             self._records.release(launch.id, specs[0])
-            self._record(drafts, keep)
+            self._record(drafts, spared)
             for draft in drafts:  # What was sent to the group while it was one launch.
                 self._courses[draft.launch.id].child.restore(self[launch.id].checkpoint)
         self._admit_soon()
@@ -359,8 +360,10 @@ class Launches:
         )
         self._courses[launch.id] = course
         if launch.id not in self._leases:  # It was lost with a damaged store.
-            keep = self.settings.load(launch.spec.limits.source).settings.keep_processes
-            self._leases.save(SessionLease(launch.client, launch.session, Family(launch.id), keep))
+            spared = self.settings.load(launch.spec.limits.source).settings.keep_processes
+            self._leases.save(
+                SessionLease(launch.client, launch.session, ProcessTree(launch.id), spared)
+            )
         self._tasks.start(self._run(course, self._runners.claim(launch.client)))
         return course
 
@@ -398,21 +401,21 @@ class Launches:
                 self._records.spend(launch_id, notice)
                 self._enforce_budgets()
                 if course.child.progress.turns > (
-                    launch.parking.figures.turns if launch.parking else 0
+                    launch.parking.stats.turns if launch.parking else 0
                 ):
                     self._providers.answered(launch)
             case Concluded(outcome) if launch.stage is Stage.RUNNING and not course.recovering:
-                if parking := self._parkings.for_outcome(launch, outcome, course.child.figures):
+                if parking := self._parkings.for_outcome(launch, outcome, course.child.stats):
                     course.park(parking, course.child.checkpoint)
             case LongUnanswered(ask):
                 child = course.child
                 findings = child.lifecycle.facts.findings
                 parking = self._parkings.for_question(
-                    ask, child.figures, findings.ending_with(findings.last)
+                    ask, child.stats, findings.ending_with(findings.last)
                 )
                 course.park(parking, child.checkpoint)
             case ToolStarted(_, tool, arguments):
-                self._isolating.note_call(launch, tool, arguments)
+                self._worktree_steps.note_call(launch, tool, arguments)
             case CheckWanted() | CheckEdge():
                 self._tasks.start(course.check(notice))
             case Asked() if launch.spec.no_ask:
@@ -432,11 +435,13 @@ class Launches:
 
     def _on_event(self, event: LaunchEvent) -> None:
         if isinstance(event, events.Ended):
-            below = (each.id for each in self.live() if each.spec.above == event.launch.id)
+            below = (each.id for each in self.live() if each.spec.parent_launch == event.launch.id)
             self.stop(below, Cause.PARENT_CLOSED)
             step = event.launch.spec.step
-            under_way = (each.spec.step.batch for each in self.live() if not each.spec.step.alone)
-            if step.batch and not step.alone and step.batch not in under_way:
+            under_way = (
+                each.spec.step.batch for each in self.live() if not each.spec.step.resumed_singly
+            )
+            if step.batch and not step.resumed_singly and step.batch not in under_way:
                 self.events.publish(events.BatchEnded(event.launch))
         if isinstance(event, events.Respecified):
             self._courses[event.launch.id].child.spec = event.launch.spec.process
@@ -457,17 +462,15 @@ class Launches:
         self._waiting.review()
         self.stop(self._parkings.review(self.live()), Cause.OUTAGE)
         limited = self.settings.with_limits(self.live())
-        for launch in scheduling.admissible(
-            limited, self.worktrees.held(), self._providers.lets_in
-        ):
+        for launch in slots.admissible(limited, self.worktrees.held(), self._providers.lets_in):
             self._records.admit(launch.id)
             self._courses[launch.id].admitted.set()
-        for launch, count in scheduling.next_to_start(self.live(), self._providers.is_down):
+        for launch, count in slots.next_to_start(self.live(), self._providers.is_down):
             isolated = launch.workplace is not None
             self.spares.keep(launch.spec.process, count, SPARE_SECONDS, isolated=isolated)
 
     def _enforce_budgets(self) -> None:
-        spent = scheduling.over_budget(self.settings.with_limits(self.live()), self.spent)
+        spent = slots.over_budget(self.settings.with_limits(self.live()), self.spent)
         self.stop((launch.id for launch in spent), Cause.COST)
         budgets = ((each.id, each.spec.limits.budget) for each in self.live())
         ledger = self._records.ledger
@@ -485,8 +488,8 @@ class Launches:
             database.flush()
             self._admit_soon()
             live = [(launch, self._courses[launch.id].child) for launch in self.live()]
-            for launch, keep in self.settings.with_spared(launch for launch, _ in live):
-                self._leases.set_keep(launch.id, keep)
+            for launch, spared in self.settings.with_spared(launch for launch, _ in live):
+                self._leases.set_spared(launch.id, spared)
             before, self._overlaps = self._overlaps, rows.overlaps(live)
             for launch, _ in live:
                 if before.get(launch.id) != self._overlaps.get(launch.id):

@@ -10,9 +10,9 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import command_line
 from pi_subagents.supervisor.launches.command_line import Preload
 from pi_subagents.supervisor.launches.pi_process import PiProcess
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import ProcessSpec
 
 MOST_SPARES = 8
@@ -110,7 +110,7 @@ class Spares:
                 cwd=spec.cwd,
                 env=command_line.environment(spec, marker, marker, known, command_line.Additions()),
                 session_file=None,
-                keep=(),
+                spared=(),
                 deadlines=_AT_ONCE,
             )
             pi.process = await self._runners.spawn(spec.client, job, pi)
@@ -138,5 +138,5 @@ class Spares:
         may_have_lost_its_keeper = pi.gone.is_set()
         await pi.process.release()
         if may_have_lost_its_keeper:
-            sweep = jobs.Sweep(jobs.Family(spare.marker), (), _AT_ONCE)
+            sweep = jobs.Sweep(jobs.ProcessTree(spare.marker), (), _AT_ONCE)
             await self._runners.run_or_do_here(spare.client, sweep)

@@ -9,11 +9,11 @@ from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_open
 from pi_subagents.supervisor.launches.pi_process import PiProcess
 from pi_subagents.supervisor.launches.processes import Processes
-from pi_subagents.supervisor.launches.runners import Claim, Runners
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Claim, Runners
 from pi_subagents.supervisor.store.records import ProcessSpec, SessionLease
 from pi_subagents.supervisor.timings import Timings
 
@@ -44,7 +44,7 @@ class Standbys:
         self._waiting: dict[str, Standby] = {}
         self._tasks = Tasks()
 
-    async def boot(self, spec: ProcessSpec, keep: tuple[str, ...]) -> None:
+    async def boot(self, spec: ProcessSpec, spared: tuple[str, ...]) -> None:
         booted = {(each.spec.client, each.spec.name) for each in self._waiting.values()}
         if (spec.client, spec.name) in booted:
             return
@@ -53,10 +53,10 @@ class Standbys:
         with self._runners.claim(spec.client):
             lease_id = self._leases.new_id()
             wanted = {lease_id: session_to_open(spec, lease_id, spec.cwd)}
-            file = (await self._processes.open_sessions(spec.client, wanted, keep))[lease_id]
+            file = (await self._processes.open_sessions(spec.client, wanted, spared))[lease_id]
             if spec.resume and self._leases.on(file.path):
                 return
-            self._leases.save(SessionLease(spec.client, file, jobs.Family(lease_id), keep))
+            self._leases.save(SessionLease(spec.client, file, jobs.ProcessTree(lease_id), spared))
             secrets = self._runners.secrets(spec.client)
             times = program.set_up_times(self._agent_dir, spec.cwd)
             try:

@@ -11,10 +11,10 @@ from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_open
 from pi_subagents.supervisor.launches.processes import Processes
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.standbys import Standby, Standbys
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage, Workplace
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
@@ -47,7 +47,7 @@ class Drafting:
         self._processes, self._standbys, self._timings = processes, standbys, timings
 
     async def drafts(
-        self, client: str, specs: Sequence[LaunchSpec], keep: tuple[str, ...]
+        self, client: str, specs: Sequence[LaunchSpec], spared: tuple[str, ...]
     ) -> list[Draft]:
         """All or none. Nothing here takes long, so a caller may wait for its refusals."""
         await self._runners.ready(client)
@@ -73,7 +73,7 @@ class Drafting:
                 placed[launch_id] = None, Workplace(worktree.path, worktree.subfolder, copy_of), new
                 by_label[spec.step.label], cwd = worktree, folder_of(worktree)
             wanted[launch_id] = session_to_open(spec.process, launch_id, cwd)
-        opened = await self._processes.open_sessions(client, wanted, keep) if wanted else {}
+        opened = await self._processes.open_sessions(client, wanted, spared) if wanted else {}
         drafts = []
         for spec, (launch_id, (standby, place, new)) in zip(specs, placed.items(), strict=True):
             file = standby.file if standby else opened[launch_id]

@@ -5,9 +5,10 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches import events, groups
+from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.lifecycle_events import Failed
 from pi_subagents.supervisor.launches.outcome import Cause

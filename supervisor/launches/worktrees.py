@@ -21,9 +21,9 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.launches.scheduling import worktrees_of
 from pi_subagents.supervisor.locations import is_inside, moved
 from pi_subagents.supervisor.publisher import Publisher
+from pi_subagents.supervisor.queue.slots import worktrees_of
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.worktrees.worktree import exists
@@ -33,7 +33,7 @@ class Worktrees:
     def __init__(self, store: Store, records: Records) -> None:
         self.released: Publisher[None] = Publisher()
         self._store, self._records = store, records
-        self._kept = {each.path: each for each in store.kept_worktrees()}
+        self._existing = {each.path: each for each in store.existing_worktrees()}
         self._users: dict[str, set[str]] = defaultdict(set)
         """For each path, the live launches that work there or wait to."""
         self._holds: dict[str, str] = {}
@@ -53,7 +53,7 @@ class Worktrees:
         raise Refusal(f"The record of the worktree {path} is lost. Take its files by hand.")
 
     def find(self, path: str) -> Worktree | None:
-        return self._kept.get(path) or self._store.worktree(path)
+        return self._existing.get(path) or self._store.worktree(path)
 
     def of(self, launch: Launch) -> Worktree | None:
         """With that launch's own subfolder."""
@@ -64,16 +64,20 @@ class Worktrees:
     def around(self, launch: Launch) -> Worktree | None:
         """Its own, or the one that its folder is in, as for the child of an isolated child."""
         folders = map(str, (Path(launch.cwd), *Path(launch.cwd).parents))
-        return self.of(launch) or next((self._kept[e] for e in folders if e in self._kept), None)
+        return self.of(launch) or next(
+            (self._existing[e] for e in folders if e in self._existing), None
+        )
 
-    def kept(self) -> list[Worktree]:
-        return list(self._kept.values())
+    def existing(self) -> list[Worktree]:
+        return list(self._existing.values())
 
     def held(self) -> list[str]:
         """By no launch of their own. A launch's children may take a moment longer to end."""
         live, is_live = self._records.live(), self._records.is_live
         orphans = (
-            e for e in live if e.spec.above and not e.workplace and not is_live(e.spec.above)
+            e
+            for e in live
+            if e.spec.parent_launch and not e.workplace and not is_live(e.spec.parent_launch)
         )
         return [*self._holds, *(each.path for each in map(self.around, orphans) if each)]
 
@@ -87,11 +91,11 @@ class Worktrees:
 
     def made_from(self, path: str) -> list[Worktree]:
         """A child's child may have a worktree of its own, whose work would land here."""
-        return [each for each in self._kept.values() if each.checkout == path]
+        return [each for each in self._existing.values() if each.checkout == path]
 
     def unused_stores(self) -> set[str]:
         """None is ever used again."""
-        used = {each.store for each in self._kept.values()}
+        used = {each.store for each in self._existing.values()}
         return set(filter(os.path.isdir, self._store.stores_of_removed_worktrees() - used))
 
     # Holds.
@@ -179,7 +183,7 @@ class Worktrees:
         self._change(path, removal_began=False, pruned=not exists(self[path]))
 
     def settle(self) -> None:
-        for each in self.kept():
+        for each in self.existing():
             if each.removal_began and each.path not in self._holds and not exists(each):
                 self._change(each.path, removal_began=False, pruned=True)
                 self._halfway.add(each.path)
@@ -191,10 +195,10 @@ class Worktrees:
 
     def follow_rename(self, path: str, project: str) -> None:
         """Its checkout now has this name."""
-        worktree = self._kept.pop(path)
+        worktree = self._existing.pop(path)
         old = worktree.checkout
         places = {e: moved(getattr(worktree, e), old, project) for e in ("path", "primary")}
-        with self._store.database.transaction():
+        with self._store.database.one_commit():
             for launch in self._store.working_in(path):
                 self._records.move_project(launch.id, old, project)
             self._save(replace(worktree, checkout=project, **places))
@@ -206,11 +210,13 @@ class Worktrees:
         if isinstance(event, events.Submitted):
             self._users[worktree.path].add(launch.id)
             self._save(worktree)
-        elif isinstance(event, events.Started) and launch.takes_over_from(worktree.writer):
+        elif isinstance(event, events.ProcessStarted) and launch.takes_over_from(worktree.writer):
             self._change(worktree.path, writer=launch.as_writer(), merged=False)
 
     def _store_for(self, worktree: Worktree) -> str:
-        others = (each.store for each in self._kept.values() if each.checkout == worktree.checkout)
+        others = (
+            each.store for each in self._existing.values() if each.checkout == worktree.checkout
+        )
         folder = os.path.dirname(worktree.store or worktree.path)
         return next(others, os.path.join(folder, f"base-{os.urandom(6).hex()}"))
 
@@ -218,7 +224,7 @@ class Worktrees:
         """One that a launch waits for counts as kept, and empty."""
         return replace(
             removed,
-            store=removed.store if removed.path in self._kept else self._store_for(removed),
+            store=removed.store if removed.path in self._existing else self._store_for(removed),
             commits=0,
             dirty=False,
             diffstat=None,
@@ -241,9 +247,9 @@ class Worktrees:
             worktree = self._to_be_made_again(worktree)
         worktree = worktree.used(in_use=in_use)
         if worktree.pruned:
-            self._kept.pop(path, None)
+            self._existing.pop(path, None)
         else:
-            self._kept[path] = worktree
+            self._existing[path] = worktree
         if worktree != before:
             for launch in self._store.save_worktree(worktree, before):
                 self._records.row_changes.publish(RowChanged(launch, urgent=True))

@@ -17,7 +17,9 @@ def would_stop(launch: Launch) -> bool:
 def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> None:
     """A child's own children are never kept: they end with that child."""
     kept = [
-        each for each in chosen if each.spec.attachment is Attachment.OPEN and not each.spec.above
+        each
+        for each in chosen
+        if each.spec.attachment is Attachment.OPEN and not each.spec.parent_launch
     ]
     for launch in kept:
         is_plain = hooks.adds_nothing(launch.client)

@@ -37,16 +37,16 @@ class Caller:
     profile: Profile
     parent: str
     project: str
-    above: Launch | None = None
+    parent_launch: Launch | None = None
     """The launch that this caller is, if it is itself a child."""
 
     @property
     def depth(self) -> int:
-        return self.above.spec.depth if self.above else 0
+        return self.parent_launch.spec.depth if self.parent_launch else 0
 
     @property
     def account(self) -> str:
-        return self.above.spec.account if self.above else self.parent
+        return self.parent_launch.spec.account if self.parent_launch else self.parent
 
     @property
     def attachment(self) -> Attachment:
@@ -147,7 +147,7 @@ class Pis:
         return tuple(
             OpenPi(c.parent, c.project, one_line(_label(c.profile), 60))
             for c in (each.caller for each in self._connected.values())
-            if c.above is None
+            if c.parent_launch is None
         )
 
     def _is_expected(self, parent: str, client: str) -> bool:

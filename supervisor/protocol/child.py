@@ -29,7 +29,7 @@ class Task(Data, frozen=True):
     name: str = ""
 
 
-class Work(Data, frozen=True):
+class PendingWork(Data, frozen=True):
     """What will wake a child that has answered."""
 
     tasks: tuple[Task, ...] = ()
@@ -92,7 +92,7 @@ class Control(Data, frozen=True):
     """The argument of the child's `/subagent-control` command."""
 
     launch: Assignment | None = None
-    pending: Work | None = None
+    pending: PendingWork | None = None
     closing: bool = False
     restart: bool = False
     """Start anew in the same process. Just before that it writes `RESTARTING` to stderr."""
@@ -102,7 +102,7 @@ class SettleReport(Data, frozen=True):
     """The `subagent_settle` entry, written after each run."""
 
     state: str
-    waiting_on: Work = Work()
+    waiting_on: PendingWork = PendingWork()
 
 
 def settle_report(data: object) -> SettleReport:

@@ -250,7 +250,7 @@ class Summarise(Request[Overview], frozen=True):
     project: str | None
 
 
-class Usage(Request[list[Spending]], frozen=True):
+class SumSpending(Request[list[Spending]], frozen=True):
     project: str | None
     by: Grouping
     days: int
@@ -381,7 +381,7 @@ HumanRequest = (
     | Status
     | History
     | Summarise
-    | Usage
+    | SumSpending
     | Prune
     | MarkSeen
     | Find

@@ -28,7 +28,7 @@ RESTART_SECONDS = 1.0
 _MOST_DESCRIPTORS = 4
 
 
-class Runner:
+class RunnerProcess:
     def __init__(self, home: Home, client: str) -> None:
         self._home, self._client = home, client
         self._secrets: Secrets | None = None
@@ -96,7 +96,7 @@ def main() -> None:
     ready = daemon.detach()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system then reaps each finished job.
     gc.freeze()  # A collection in a fork would copy the pages that it shares with us.
-    Runner(Home(sys.argv[1]), sys.argv[2]).run(ready)
+    RunnerProcess(Home(sys.argv[1]), sys.argv[2]).run(ready)
 
 
 if __name__ == "__main__":

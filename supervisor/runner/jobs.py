@@ -112,7 +112,7 @@ class SaveReports(Job[None], frozen=True):
 # Processes.
 
 
-class Family(Data, frozen=True):
+class ProcessTree(Data, frozen=True):
     """How the processes of one launch are known."""
 
     launch: str
@@ -123,7 +123,7 @@ class Family(Data, frozen=True):
     """The pids, or parts of command lines, of those that are to go on."""
 
 
-class KeptProcess(Data, frozen=True):
+class LastingProcess(Data, frozen=True):
     name: str
     identity: Identity
     is_piped: bool = False
@@ -137,7 +137,7 @@ class Leftovers(Data, frozen=True):
     spared: tuple[str, ...] = ()
     survivors: tuple[str, ...] = ()
     """Those that outlived SIGKILL."""
-    kept: tuple[KeptProcess, ...] = ()
+    lasting: tuple[LastingProcess, ...] = ()
     unmatched: tuple[str, ...] = ()
     """What the child named to keep running, and is no process of its own."""
 
@@ -159,7 +159,7 @@ class SpawnPi(Job[None], frozen=True):
     env: Env
     session_file: str | None
     """None for a spare, whose keeper is later sent the job that a cold start would have had."""
-    keep: tuple[str, ...]
+    spared: tuple[str, ...]
     deadlines: Deadlines
     """For the sweep that the keeper makes by itself if the supervisor dies."""
 
@@ -178,21 +178,21 @@ RELEASE = 0
 class ListLeftovers(Job[Leftovers], frozen=True):
     """What a sweep would stop and spare, apart from Pi and what is still under it."""
 
-    family: Family
-    keep: tuple[str, ...]
+    tree: ProcessTree
+    spared: tuple[str, ...]
     pi: int
 
 
 class Sweep(Job[Leftovers], frozen=True):
-    family: Family
-    keep: tuple[str, ...]
+    tree: ProcessTree
+    spared: tuple[str, ...]
     deadlines: Deadlines
 
 
 class Census(Job[list[tuple[Identity, ...]]], frozen=True):
     """The living members of each family."""
 
-    families: tuple[Family, ...]
+    trees: tuple[ProcessTree, ...]
 
 
 # Worktrees.
@@ -262,7 +262,7 @@ class MergeWorktrees(Job[MergeOutcome], frozen=True):
     check: tuple[str, ...]
     """The command that runs `options.check`."""
     trusted: bool
-    keep: tuple[str, ...]
+    spared: tuple[str, ...]
     deadlines: Deadlines
     """Both for the sweep after the check."""
     merged_before: tuple[str, ...]
@@ -278,7 +278,7 @@ class LookLast(Job[LastLook], frozen=True):
     """Its work must also still be in the checkout."""
 
 
-class CatchUp(Job[list[str]], frozen=True):
+class CatchUpWorktree(Job[list[str]], frozen=True):
     """Gives the files in conflict."""
 
     child: FinishedWork
@@ -286,7 +286,7 @@ class CatchUp(Job[list[str]], frozen=True):
     env: Env
 
 
-class UndoMerge(Job[tuple[str, list[str]]], frozen=True):
+class UndoLastMerge(Job[tuple[str, list[str]]], frozen=True):
     """Gives what was done, and the worktrees that had been merged."""
 
     checkout: str
@@ -340,8 +340,8 @@ WorktreeJob = (
     | InspectWorktree
     | ListChanges
     | MergeWorktrees
-    | CatchUp
-    | UndoMerge
+    | CatchUpWorktree
+    | UndoLastMerge
     | RecoverMerge
     | RunCheck
     | Notify

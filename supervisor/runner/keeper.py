@@ -17,7 +17,7 @@ from typing import BinaryIO, cast
 from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.runner import sessions, sweep
-from pi_subagents.supervisor.runner.jobs import RELEASE, Family, Identity, Spawned, SpawnPi
+from pi_subagents.supervisor.runner.jobs import RELEASE, Identity, ProcessTree, Spawned, SpawnPi
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -90,7 +90,9 @@ class Keeper:
                     return
         if self._orders:
             self._orders.close()
-        sweep.sweep(Family(self._job.launch, self._itself), self._job.keep, self._job.deadlines)
+        sweep.sweep(
+            ProcessTree(self._job.launch, self._itself), self._job.spared, self._job.deadlines
+        )
 
     def _assign(self, pipe: BinaryIO) -> None:
         job = self._job

@@ -19,7 +19,13 @@ import psutil
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import daemon
-from pi_subagents.supervisor.runner.jobs import Deadlines, Family, Identity, KeptProcess, Leftovers
+from pi_subagents.supervisor.runner.jobs import (
+    Deadlines,
+    Identity,
+    LastingProcess,
+    Leftovers,
+    ProcessTree,
+)
 from pi_subagents.supervisor.runner.wanted import is_named
 from pi_subagents.supervisor.text import one_line
 
@@ -53,9 +59,9 @@ class _ProcessTable:
                 waiting += self._children[pid]
         return found
 
-    def members(self, family: Family, marked: Iterable[int] = ()) -> set[int]:
-        keeper = self._living([family.keeper] if family.keeper else [])
-        found = self.with_descendants({*marked, *keeper, *self._living(family.seen)}) - keeper
+    def members(self, tree: ProcessTree, marked: Iterable[int] = ()) -> set[int]:
+        keeper = self._living([tree.keeper] if tree.keeper else [])
+        found = self.with_descendants({*marked, *keeper, *self._living(tree.seen)}) - keeper
         # A child's command may have started a supervisor or a runner, and those serve others.
         ours = [pid for pid in found if is_ours(self.processes[pid])]
         return found - self.with_descendants(ours) - {os.getpid()}
@@ -76,38 +82,37 @@ def identify(pid: int) -> Identity:
         return pid, 0
 
 
-def census(families: Iterable[Family]) -> list[tuple[Identity, ...]]:
+def census(trees: Iterable[ProcessTree]) -> list[tuple[Identity, ...]]:
     table = _ProcessTable()
     return [
-        tuple((pid, table.processes[pid].create_time()) for pid in sorted(table.members(family)))
-        for family in families
+        tuple((pid, table.processes[pid].create_time()) for pid in sorted(table.members(tree)))
+        for tree in trees
     ]
 
 
 def find(
-    family: Family, keep: Collection[str], except_under: int = -1
+    tree: ProcessTree, spared: Collection[str], except_under: int = -1
 ) -> tuple[list[psutil.Process], Leftovers]:
     """The processes to stop, and those that go on: shared daemons, and what the child named."""
     table = _ProcessTable()
-    marked = [pid for pid, each in table.processes.items() if marker_of(each) == family.launch]
-    members = table.members(family, marked)
-    shared = {pid for pid in members if _is_shared(table.processes[pid], keep)}
+    marked = [pid for pid, each in table.processes.items() if marker_of(each) == tree.launch]
+    members = table.members(tree, marked)
+    shared = {pid for pid in members if _is_shared(table.processes[pid], spared)}
     own = members - table.with_descendants([*shared, except_under])
     named = {
-        name: [pid for pid in own if _is_named(table.processes[pid], name)]
-        for name in family.wanted
+        name: [pid for pid in own if _is_named(table.processes[pid], name)] for name in tree.wanted
     }
     wanted = [table.processes[pid] for pid in sorted(set(chain(*named.values())))]
     doomed = own - table.with_descendants(each.pid for each in wanted)
     return [table.processes[pid] for pid in sorted(doomed)], Leftovers(
         spared=names(table.processes[pid] for pid in sorted(shared)),
-        kept=tuple(map(_kept, wanted)),
+        lasting=tuple(map(_lasting, wanted)),
         unmatched=tuple(name for name, pids in named.items() if not pids),
     )
 
 
-def list_leftovers(family: Family, keep: Collection[str], pi: int) -> Leftovers:
-    doomed, going_on = find(family, keep, except_under=pi)
+def list_leftovers(tree: ProcessTree, spared: Collection[str], pi: int) -> Leftovers:
+    doomed, going_on = find(tree, spared, except_under=pi)
     return replace(going_on, stopped=names(doomed))
 
 
@@ -121,18 +126,18 @@ def is_running(identity: Identity) -> bool:
 
 
 def sweep(
-    family: Family,
-    keep: Collection[str],
+    tree: ProcessTree,
+    spared: Collection[str],
     deadlines: Deadlines,
     is_called_off: Callable[[], bool] = lambda: False,
 ) -> Leftovers:
     """What exits by itself before SIGTERM is due was not stopped, and is not named."""
     began = time.monotonic()
-    doomed, going_on = find(family, keep)
+    doomed, going_on = find(tree, spared)
     signalled: dict[psutil.Process, tuple[str, ...]] = {}
     while doomed and (passed := time.monotonic() - began) < deadlines.abandon:
-        seen = {*family.seen, *((each.pid, each.create_time()) for each in doomed)}
-        family = replace(family, seen=tuple(seen))
+        seen = {*tree.seen, *((each.pid, each.create_time()) for each in doomed)}
+        tree = replace(tree, seen=tuple(seen))
         if passed >= deadlines.term:
             new = [each for each in doomed if each not in signalled]
             signalled |= {each: names([each]) for each in new}
@@ -145,8 +150,8 @@ def sweep(
             time.sleep(POLL_SECONDS)
         if is_called_off():
             # The next supervisor sweeps too, and may then start this launch again under its marker.
-            family = replace(family, launch="")
-        doomed, _ = find(family, keep)
+            tree = replace(tree, launch="")
+        doomed, _ = find(tree, spared)
     stopped = tuple(name for each in signalled.values() for name in each)
     return replace(going_on, stopped=stopped, survivors=names(doomed))
 
@@ -191,17 +196,17 @@ def _is_named(process: psutil.Process, name: str) -> bool:
     return False
 
 
-def _kept(process: psutil.Process) -> KeptProcess:
+def _lasting(process: psutil.Process) -> LastingProcess:
     is_piped = False
     with suppress(OSError):  # Only Linux tells. Node's pipes are sockets.
         is_piped = os.readlink(f"/proc/{process.pid}/fd/1").startswith("socket:")
-    return KeptProcess("".join(names([process])), (process.pid, process.create_time()), is_piped)
+    return LastingProcess("".join(names([process])), (process.pid, process.create_time()), is_piped)
 
 
-def _is_shared(process: psutil.Process, keep: Collection[str]) -> bool:
+def _is_shared(process: psutil.Process, spared: Collection[str]) -> bool:
     with suppress(psutil.Error):
         program, *arguments = process.cmdline() or [""]
         program = os.path.basename(program) if os.path.isabs(program) else program
         forms = (process.name(), program, " ".join([program, *arguments]))
-        return any(fnmatchcase(form, pattern) for form in forms for pattern in keep)
+        return any(fnmatchcase(form, pattern) for form in forms for pattern in spared)
     return False

@@ -64,12 +64,12 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool], adopter: Identity |
         case jobs.SaveReports(by_path):
             for path, report in by_path.items():
                 sessions.save_report(path, report)
-        case jobs.ListLeftovers(family, keep, pi):
-            return job.result(sweep.list_leftovers(family, keep, pi))
-        case jobs.Sweep(family, keep, deadlines):
-            return job.result(sweep.sweep(family, keep, deadlines, is_called_off))
-        case jobs.Census(families):
-            return job.result(sweep.census(families))
+        case jobs.ListLeftovers(tree, spared, pi):
+            return job.result(sweep.list_leftovers(tree, spared, pi))
+        case jobs.Sweep(tree, spared, deadlines):
+            return job.result(sweep.sweep(tree, spared, deadlines, is_called_off))
+        case jobs.Census(trees):
+            return job.result(sweep.census(trees))
         # The rest are rare, and their imports would delay every runner's start.
         case jobs.Probe():
             from pi_subagents.supervisor.runner.probe import probe

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import LastLook, MergeOutcome, Worktree
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
-from pi_subagents.supervisor.runner.jobs import Family, FinishedWork, Identity
+from pi_subagents.supervisor.runner.jobs import FinishedWork, Identity, ProcessTree
 from pi_subagents.supervisor.worktrees import (
     combining,
     commands,
@@ -63,10 +63,10 @@ def perform_on_worktree(
             return job.result(_merge(job, is_called_off, adopter))
         case jobs.LookLast():
             return job.result(_look_last(job))
-        case jobs.CatchUp(child, others, env):
+        case jobs.CatchUpWorktree(child, others, env):
             with _locked([child, *others], env) as by_name:
                 return job.result(catch_up(child.name, by_name.pop(child.name), by_name, env))
-        case jobs.UndoMerge(checkout, env, worktrees):
+        case jobs.UndoLastMerge(checkout, env, worktrees):
             migration.upgrade_journal(checkout, worktrees, env)
             return job.result(merge.undo(checkout, env))
         case jobs.RecoverMerge(checkout, env):
@@ -92,9 +92,9 @@ def perform_on_worktree(
 def _merge(
     job: jobs.MergeWorktrees, is_called_off: Callable[[], bool], adopter: Identity | None
 ) -> MergeOutcome:
-    family = Family(scratch.name_for(job.children[0].worktree.checkout), adopter)
-    env = job.env | {sweep.MARKER: family.launch}
-    end_processes = partial(sweep.sweep, family, job.keep, job.deadlines)
+    tree = ProcessTree(scratch.name_for(job.children[0].worktree.checkout), adopter)
+    env = job.env | {sweep.MARKER: tree.launch}
+    end_processes = partial(sweep.sweep, tree, job.spared, job.deadlines)
     check = scratch.Scratch(job.check, job.trusted, is_called_off, end_processes)
     with _locked(job.children, env) as by_name:
         turn = Path(job.children[0].worktree.store, "merging")

@@ -12,20 +12,21 @@ from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import prompts
 from pi_subagents.supervisor.launches.outcome import Cause
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import outdated, with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import leaving, roster
+from pi_subagents.supervisor.mail.reporting import Reporting
+from pi_subagents.supervisor.parents import leaving
 from pi_subagents.supervisor.parents.children import find_set
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
-from pi_subagents.supervisor.parents.reporting import Reporting
-from pi_subagents.supervisor.parents.starting import Starter, catalog_for
 from pi_subagents.supervisor.pi import program
+from pi_subagents.supervisor.planning import roster
+from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
-from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.runner.registry import Runners
+from pi_subagents.supervisor.service.human_starts import HumanStarts
 from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.pruning import prune
 from pi_subagents.supervisor.service.review import Review
@@ -44,8 +45,8 @@ class FromHuman:
     store: Store
     launches: Launches
     pis: Pis
-    launching: Launching
-    starter: Starter
+    starts: HumanStarts
+    submitter: Submitter
     reporting: Reporting
     review: Review
     merging: Merging
@@ -59,9 +60,9 @@ class FromHuman:
         launches = self.launches
         match request:
             case requests.Start():
-                return request.reply(await self.launching.start(request, client))
+                return request.reply(await self.starts.start(request, client))
             case requests.Rerun():
-                return request.reply(await self.launching.rerun(request, client))
+                return request.reply(await self.starts.rerun(request, client))
             case requests.Members(name, project):
                 return request.reply([launches.row(e.id) for e in self._members(name, project)])
             case requests.WaitForAll(name, project):
@@ -79,7 +80,7 @@ class FromHuman:
                 return request.reply([launches.row_of(each) for each in page if each.ending])
             case requests.Summarise(project):
                 return request.reply(totals.overview(self.store.database, project))
-            case requests.Usage(project, by, days):
+            case requests.SumSpending(project, by, days):
                 return request.reply(totals.spending(self.store.database, project, by, days))
             case requests.Prune(project, before, deletes):
                 freed = await self.review.prune(project, before, client, deletes=deletes)
@@ -131,9 +132,7 @@ class FromHuman:
             case requests.Agents(check):
                 return request.reply(await self._roster(client, check=check))
             case requests.Models():
-                caller = self._open_pi(client) or await self.launching.like_client(
-                    client, client.cwd
-                )
+                caller = self._open_pi(client) or await self.starts.like_client(client, client.cwd)
                 return request.reply([model.reference for model in caller.profile.models])
             case requests.Watch(project, answers):
                 damage = tuple(self.store.database.damage)
@@ -189,7 +188,7 @@ class FromHuman:
         keeping = [each for each in in_session if each.ending and each.ending.processes]
         if launch.ending and keeping:
             for each in keeping:
-                await self.launches.stop_kept_processes(each, client.id)
+                await self.launches.stop_lasting_processes(each, client.id)
             return self.launches.row(launch.id)
         return self._stop([self._find_live(name, project)])[0]
 
@@ -197,7 +196,7 @@ class FromHuman:
         first, model, priced = chosen[0], None, True
         if wanted:
             pi = self.pis.parent_of(first)
-            caller = pi.caller if pi else await self.launching.like_client(client, client.cwd)
+            caller = pi.caller if pi else await self.starts.like_client(client, client.cwd)
             own = self.launches.settings.load(first.spec.limits.source).settings
             model, _ = models.choose(wanted, "", caller.profile, own)
             if first.spec.limits.budget:
@@ -270,7 +269,9 @@ class FromHuman:
 
     def _open_pi(self, client: ClientInfo) -> Caller | None:
         project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
-        return next((each for each in callers if each.project == project and not each.above), None)
+        return next(
+            (each for each in callers if each.project == project and not each.parent_launch), None
+        )
 
     async def _roster(self, client: ClientInfo, *, check: bool) -> Roster:
         """Without an open Pi, trying the definitions costs the start of one."""
@@ -278,8 +279,8 @@ class FromHuman:
         problems, planner, chosen = loaded.problems, None, loaded.settings
         try:
             if check and caller is None:
-                caller = await self.launching.like_client(client, client.cwd)
-            planner = await self.starter.planner(caller) if caller else None
+                caller = await self.starts.like_client(client, client.cwd)
+            planner = await self.submitter.planner(caller) if caller else None
         except Refusal as refusal:
             problems = tuple(dict.fromkeys((*problems, str(refusal))))
         trust = caller.profile.trust if caller else program.saved_trust(home.agent_dir, client.cwd)

@@ -9,27 +9,27 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.outcome import Cause
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.mail.fitting import fit
+from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents import leaving
 from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.fitting import fit
-from pi_subagents.supervisor.parents.foresight import Foresight
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
-from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
-from pi_subagents.supervisor.parents.starting import Starter, catalog_for, settings_source
-from pi_subagents.supervisor.parents.tool import Tool
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for, settings_source
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
 from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import counted, one_line, printable
 from pi_subagents.supervisor.timings import Timings
+from pi_subagents.supervisor.tool.actions import Tool
+from pi_subagents.supervisor.tool.previews import CallPreviews
 
 MENU_HISTORY = 200
 
@@ -43,8 +43,8 @@ class FromPi:
     pis: Pis
     outbox: Outbox
     hooks: LaunchHooks
-    starter: Starter
-    foresight: Foresight
+    submitter: Submitter
+    previews: CallPreviews
     tool: Tool
     timings: Timings
 
@@ -80,7 +80,7 @@ class FromPi:
             case requests.Menu():
                 return request.reply(self._menu(pi))
             case requests.Reloading():
-                self.foresight.forget(client.id)
+                self.previews.forget(client.id)
                 self.pis.expect_back(pi)
             case requests.Leave():
                 return request.reply(await self._leave(pi))
@@ -100,19 +100,19 @@ class FromPi:
 
     def disconnect(self, peer: Peer) -> None:
         if pi := self.pis.of_peer(peer):
-            self.foresight.forget(pi.caller.client)
+            self.previews.forget(pi.caller.client)
             self.pis.disconnect(peer)
 
     async def _foresee(self, request: requests.Foresee, pi: ConnectedPi) -> None:
         match request.sign:
             case "turn":
-                await self.foresight.turn_began(pi.caller)
+                await self.previews.turn_began(pi.caller)
             case "call":
-                await self.foresight.call_grew(pi.caller, request.arguments)
+                await self.previews.call_grew(pi.caller, request.arguments)
             case "end":
-                await self.foresight.turn_ended(pi.caller)
+                await self.previews.turn_ended(pi.caller)
         if self.pis.of_peer(pi.peer) is None:  # It left meanwhile.
-            self.foresight.forget(pi.caller.client)
+            self.previews.forget(pi.caller.client)
 
     def _caller(self, profile: Profile, client: ClientInfo) -> Caller:
         file = profile.session_file and os.path.join(client.cwd, profile.session_file)
@@ -122,13 +122,13 @@ class FromPi:
         if profile.trust == "unasked":  # It had nothing to ask about, but definitions count too.
             saved = program.saved_trust(self.home.agent_dir, profile.cwd)
             profile = replace(profile, trust="declined" if saved == "declined" else "unasked")
-        parent, above = parent_key(profile), self.launches.find(profile.env.get(MARKER, ""))
-        if above is None or above.session.path != parent:
+        parent, parent_launch = parent_key(profile), self.launches.find(profile.env.get(MARKER, ""))
+        if parent_launch is None or parent_launch.session.path != parent:
             return Caller(client.id, profile, parent, project_of(profile.cwd))
         # It is itself a child. It cannot tell its own trust, and has dropped its parent's key.
-        api_key = self.runners.secrets(above.client).api_key
-        profile = replace(profile, trust=above.spec.process.trust, api_key=api_key)
-        return Caller(client.id, profile, parent, above.spec.project, above)
+        api_key = self.runners.secrets(parent_launch.client).api_key
+        profile = replace(profile, trust=parent_launch.spec.process.trust, api_key=api_key)
+        return Caller(client.id, profile, parent, parent_launch.spec.project, parent_launch)
 
     def _problems(self, caller: Caller) -> tuple[str, ...]:
         loaded = self.launches.settings.load(settings_source(self.home, caller))
@@ -157,7 +157,9 @@ class FromPi:
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
         shown = [self.launches.row(each.id) for each in children_of(pi, self.launches, self.pis)]
         below = (
-            e for e in self.launches.live() if e.spec.above and e.spec.account == pi.caller.parent
+            e
+            for e in self.launches.live()
+            if e.spec.parent_launch and e.spec.account == pi.caller.parent
         )
         shown += [row for each in below if (row := self.launches.row(each.id)).asks]
         for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
@@ -168,8 +170,8 @@ class FromPi:
     async def _leave(self, pi: ConnectedPi) -> str:
         """The session is closing: its children end, and it waits a while for their cleanup."""
         launches, timings = self.launches, self.timings
-        async with self.starter.turn(pi.caller.parent):
-            self.foresight.forget(pi.caller.client)
+        async with self.submitter.turn(pi.caller.parent):
+            self.previews.forget(pi.caller.client)
             mine = [
                 e
                 for e in launches.uncleaned()

@@ -11,13 +11,13 @@ from pi_subagents.supervisor.data import (
     Worktree,
 )
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import is_inside
-from pi_subagents.supervisor.parents.reporting import Reporting
+from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import FinishedWork
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 

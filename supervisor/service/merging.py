@@ -16,12 +16,12 @@ from pi_subagents.supervisor.data import (
 )
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
 from pi_subagents.supervisor.launches import command_line
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.jobs import Deadlines, Family, FinishedWork
+from pi_subagents.supervisor.runner.jobs import Deadlines, FinishedWork, ProcessTree
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.store import Store
@@ -77,13 +77,15 @@ class Merging:
         """The first, with the checkout and the others."""
         turn = self.launches.worktrees.turn_in(_checkout_of(chosen))
         async with turn, self.held.holding(chosen, "a merge") as (own, *others):
-            return await self.runners.run(client.id, jobs.CatchUp(own, tuple(others), client.env))
+            return await self.runners.run(
+                client.id, jobs.CatchUpWorktree(own, tuple(others), client.env)
+            )
 
     async def undo_merge(self, client: ClientInfo) -> str:
         owner, checkout = self.launches.worktrees, project_of(client.cwd)
         async with owner.turn_in(checkout):
-            kept = tuple(e for e in owner.kept() if e.checkout == checkout)
-            job = jobs.UndoMerge(checkout, client.env, kept)
+            existing = tuple(e for e in owner.existing() if e.checkout == checkout)
+            job = jobs.UndoLastMerge(checkout, client.env, existing)
             done, paths = await self.runners.run(client.id, job)
         for worktree in filter(None, map(owner.find, paths)):
             owner.note_undo(worktree.path)
@@ -109,7 +111,7 @@ class Merging:
             trusted=all(
                 self.held.latest(e.worktree).spec.process.trust == "granted" for e in works
             ),
-            keep=own.keep_processes,
+            spared=own.keep_processes,
             deadlines=Deadlines(0, kill, kill + self.timings.abandon),
             merged_before=tuple(each.path for each in copied if each and each.merged_at),
         )
@@ -117,7 +119,7 @@ class Merging:
             return await self.runners.run(client.id, job)
         except Refusal:  # It may have been killed halfway.
             checkout = works[0].worktree.checkout
-            sweep = jobs.Sweep(Family(scratch.name_for(checkout)), job.keep, job.deadlines)
+            sweep = jobs.Sweep(ProcessTree(scratch.name_for(checkout)), job.spared, job.deadlines)
             with suppress(Refusal):
                 await self.runners.run_or_do_here(client.id, sweep)
                 await self.runners.run(client.id, jobs.RecoverMerge(checkout, client.env))

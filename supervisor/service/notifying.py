@@ -8,12 +8,12 @@ from pi_subagents.supervisor.data import FAILURES, Ask, Json, dumps
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.runners import Claim, Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.joins import FirstOfEach, first_parked
+from pi_subagents.supervisor.mail.waking import FirstOfEach, first_parked
 from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Claim, Runners
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Ending, Launch
 from pi_subagents.supervisor.store.store import Store

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from pi_subagents.supervisor.data import Pruning
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store import totals
 from pi_subagents.supervisor.store.store import Store
 

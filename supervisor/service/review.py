@@ -16,13 +16,13 @@ from pi_subagents.supervisor.data import (
     Worktree,
 )
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import project_of
-from pi_subagents.supervisor.parents import resuming
+from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
@@ -38,14 +38,14 @@ class Review:
     def one_worktree_of(self, chosen: Sequence[Launch]) -> Worktree:
         self.launches.worktrees.settle()
         found = map(self.launches.worktrees.of, chosen)
-        kept = list({each.path: each for each in found if each and not each.pruned}.values())
-        if not kept:
+        existing = list({each.path: each for each in found if each and not each.pruned}.values())
+        if not existing:
             names = listing((each.name for each in chosen), 5)
             raise Refusal(f"{names} {'have' if chosen[1:] else 'has'} no worktree.")
-        if kept[1:]:
-            names = listing(each.writer.name for each in kept)
+        if existing[1:]:
+            names = listing(each.writer.name for each in existing)
             raise Refusal(f"These have a worktree each, so name one of them: {names}.")
-        return kept[0]
+        return existing[0]
 
     async def changes(self, worktree: Worktree, client: ClientInfo) -> list[FileChange]:
         return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
@@ -67,7 +67,7 @@ class Review:
         """Remove those that were merged by then, and hold nothing else. Returns their paths."""
         owner, freed = self.launches.worktrees, []
         owner.settle()
-        for worktree in owner.kept():
+        for worktree in owner.existing():
             is_due = worktree.merged and (worktree.merged_at or 0) < before
             if is_due and project in (None, worktree.checkout):
                 with suppress(Refusal):  # It is in use, or its project is gone.
@@ -81,7 +81,7 @@ class Review:
         project, names = project_of(folder), list[str]()
         with suppress(OSError):
             names = os.listdir(f"{project}/.git/worktrees")
-        for each in self.launches.worktrees.kept():
+        for each in self.launches.worktrees.existing():
             is_listed = os.path.basename(each.path) in names
             if is_listed and not each.in_use and not os.path.exists(each.checkout):
                 self.launches.worktrees.follow_rename(each.path, project)

@@ -8,33 +8,33 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.outcome import Cause
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, with_absolute_paths
-from pi_subagents.supervisor.parents.foresight import Foresight
-from pi_subagents.supervisor.parents.joins import Joins
+from pi_subagents.supervisor.mail.outbox import Outbox
+from pi_subagents.supervisor.mail.reporting import Reporting
+from pi_subagents.supervisor.mail.waking import Joins
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.orphans import Orphans
-from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import Peer, Pis
-from pi_subagents.supervisor.parents.probes import Probes
-from pi_subagents.supervisor.parents.reporting import Reporting
-from pi_subagents.supervisor.parents.starting import Starter
-from pi_subagents.supervisor.parents.tool import Tool
 from pi_subagents.supervisor.parents.widget import Widgets
+from pi_subagents.supervisor.planning.probes import Probes
+from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
 from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
 from pi_subagents.supervisor.service.held_work import HeldWork
-from pi_subagents.supervisor.service.launching import Launching
+from pi_subagents.supervisor.service.human_starts import HumanStarts
 from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.notifying import Notifying
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
+from pi_subagents.supervisor.tool.actions import Tool
+from pi_subagents.supervisor.tool.previews import CallPreviews
 
 log = logging.getLogger(__name__)
 
@@ -55,22 +55,22 @@ class Supervisor:
         )
         Notifying(store, launches, runners, pis)
         Widgets(store, launches, pis)
-        starter = Starter(home, store, runners, launches, pis, probes)
-        foresight = Foresight(store, runners, launches, starter, hooks, timings)
-        tool = Tool(store, launches, pis, outbox, starter)
+        submitter = Submitter(home, store, runners, launches, pis, probes)
+        previews = CallPreviews(store, runners, launches, submitter, hooks, timings)
+        tool = Tool(store, launches, pis, outbox, submitter)
         held = HeldWork(store, runners, launches, reporting)
         self._review = review = Review(store, runners, launches, held)
         self._from_pi = FromPi(
-            home, store, runners, launches, pis, outbox, hooks, starter, foresight, tool, timings
+            home, store, runners, launches, pis, outbox, hooks, submitter, previews, tool, timings
         )
-        launching = Launching(home, store, launches, pis, probes, starter, reporting)
+        starts = HumanStarts(home, store, launches, pis, probes, submitter, reporting)
         self._from_human = FromHuman(
             home,
             store,
             launches,
             pis,
-            launching,
-            starter,
+            starts,
+            submitter,
             reporting,
             review,
             Merging(home, store, runners, launches, held, timings),

@@ -59,7 +59,7 @@ class Database:
         self.flush()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def one_commit(self) -> Iterator[None]:
         """The writes inside are saved together or not at all. It must not span an `await`."""
         self._transactions += 1
         try:

@@ -17,7 +17,7 @@ from pi_subagents.supervisor.data import Json, Result, Row, State, Worktree, dum
 from pi_subagents.supervisor.pi.messages import Cost, Usage
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.events import Mail
-from pi_subagents.supervisor.runner.jobs import Family, SessionFile
+from pi_subagents.supervisor.runner.jobs import ProcessTree, SessionFile
 from pi_subagents.supervisor.settings import SHARED_DAEMONS, SettingsSource
 from pi_subagents.supervisor.store import labels, records, schema
 from pi_subagents.supervisor.worktrees.worktree import FOLDER
@@ -119,7 +119,7 @@ def _from_format_1(db: sqlite3.Connection) -> None:
             update = "UPDATE launches SET replaced = ?, record = ? WHERE id = ?"
             db.execute(update, (replaced, record, launch.id))
             if ending := launch.ending:
-                day, usage = schema.day_of(ending.at), ending.figures.usage
+                day, usage = schema.day_of(ending.at), ending.stats.usage
                 db.execute(*schema.add_spending(launch, day, usage.output, usage.cost.total))
     for parent, text in db.execute("SELECT parent, mail FROM old_mail ORDER BY rowid"):
         with _skipping_damage():
@@ -201,7 +201,7 @@ def _restrictions(old: Json) -> Restrictions:
 
 
 def _ending(row: Row, result: Result) -> records.Ending:
-    figures = records.Figures(
+    stats = records.RunStats(
         model=row.model,
         thinking=row.thinking,
         usage=Usage(output=row.output_tokens, cost=Cost(total=row.cost or 0)),
@@ -215,7 +215,7 @@ def _ending(row: Row, result: Result) -> records.Ending:
         at=row.ended_at or row.started_at,
         status=result.status,
         exit_code=result.exit_code,
-        figures=figures,
+        stats=stats,
         summary=row.latest,
         report=result.report,
         error=result.error,
@@ -227,4 +227,4 @@ def _ending(row: Row, result: Result) -> records.Ending:
 def _lease(old: Json) -> records.SessionLease:
     file = SessionFile(old["sessionFile"], "", old["size"], old["modified"], created=old["created"])
     seen = tuple((pid, created) for pid, created in old["processes"])
-    return records.SessionLease(_NO_CLIENT, file, Family(old["id"], seen=seen), SHARED_DAEMONS)
+    return records.SessionLease(_NO_CLIENT, file, ProcessTree(old["id"], seen=seen), SHARED_DAEMONS)

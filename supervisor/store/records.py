@@ -4,6 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from msgspec import field
+
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import (
     Ask,
@@ -20,7 +22,7 @@ from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
-from pi_subagents.supervisor.runner.jobs import Family, KeptProcess, SessionFile
+from pi_subagents.supervisor.runner.jobs import LastingProcess, ProcessTree, SessionFile
 from pi_subagents.supervisor.settings import SettingsSource
 
 DEFAULT_ASK_TIMEOUT_MS = 600_000
@@ -138,7 +140,7 @@ class Step(Data, frozen=True):
     worktree_of: Awaited | None = None
     branches: bool = False
     """It gets a copy of that worktree's work, and does not work there."""
-    alone: bool = False
+    resumed_singly: bool = field(default=False, name="alone")
     """It was resumed by itself, so it waits for nothing and ends no batch."""
     has_begun: bool = False
     """An earlier launch of its session has read the reports that were there then."""
@@ -146,7 +148,7 @@ class Step(Data, frozen=True):
     @property
     def awaited(self) -> tuple[Awaited, ...]:
         lists = (item for item in self.each if isinstance(item, Awaited))
-        return () if self.alone else tuple(dict.fromkeys((*self.after, *lists)))
+        return () if self.resumed_singly else tuple(dict.fromkeys((*self.after, *lists)))
 
 
 class LaunchSpec(Data, frozen=True):
@@ -181,7 +183,7 @@ class LaunchSpec(Data, frozen=True):
     project_skills: tuple[str, ...] = ()
     """The files of its parent's skills that lie in the project, which its worktree must have."""
     attachment: Attachment = Attachment.NONE
-    above: str | None = None
+    parent_launch: str | None = field(default=None, name="above")
     """The launch that is its parent, if that is itself a child."""
     depth: int = 1
     by_human: bool = False
@@ -215,7 +217,7 @@ class Checkpoint(Data, frozen=True):
     """The open question that only the user may answer."""
 
 
-class Figures(Data, frozen=True):
+class RunStats(Data, frozen=True):
     model: str
     thinking: str
     usage: Usage = Usage()
@@ -239,7 +241,7 @@ class Parking(Data, frozen=True):
     """Why it was last parked, and what its next process goes on from."""
 
     at: float
-    figures: Figures
+    stats: RunStats = field(name="figures")
     findings: str
     outage: Outage | None = None
     ask: Ask | None = None
@@ -254,7 +256,7 @@ class Ending(Data, frozen=True):
     at: float
     status: State
     exit_code: int
-    figures: Figures
+    stats: RunStats = field(name="figures")
     summary: str
     report: str = ""
     report_file: str | None = None
@@ -268,7 +270,7 @@ class Ending(Data, frozen=True):
     unseen: bool = False
     uncollected: bool = False
     """It has no parent, and no program has waited for it."""
-    processes: tuple[KeptProcess, ...] = ()
+    processes: tuple[LastingProcess, ...] = ()
     notes: tuple[str, ...] = ()
     worktree: Worktree | None = None
     """As this launch left it."""
@@ -347,12 +349,13 @@ class SessionLease(Data, frozen=True):
 
     client: str
     file: SessionFile
-    family: Family
-    keep: tuple[str, ...]
+    tree: ProcessTree = field(name="family")
+    spared: tuple[str, ...] = field(name="keep")
+    """The `keepProcesses` setting."""
 
     @property
     def id(self) -> str:
-        return self.family.launch
+        return self.tree.launch
 
 
 class Envelope(Data, frozen=True):

@@ -55,7 +55,7 @@ class Store:
     def add(self, launch: Launch) -> None:
         """It takes the place of any earlier launch of its session file."""
         replaced = "UPDATE launches SET replaced = 1 WHERE session_file = ?"
-        with self.database.transaction():
+        with self.database.one_commit():
             self.database.write(replaced, key(launch.session.path))
             self._write(schema.insert_launch(launch, self._worktree_of(launch)))
             for label in labels.of(launch):
@@ -107,7 +107,10 @@ class Store:
         for each in launches:
             old = standing.get(each.session.path)
             is_settled = (
-                old and old.has_completed and each.spec.step.alone and label != each.session.path
+                old
+                and old.has_completed
+                and each.spec.step.resumed_singly
+                and label != each.session.path
             )
             if not each.spec.private and not is_settled:
                 standing[each.session.path] = each
@@ -149,7 +152,7 @@ class Store:
         else:
             files = {before.writer.session_file, worktree.writer.session_file}
             shown = list(filter(None, map(self.latest_in, files)))
-        with self.database.transaction():
+        with self.database.one_commit():
             self._write(schema.save_worktree(worktree), ("worktree", name))
             for launch in shown:
                 self.update(launch)
@@ -161,7 +164,7 @@ class Store:
             return self._unsaved_worktrees[name]
         return next(iter(self._records(Worktree, query, name)), None)
 
-    def kept_worktrees(self) -> list[Worktree]:
+    def existing_worktrees(self) -> list[Worktree]:
         return self._records(Worktree, "SELECT record FROM worktrees WHERE kept")
 
     def stores_of_removed_worktrees(self) -> set[str]:
@@ -186,7 +189,7 @@ class Store:
         return self._records(Envelope, query, key(parent))
 
     def drop_mail(self, ids: Iterable[str]) -> None:
-        with self.database.transaction():
+        with self.database.one_commit():
             for each in ids:
                 self.database.write("DELETE FROM mail WHERE id = ?", each)
 

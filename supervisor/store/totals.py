@@ -104,7 +104,7 @@ def own_files(database: Database, session_file: str) -> list[str]:
 
 def forget(database: Database, session_files: Sequence[str]) -> None:
     """The ledger stays."""
-    with database.transaction():
+    with database.one_commit():
         for each in map(key, session_files):
             database.write(
                 "DELETE FROM labels WHERE launch IN"

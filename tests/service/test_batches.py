@@ -231,7 +231,7 @@ async def test_a_step_works_in_the_worktree_before_it_or_on_a_copy(rig, shell, r
         await rig.child(name).runs(f"test -e written && touch {name}")
     assert (await changed(shell, await shell.result("copy"))).keys() == {"written", "copy"}
     assert "Merged 3 files" in await merge(shell, "write", "lint", remove=True)
-    assert [row.name for row in await shell.history() if row.kept_worktree] == ["copy"]
+    assert [row.name for row in await shell.history() if row.existing_worktree] == ["copy"]
 
 
 async def test_a_judge_is_given_each_rivals_path_and_diffstat(rig, shell, repo):

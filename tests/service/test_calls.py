@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pi_subagents.supervisor.calls import parsing, spelling
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.parents import call_spelling, calls
 from pi_subagents.supervisor.protocol import requests
 from tests.support.folders import entry
 
@@ -316,7 +316,7 @@ async def test_the_notes_of_a_launch_outlast_its_wait(rig):
 
 
 _SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
-_KEYS = st.sampled_from([*call_spelling.KNOWN, "arguments", "other"])
+_KEYS = st.sampled_from([*spelling.KNOWN, "arguments", "other"])
 _VALUES = st.recursive(
     _SCALARS | st.sampled_from(["start", "send", "read", '["a"]', "{"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=3),
@@ -326,7 +326,7 @@ _VALUES = st.recursive(
 @given(st.dictionaries(_KEYS, _VALUES, max_size=6))
 def test_any_arguments_are_read_or_refused(arguments):
     try:
-        read = calls.parse(arguments)
+        read = parsing.parse(arguments)
     except Refusal as refusal:
         assert "would work" in str(refusal)  # noqa: PT017
     else:

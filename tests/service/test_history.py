@@ -44,7 +44,7 @@ async def test_spending_is_totalled_by_day_agent_and_model(rig):
     await ended(rig, shell, "second", cost=2, agent="explore", model="small")
 
     async def by(grouping):
-        found = await shell.request(requests.Usage(None, grouping, 30))
+        found = await shell.request(requests.SumSpending(None, grouping, 30))
         return [(each.name, each.cost) for each in found]
 
     assert await by("agent") == [("explore", 2), ("worker", 1)]

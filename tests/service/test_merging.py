@@ -81,7 +81,7 @@ async def test_review_then_one_more_fix_then_merge_again(rig, shell, repo, undon
     assert contents(repo) == contents(second.worktree.path)
     await rig.restart()
     (row,) = await shell.history()
-    assert row.kept_worktree.merged
+    assert row.existing_worktree.merged
     await shell.request(requests.Discard(row.id))
     assert list(rig.home.agent_dir.glob("subagent-worktrees/*")) == []
     assert "subagent" not in (repo / ".git/config").read_text()

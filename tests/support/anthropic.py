@@ -4,14 +4,14 @@ import json
 import uuid
 from http.server import BaseHTTPRequestHandler
 
-from pi_subagents.app.demo.model import Request
+from pi_subagents.app.demo.model import ModelRequest
 
 
 def serve(model):
     model.RequestHandlerClass = _Handler
 
 
-class _Request(Request):
+class _Request(ModelRequest):
     @property
     def messages(self):
         """A user message's last text stands for it, since tool results share that message."""

@@ -218,8 +218,8 @@ class FakeRunner:
                 return self._rig.profile(command=command, cwd=cwd, env=env)
             case jobs.CheckSandbox():
                 return self._rig.sandbox_problem
-            case jobs.Census(families):
-                return [() for _ in families]
+            case jobs.Census(trees):
+                return [() for _ in trees]
             case jobs.ListLeftovers(family):
                 return jobs.Leftovers(children[family.launch].leftovers)
             case jobs.Sweep(family) if child := children.get(family.launch):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pi_subagents.supervisor import naming
-from pi_subagents.supervisor.launches import groups
+from pi_subagents.supervisor.batches import groups
 
 ITEMS = st.text(st.sampled_from("ab -;$()`'\"\\*\n/é"), min_size=1)
 

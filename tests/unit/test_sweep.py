@@ -24,7 +24,7 @@ def test_a_sweep_that_nobody_awaits_spares_its_launchs_next_process(monkeypatch,
 
     start()
     monkeypatch.setattr(sweep, "find", find_and_then_start)
-    job = jobs.Sweep(jobs.Family(launch), (), jobs.Deadlines(term=0, kill=30, abandon=60))
+    job = jobs.Sweep(jobs.ProcessTree(launch), (), jobs.Deadlines(term=0, kill=30, abandon=60))
     work.perform(job, lambda: is_called_off)
     is_running = [each.poll() is None for each in started]
     for each in started:

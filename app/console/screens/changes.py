@@ -71,7 +71,7 @@ class ChangesScreen(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("merge", "choose", "discard"):
-            return self._shown is not None and self._row().kept_worktree is not None
+            return self._shown is not None and self._row().existing_worktree is not None
         return True
 
     def on_mount(self) -> None:
@@ -101,7 +101,7 @@ class ChangesScreen(Screen[None]):
 
     async def _read(self, row: Row) -> list[Block]:
         try:
-            if worktree := row.kept_worktree:
+            if worktree := row.existing_worktree:
                 self._list_files(files := await self._client.changes(row.id))
                 added, removed = (
                     sum(getattr(f, n) or 0 for f in files) for n in ("added", "removed")

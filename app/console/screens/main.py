@@ -23,7 +23,7 @@ from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.roster_pane import RosterPane
 from pi_subagents.app.console.screens.search import SearchDialog
-from pi_subagents.app.console.screens.welcome import Welcome
+from pi_subagents.app.console.screens.welcome import WelcomePane
 from pi_subagents.supervisor import settings, tally
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, Update
@@ -71,7 +71,7 @@ class MainScreen(Screen[None]):
         self.board = Board()
         self.feed = Feed(client, self.board, self._take)
         self.list, self.child, self.roster = ChildList(), ChildPane(client), RosterPane(client)
-        self._welcome, self._definition = Welcome(client.home), BlockView()
+        self._welcome, self._definition = WelcomePane(client.home), BlockView()
         self._bar = Caption(classes="bar")
         self._filter = Input(placeholder="Filter by name, title, model or state", compact=True)
         self._questions = Questions(self, client, self.board, self.child.reload_draft)

@@ -23,7 +23,7 @@ _EXAMPLE = (
 )
 
 
-class Welcome(Static):
+class WelcomePane(Static):
     def __init__(self, home: Home) -> None:
         super().__init__()
         self._home = home

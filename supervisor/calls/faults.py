@@ -8,9 +8,9 @@ from functools import reduce
 from operator import and_
 
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.calls.parsing import SAME_TASK, CallEntry
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.parents.calls import SAME_TASK, Entry
 
 SAME_ITEMS = "<your list>"
 _SHOWN_FAULTS = 12
@@ -21,21 +21,21 @@ _SHOWN_TASK_CHARACTERS = 300
 class BadField(Refusal):
     """A fault that goes away with the entry `mended`."""
 
-    def __init__(self, fault: str, mended: Entry) -> None:
+    def __init__(self, fault: str, mended: CallEntry) -> None:
         super().__init__(fault)
         self.mended = mended
 
 
 @contextmanager
-def mended_as(mended: Entry) -> Iterator[None]:
+def mended_as(mended: CallEntry) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
         raise BadField(str(error), mended) from error
 
 
-def refusal(
-    faults: Sequence[str], entries: Sequence[Entry], *, batch: bool, would_work: bool
+def refusal_for_model(
+    faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool, would_work: bool
 ) -> Refusal:
     """`entries` are as mended, each with the faults that it had."""
     lines = [f"- {fault}" for fault in _placed(faults, entries, batch=batch)]
@@ -48,11 +48,13 @@ def refusal(
     return Refusal("\n".join(["subagent start: nothing was started.", *lines]))
 
 
-def refusal_for_people(faults: Sequence[str], entries: Sequence[Entry], *, batch: bool) -> Refusal:
+def refusal_for_people(
+    faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool
+) -> Refusal:
     return Refusal(("\n" if batch else " ").join(_placed(faults, entries, batch=batch)))
 
 
-def _placed(faults: Sequence[str], entries: Sequence[Entry], *, batch: bool) -> list[str]:
+def _placed(faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool) -> list[str]:
     places: dict[str, list[str]] = {fault: [] for fault in faults}
     for index, entry in enumerate(entries):
         for fault in entry.faults:
@@ -63,7 +65,7 @@ def _placed(faults: Sequence[str], entries: Sequence[Entry], *, batch: bool) -> 
     return lines
 
 
-def _fields(entry: Entry) -> Json:
+def _fields(entry: CallEntry) -> Json:
     if len(entry.task) > _SHOWN_TASK_CHARACTERS:
         entry = replace(entry, task=SAME_TASK)
     tools = reduce(and_, (each.resolved(())[0] for each in entry.tools), Tools())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from pi_subagents.supervisor.parents.joins import Joins
+from pi_subagents.supervisor.mail.waking import Joins
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import Mail, MailDue
 from pi_subagents.supervisor.publisher import Publisher

@@ -9,30 +9,30 @@ from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.batches import groups
+from pi_subagents.supervisor.calls.faults import BadField, mended_as
+from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import groups
-from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
-from pi_subagents.supervisor.parents.calls import Entry
-from pi_subagents.supervisor.parents.resuming import ResumedSession
 from pi_subagents.supervisor.pi.forking import Conversation
+from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.store.records import LaunchSpec, Step
 
 
-def step(entry: Entry, name: str, resumed: ResumedSession | None) -> Step:
+def step(entry: CallEntry, name: str, resumed: ResumedSession | None) -> Step:
     """A child that is resumed by itself stays in its batch."""
     own = entry.step or Step()
     if resumed and entry.each:
         raise BadField("A resume is one child. Leave out each.", replace(entry, each=(), step=None))
     if resumed and own == Step() and resumed.step != Step():
-        return structs.replace(resumed.step, alone=True, has_begun=resumed.has_role)
+        return structs.replace(resumed.step, resumed_singly=True, has_begun=resumed.has_role)
     if entry.each:
         return structs.replace(own, group=name, batch_name=own.batch_name or name)
     return own
 
 
 def check(
-    entry: Entry,
+    entry: CallEntry,
     definition: Definition,
     resumed: ResumedSession | None,
     restrictions: Restrictions,
@@ -61,11 +61,11 @@ def check(
 
 
 def like_its_parent(
-    entry: Entry,
+    entry: CallEntry,
     definition: Definition,
     resumed: ResumedSession | None,
     conversation: Conversation | None,
-) -> Entry:
+) -> CallEntry:
     """A fork has its conversation's model, whatever the pool says."""
     if not entry.fork or resumed:
         return replace(entry, fork=False)
@@ -85,7 +85,7 @@ def like_its_parent(
 
 def as_fork(
     spec: LaunchSpec,
-    entry: Entry,
+    entry: CallEntry,
     definition: Definition,
     conversation: Conversation,
     notes: list[str],

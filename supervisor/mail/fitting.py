@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from pi_subagents.supervisor import context_budget
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import parent_messages
+from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 
 
 async def fit(
@@ -41,5 +41,5 @@ def _path(mail: Mail) -> str:
 def _whole(mail: Mail, launches: Launches) -> str:
     """A very long report was already cut when its mail was written."""
     if (launch := launches.find(mail.id)) and launch.ending and not launch.ending.passed_to:
-        return parent_messages.worded(rows.result(launch, launch.ending))
+        return messages.worded(rows.result(launch, launch.ending))
     return mail.content

@@ -10,10 +10,10 @@ import msgspec
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.batches.groups import LIST_SCHEMA
 from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import replay, rows
-from pi_subagents.supervisor.launches.groups import LIST_SCHEMA
 from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
@@ -116,7 +116,7 @@ def _earlier(last: Launch) -> Earlier | None:
         row.state,
         row.latest,
         row.reported_by or last.id,
-        row.earlier_seconds + last.ending.figures.elapsed,
+        row.earlier_seconds + last.ending.stats.elapsed,
     )
 
 

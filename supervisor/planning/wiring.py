@@ -11,10 +11,10 @@ from typing import Any
 from msgspec import structs
 
 from pi_subagents.supervisor import naming
+from pi_subagents.supervisor.batches import groups
+from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing, nearest
-from pi_subagents.supervisor.launches import groups
-from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Awaited, Launch, LaunchSpec, Step
 from pi_subagents.supervisor.text import one_line
@@ -26,7 +26,7 @@ _SEVERAL = "several"
 class Wiring:
     def __init__(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[CallEntry],
         name: str,
         earlier: Callable[[str], list[Launch]],
         worktree_of: Callable[[Launch], Worktree | None],
@@ -49,7 +49,7 @@ class Wiring:
             self._link(index)
         self.order = self._in_order()
 
-    def placed(self, is_isolated: Callable[[Entry], bool]) -> list[Entry]:
+    def placed(self, is_isolated: Callable[[CallEntry], bool]) -> list[CallEntry]:
         """The entries with their steps. One that follows one worktree works in it, or on a copy."""
         for index in self.order:
             entry, label = self.entries[index], self._labels[index]

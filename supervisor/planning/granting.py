@@ -9,15 +9,15 @@ from pi_subagents.supervisor.agents import reach, tools
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.calls.faults import BadField
+from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Sandbox
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import EXTENSION
-from pi_subagents.supervisor.parents.call_faults import BadField
-from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.parents.pis import Caller
-from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS
+from pi_subagents.supervisor.planning.probes import Probes
 from pi_subagents.supervisor.settings import Settings
 
 _NOT_ADDED = (*tools.BUILT_IN, "subagent", "subagent_enable")
@@ -39,12 +39,12 @@ class Granter:
     settings: Settings
     probes: Probes
 
-    async def grant(self, entry: Entry, definition: Definition, earlier: Restrictions) -> Grant:
+    async def grant(self, entry: CallEntry, definition: Definition, earlier: Restrictions) -> Grant:
         """`earlier` is what bound the session that it resumes."""
-        profile, above, notes = self.caller.profile, self.caller.above, list[str]()
+        profile, parent_launch, notes = self.caller.profile, self.caller.parent_launch, list[str]()
         sandbox = stricter(definition.sandbox, self.settings.sandbox, earlier.sandbox)
-        if above:
-            sandbox = stricter(sandbox, above.spec.process.restrictions.sandbox)
+        if parent_launch:
+            sandbox = stricter(sandbox, parent_launch.spec.process.restrictions.sandbox)
         flags, brought = profile.flags, await self._tools_brought_by(definition)
         wanted = self._wanted(entry, definition, sandbox, brought, notes)
         restrictions, originals = Restrictions(
@@ -70,16 +70,20 @@ class Granter:
 
     @property
     def _child_tools(self) -> tuple[str, ...]:
-        named = () if self.caller.above else self.settings.child_tools
+        named = () if self.caller.parent_launch else self.settings.child_tools
         return Tools(named).resolved(self.caller.profile.tools)[0].allow or ()
 
     async def _tools_brought_by(self, definition: Definition) -> tuple[str, ...]:
         profile = self.caller.profile
         if not definition.extensions:
             return ()
-        flags, above = profile.flags, self.caller.above
+        flags, parent_launch = profile.flags, self.caller.parent_launch
         # A child may have the flag only because we listed its extensions for it.
-        has_none = above.spec.process.restrictions.no_extensions if above else flags.no_extensions
+        has_none = (
+            parent_launch.spec.process.restrictions.no_extensions
+            if parent_launch
+            else flags.no_extensions
+        )
         if has_none and not set(definition.extensions) <= set(flags.extensions):
             raise Refusal(
                 f'"{definition.name}" loads extensions, and Pi runs with --no-extensions.'
@@ -88,7 +92,7 @@ class Granter:
 
     def _wanted(
         self,
-        entry: Entry,
+        entry: CallEntry,
         definition: Definition,
         sandbox: Sandbox,
         brought: tuple[str, ...],
@@ -125,7 +129,7 @@ class Granter:
         return not any(name.startswith((f"{each}__", "mcp__*")) for each in profile.connecting)
 
     def _within_reach(
-        self, entry: Entry, wanted: Tools, brought: tuple[str, ...], notes: list[str]
+        self, entry: CallEntry, wanted: Tools, brought: tuple[str, ...], notes: list[str]
     ) -> Tools:
         profile = self.caller.profile
         parent = reach.of_parent(
@@ -165,7 +169,7 @@ class Granter:
 
 
 def _require_known(
-    entry: Entry, given: Tools, asked: Tools, unknown: list[str], known: list[str]
+    entry: CallEntry, given: Tools, asked: Tools, unknown: list[str], known: list[str]
 ) -> None:
     wrong = [name for name in asked.deny if name in unknown]
     if asked.allow and set(asked.allow) <= set(unknown):

@@ -9,17 +9,18 @@ import msgspec
 
 from pi_subagents.supervisor.data import Json, Result, Row
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import parent_messages, tool_replies
+from pi_subagents.supervisor.mail import messages
+from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
-from pi_subagents.supervisor.parents.shown_questions import ShownQuestions
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.tool import replies
+from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
 
 
-class Status:
+class StatusAction:
     def __init__(
         self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, shown: ShownQuestions
     ) -> None:
@@ -47,7 +48,7 @@ class Status:
             if each.id in ids or self._launches.question(each.id)
         ]
         reply = self._reply(pi, live, self._results(ids), wait.details)
-        rule = [tool_replies.WAIT_RULE] if live and not is_over() else []
+        rule = [replies.WAIT_RULE] if live and not is_over() else []
         return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
 
     async def hold_exit(self, pi: ConnectedPi, *, wakeable: bool) -> None:
@@ -73,11 +74,9 @@ class Status:
         ready, rows = self._results(self.unread(pi)), self._show(live)
         following = {result.id for result in ready}
         seen = [result for result in awaited if result.id not in following]
-        words = tool_replies.overview(ready, seen, rows)
-        details = tool_replies.with_results(details, seen + ready, rows, awaited)
-        mail = (
-            each for result in awaited for each in (result.id, parent_messages.tally_id(result.id))
-        )
+        words = replies.overview(ready, seen, rows)
+        details = replies.with_results(details, seen + ready, rows, awaited)
+        mail = (each for result in awaited for each in (result.id, messages.tally_id(result.id)))
         return ToolReply(words, details, hands_over=True, awaited=tuple(mail))
 
     def _show(self, children: Iterable[Launch]) -> list[Row]:
@@ -91,11 +90,11 @@ class Status:
     def _needs_an_answer(self, pi: ConnectedPi) -> bool:
         asked = (self._launches.question(e.id) for e in children_of(pi, self._launches, self._pis))
         for question in (each for each in asked if each and each.with_parent):
-            mail_id = parent_messages.question_id(question.id)
+            mail_id = messages.question_id(question.id)
             if question.blocking or any(mail.id == mail_id for mail in self._outbox.unplaced(pi)):
                 return True
         return False
 
     def _results(self, launch_ids: Iterable[str]) -> list[Result]:
         found = filter(None, map(self._launches.find, launch_ids))
-        return [parent_messages.result_for_model(e, e.ending) for e in found if e.ending]
+        return [messages.result_for_model(e, e.ending) for e in found if e.ending]

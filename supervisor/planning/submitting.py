@@ -10,17 +10,17 @@ from weakref import WeakValueDictionary
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
 from pi_subagents.supervisor.agents.catalog import Catalog
+from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
-from pi_subagents.supervisor.launches.runners import Runners
-from pi_subagents.supervisor.launches.scheduling import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME, Home
-from pi_subagents.supervisor.parents.calls import Call
-from pi_subagents.supervisor.parents.checking import Checker
 from pi_subagents.supervisor.parents.pis import Caller, Pis
-from pi_subagents.supervisor.parents.planning import Planner, Terms
-from pi_subagents.supervisor.parents.probes import Probes
 from pi_subagents.supervisor.pi.profile import Trust, require_supported
+from pi_subagents.supervisor.planning.call_plan import CallPlanner
+from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin
+from pi_subagents.supervisor.planning.probes import Probes
+from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
@@ -43,8 +43,8 @@ class Accepted:
 
 def settings_source(home: Home, caller: Caller) -> SettingsSource:
     """A child that delegates has the settings of the topmost parent."""
-    if caller.above:
-        return caller.above.spec.limits.source
+    if caller.parent_launch:
+        return caller.parent_launch.spec.limits.source
     return settings.source_for(home, caller.profile.env, caller.profile.concurrency)
 
 
@@ -55,7 +55,7 @@ def catalog_for(
     return catalog.load(home.definitions, cwd, trust, chosen.agent_folders, env.get("HOME", "~"))
 
 
-class Starter:
+class Submitter:
     def __init__(
         self,
         home: Home,
@@ -74,16 +74,16 @@ class Starter:
         return self._turns.setdefault(parent, asyncio.Lock())
 
     async def start(
-        self, caller: Caller, call: Call, terms: Terms, confirmed: Collection[str]
+        self, caller: Caller, call: ToolCall, origin: LaunchOrigin, confirmed: Collection[str]
     ) -> list[Accepted]:
         """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn."""
-        prefix = "" if terms.by_human else "subagent start: "
+        prefix = "" if origin.by_human else "subagent start: "
         async with self.turn(caller.parent):
             with self._runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
                     self.require_room(planner, sum(len(e.each) or 1 for e in call.entries))
-                plans = await self.checker(planner, terms).check(call)
+                plans = await self.checker(planner, origin).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
@@ -96,7 +96,7 @@ class Starter:
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
         return [Accepted(each.launch.id, notes.get(each.launch.name, ())) for each in drafts]
 
-    async def planner(self, caller: Caller) -> Planner:
+    async def planner(self, caller: Caller) -> EntryPlanner:
         profile, source = caller.profile, settings_source(self._home, caller)
         require_supported(profile.version)
         if not os.path.isdir(profile.cwd):
@@ -110,12 +110,12 @@ class Starter:
         found = await asyncio.to_thread(
             catalog_for, self._home, profile.cwd, profile.trust, profile.env, loaded.settings
         )
-        return Planner(self._home, caller, source, loaded.settings, found, self._probes)
+        return EntryPlanner(self._home, caller, source, loaded.settings, found, self._probes)
 
-    def checker(self, planner: Planner, terms: Terms) -> Checker:
-        return Checker(self._store, self._runners, self._launches, self._pis, planner, terms)
+    def checker(self, planner: EntryPlanner, origin: LaunchOrigin) -> CallPlanner:
+        return CallPlanner(self._store, self._runners, self._launches, self._pis, planner, origin)
 
-    def require_room(self, planner: Planner, count: int) -> None:
+    def require_room(self, planner: EntryPlanner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
         if limit is not None and (spent := self._launches.spent(caller.account)) >= limit:
             when = " today" if caller.account.startswith(PROJECT_PARENT) else ""
@@ -125,7 +125,7 @@ class Starter:
             )
         if len(self._children(caller)) + count > MAX_LIVE_CHILDREN:
             raise Refusal(f"A parent can have {MAX_LIVE_CHILDREN:,} children running or queued.")
-        if caller.above and not self._launches.is_listening(caller.above.id):
+        if caller.parent_launch and not self._launches.is_listening(caller.parent_launch.id):
             raise Refusal("You are ending, so you cannot start children.")
 
     def _children(self, caller: Caller) -> list[Launch]:

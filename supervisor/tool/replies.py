@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pi_subagents.supervisor import text
+from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.data import Json, Result, Row, State
-from pi_subagents.supervisor.parents.calls import Call
-from pi_subagents.supervisor.parents.parent_messages import headline, result_for_model
+from pi_subagents.supervisor.mail.messages import headline, result_for_model
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.text import counted
@@ -36,7 +36,7 @@ _STARTED_FIELDS = (
 
 
 def started(
-    launches: Sequence[tuple[Launch, Row, Sequence[str]]], asked: Call, *, waits: bool
+    launches: Sequence[tuple[Launch, Row, Sequence[str]]], asked: ToolCall, *, waits: bool
 ) -> ToolReply:
     """Each launch comes with its row and its notes."""
     lines, records = started_lines([row for _, row, _ in launches if row.live]), []
@@ -51,7 +51,7 @@ def started(
         [f"{row.group or row.name}: {note}" for _, row, own in launches for note in own]
     )
     step = launches[0][0].spec.step
-    in_batch = bool(step.batch) and not step.alone
+    in_batch = bool(step.batch) and not step.resumed_singly
     details = {"action": "start"} | (batch(records) if asked.batch or in_batch else records[0])
     if in_batch:
         details |= {"id": step.batch, "name": step.batch_name}

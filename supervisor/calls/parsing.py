@@ -11,11 +11,11 @@ from typing import TypeVar, cast
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.limiting_keys import looks_like_a_restriction
 from pi_subagents.supervisor.agents.tools import READING, Tools
+from pi_subagents.supervisor.calls import spelling
+from pi_subagents.supervisor.calls import values as values
+from pi_subagents.supervisor.calls.spelling import Fields
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.errors import Refusal, suggestion
-from pi_subagents.supervisor.parents import call_spelling
-from pi_subagents.supervisor.parents import call_values as values
-from pi_subagents.supervisor.parents.call_spelling import Fields
 from pi_subagents.supervisor.store.records import Step
 from pi_subagents.supervisor.text import one_line
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CallEntry:
     """One launch, or with `id` or `session_file` one resume."""
 
     task: str
@@ -59,11 +59,11 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     action: str
     wait: bool
     wait_ms: float | None
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[CallEntry, ...] = ()
     batch: bool = False
     faults: tuple[str, ...] = ()
     """Those of a start that belong to no one entry."""
@@ -71,10 +71,10 @@ class Call:
     """Of the child that is meant, or a new batch's name. A send's message is its entry's task."""
 
 
-class _Reader:
+class _FieldReader:
     def __init__(self, arguments: Json) -> None:
-        self.fields: Fields = call_spelling.respelled(arguments)
-        self.faults = [_unknown(key) for key in self.fields if key not in call_spelling.KNOWN]
+        self.fields: Fields = spelling.respelled(arguments)
+        self.faults = [_unknown(key) for key in self.fields if key not in spelling.KNOWN]
 
     def all(
         self, field: str, meaning: Callable[[object], T | None], if_bad: T | None = None
@@ -100,7 +100,7 @@ class _Reader:
 
     def prose(self) -> str:
         parts = [*self.all("task", values.prose), *self.all("message", values.prose)]
-        meant = [p for p in parts if not call_spelling.is_placeholder(p) and p.lower() != "none"]
+        meant = [p for p in parts if not spelling.is_placeholder(p) and p.lower() != "none"]
         return "\n\n".join(dict.fromkeys(meant or parts[:1]))
 
 
@@ -109,7 +109,7 @@ def _may_restrict(field: str) -> bool:
 
 
 def _unknown(field: str) -> str:
-    advice = suggestion(field, call_spelling.KNOWN)
+    advice = suggestion(field, spelling.KNOWN)
     if _may_restrict(field):
         advice = " To limit a child, use tools or isolation."
     elif field.lower() == "timeout":
@@ -117,17 +117,17 @@ def _unknown(field: str) -> str:
     return f'There is no field "{one_line(field, 40)}".{advice}'
 
 
-def parse(arguments: Json) -> Call:
-    reader = _Reader(arguments)
+def parse(arguments: Json) -> ToolCall:
+    reader = _FieldReader(arguments)
     action, wait_ms = _action(reader), reader.one("waitMs", values.amount)
     if action != "start":
         return _about_a_child(reader, action, wait_ms)
     children = _children(reader)
     waits = _waits(reader, wait_ms) or any(_waits(each, None) for each in children)
     own = _entry(reader, stands_alone=not children)
-    entries = [entry for entry in map(_entry, children) if entry != Entry(task="")]
+    entries = [entry for entry in map(_entry, children) if entry != CallEntry(task="")]
     if not entries:
-        return Call(action, wait=waits, wait_ms=wait_ms, entries=(_complete(own),))
+        return ToolCall(action, wait=waits, wait_ms=wait_ms, entries=(_complete(own),))
     faults = own.faults
     own_tasks = {each.task for each in entries} - {""}
     if own.task and own_tasks and own.task not in own_tasks:
@@ -135,13 +135,13 @@ def parse(arguments: Json) -> Call:
             "task beside children is ambiguous. Give it an entry, or make it context for all.",
         )
         if all(each.task for each in entries):
-            entries.insert(0, Entry(own.task))
+            entries.insert(0, CallEntry(own.task))
     complete = []
     for number, entry in enumerate(entries, 1):
         name = f"{own.name}-{number}" if own.name and entries[1:] else own.name
         complete.append(_complete(_with_defaults(entry, replace(own, name=name))))
     name = own.name if entries[1:] else ""
-    return Call(
+    return ToolCall(
         action,
         wait=waits,
         wait_ms=wait_ms,
@@ -152,7 +152,7 @@ def parse(arguments: Json) -> Call:
     )
 
 
-def parse_start(fields: Json) -> Call:
+def parse_start(fields: Json) -> ToolCall:
     """For a person or a program, whose empty list is no blank."""
 
     def meant(entry: object) -> object:
@@ -161,7 +161,7 @@ def parse_start(fields: Json) -> Call:
         if empty := [
             field
             for field in ("each", "children")
-            if isinstance(entry.get(field), list) and call_spelling.is_blank(entry[field])
+            if isinstance(entry.get(field), list) and spelling.is_blank(entry[field])
         ]:
             raise Refusal(f"{empty[0]} is empty, so there is nothing to start.")
         return entry | {"tools": ["none"]} if entry.get("tools") in ([], [""]) else entry
@@ -171,17 +171,19 @@ def parse_start(fields: Json) -> Call:
     return parse(cast(Json, meant(fields)) | {"action": "start"})
 
 
-def rerun(entries: tuple[Entry, ...], *, wait: bool = False, wait_ms: float | None = None) -> Call:
-    return Call("start", wait=wait, wait_ms=wait_ms, entries=entries, batch=True)
+def rerun(
+    entries: tuple[CallEntry, ...], *, wait: bool = False, wait_ms: float | None = None
+) -> ToolCall:
+    return ToolCall("start", wait=wait, wait_ms=wait_ms, entries=entries, batch=True)
 
 
-def streamed_count(call: Call) -> int:
+def streamed_count(call: ToolCall) -> int:
     """How many children of an unfinished call would start at once, and with no worktree."""
     at_once = [e for e in call.entries if not e.after and e.isolation != "worktree"]
     return max(1, sum(len(e.each) or 1 for e in at_once)) if call.action == "start" else 0
 
 
-def streamed_entries(call: Call) -> list[Entry]:
+def streamed_entries(call: ToolCall) -> list[CallEntry]:
     """The first entries of an unfinished call, as far as they lack only the rest of their task."""
     entries = []
     if call.action == "send":
@@ -200,11 +202,11 @@ def streamed_entries(call: Call) -> list[Entry]:
     return entries
 
 
-def as_resume(sent: Entry, session: str) -> Entry:
+def as_resume(sent: CallEntry, session: str) -> CallEntry:
     return replace(sent, agent="", id="", name="", session_file=session)
 
 
-def _action(reader: _Reader) -> str:
+def _action(reader: _FieldReader) -> str:
     action, fields = reader.one("action", values.action), reader.fields.keys()
     if action == "send" and {"agent", "task"} <= fields and not fields & {"id", "name"}:
         return "start"
@@ -215,14 +217,14 @@ def _action(reader: _Reader) -> str:
     return "start" if fields - {"action", "id", "name", "wait", "waitMs"} else "status"
 
 
-def _waits(reader: _Reader, wait_ms: float | None) -> bool:
+def _waits(reader: _FieldReader, wait_ms: float | None) -> bool:
     wait = reader.one("wait", values.truth)
     if reader.one("background", values.truth) is False and wait is None:
         return True
     return wait_ms is not None if wait is None else wait
 
 
-def _about_a_child(reader: _Reader, action: str, wait_ms: float | None) -> Call:
+def _about_a_child(reader: _FieldReader, action: str, wait_ms: float | None) -> ToolCall:
     waits = _waits(reader, wait_ms) or action == "wait"
     action = "status" if action == "wait" else action
     named = (reader.one(field, values.reference) for field in ("id", "name", "sessionFile"))
@@ -241,12 +243,12 @@ def _about_a_child(reader: _Reader, action: str, wait_ms: float | None) -> Call:
             reader.faults.append("subagent send needs message.")
     if reader.faults:
         raise Refusal(f"{' '.join(reader.faults)}\nThis call would work: {dumps(example)}")
-    return Call(action, wait=waits, wait_ms=wait_ms, id=child, entries=entries)
+    return ToolCall(action, wait=waits, wait_ms=wait_ms, id=child, entries=entries)
 
 
-def _children(reader: _Reader) -> list[_Reader]:
+def _children(reader: _FieldReader) -> list[_FieldReader]:
     items: list[object] = []
-    for value in map(call_spelling.decoded, reader.fields.get("children", ())):
+    for value in map(spelling.decoded, reader.fields.get("children", ())):
         if isinstance(value, list):
             items += value
         elif isinstance(value, dict):
@@ -256,17 +258,17 @@ def _children(reader: _Reader) -> list[_Reader]:
     if len(items) > MAX_BATCH:
         raise Refusal(f"subagent start: children holds more than {MAX_BATCH:,} entries.")
     children = []
-    for item in map(call_spelling.decoded, items):
-        child = _Reader(item if isinstance(item, dict) else {"task": item})
+    for item in map(spelling.decoded, items):
+        child = _FieldReader(item if isinstance(item, dict) else {"task": item})
         if "children" in child.fields or child.one("action", values.action) not in ("start", None):
             child.faults.append("An entry of children starts one child and does nothing else.")
-        if call_spelling.is_broken_object(item):
+        if spelling.is_broken_object(item):
             child.faults.append("It is text that is not valid JSON. Give an object with a task.")
         children.append(child)
     return children
 
 
-def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
+def _entry(reader: _FieldReader, *, stands_alone: bool = True) -> CallEntry:
     task, description = reader.prose(), reader.one("description", values.prose) or ""
     title, context = reader.one("title", values.prose), reader.all("context", values.context)
     if not task and stands_alone:
@@ -277,7 +279,7 @@ def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
         title = title or description
     name = reader.one("name", values.word) or ""
     seconds = reader.one("timeoutSeconds", values.amount) or 0
-    entry = Entry(
+    entry = CallEntry(
         task=task,
         agent=reader.one("agent", values.agent) or "",
         id=reader.one("id", values.reference) or "",
@@ -306,17 +308,17 @@ def _entry(reader: _Reader, *, stands_alone: bool = True) -> Entry:
     return replace(entry, faults=tuple(reader.faults))
 
 
-def _tools(reader: _Reader) -> tuple[Tools, ...]:
+def _tools(reader: _FieldReader) -> tuple[Tools, ...]:
     reading = Tools(READING)
     limits = reader.all("tools", values.allowed_tools, if_bad=reading)
     limits += reader.all("disallowedTools", values.denied_tools, if_bad=reading)
     limits += reader.all("readOnly", values.read_only, if_bad=reading)
-    if any(map(_may_restrict, reader.fields.keys() - call_spelling.KNOWN)):
+    if any(map(_may_restrict, reader.fields.keys() - spelling.KNOWN)):
         limits.append(reading)
     return tuple(limits)
 
 
-def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
+def _with_defaults(entry: CallEntry, defaults: CallEntry) -> CallEntry:
     """A resume has an agent, a name and a title of its own."""
     fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns", "check"]
     fields += ["each", "after", "cwd", "fork", "schema"]
@@ -327,7 +329,7 @@ def _with_defaults(entry: Entry, defaults: Entry) -> Entry:
     return replace(entry, **taken, tools=entry.tools + defaults.tools, context=context)
 
 
-def _complete(entry: Entry) -> Entry:
+def _complete(entry: CallEntry) -> CallEntry:
     if entry.task not in ("", SOME_TASK, SAME_TASK):
         return replace(entry, task=f"{entry.task}\n\n{entry.context}".strip(), context="")
     return replace(entry, task=SOME_TASK, faults=(*entry.faults, "It needs task."))

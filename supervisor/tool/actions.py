@@ -5,44 +5,47 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.calls import parsing
+from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import with_waiters
-from pi_subagents.supervisor.parents import calls, parent_messages, rerunning, tool_replies
-from pi_subagents.supervisor.parents.calls import Call
+from pi_subagents.supervisor.mail import messages
+from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of, find_child, find_set
-from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
-from pi_subagents.supervisor.parents.planning import Terms
-from pi_subagents.supervisor.parents.shown_questions import ShownQuestions
-from pi_subagents.supervisor.parents.starting import Starter
-from pi_subagents.supervisor.parents.status import Status
 from pi_subagents.supervisor.pi.forking import Conversation
+from pi_subagents.supervisor.planning import rerunning
+from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
+from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.store.records import Launch, ParentSession
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import counted, one_line
+from pi_subagents.supervisor.tool import replies
+from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
+from pi_subagents.supervisor.tool.status import StatusAction
 
 
 class Tool:
     def __init__(
-        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, starter: Starter
+        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, submitter: Submitter
     ) -> None:
         self._store, self._launches, self._pis = store, launches, pis
-        self._outbox, self._starter = outbox, starter
+        self._outbox, self._submitter = outbox, submitter
         self._shown = ShownQuestions(launches, outbox)
-        self.status = Status(store, launches, pis, outbox, self._shown)
+        self.status = StatusAction(store, launches, pis, outbox, self._shown)
 
     async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
-        asked, parent = calls.parse(request.arguments), pi.caller.parent
+        asked, parent = parsing.parse(request.arguments), pi.caller.parent
         reference = asked.id if asked.action != "start" else _resumed_by(asked)
         if asked.action == "start" and not reference:
             return await self._start(pi, asked, request)
-        async with self._starter.turn(parent):
+        async with self._submitter.turn(parent):
             pass  # Pi runs one turn's calls side by side, and an earlier one may start this child.
         if members := find_set(reference, self._store, lambda each: each.spec.parent == parent):
             return await self._to_set(pi, asked, request, reference, members)
@@ -59,11 +62,11 @@ class Tool:
             return self._to_live_child(pi, asked, child, children)
         if asked.action != "send" or child.id in self.status.unread(pi):
             return self._about_ended_child(asked, child)
-        entry = calls.as_resume(asked.entries[0], child.session.path)
-        resume = Call("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
+        entry = parsing.as_resume(asked.entries[0], child.session.path)
+        resume = ToolCall("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
         return await self._start(pi, resume, request)
 
-    async def _start(self, pi: ConnectedPi, asked: Call, request: requests.Call) -> ToolReply:
+    async def _start(self, pi: ConnectedPi, asked: ToolCall, request: requests.Call) -> ToolReply:
         caller, profile = pi.caller, pi.caller.profile
         waits = asked.wait or profile.headless
         report_to = ParentSession(profile.session_id, awaited=waits, reply=request.turn)
@@ -71,20 +74,20 @@ class Tool:
         if profile.session_file and request.leaf:
             fork = Fork(caller.parent, request.leaf, profile.session_id)
             conversation = Conversation(fork, profile.cwd, profile.model or "", profile.thinking)
-        terms = Terms(
+        origin = LaunchOrigin(
             report_to, caller.attachment, metadata=request.metadata, conversation=conversation
         )
-        accepted = await self._starter.start(caller, asked, terms, request.confirmed)
+        accepted = await self._submitter.start(caller, asked, origin, request.confirmed)
         self._outbox.deliver(caller.parent)
         started = [
             (self._launches[each.id], self._launches.row(each.id), each.notes) for each in accepted
         ]
-        return tool_replies.started(started, asked, waits=waits)
+        return replies.started(started, asked, waits=waits)
 
     async def _to_set(
         self,
         pi: ConnectedPi,
-        asked: Call,
+        asked: ToolCall,
         request: requests.Call,
         reference: str,
         members: list[Launch],
@@ -113,9 +116,9 @@ class Tool:
             and (entries := await rerunning.entries_for(members, asked.entries[0], self._store))
         ):
             return await self._start(
-                pi, calls.rerun(entries, wait=asked.wait, wait_ms=asked.wait_ms), request
+                pi, parsing.rerun(entries, wait=asked.wait, wait_ms=asked.wait_ms), request
             )
-        standing = parent_messages.standing([self._launches.row(each.id) for each in members], name)
+        standing = messages.standing([self._launches.row(each.id) for each in members], name)
         if resumes:
             why = (
                 "Read its results first."
@@ -126,7 +129,7 @@ class Tool:
         reply = self.status.now(pi, live, details)
         return replace(reply, text=f"{standing}\n{reply.text}" if has_unread or live else standing)
 
-    def _status(self, pi: ConnectedPi, asked: Call, children: list[Launch]) -> ToolReply:
+    def _status(self, pi: ConnectedPi, asked: ToolCall, children: list[Launch]) -> ToolReply:
         reply = self.status.now(pi, children, {"action": "status"})
         if asked.wait and children:
             return replace(
@@ -135,13 +138,13 @@ class Tool:
                     _ids(children),
                     asked.wait_ms,
                     {"action": "status"},
-                    labels=tool_replies.growing(children),
+                    labels=replies.growing(children),
                 ),
             )
         return reply
 
     def _to_live_child(
-        self, pi: ConnectedPi, asked: Call, child: Launch, children: list[Launch]
+        self, pi: ConnectedPi, asked: ToolCall, child: Launch, children: list[Launch]
     ) -> ToolReply:
         details: Json = {"action": asked.action, "id": child.id, "name": child.name}
         if asked.action == "status":
@@ -161,7 +164,7 @@ class Tool:
             return ToolReply(
                 words,
                 details,
-                ToolWait(_ids(children), None, details, (words,), tool_replies.growing(children)),
+                ToolWait(_ids(children), None, details, (words,), replies.growing(children)),
             )
         if asked.wait:
             return ToolReply(
@@ -185,17 +188,17 @@ class Tool:
             words += " It will read it once its open question is answered."
         return delivery, words
 
-    def _about_ended_child(self, asked: Call, child: Launch) -> ToolReply:
+    def _about_ended_child(self, asked: ToolCall, child: Launch) -> ToolReply:
         if asked.action == "status" and child.ending and child.ending.passed_to:
-            result = parent_messages.result_for_model(child, child.ending)
+            result = messages.result_for_model(child, child.ending)
             details = {"action": "status", "results": [msgspec.to_builtins(result)]}
-            return ToolReply(parent_messages.worded(result), details, hands_over=True)
+            return ToolReply(messages.worded(result), details, hands_over=True)
         details = {"action": "status"} if asked.action == "status" and asked.wait else _gone(asked)
         notes = (_not_sent(child),) if asked.action == "send" else ()
         return ToolReply("", details, ToolWait((child.id,), None, details, notes))
 
 
-def _only_words(send: Call) -> str:
+def _only_words(send: ToolCall) -> str:
     (sent,) = send.entries
     if any(
         (
@@ -212,7 +215,7 @@ def _only_words(send: Call) -> str:
     return sent.task
 
 
-def _resumed_by(start: Call) -> str:
+def _resumed_by(start: ToolCall) -> str:
     entry = start.entries[0]
     return "" if start.batch or entry.agent else entry.id or entry.session_file
 
@@ -221,7 +224,7 @@ def _not_sent(child: Launch) -> str:
     return f"Not sent: {child.name} has ended. Read its result, and send again if there is need."
 
 
-def _gone(asked: Call) -> Json:
+def _gone(asked: ToolCall) -> Json:
     return {"action": asked.action, "id": asked.id, "error": "not-found"}
 
 

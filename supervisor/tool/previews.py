@@ -4,17 +4,17 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from pi_subagents.supervisor.calls import parsing
+from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import SPARE_SECONDS, Launches
-from pi_subagents.supervisor.parents import calls
-from pi_subagents.supervisor.parents.calls import Entry
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller
-from pi_subagents.supervisor.parents.planning import Terms
-from pi_subagents.supervisor.parents.starting import Starter
+from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
+from pi_subagents.supervisor.planning.submitting import Submitter
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Attachment, Nobody, ParentSession
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
@@ -22,21 +22,21 @@ from pi_subagents.supervisor.timings import Timings
 MOST_AHEAD = 4
 LONG_TASK_CHARACTERS = 800
 """A task this long gets one more spare, in case a later field makes its standby useless."""
-_TERMS = Terms(Nobody(), Attachment.OPEN)
+_ORIGIN = LaunchOrigin(Nobody(), Attachment.OPEN)
 
 
-class Foresight:
+class CallPreviews:
     def __init__(
         self,
         store: Store,
         runners: Runners,
         launches: Launches,
-        starter: Starter,
+        submitter: Submitter,
         hooks: LaunchHooks,
         timings: Timings,
     ) -> None:
         self._store, self._runners, self._launches = store, runners, launches
-        self._starter, self._hooks, self._timings = starter, hooks, timings
+        self._submitter, self._hooks, self._timings = submitter, hooks, timings
         self._streaming: set[str] = set()
         """The clients whose model is writing a call now."""
         self._last_reply: dict[str, str] = {}
@@ -46,12 +46,12 @@ class Foresight:
 
     async def turn_began(self, caller: Caller) -> None:
         """Some providers give no sign of a call until it is whole, and a short one is soon over."""
-        if caller.above:
+        if caller.parent_launch:
             return
         last = self._store.history(caller.project, 1, 0, only="newest")
         is_recent = any(e.ending and time.time() - e.ending.at < self._timings.lately for e in last)
         if is_recent:
-            async with self._starter.turn(caller.parent):
+            async with self._submitter.turn(caller.parent):
                 if not self._running(caller):
                     count = min(max(self._unforeseen[caller.project], 1), MOST_AHEAD)
                     await self._prepare(caller, count, "", [])
@@ -59,17 +59,17 @@ class Foresight:
     async def call_grew(self, caller: Caller, arguments: Json) -> None:
         self._streaming.add(caller.client)
         try:
-            call = calls.parse(arguments)
+            call = parsing.parse(arguments)
         except Refusal:  # Such as half of a word.
             return
         # What a launch hook adds may change how a session opens.
-        entries = [] if self._hooks.has_listener(caller.client) else calls.streamed_entries(call)
+        entries = [] if self._hooks.has_listener(caller.client) else parsing.streamed_entries(call)
         agent = call.entries[-1].agent if call.entries else ""
-        async with self._starter.turn(caller.parent):
-            await self._prepare(caller, calls.streamed_count(call), agent, entries)
+        async with self._submitter.turn(caller.parent):
+            await self._prepare(caller, parsing.streamed_count(call), agent, entries)
 
     async def turn_ended(self, caller: Caller) -> None:
-        async with self._starter.turn(caller.parent):
+        async with self._submitter.turn(caller.parent):
             self._streaming.discard(caller.client)
             self._launches.standbys.drop_all(caller.client)
             if self._running(caller):
@@ -80,16 +80,18 @@ class Foresight:
         self._launches.standbys.drop_all(client)
         self._launches.spares.let_go(client)
 
-    async def _prepare(self, caller: Caller, count: int, agent: str, entries: list[Entry]) -> None:
+    async def _prepare(
+        self, caller: Caller, count: int, agent: str, entries: list[CallEntry]
+    ) -> None:
         """The call itself reports any fault."""
         if not count and not entries:
             return
         standbys = self._launches.standbys
         with suppress(Refusal, OSError), self._runners.claim(caller.client):
-            planner = await self._starter.planner(caller)
-            self._starter.require_room(planner, 1)
+            planner = await self._submitter.planner(caller)
+            self._submitter.require_room(planner, 1)
             room = max(0, planner.settings.max_concurrent - self._running(caller))
-            checker = self._starter.checker(planner, _TERMS)
+            checker = self._submitter.checker(planner, _ORIGIN)
             with suppress(Refusal):
                 for entry in entries[:room]:
                     plan = await checker.plan(entry)
@@ -101,7 +103,7 @@ class Foresight:
             if lacking > 0:
                 # The agent's name may be only half written.
                 known = agent if agent in planner.catalog.definitions else ""
-                spec = (await checker.plan(Entry("Any task", known))).spec.process
+                spec = (await checker.plan(CallEntry("Any task", known))).spec.process
                 self._launches.spares.keep(spec, lacking, self._timings.spare, isolated=False)
 
     def _running(self, caller: Caller) -> int:

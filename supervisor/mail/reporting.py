@@ -4,9 +4,9 @@ from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import joins, parent_messages
+from pi_subagents.supervisor.mail import messages, waking
+from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail, Notice
 from pi_subagents.supervisor.store import labels
@@ -29,7 +29,7 @@ class Reporting:
         self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings
     ) -> None:
         self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
-        self._store, self._first_parked = store, joins.first_parked(launches)
+        self._store, self._first_parked = store, waking.first_parked(launches)
         self._announced_to: dict[str, ConnectedPi] = {}
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_connections_changed())
@@ -38,7 +38,7 @@ class Reporting:
     def tell_parent(self, launch: Launch, words: str) -> None:
         """Tell a child's parent what the human did, now or when its session is reopened."""
         if not launch.spec.parent.startswith(PROJECT_PARENT):
-            self._outbox.post(_addressed(launch, parent_messages.note(launch, words)))
+            self._outbox.post(_addressed(launch, messages.note(launch, words)))
 
     def _on_event(self, event: LaunchEvent) -> None:
         launch = event.launch
@@ -50,35 +50,29 @@ class Reporting:
             case events.AskOpened(ask=ask, for_people_only=True):
                 self._tell_user(launch, ask)
             case events.QuestionForParent(ask=ask):
-                self._outbox.post_unstored(
-                    _addressed(launch, parent_messages.question(launch, ask))
-                )
+                self._outbox.post_unstored(_addressed(launch, messages.question(launch, ask)))
             case events.QuestionClosed(closed=closed):
-                self._outbox.withdraw(
-                    launch.spec.parent, parent_messages.question_id(closed.ask.id)
-                )
+                self._outbox.withdraw(launch.spec.parent, messages.question_id(closed.ask.id))
                 timed_out = closed.by is None and closed.ask.with_parent and event.child_goes_on
                 if closed.by == "user" or timed_out:
-                    mail = parent_messages.question_closed(launch, closed)
+                    mail = messages.question_closed(launch, closed)
                     self._outbox.post(_addressed(launch, mail))
             case events.Parked() if launch.parking and launch.parking.outage:
                 if self._first_parked(launch):
-                    self.tell_parent(launch, parent_messages.parked(launch, launch.parking.outage))
+                    self.tell_parent(launch, messages.parked(launch, launch.parking.outage))
             case events.BatchEnded():
                 members = self._store.members(labels.of_set(launch.spec.step.batch)) or [launch]
                 ended = [self._launches.row_of(each) for each in members if each.ending]
-                mail = parent_messages.batch_ended(
-                    launch, members, ended, steer=self._steers(launch)
-                )
+                mail = messages.batch_ended(launch, members, ended, steer=self._steers(launch))
                 self._outbox.post(
-                    _addressed(launch, mail, joins.key_of(launch)), self._timings.siblings
+                    _addressed(launch, mail, waking.key_of(launch)), self._timings.siblings
                 )
             case events.StoppedLate(note=note):
                 self.tell_parent(launch, f"Subagent {launch.name} has ended. {note}")
             case events.Ended() if launch.ending:
                 self._announced_to.pop(launch.id, None)
                 self._post_result(launch, launch.ending)
-        if launch.spec.above:
+        if launch.spec.parent_launch:
             self._count_subagents()
 
     def _tell_user(self, launch: Launch, ask: Ask) -> None:
@@ -93,9 +87,9 @@ class Reporting:
         has_siblings = any(e.spec.parent == spec.parent and not e.spec.private for e in live)
         hold = self._timings.siblings if has_siblings else 0
         if ending.ping is not None:
-            self._outbox.post(_addressed(launch, parent_messages.ping(launch, ending.ping)), hold)
-        mail = parent_messages.result(launch, ending, steer=self._steers(launch))
-        self._outbox.post(_addressed(launch, mail, joins.key_of(launch)), hold)
+            self._outbox.post(_addressed(launch, messages.ping(launch, ending.ping)), hold)
+        mail = messages.result(launch, ending, steer=self._steers(launch))
+        self._outbox.post(_addressed(launch, mail, waking.key_of(launch)), hold)
         is_last_reader = (
             all(each.spec.step.label != spec.step.label for each in live) or not spec.step.label
         )
@@ -105,7 +99,7 @@ class Reporting:
     def _steers(self, launch: Launch) -> bool:
         # In these three cases a wake would make the parent answer a second time.
         spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
-        if spec.attachment is Attachment.ONE_SHOT or spec.above or failed_to_start:
+        if spec.attachment is Attachment.ONE_SHOT or spec.parent_launch or failed_to_start:
             return True
         return self._launches.settings.load(spec.limits.source).settings.deliver == "steer"
 
@@ -114,19 +108,17 @@ class Reporting:
         for step in reader.spec.step.awaited:
             for each in self._store.members(step.label):
                 if each.ending and each.ending.passed_to == (reader.spec.step.group or reader.name):
-                    words = parent_messages.worded(
-                        parent_messages.result_for_model(each, each.ending)
-                    )
-                    mail = parent_messages.note(each, f"{each.ending.passed_to} never ran. {words}")
-                    self._outbox.post(_addressed(reader, mail, joins.key_of(reader)), hold)
+                    words = messages.worded(messages.result_for_model(each, each.ending))
+                    mail = messages.note(each, f"{each.ending.passed_to} never ran. {words}")
+                    self._outbox.post(_addressed(reader, mail, waking.key_of(reader)), hold)
 
     def _announce(self, launch: Launch) -> None:
         if pi := self._pis.parent_of(launch):
             self._announced_to[launch.id] = pi
             if not launch.admitted_at or launch.stage is Stage.QUEUED:
-                event = parent_messages.lifecycle(launch, "queued", launch.started_at)
+                event = messages.lifecycle(launch, "queued", launch.started_at)
             else:
-                event = parent_messages.lifecycle(launch, "running", launch.admitted_at)
+                event = messages.lifecycle(launch, "running", launch.admitted_at)
             pi.peer.send(LifecycleChanged(event))
 
     def _on_connections_changed(self) -> None:
@@ -139,12 +131,12 @@ class Reporting:
     def _count_subagents(self) -> None:
         """A child that delegates is not done while it has children or unread results."""
         for pi in self._pis.all():
-            if above := pi.caller.above:
+            if parent_launch := pi.caller.parent_launch:
                 unread = [
                     m for m in self._outbox.unplaced(pi) if m.custom_type == "subagent_result"
                 ]
                 count = len(children_of(pi, self._launches, self._pis)) + len(unread)
-                self._launches.count_subagents(above.id, count)
+                self._launches.count_subagents(parent_launch.id, count)
 
 
 def _addressed(launch: Launch, mail: Mail, join: str = "") -> Envelope:

@@ -16,7 +16,7 @@ def key_of(launch: Launch) -> str:
     report_to, step = launch.spec.report_to, launch.spec.step
     if not isinstance(report_to, ParentSession):
         return ""
-    return report_to.reply or ("" if step.alone else step.batch)
+    return report_to.reply or ("" if step.resumed_singly else step.batch)
 
 
 class FirstOfEach:

@@ -8,9 +8,9 @@ from pi_subagents.supervisor.agents import tools
 from pi_subagents.supervisor.agents.frontmatter import normal
 from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.batches.groups import MAX_ITEM_CHARACTERS, MAX_ITEMS
+from pi_subagents.supervisor.calls.spelling import decoded
 from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.launches.groups import MAX_ITEM_CHARACTERS, MAX_ITEMS
-from pi_subagents.supervisor.parents.call_spelling import decoded
 
 _ACTIONS = {
     "start": "start launch spawn run create delegate new execute resume continue",

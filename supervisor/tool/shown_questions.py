@@ -3,8 +3,8 @@
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import parent_messages
-from pi_subagents.supervisor.parents.outbox import Outbox
+from pi_subagents.supervisor.mail import messages
+from pi_subagents.supervisor.mail.outbox import Outbox
 
 
 class ShownQuestions:
@@ -25,7 +25,7 @@ class ShownQuestions:
     def _on_event(self, event: LaunchEvent) -> None:
         launch_id = event.launch.id
         if isinstance(event, events.QuestionForParent):
-            self._mailed[parent_messages.question_id(event.ask.id)] = launch_id, event.ask.id
+            self._mailed[messages.question_id(event.ask.id)] = launch_id, event.ask.id
         elif isinstance(event, events.Ended):
             self._shown.pop(launch_id, None)
             self._mailed = {k: asked for k, asked in self._mailed.items() if asked[0] != launch_id}
@@ -35,5 +35,5 @@ class ShownQuestions:
             if mail_id in self._mailed:
                 self.show(*self._mailed[mail_id])
             for launch_id, ask_id in list(self._shown.items()):
-                if mail_id == parent_messages.closing_id(ask_id):
+                if mail_id == messages.closing_id(ask_id):
                     del self._shown[launch_id]

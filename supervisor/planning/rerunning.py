@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.calls.parsing import SOME_TASK, CallEntry
 from pi_subagents.supervisor.launches import replay, waiting
-from pi_subagents.supervisor.parents.calls import SOME_TASK, Entry
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
@@ -14,7 +14,9 @@ from pi_subagents.supervisor.store.store import Store
 GO_ON = "You did not complete your task. Go on with it from where you stopped."
 
 
-async def entries_for(chosen: Sequence[Launch], asked: Entry, store: Store) -> tuple[Entry, ...]:
+async def entries_for(
+    chosen: Sequence[Launch], asked: CallEntry, store: Store
+) -> tuple[CallEntry, ...]:
     """With the unfinished steps before and after them. What is `asked` applies to each."""
     batch = store.members(labels.of_set(chosen[0].spec.step.batch))
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
@@ -33,10 +35,10 @@ def _with_awaited(chosen: list[Launch], among: Sequence[Launch]) -> list[Launch]
     return list(found.values())
 
 
-def _entry(launch: Launch, asked: Entry) -> Entry:
+def _entry(launch: Launch, asked: CallEntry) -> CallEntry:
     spec, has_begun = launch.spec, replay.has_begun(launch)
     message = "" if asked.task == SOME_TASK else asked.task
-    return Entry(
+    return CallEntry(
         model=asked.model,
         thinking=asked.thinking,
         tools=asked.tools,
@@ -45,5 +47,5 @@ def _entry(launch: Launch, asked: Entry) -> Entry:
         session_file=launch.session.path,
         timeout_ms=asked.timeout_ms or (spec.limits.time_seconds or 0) * 1000,
         max_turns=asked.max_turns or spec.limits.max_turns or 0,
-        step=replace(spec.step, alone=False, has_begun=has_begun or spec.step.has_begun),
+        step=replace(spec.step, resumed_singly=False, has_begun=has_begun or spec.step.has_begun),
     )

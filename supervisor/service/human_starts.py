@@ -11,19 +11,20 @@ from dataclasses import dataclass, replace
 
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents.restrictions import Restrictions
+from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
-from pi_subagents.supervisor.parents import calls, rerunning, resuming
+from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents.children import find_set
 from pi_subagents.supervisor.parents.pis import Caller, Pis
-from pi_subagents.supervisor.parents.planning import Terms
-from pi_subagents.supervisor.parents.probes import Probes
-from pi_subagents.supervisor.parents.reporting import Reporting
-from pi_subagents.supervisor.parents.starting import Starter
 from pi_subagents.supervisor.pi import forking, program
 from pi_subagents.supervisor.pi.profile import Model
+from pi_subagents.supervisor.planning import rerunning, resuming
+from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
+from pi_subagents.supervisor.planning.probes import Probes
+from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo
@@ -46,13 +47,13 @@ SPARE_WAIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Launching:
+class HumanStarts:
     home: Home
     store: Store
     launches: Launches
     pis: Pis
     probes: Probes
-    starter: Starter
+    submitter: Submitter
     reporting: Reporting
 
     async def start(self, request: requests.Start, client: ClientInfo) -> Started:
@@ -66,7 +67,7 @@ class Launching:
             request.fork,
         ]
         key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
-        async with self.starter.turn(key):
+        async with self.submitter.turn(key):
             if not (earlier := self._with_key(key)):
                 return await self._start(_call(request.entry, client), request, client, key)
             is_live = any(each.ending is None for each in earlier)
@@ -74,8 +75,8 @@ class Launching:
                 return self._started(
                     [each.id for each in earlier], ("It had been started before.",)
                 )
-            entries = await rerunning.entries_for(earlier, calls.Entry(""), self.store)
-            await self._start(calls.rerun(entries), request, client, key)
+            entries = await rerunning.entries_for(earlier, parsing.CallEntry(""), self.store)
+            await self._start(parsing.rerun(entries), request, client, key)
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
 
@@ -91,13 +92,15 @@ class Launching:
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
         if not (
-            entries := await rerunning.entries_for(chosen, calls.Entry(request.message), self.store)
+            entries := await rerunning.entries_for(
+                chosen, parsing.CallEntry(request.message), self.store
+            )
         ):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         start = requests.Start(
             {}, chosen[0].spec.parent, confirmed=request.confirmed, unattended=request.unattended
         )
-        return await self._start(calls.rerun(entries), start, client, chosen[0].spec.key)
+        return await self._start(parsing.rerun(entries), start, client, chosen[0].spec.key)
 
     async def like_client(self, client: ClientInfo, folder: str) -> Caller:
         loaded = self.launches.settings.load(settings.source_for(self.home, client.env))
@@ -106,7 +109,7 @@ class Launching:
         return Caller(client.id, profile, PROJECT_PARENT + project, project)
 
     async def _start(
-        self, call: calls.Call, request: requests.Start, client: ClientInfo, key: str
+        self, call: parsing.ToolCall, request: requests.Start, client: ClientInfo, key: str
     ) -> Started:
         first, conversation, dollars = call.entries[0], None, request.unattended.max_cost
         if dollars is not None and not dollars > 0:
@@ -118,7 +121,7 @@ class Launching:
         parent = next(own, None) if request.for_caller else request.parent
         caller, attachment = await self._caller(parent, first, client)
         reports = not caller.parent.startswith(PROJECT_PARENT) and not request.private
-        terms = Terms(
+        origin = LaunchOrigin(
             report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),
             attachment=attachment,
             by_human=True,
@@ -129,7 +132,7 @@ class Launching:
             unattended=request.unattended,
             budget=None if dollars is None else Budget(secrets.token_hex(6), dollars),
         )
-        accepted = await self.starter.start(caller, call, terms, request.confirmed)
+        accepted = await self.submitter.start(caller, call, origin, request.confirmed)
         if reports and (launch := self.launches.find(accepted[0].id)):
             verb = "resumed" if first.session_file else "started"
             what = (
@@ -154,7 +157,7 @@ class Launching:
         ]
 
     async def _caller(
-        self, parent: str | None, entry: calls.Entry, client: ClientInfo
+        self, parent: str | None, entry: parsing.CallEntry, client: ClientInfo
     ) -> tuple[Caller, Attachment]:
         """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
         if parent and (on_session := self.pis.on_session(parent)):
@@ -185,7 +188,7 @@ class Launching:
             )
             self.launches.spares.keep(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
 
-    def _folder_for(self, entry: calls.Entry, client: ClientInfo) -> str:
+    def _folder_for(self, entry: parsing.CallEntry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""
         known = self.store.latest_in(entry.session_file) if entry.session_file else None
         if known is None:
@@ -195,10 +198,10 @@ class Launching:
         return folder if os.path.isdir(folder) else client.cwd
 
 
-def _call(fields: Json, client: ClientInfo) -> calls.Call:
-    call = calls.parse_start(_with_defaults(fields))
+def _call(fields: Json, client: ClientInfo) -> parsing.ToolCall:
+    call = parsing.parse_start(_with_defaults(fields))
 
-    def located(entry: calls.Entry) -> calls.Entry:
+    def located(entry: parsing.CallEntry) -> parsing.CallEntry:
         path = entry.session_file and resuming.real_path(entry.session_file, client.cwd, client.env)
         return replace(entry, session_file=path)
 

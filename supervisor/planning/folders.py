@@ -15,7 +15,7 @@ def chosen(cwd: str, caller: Caller) -> str:
     if "\0" in cwd or len(cwd) > 1024:
         raise Refusal("cwd is not a path.")
     folder = Path(os.path.realpath(absolute(cwd, profile.cwd, profile.env)))
-    top = os.path.realpath(profile.cwd) if caller.above else project_of(profile.cwd)
+    top = os.path.realpath(profile.cwd) if caller.parent_launch else project_of(profile.cwd)
     if not folder.is_relative_to(top):
         raise Refusal(f'cwd must be inside {top}, and "{one_line(cwd)}" is not.')
     if not folder.is_dir():

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.locations import Home
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile, Trust
 from pi_subagents.supervisor.runner.jobs import CheckSandbox, Job, Probe
+from pi_subagents.supervisor.runner.registry import Runners
 
 FRESH_SECONDS = 60
 

@@ -13,20 +13,20 @@ from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.calls.faults import BadField, mended_as
+from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Unattended, dumps
 from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, is_inside, repository_root
 from pi_subagents.supervisor.naming import TITLE_CHARACTERS
-from pi_subagents.supervisor.parents import folders, step_fields
-from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
-from pi_subagents.supervisor.parents.calls import Entry
-from pi_subagents.supervisor.parents.granting import Granter
 from pi_subagents.supervisor.parents.pis import Caller
-from pi_subagents.supervisor.parents.probes import Probes
-from pi_subagents.supervisor.parents.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.pi import program, secrets
 from pi_subagents.supervisor.pi.forking import Conversation
 from pi_subagents.supervisor.pi.profile import Model, Trust
+from pi_subagents.supervisor.planning import folders, step_fields
+from pi_subagents.supervisor.planning.granting import Granter
+from pi_subagents.supervisor.planning.probes import Probes
+from pi_subagents.supervisor.planning.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
@@ -43,7 +43,7 @@ BLOCKED_PARK_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Terms:
+class LaunchOrigin:
     """On what terms a launch is asked for."""
 
     report_to: records.Nobody | records.ParentSession
@@ -71,7 +71,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Planner:
+class EntryPlanner:
     """Plans the entries of one call. It changes nothing."""
 
     home: Home
@@ -82,13 +82,13 @@ class Planner:
     probes: Probes
 
     async def plan(
-        self, entry: Entry, name: str, resumed: ResumedSession | None, terms: Terms
+        self, entry: CallEntry, name: str, resumed: ResumedSession | None, origin: LaunchOrigin
     ) -> Plan:
         caller, settings = self.caller, self.settings
         earlier = resumed.entry if resumed else LaunchEntry()
         definition = self._definition(entry, resumed)
         step, notes = step_fields.step(entry, name, resumed), list[str]()
-        entry = step_fields.like_its_parent(entry, definition, resumed, terms.conversation)
+        entry = step_fields.like_its_parent(entry, definition, resumed, origin.conversation)
         entry, cwd, check_in = self._placed(entry, resumed, notes)
         isolated = (
             definition.isolated
@@ -113,8 +113,11 @@ class Planner:
         process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
-        above, skills = caller.above.spec if caller.above else None, caller.profile.skills.values()
-        if terms.budget:
+        parent_launch, skills = (
+            caller.parent_launch.spec if caller.parent_launch else None,
+            caller.profile.skills.values(),
+        )
+        if origin.budget:
             models.require_price(process.model, settings)
         spec = LaunchSpec(
             process=process,
@@ -126,13 +129,13 @@ class Planner:
                 idle_seconds=settings.idle_minutes * 60,
                 time_seconds=min(time_limits, default=None),
                 max_turns=min(turn_limits, default=None),
-                park_seconds=self._park_seconds(terms),
-                budget=terms.budget or (above.limits.budget if above else None),
+                park_seconds=self._park_seconds(origin),
+                budget=origin.budget or (parent_launch.limits.budget if parent_launch else None),
             ),
             parent=caller.parent,
             project=caller.project,
             account=caller.account,
-            report_to=terms.report_to,
+            report_to=origin.report_to,
             task=entry.task,
             unseen_tasks=tuple(t for t in resumed.unseen_tasks if t not in entry.task)
             if resumed
@@ -140,38 +143,38 @@ class Planner:
             role="" if resumed and resumed.has_role else _role(definition, process.skills),
             color=definition.color,
             check=None
-            if terms.private
+            if origin.private
             else step_fields.check(
-                entry, definition, resumed, grant.restrictions, check_in, by_human=terms.by_human
+                entry, definition, resumed, grant.restrictions, check_in, by_human=origin.by_human
             ),
             schema=None
-            if terms.private
+            if origin.private
             else entry.schema or (resumed and resumed.schema) or definition.schema,
             step=step,
-            key=terms.key,
+            key=origin.key,
             parent_title=one_line(caller.profile.session_name or "", 60),
-            fallback=self._fallback(notes, is_capped=terms.budget is not None),
-            no_ask=terms.unattended.no_ask or bool(above and above.no_ask),
+            fallback=self._fallback(notes, is_capped=origin.budget is not None),
+            no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             project_skills=tuple(e for e in skills if isolated and is_inside(e, caller.project)),
-            attachment=terms.attachment,
-            above=caller.above.id if caller.above else None,
+            attachment=origin.attachment,
+            parent_launch=caller.parent_launch.id if caller.parent_launch else None,
             depth=caller.depth + 1,
-            by_human=terms.by_human,
-            private=terms.private,
+            by_human=origin.by_human,
+            private=origin.private,
             earlier=resumed.earlier if resumed else None,
-            metadata=terms.metadata,
+            metadata=origin.metadata,
         )
-        if entry.fork and terms.conversation:
-            spec = step_fields.as_fork(spec, entry, definition, terms.conversation, notes)
+        if entry.fork and origin.conversation:
+            spec = step_fields.as_fork(spec, entry, definition, origin.conversation, notes)
         return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
 
-    def _park_seconds(self, terms: Terms) -> float:
+    def _park_seconds(self, origin: LaunchOrigin) -> float:
         seconds = self.settings.park_hours * 3600
-        is_blocking = terms.unattended.is_awaited or terms.attachment is Attachment.ONE_SHOT
-        if self.caller.above:
-            return min(seconds, self.caller.above.spec.limits.park_seconds)
+        is_blocking = origin.unattended.is_awaited or origin.attachment is Attachment.ONE_SHOT
+        if self.caller.parent_launch:
+            return min(seconds, self.caller.parent_launch.spec.limits.park_seconds)
         return min(seconds, BLOCKED_PARK_SECONDS) if is_blocking else seconds
 
     def _fallback(self, notes: list[str], *, is_capped: bool) -> Model | None:
@@ -186,7 +189,7 @@ class Planner:
             return None
         return model
 
-    def is_isolated(self, entry: Entry) -> bool:
+    def is_isolated(self, entry: CallEntry) -> bool:
         """Whether it asks for a worktree of its own."""
         with suppress(Refusal):
             named = entry.name if entry.name in self.catalog.definitions else ""
@@ -195,8 +198,8 @@ class Planner:
         return entry.isolation == "worktree"
 
     def _placed(
-        self, entry: Entry, resumed: ResumedSession | None, notes: list[str]
-    ) -> tuple[Entry, str, str]:
+        self, entry: CallEntry, resumed: ResumedSession | None, notes: list[str]
+    ) -> tuple[CallEntry, str, str]:
         """The entry, the folder that its Pi starts in, and any other that it is to work in."""
         own = self.caller.profile.cwd
         with mended_as(replace(entry, cwd="")):
@@ -213,7 +216,7 @@ class Planner:
         )
         return replace(entry, task=f"{entry.task}\n\nWork in the folder {there}."), own, there
 
-    def _definition(self, entry: Entry, resumed: ResumedSession | None) -> Definition:
+    def _definition(self, entry: CallEntry, resumed: ResumedSession | None) -> Definition:
         agent = entry.agent or (resumed.entry.agent if resumed else "")
         if resumed and not agent:
             fault = f"{entry.session_file} records no agent, so the resume needs agent."
@@ -229,7 +232,7 @@ class Planner:
 
     def _process(
         self,
-        entry: Entry,
+        entry: CallEntry,
         name: str,
         definition: Definition,
         resumed: ResumedSession | None,
@@ -308,8 +311,8 @@ class Planner:
         profile = self.caller.profile
         if chosen := profile.env.get("PI_SUBAGENT_SESSION_DIR"):
             return real_path(chosen, profile.cwd, profile.env)
-        if self.caller.above:
-            return str(Path(self.caller.above.session.path).parent)
+        if self.caller.parent_launch:
+            return str(Path(self.caller.parent_launch.session.path).parent)
         if profile.session_file:
             return os.path.realpath(Path(profile.session_file).resolve().parent / "subagents")
         return os.path.realpath(self.home.sessions)

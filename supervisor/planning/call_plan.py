@@ -8,20 +8,25 @@ from dataclasses import dataclass, field, replace
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.models import NO_WISH
+from pi_subagents.supervisor.batches import groups
+from pi_subagents.supervisor.calls.faults import (
+    BadField,
+    mended_as,
+    refusal_for_model,
+    refusal_for_people,
+)
+from pi_subagents.supervisor.calls.parsing import CallEntry, ToolCall
 from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
-from pi_subagents.supervisor.launches import groups
-from pi_subagents.supervisor.launches.runners import Runners
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents import call_faults, resuming
-from pi_subagents.supervisor.parents.call_faults import BadField, mended_as
-from pi_subagents.supervisor.parents.calls import Call, Entry
 from pi_subagents.supervisor.parents.children import find_child, find_set
 from pi_subagents.supervisor.parents.pis import Pis
-from pi_subagents.supervisor.parents.planning import Plan, Planner, Terms
-from pi_subagents.supervisor.parents.resuming import ResumedSession
-from pi_subagents.supervisor.parents.wiring import Wiring
+from pi_subagents.supervisor.planning import resuming
+from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin, Plan
+from pi_subagents.supervisor.planning.resuming import ResumedSession
+from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
@@ -34,20 +39,20 @@ _DISTURBED = (
 
 
 @dataclass(frozen=True)
-class Checker:
+class CallPlanner:
     store: Store
     runners: Runners
     launches: Launches
     pis: Pis
-    planner: Planner
-    terms: Terms
+    planner: EntryPlanner
+    origin: LaunchOrigin
     plans: list[Plan] = field(default_factory=list)
     """Of the entries so far."""
     _names: set[str] = field(default_factory=set)
     """Those that they have taken."""
     _good_schemas: set[str] = field(default_factory=set)
 
-    async def check(self, call: Call) -> Sequence[Plan]:
+    async def check(self, call: ToolCall) -> Sequence[Plan]:
         """The plans are in an order in which each follows those that it waits for."""
         entries, wiring = list(call.entries), None
         self._names.update(name for each in self._children() for name in _names_of(each.spec))
@@ -69,18 +74,18 @@ class Checker:
             entries[index] = replace(entries[index], isolation="worktree", faults=faults)
         if not call.faults and not any(entry.faults for entry in entries):
             return [self.plans[index] for index in wiring.order] if wiring else self.plans
-        if self.terms.by_human:
-            raise call_faults.refusal_for_people(call.faults, entries, batch=call.batch)
-        raise call_faults.refusal(call.faults, entries, batch=call.batch, would_work=would_work)
+        if self.origin.by_human:
+            raise refusal_for_people(call.faults, entries, batch=call.batch)
+        raise refusal_for_model(call.faults, entries, batch=call.batch, would_work=would_work)
 
-    async def plan(self, entry: Entry) -> Plan:
+    async def plan(self, entry: CallEntry) -> Plan:
         entry, notes = self._with_session_file(self._with_agent(entry))
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
         taken = self._names | {child.name for child in self._children()}
         name = wanted if entry.step and entry.step.group else naming.numbered(wanted, taken)
-        plan = await self.planner.plan(entry, name, resumed, self.terms)
-        if name != wanted and self.terms.by_human and not plan.spec.step.batch:
+        plan = await self.planner.plan(entry, name, resumed, self.origin)
+        if name != wanted and self.origin.by_human and not plan.spec.step.batch:
             raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
         if name != wanted and entry.name:
             notes += (f'It has this name because "{wanted}" is taken.',)
@@ -89,7 +94,7 @@ class Checker:
         items = [item for item in step.each if isinstance(item, str)]
         is_known = items and len(items) == len(step.each)
         specs = groups.members(plan.spec, items, taken) if is_known else [plan.spec]
-        if not self.terms.by_human and not resumed:
+        if not self.origin.by_human and not resumed:
             self._require_no_twin(wanted, plan.spec, specs[0])
         client = self.planner.caller.client
         self.runners.keep_originals(client, plan.originals)
@@ -98,7 +103,7 @@ class Checker:
         self.plans.append(replace(plan, notes=notes + plan.notes, members=tuple(specs)))
         return self.plans[-1]
 
-    async def _plan_mending(self, entry: Entry) -> Entry:
+    async def _plan_mending(self, entry: CallEntry) -> CallEntry:
         """Mends one field at a time until the entry can be planned. Returns it with its faults."""
         faults = list(entry.faults)
         while True:
@@ -113,14 +118,14 @@ class Checker:
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(faults)))
 
-    def _with_agent(self, entry: Entry) -> Entry:
+    def _with_agent(self, entry: CallEntry) -> CallEntry:
         defined = self.planner.catalog.definitions
         if entry.agent.lower() in (*NO_WISH, "none") and entry.agent.lower() not in defined:
             entry = replace(entry, agent="")
         is_new = not entry.agent and not entry.id and not entry.session_file
         return replace(entry, agent=entry.name) if is_new and entry.name in defined else entry
 
-    def _with_session_file(self, entry: Entry) -> tuple[Entry, tuple[str, ...]]:
+    def _with_session_file(self, entry: CallEntry) -> tuple[CallEntry, tuple[str, ...]]:
         """Either field may name a child or a file. Models also use `id` to label a new child."""
         if not (reference := entry.session_file or entry.id):
             return entry, ()
@@ -146,7 +151,7 @@ class Checker:
         fault = f'There is no child "{one_line(reference, 80)}" to resume. Yours: {listing(names)}.'
         raise BadField(fault, replace(entry, id=near))
 
-    async def _recall(self, entry: Entry) -> ResumedSession:
+    async def _recall(self, entry: CallEntry) -> ResumedSession:
         profile = self.planner.caller.profile
         as_new_child = replace(entry, session_file="", id="")
         with mended_as(as_new_child):
@@ -166,10 +171,10 @@ class Checker:
             if launch in self._children():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')
             raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
-        if any(pi.caller.above is None for pi in self.pis.on_session(path)):
+        if any(pi.caller.parent_launch is None for pi in self.pis.on_session(path)):
             raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
 
-    async def _require_good_schema(self, entry: Entry, spec: LaunchSpec) -> None:
+    async def _require_good_schema(self, entry: CallEntry, spec: LaunchSpec) -> None:
         if (
             spec.schema
             and spec.schema != groups.LIST_SCHEMA

@@ -56,9 +56,9 @@ def worded(result: Result) -> str:
 
 
 def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
-    details, bill = result_for_model(launch, ending), ending.figures.usage + launch.delegated
+    details, bill = result_for_model(launch, ending), ending.stats.usage + launch.delegated
     is_only_a_ping = ending.ping is not None and ending.report == ending.ping
-    provider, _, model = ending.figures.model.partition("/")
+    provider, _, model = ending.stats.model.partition("/")
     words = worded(replace(details, report="") if is_only_a_ping else details)
     if ending.passed_to:
         words = f"{launch.name} completed, and reported to {ending.passed_to}."
