@@ -1,17 +1,17 @@
 /** The child's side: its three tools, its launch record and its settle reports. */
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { asGiven, pastValidation } from "./arguments.ts";
-import { Checking } from "./check.ts";
-import { keepCache } from "./fork.ts";
-import { guarded } from "./guard.ts";
-import { isolate } from "./isolation.ts";
-import { limitTurns, skipLastCompaction } from "./last-turn.ts";
-import { exitBeforeOtherHooks, modelRuntime, startAnew } from "./leaving.ts";
-import { keepTools } from "./own-tools.ts";
-import type { Assignment, Control } from "./protocol.ts";
-import { confine } from "./sandbox.ts";
-import { Settling } from "./settling.ts";
+import { Checking } from "./child/check.ts";
+import { keepCache } from "./child/fork.ts";
+import { isolate } from "./child/isolation.ts";
+import { limitTurns, skipLastCompaction } from "./child/last-turn.ts";
+import { keepTools } from "./child/own-tools.ts";
+import { confine } from "./child/sandbox.ts";
+import { Settling } from "./child/settling.ts";
+import { asGiven, pastValidation } from "./shared/arguments.ts";
+import { exitBeforeOtherHooks, modelRuntime, startAnew } from "./shared/exiting.ts";
+import { guarded } from "./shared/guard.ts";
+import type { Assignment, Control } from "./shared/protocol.ts";
 
 const ASK_TITLE = "pi-subagents-tui:ask";
 const ORPHAN_EXIT_MS = 15_000;

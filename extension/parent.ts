@@ -3,16 +3,17 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync, writeSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
-import { clipped, messageCard, printable } from "./cards.ts";
-import { foresee } from "./foresight.ts";
-import { guarded } from "./guard.ts";
-import { Hooks } from "./hooks.ts";
-import { type Json, Link, ownFile } from "./link.ts";
-import { Mailbox } from "./mailbox.ts";
-import { CONCURRENCY_FLAG, commandLine, noteFirstTools, profileOf } from "./profile.ts";
-import type { Event } from "./protocol.ts";
-import { askBeforeLeaving, keep } from "./switching.ts";
-import { DESCRIPTION, type Session, subagentTool, waiting } from "./tool.ts";
+import { previewCalls } from "./parent/call-preview.ts";
+import { clipped, messageCard, printable } from "./parent/cards.ts";
+import { Hooks } from "./parent/hooks.ts";
+import { Link, ownFile } from "./parent/link.ts";
+import { Mailbox } from "./parent/mailbox.ts";
+import { CONCURRENCY_FLAG, commandLine, noteFirstTools, profileOf } from "./parent/profile.ts";
+import { askBeforeLeaving, keep } from "./parent/switching.ts";
+import { DESCRIPTION, type Session, subagentTool, waiting } from "./parent/tool.ts";
+import { guarded } from "./shared/guard.ts";
+import type { Json } from "./shared/json.ts";
+import type { Event } from "./shared/protocol.ts";
 
 const ROSTER_MS = 2_000;
 const PROMPT_CHECK_MS = 10_000;
@@ -110,11 +111,11 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		if (nested) return;
 		pi.registerCommand("agents", {
 			description: "Answer, stop or resume subagents; AGENT TASK starts one; `keep` lets them outlive Pi",
-			getArgumentCompletions: async (typed) => (await import("./menu.ts")).completions(current(), typed),
+			getArgumentCompletions: async (typed) => (await import("./parent/menu.ts")).completions(current(), typed),
 			async handler(words) {
 				if (words.trim().toLowerCase() === "keep") await keep(current());
-				else if (words.trim()) await (await import("./menu.ts")).launch(current(), words.trim());
-				else await (await import("./menu.ts")).showMenu(pi, current(), python);
+				else if (words.trim()) await (await import("./parent/menu.ts")).launch(current(), words.trim());
+				else await (await import("./parent/menu.ts")).showMenu(pi, current(), python);
 			},
 		});
 		// A command, since discovering it as a skill would slow every start of Pi.
@@ -148,7 +149,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		return { message: { customType: "subagent_roster", content: briefing.roster, display: false } };
 	});
 
-	foresee(pi, () => session?.link);
+	previewCalls(pi, () => session?.link);
 
 	pi.on("input", (_, ctx) => {
 		if (session && ctx.isIdle()) session.mailbox.busyUntil = Math.max(session.mailbox.busyUntil, performance.now() + PROMPT_CHECK_MS);

@@ -2,9 +2,9 @@
 
 import { writeSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { discoveredExtensions } from "./discovery.ts";
-import { exitBeforeOtherHooks } from "./leaving.ts";
-import { commandLine, profileOf } from "./profile.ts";
+import { commandLine, profileOf } from "./parent/profile.ts";
+import { discoveredExtensions } from "./shared/discovery.ts";
+import { exitBeforeOtherHooks } from "./shared/exiting.ts";
 
 export default function probe(pi: ExtensionAPI): void {
 	// At shutdown, every other extension has had its turn to register tools and providers.

@@ -1,4 +1,4 @@
-"""Writes `extension/protocol.ts` from the Python types. With `--check`, only compares."""
+"""Writes `extension/shared/protocol.ts` from the Python types. With `--check`, only compares."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from msgspec import inspect
 from pi_subagents.supervisor.data import Ran, Validated, answer_type
 from pi_subagents.supervisor.protocol import PROTOCOL, child, events, requests
 
-TARGET = Path(__file__).parents[1] / "extension" / "protocol.ts"
+TARGET = Path(__file__).parents[1] / "extension" / "shared" / "protocol.ts"
 HEADING = "/** Generated from supervisor/protocol by scripts/generate_types.py. Do not edit. */"
 USED = (
     *(requests.Hello, requests.Cancel, requests.RunnerFailed, *get_args(requests.PiRequest)),

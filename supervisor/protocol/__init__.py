@@ -1,4 +1,4 @@
-"""The socket protocol: one JSON object a line. `extension/protocol.ts` is generated from it.
+"""The socket protocol: one JSON object a line. `extension/shared/protocol.ts` is generated from it.
 
 A request is `{"seq": n, "op": …, …}`. Its reply is `{"seq": n, "value": …}`, or has `"error"` (or
 `"confirm"`, a question for the human) in place of the value. The supervisor also sends

@@ -34,7 +34,7 @@ def is_done_when_still(code, folder, path):
         const fs = require("node:fs"), crypto = require("node:crypto"), zlib = require("node:zlib");
         module.exports = (done) => {{ {code}; }};""")
     (script := folder / "pi/cli.mjs").parent.mkdir()
-    script.write_text(PI.format(activity=json.dumps(str(EXTENSION / "activity.ts"))))
+    script.write_text(PI.format(activity=json.dumps(str(EXTENSION / "child/activity.ts"))))
     said = subprocess.check_output(["node", script], cwd=folder, env={"PATH": path}, timeout=60)
     return json.loads(said)
 

@@ -12,8 +12,8 @@ import {
 	parseArgs,
 	VERSION,
 } from "@earendil-works/pi-coding-agent";
+import type { Profile } from "../shared/protocol.ts";
 import { environment, ownFile } from "./link.ts";
-import type { Profile } from "./protocol.ts";
 
 export const CONCURRENCY_FLAG = "subagent-concurrency";
 export const commandLine = parseArgs(process.argv.slice(2));

@@ -2,9 +2,9 @@
 
 import { getCurrentSystemMessage } from "@earendil-works/pi-ai";
 import { buildSessionContext, type ExtensionAPI, type ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Json } from "./link.ts";
+import type { Json } from "../shared/json.ts";
+import type { Fork } from "../shared/protocol.ts";
 import { OWN } from "./own-tools.ts";
-import type { Fork } from "./protocol.ts";
 
 const CACHE_KEYS = ["prompt_cache_key", "promptCacheKey"];
 

@@ -1,6 +1,6 @@
 /** Pi refuses arguments that do not match a tool's schema. The supervisor can often read them. */
 
-import type { Json } from "./link.ts";
+import type { Json } from "./json.ts";
 
 const isObject = (value: unknown): value is Json => typeof value === "object" && value !== null && !Array.isArray(value);
 

@@ -1,9 +1,9 @@
 /** `/agents`: answer, steer, stop or resume a child without leaving Pi. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import type { MenuItem } from "../shared/protocol.ts";
 import { printable } from "./cards.ts";
 import { agentDir, PYTHON_OPTIONS } from "./link.ts";
-import type { MenuItem } from "./protocol.ts";
 import { confirming, type Session } from "./tool.ts";
 
 const INTERRUPT = "Interrupt and say";

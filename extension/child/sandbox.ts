@@ -5,8 +5,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type BashSpawnContext, createBashToolDefinition, type ExtensionAPI, type ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
-import type { Confinement } from "./protocol.ts";
+import { guarded } from "../shared/guard.ts";
+import type { Confinement } from "../shared/protocol.ts";
 
 const quoted = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 

@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ExtensionContext, ExtensionToolContext } from "@earendil-works/pi-coding-agent";
-import type { Assignment, CheckEntry, Ran, Validated } from "./protocol.ts";
+import type { Assignment, CheckEntry, Ran, Validated } from "../shared/protocol.ts";
 
 const CHECK_TITLE = "pi-subagents-tui:check";
 const EDGE_TITLE = "pi-subagents-tui:check-edge";

@@ -5,7 +5,7 @@ import { homedir } from "node:os";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type ExtensionAPI, getAgentDir, loadProjectContextFiles } from "@earendil-works/pi-coding-agent";
-import type { Isolation } from "./protocol.ts";
+import type { Isolation } from "../shared/protocol.ts";
 
 /** A git command where a shell would start one: also after a keyword, a wrapper or a variable, and under `sh -c`. */
 function gitCommand(name: string): RegExp {

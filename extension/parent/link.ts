@@ -7,8 +7,8 @@ import { connect, type Socket } from "node:net";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { getAgentDir } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
-import type { Event, Profile, Protocol, Requests } from "./protocol.ts";
+import { guarded } from "../shared/guard.ts";
+import type { Event, Profile, Protocol, Requests } from "../shared/protocol.ts";
 
 const PROTOCOL: Protocol = 3;
 const CONNECT_MS = 15_000;
@@ -16,7 +16,8 @@ const RETRY_MS = 20;
 const RESTART_MS = 1_000;
 const AFTER_FAILURE_MS = 10_000;
 
-export const ownFile = (name: string) => fileURLToPath(new URL(name, import.meta.url));
+/** A file of the extension, by its path from the top folder. */
+export const ownFile = (name: string) => fileURLToPath(new URL(`../${name}`, import.meta.url));
 
 /** The user's PYTHONPATH, folder and locale are for their own programs, and must not shape ours. */
 export const PYTHON_OPTIONS = ["-E", "-P", "-X", "utf8"];
@@ -30,7 +31,6 @@ const newClientId = () => `${process.pid}-${pidNamespace()}-${randomBytes(8).toS
 /** Kept across reloads, so that this Pi keeps its runner and its children. */
 const clientId: string = ((globalThis as any)[Symbol.for("pi-subagents-tui.client")] ??= newClientId());
 
-export type Json = Record<string, any>;
 export type Op = keyof Requests;
 export type Fields<O extends Op> = Requests[O]["fields"];
 export type Reply<O extends Op> = Requests[O]["reply"];

@@ -6,7 +6,7 @@
 import type { ChildProcess } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
+import { guarded } from "../shared/guard.ts";
 
 /** The texts in a call that may be a command line. */
 function commandsIn(value: unknown, key = ""): string[] {

@@ -1,9 +1,10 @@
 /** The `subagent` tool as the model sees it. Every character here is in every request. */
 
 import type { ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { asGiven, pastValidation } from "./arguments.ts";
+import { asGiven, pastValidation } from "../shared/arguments.ts";
+import type { Json } from "../shared/json.ts";
 import { callCard, resultCard } from "./cards.ts";
-import { type Fields, type Json, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
+import { type Fields, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
 import type { Mailbox } from "./mailbox.ts";
 
 export const DESCRIPTION = `Delegates work to helper agents, each of which sees only its task.

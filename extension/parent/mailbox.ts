@@ -6,9 +6,9 @@
  */
 
 import type { BoundaryResult, BoundaryState, ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
+import { guarded } from "../shared/guard.ts";
+import type { Mail } from "../shared/protocol.ts";
 import type { Link } from "./link.ts";
-import type { Mail } from "./protocol.ts";
 import { Room } from "./room.ts";
 import { dropTornEnd, mailIn, sizeOf } from "./session-file.ts";
 

@@ -1,9 +1,9 @@
 /** What other extensions in the parent can hear and ask through `pi.events`. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
-import type { Json } from "./link.ts";
-import type { AgentLifecycle } from "./protocol.ts";
+import { guarded } from "../shared/guard.ts";
+import type { Json } from "../shared/json.ts";
+import type { AgentLifecycle } from "../shared/protocol.ts";
 import { confirming, type Session } from "./tool.ts";
 
 export class Hooks {

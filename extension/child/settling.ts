@@ -2,11 +2,11 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ExtensionAPI, type ExtensionContext, parseArgs } from "@earendil-works/pi-coding-agent";
-import { Background } from "./background.ts";
-import { discoveredExtensions } from "./discovery.ts";
-import { guarded } from "./guard.ts";
-import type { SettleReport, PendingWork } from "./protocol.ts";
+import { discoveredExtensions } from "../shared/discovery.ts";
+import { guarded } from "../shared/guard.ts";
+import type { PendingWork, SettleReport } from "../shared/protocol.ts";
 import { canWatch, untilStill } from "./activity.ts";
+import { Background } from "./background.ts";
 
 const QUIET_MS = 1_000;
 const OURS = /^builtin:|[\\/]pi-subagents-tui\.ts$/;

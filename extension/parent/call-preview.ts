@@ -1,8 +1,9 @@
 /** Tells the supervisor of the signs that children will be wanted, so that it can have spares ready. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { guarded } from "./guard.ts";
-import type { Json, Link } from "./link.ts";
+import { guarded } from "../shared/guard.ts";
+import type { Json } from "../shared/json.ts";
+import type { Link } from "./link.ts";
 
 /** Time for the turn's own request to leave. */
 const TURN_MS = 100;
@@ -19,7 +20,7 @@ function progressOf(call: Json): string {
 	return [fields.length, call.action, call.each?.length, ...TASK_LENGTHS.map(longerThan)].join();
 }
 
-export function foresee(pi: ExtensionAPI, link: () => Link | undefined): void {
+export function previewCalls(pi: ExtensionAPI, link: () => Link | undefined): void {
 	let turnTimer: NodeJS.Timeout | undefined;
 	let callTimer: NodeJS.Timeout | undefined;
 	let progress = "";

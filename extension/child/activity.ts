@@ -33,7 +33,7 @@ const jobs = new Map<number, WeakRef<Resource>>();
 if (canWatch) watch();
 
 function watch(): void {
-	const folders = [dirname(realpathSync(process.argv[1] ?? "")), dirname(fileURLToPath(import.meta.url))];
+	const folders = [dirname(realpathSync(process.argv[1] ?? "")), dirname(dirname(fileURLToPath(import.meta.url)))];
 	const known = ["node:", ...folders.flatMap((folder) => [`${folder}/`, `${pathToFileURL(folder)}/`])];
 	const isAnExtensions = () => util.getCallSites(FRAMES).some(({ scriptName }) => scriptName && !known.some((start) => scriptName.startsWith(start)));
 	void [process.stdin, process.stdout, process.stderr]; // Each is made at its first use.

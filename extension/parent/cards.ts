@@ -2,7 +2,7 @@
 
 import { type AgentToolResult, getMarkdownTheme, type MessageRenderer, type Theme, type ToolRenderResultOptions } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown, Text, truncateToWidth } from "@earendil-works/pi-tui";
-import type { Json } from "./link.ts";
+import type { Json } from "../shared/json.ts";
 
 const FOLDED_LINES = 4;
 const FOLDED_REPORT_LINES = 8;

@@ -1,8 +1,8 @@
 /** How many bytes of mail the parent's context has room for. The supervisor cuts mail to fit. */
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { Mail } from "../shared/protocol.ts";
 import type { Link } from "./link.ts";
-import type { Mail } from "./protocol.ts";
 
 const SHARE_OF_FREE_WINDOW = 1 / 4;
 const BYTES_PER_TOKEN = 3;
