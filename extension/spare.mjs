@@ -14,6 +14,7 @@ import { text } from "node:stream/consumers";
 import { pathToFileURL } from "node:url";
 
 /** @typedef {{ arguments: string[], cwd: string, env: Record<string, string>, refusal?: string }} Orders */
+/** @typedef {typeof import("@earendil-works/pi-coding-agent")} Pi */
 
 const READ_BY_NODE = /^(NODE_|LD_|DYLD_|SSL_|OPENSSL_|UV_|MALLOC_|LC_|LANG$|TZ$)/;
 const PASSING = /^\/proc\/|\.lock$/;
@@ -100,22 +101,46 @@ function stopBeforeFactories() {
 	return () => void (Map.prototype.set = set);
 }
 
+/**
+ * Imports what a loader with these options finds. Returns whether Pi says that no factory ran.
+ * @param {Pi} pi
+ * @param {ConstructorParameters<Pi["DefaultResourceLoader"]>[0]} options
+ */
+async function importExtensions(pi, options) {
+	const loader = new pi.DefaultResourceLoader({ ...options, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true });
+	const resume = stopBeforeFactories();
+	await loader.reload().finally(resume);
+	return loader.getExtensions().extensions.length === 0;
+}
+
+/**
+ * The stop rests on Pi's insides, so it is tried on a dummy, away from the user's folders and settings.
+ * @param {Pi} pi
+ */
+async function canStopBeforeFactories(pi) {
+	const folder = import.meta.dirname;
+	try {
+		const isStopped = await importExtensions(pi, {
+			...{ cwd: folder, agentDir: folder, noExtensions: true, additionalExtensionPaths: [join(folder, "spare-dummy.cjs")] },
+			settingsManager: pi.SettingsManager.inMemory({}, { projectTrusted: false }),
+		});
+		return isStopped && Reflect.get(globalThis, Symbol.for("pi-subagents-tui.dummy")) === "imported";
+	} catch {
+		return false;
+	}
+}
+
 /** Whether it went as planned. */
 async function preload() {
-	/** @type {typeof import("@earendil-works/pi-coding-agent")} */
+	/** @type {Pi} */
 	const pi = await import(pathToFileURL(join(dirname(fs.realpathSync(script)), "index.js")).href);
-	if (!expected.length) return true;
+	if (!expected.length || !(await canStopBeforeFactories(pi))) return true;
 	const { extensions, noExtensions, projectTrustOverride } = pi.parseArgs(expected);
 	const [cwd, agentDir] = [process.cwd(), pi.getAgentDir()];
-	const loader = new pi.DefaultResourceLoader({
+	return importExtensions(pi, {
 		...{ cwd, agentDir, noExtensions, additionalExtensionPaths: extensions },
-		...{ noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
 		settingsManager: pi.SettingsManager.create(cwd, agentDir, { projectTrusted: projectTrustOverride === true }),
 	});
-	const resume = stopBeforeFactories();
-	await loader.reload();
-	resume();
-	return loader.getExtensions().extensions.length === 0;
 }
 
 /** @param {Orders} orders */

@@ -1,12 +1,15 @@
 """A child loads while its task is still being written, and leaves no trace if it is not wanted."""
 
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from pi_subagents.app.demo import toolchain
 from pi_subagents.app.demo.model import Reply
 from tests.support.folders import entries, entry
-from tests.support.world import bash, is_alive, until
+from tests.support.world import World, bash, is_alive, until
 
 BOOTED = """if (inChild) pi.on("session_start", () => {
   pi.appendEntry("booted");
@@ -197,3 +200,81 @@ async def test_doctor_says_why_a_wrapped_pi_starts_cold(world):
     wrapper = world.script("wrapped", 'exec pi "$@"')
     said = (await world.cli("doctor", PI_SUBAGENT_PI_COMMAND=str(wrapper))).stdout
     assert "is a compiled Pi or a wrapper" in said
+
+
+def copy_changing(real, copy, changed):
+    """Only the way to a changed file is copied, and the files beside it. The rest is linked."""
+    copy.mkdir()
+    for each in real.iterdir():
+        if any(each in path.parents for path in changed):
+            copy_changing(each, copy / each.name, changed)
+        elif each in changed:
+            (copy / each.name).write_text(changed[each])
+        elif each.is_file():  # Node resolves a linked module's imports from its real folder.
+            shutil.copy(each, copy)
+        else:
+            (copy / each.name).symlink_to(each)
+
+
+@pytest.fixture(scope="module")
+def path_with_another_loader(tmp_path_factory):
+    """The pinned Pi, with another name for the function in which a spare stops its loader."""
+    real, copy = toolchain.pinned_pi(), tmp_path_factory.mktemp("renamed") / "node_modules"
+    script = (real / ".bin/pi").resolve().relative_to(real.resolve())
+    sources = {path: path.read_text() for path in (real / script).parent.rglob("*.js")}
+    changed = {
+        path: source.replace("loadExtensionModule", "importExtension")
+        for path, source in sources.items()
+        if "loadExtensionModule" in source
+    }
+    assert changed
+    copy_changing(real, copy, changed)
+    (copy.parent / "pi").symlink_to(copy / script)
+    return os.pathsep.join((str(copy.parent), toolchain.path_with_node()))
+
+
+# A spare has its own `process.env` while it loads. One that restarts keeps its pid.
+SAYS_WHEN_IT_WAITS = """
+if (process.argv[1]?.endsWith("spare.mjs")) {
+  const { env, execve } = process;
+  const say = (what) => require("node:fs").writeFileSync(`${env.HOME}/${what}`, `${process.pid}`);
+  let current = env;
+  Object.defineProperty(process, "env", {
+    get: () => current,
+    set: (given) => void ((current = given) === env && say("waiting")),
+  });
+  process.execve = (...given) => (say("restarted"), execve(...given));
+}"""
+
+
+async def with_a_waiting_spare(world):
+    """As `with_a_spare`, for one that may load no extension."""
+    world.write("agent/extensions/noting.js", NOTING % '"first"')
+    world.model.on("Work", bash("echo $PPID > ran"), "Done.")
+    preload = world.write("waiting.cjs", SAYS_WHEN_IT_WAITS)
+    parent, gate = await world.pi(NODE_OPTIONS=f"--require {preload}"), world.gate()
+    arguments = {"task": "Work " * 20, "name": "late-name"}
+    await parent.begin(Reply(calls=[("subagent", arguments)], rate=1_000, gate=gate.wait))
+    return parent, gate, await world.pid_in("../waiting")
+
+
+async def test_an_unused_spare_runs_no_factory_on_a_pi_whose_loader_cannot_be_stopped(
+    tmp_path_factory, path_with_another_loader
+):
+    async with World(tmp_path_factory.mktemp("other"), path_with_another_loader) as world:
+        parent, _, pid = await with_a_waiting_spare(world)
+        await parent.close()
+        await until(lambda: not is_alive(pid))
+        assert notes(world) == []
+
+
+async def test_a_spare_is_still_used_on_a_pi_whose_loader_cannot_be_stopped(
+    tmp_path_factory, path_with_another_loader
+):
+    async with World(tmp_path_factory.mktemp("other"), path_with_another_loader) as world:
+        parent, gate, pid = await with_a_waiting_spare(world)
+        gate.set()
+        await until(parent.mail)
+        assert await world.pid_in("ran") == pid
+        assert [note for note in notes(world) if "factory" in note] == [f"factory first {pid}"]
+        assert not (world.root / "restarted").exists()
