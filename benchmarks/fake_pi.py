@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 
+from tests.support.imitated_pi import text_of
 from tests.support.stand_in import StandIn
 
 EVENTS_A_SECOND = 100
@@ -20,7 +21,14 @@ EDIT = 'f="$PWD/$PI_SUBAGENT_LAUNCH.txt"; echo $PI_SUBAGENT_LAUNCH > "$f"; echo 
 class Load(StandIn):
     is_replaying = False
 
-    def prompted(self, text):
+    def _take_turn(self):
+        last = self.messages[-1]
+        if last["role"] == "user":
+            self._act(text_of(last))
+        elif not self.is_replaying:
+            self._finish(text_of(last))
+
+    def _act(self, text):
         verb, *rest = text.removeprefix("[From the user] ").split()
         if verb == "litter" and not os.fork():
             os.setsid()
@@ -35,20 +43,19 @@ class Load(StandIn):
             seconds = rest[0] if rest[0].isdigit() else 1
             self._finish("", stop="error", errorMessage=f"429 Try again in {seconds}s.")
         elif verb == "ask":
-            self.ask({"question": f"At {time.monotonic()} which?"})
+            question = {"question": f"At {time.monotonic()} which?"}
+            self._execute(*self._reply("", [("caller_ask", question)]))
         elif verb == "replay":
             self.is_replaying = True
             threading.Thread(target=self._replay, args=rest[:1], daemon=True).start()
         elif verb != "hang":
             self._finish("Done.")
 
-    def answered(self, text):
-        if not self.is_replaying:
-            self._finish(text)
-
     def _finish(self, text, **more):
-        self.say(text, **more)
-        self.settle()
+        if calls := self._reply(text, **more):
+            self._execute(*calls)
+        else:
+            self._settle()
 
     def _replay(self, path):
         with open(path) as file:
@@ -56,7 +63,8 @@ class Load(StandIn):
         start = time.monotonic()
         for count, event in enumerate(itertools.cycle(events)):
             time.sleep(max(0, start + count / EVENTS_A_SECOND - time.monotonic()))
-            self.emit(event["type"], **{k: value for k, value in event.items() if k != "type"})
+            with self._lock:
+                self._emit(event["type"], **{k: v for k, v in event.items() if k != "type"})
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ async def test_questions_queue_and_a_late_answer_keeps_its_draft(rig):
     async with console(rig) as ui:
         await ui.shows("Pi is connected")
         first = await parent.start("first-one")
-        await (child := await rig.at_work("first-one")).asks("First?")
+        await (await rig.at_work("first-one")).asks("First?")
         await ui.shows("first-one asks")
         await parent.start("second-one")
         second = await rig.at_work("second-one")
@@ -87,7 +87,6 @@ async def test_questions_queue_and_a_late_answer_keeps_its_draft(rig):
         await ui.shows("the parent is asked too", "Mine")
         await parent.tool("send", id=first["id"], message="Theirs")
         await ui.shows('The parent has already answered: "Theirs"')
-        await child.tool_ends("c0", child.answers[0])
         await ui.press("enter", "escape")
         await ui.shows("The parent answered: Theirs", "Mine")
 

@@ -278,7 +278,8 @@ async def test_a_key_gives_the_same_launch_and_resumes_a_failed_one(rig, shell):
 async def test_a_definitions_schema_has_numbers_and_truth_values(rig, shell):
     rig.define("counter", "schema:\n  type: array\n  minItems: 2\n  uniqueItems: True")
     row = await shell.launch(agent="counter")
-    await rig.child().gives([1])
+    for _try in range(3):
+        await rig.child().gives([1])
     result = await shell.result(row.id)
     assert (result.error, result.data) == ("invalid-data", [1])
     assert "too short" in result.error_message

@@ -27,8 +27,8 @@ async def test_only_the_users_own_definition_has_its_check_run_outside_the_gates
 async def test_a_child_that_ends_unchecked_has_failed_and_a_resume_keeps_the_check(rig):
     parent = await rig.pi()
     started = await parent.start(check="true")
-    await rig.child().finishes("Findings.")
-    await rig.child().finishes("Findings.")
+    for _try in range(2):  # Only a whole answer has the check run for it.
+        await rig.child().finishes("Findings.", stop="length")
     result = await parent.result(started["id"])
     assert (result.error, result.report) == ("check-failed", "Findings.")
     await parent.start(sessionFile=started["sessionFile"])

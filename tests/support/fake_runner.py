@@ -5,20 +5,20 @@ import itertools
 import json
 import subprocess
 
-from pi_subagents.supervisor.launches.asks import ASK_TITLE
-from pi_subagents.supervisor.launches.child import CHECK_EDGE_TITLE, CHECK_TITLE
 from pi_subagents.supervisor.runner import jobs, work
 from pi_subagents.supervisor.runner.interface import NotTaken, RunnerLost
 from tests.support.clock import rest
+from tests.support.imitated_pi import EDGE_TITLE, ImitatedPi
 from tests.support.stepping import SteppedJob
 
 _pids = itertools.count(10_000_000)  # Above any real one.
 
 
-class FakeChild:
-    """Speaks as `pi --mode rpc` does with our extension, and writes its session file alike."""
+class FakeChild(ImitatedPi):
+    """Lives in the test's process, and says what the test has it say."""
 
     def __init__(self, job, listener, client):
+        super().__init__()
         self.job, self.client, self.was_spare = job, client, job.session_file is None
         self.first_env = job.env
         self.spawned = jobs.Spawned((next(_pids), 0), (next(_pids), 0))
@@ -26,7 +26,12 @@ class FakeChild:
         self.alive, self.frozen, self.released = True, False, False
         self.reads_prompts = True
         self.leftovers, self.late_leftovers, self.survivors = (), (), ()
-        self._listener, self._calls, self._closing = listener, itertools.count(), False
+        self._listener = listener
+
+    argv = property(lambda self: self.job.argv)
+    cwd = property(lambda self: self.job.cwd)
+    env = property(lambda self: self.job.env)
+    max_turns = property(lambda self: self.assignment["maxTurns"])
 
     @property
     def name(self):
@@ -34,7 +39,7 @@ class FakeChild:
 
     @property
     def is_at_work(self):
-        return self.alive and bool(self.prompts) and not self._closing
+        return self.alive and bool(self.prompts) and self._expects_input
 
     # As the supervisor's process.
 
@@ -59,78 +64,71 @@ class FakeChild:
 
     # What a test has it do.
 
-    async def says(self, text, *calls, stop=None, cost=0, error=None):
-        """One assistant message. `calls` are pairs of a tool and its arguments."""
-        parts = [
-            {"type": "toolCall", "id": f"c{next(self._calls)}", "name": name, "arguments": given}
-            for name, given in calls
-        ]
-        stop = stop or ("toolUse" if calls else "stop")
-        usage = {"output": 10, "totalTokens": 100, "cost": {"total": cost}}
-        content = [{"type": "text", "text": text}, *parts]
-        self._message("assistant", content, stopReason=stop, usage=usage, errorMessage=error)
-        for part in parts if stop == "toolUse" else ():
-            fields = {"toolCallId": part["id"], "toolName": part["name"], "args": part["arguments"]}
-            self._emit("tool_execution_start", **fields)
+    async def streams(self, text):
+        """The start of a reply, which `says` ends."""
+        self._stream(text)
         await rest()
-        return [part["id"] for part in parts]
+
+    async def says(self, text, *calls, stop=None, cost=0, error=None):
+        """One assistant message. `calls` are pairs of a tool and its arguments.
+
+        They run until `tool_ends` or the next message, unless a check or a schema judges one.
+        """
+        for call in list(self._calls):
+            self._return(call, "ok")
+        usage = {"output": 10, "totalTokens": 100, "cost": {"total": cost}}
+        made = self._reply(text, calls, stop, usage=usage, errorMessage=error)
+        for call, (name, _) in list(self._calls.items()):
+            if name == "subagent_done" and self._is_judged:
+                self._execute(call)
+        await rest()
+        return made
 
     async def prints(self, call, text):
         self._emit("tool_execution_update", toolCallId=call, partialResult={"content": text})
         await rest()
 
     async def tool_ends(self, call, text="ok", *, error=False, **more):
-        self._emit("tool_execution_end", toolCallId=call, toolName="", isError=error)
-        self._message("toolResult", text, toolCallId=call, isError=error, **more)
+        self._return(call, text, error=error, **more)
         await rest()
 
     async def uses(self, tool, result="ok", *, saying="", error=False, ms=0, **arguments):
         (call,) = await self.says(saying, (tool, arguments))
-        await self.tool_ends(call, result, error=error, toolName=tool, durationMs=ms)
-
-    def option(self, name):
-        argv = self.job.argv
-        return argv[argv.index(name) + 1] if name in argv else None
+        await self.tool_ends(call, result, error=error, durationMs=ms)
 
     async def settles(self, state="done", *tasks, commands=()):
-        self._emit("agent_settled")
-        work = {"tasks": [{"id": task, "name": task} for task in tasks], "commands": commands}
-        self._entry("subagent_settle", {"state": state, "waitingOn": work})
+        self._settle(state, tasks, commands)
         await rest()
 
     async def finishes(self, text="Done.", **options):
-        await self.says(text, **options)
-        await self.settles()
+        """Under a check or a schema, it goes on if that sends the answer back."""
+        if not await self.says(text, **options):
+            await self.settles()
 
     async def gives(self, data):
-        """Calls `subagent_done` with data, as our extension has that judged."""
-        (call,) = await self.says("", ("subagent_done", {"data": data}))
-        await self.opens_dialog("input", title=CHECK_TITLE, placeholder=json.dumps({"data": data}))
-        self._entry("subagent_data", json.loads(self.answers[-1]))
-        await self.tool_ends(call)
-        await self.settles()
+        await self.says("", ("subagent_done", {"data": data}))
 
     async def runs(self, command):
         """A real shell command in its folder, and then its answer."""
-        subprocess.run(["sh", "-c", command], cwd=self.job.cwd, env=self.job.env, check=True)
+        subprocess.run(["sh", "-c", command], cwd=self.cwd, env=self.env, check=True)
         await self.finishes()
 
     async def is_checked(self, command):
         """A real shell command, between the words with which our extension marks a check."""
-        await self.opens_dialog("input", title=CHECK_EDGE_TITLE, placeholder="begins")
-        subprocess.run(["sh", "-c", command], cwd=self.job.cwd, env=self.job.env, check=True)
-        await self.opens_dialog("input", title=CHECK_EDGE_TITLE, placeholder="ended")
+        await self.opens_dialog("input", title=EDGE_TITLE, placeholder="begins")
+        subprocess.run(["sh", "-c", command], cwd=self.cwd, env=self.env, check=True)
+        await self.opens_dialog("input", title=EDGE_TITLE, placeholder="ended")
 
     async def asks(self, question="Which one?", **more):
-        await self.says("", ("caller_ask", {"question": question, **more}))
-        placeholder = json.dumps({"question": question, **more})
-        return await self.opens_dialog("input", title=ASK_TITLE, placeholder=placeholder)
+        (call,) = await self.says("", ("caller_ask", {"question": question, **more}))
+        dialog = self._execute(call) if call in self._calls else None
+        await rest()
+        return dialog
 
     async def opens_dialog(self, method, **fields):
-        ask_id = f"{self.job.launch}-{next(self._calls)}"
-        self._emit("extension_ui_request", id=ask_id, method=method, **fields)
+        dialog = self._open_dialog(method, **fields)
         await rest()
-        return ask_id
+        return dialog
 
     async def crashes(self, code=-9):
         self._exit(code)
@@ -142,60 +140,34 @@ class FakeChild:
 
     def loses_its_supervisor(self):
         self._listener = None
-        if self.is_at_work:
-            self._entry("subagent_orphaned", {})
+        self._lose_input()
         self.alive, self.released = False, True
 
     def saves_unfinished(self, text, *calls):
         """What Pi writes at EOF of a message that was still streaming."""
-        parts = [{"type": "toolCall", "id": "half", "name": n, "arguments": a} for n, a in calls]
-        message = {"role": "assistant", "content": [{"type": "text", "text": text}, *parts]}
-        self._save({"type": "message", "message": message | {"stopReason": "aborted"}})
+        self.alive = True
+        self._reply(text, calls, "aborted")
+        self.alive = False
 
     def _read(self, command):
         if not self.alive or self.frozen:
             return
-        kind, text = command["type"], command.get("message", "")
-        if kind == "get_state":
-            provider, _, model = self.job.argv[self.job.argv.index("--model") + 1].partition("/")
-            state = {"model": {"provider": provider, "id": model}, "thinkingLevel": "off"}
-            self._emit("response", id=command["id"], success=True, data=state)
-        elif kind == "extension_ui_response":
+        if command["type"] == "extension_ui_response":
             self.answers.append(command.get("value", command.get("confirmed")))
-        elif kind == "abort":
-            self._emit("response", id="abort", success=True)
-        elif text.startswith("/subagent-control"):
-            control = json.loads(text.partition(" ")[2])
-            self._closing = control["closing"]
-            if control["launch"]:
-                self.assignment = control["launch"]
-                self.max_turns = self.assignment["maxTurns"]
-                self._entry("subagent_launch", self.assignment["entry"])
-        elif kind == "prompt" and self.reads_prompts:
+        super()._read(command)
+
+    def _prompted(self, command, text):
+        if self.reads_prompts:
             self.prompts.append(text)
-            self._message("user", text)
-            self._emit("response", id="prompt", success=True, data={"disposition": "started"})
-
-    def _message(self, role, content, **more):
-        message = {"role": role, "content": content, **more}
-        if self.alive:
-            self._save({"type": "message", "message": message})
-        self._emit("message_end", message=message)
-
-    def _entry(self, custom_type, data):
-        entry = {"type": "custom", "customType": custom_type, "data": data}
-        if self.alive:
-            self._save(entry)
-        self._emit("entry_appended", entry=entry)
+            super()._prompted(command, text)
 
     def _save(self, entry):
-        with open(self.job.session_file, "a") as file:
-            file.write(json.dumps(entry, separators=(",", ":")) + "\n")
+        if self.alive:
+            super()._save(entry)
 
-    def _emit(self, kind, **fields):
+    def _output(self, line):
         if self.alive and self._listener:
-            line = json.dumps({"type": kind, **fields}, separators=(",", ":"))
-            self._listener.output(line.encode() + b"\n")
+            self._listener.output(line.encode())
 
     def _exit(self, code):
         if self.alive:

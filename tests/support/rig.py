@@ -120,7 +120,7 @@ class FakeParent(FakeClient):
         self.session, self.profile = str(rig.root / "sessions" / f"{session}.jsonl"), profile
         self.placed = rig.sessions.setdefault(self.session, [])
         self.received, self.batches, self.lifecycle = [], [], []
-        self.busy, self._held, self.wakes = False, {}, 0
+        self.busy, self._held, self.wakes, self._is_quitting = False, {}, 0, False
 
     async def connect(self):
         await super().connect()
@@ -145,7 +145,8 @@ class FakeParent(FakeClient):
                 due = self._held | {mail.id: mail for mail in items}
                 self._held = {each: due[each] for each in held if each in due}
                 ready = [mail for mail in self._held.values() if mail.id not in waiting]
-                if not self.busy and any(mail.wake for mail in ready):
+                wakes = any(mail.wake and mail not in self.placed for mail in ready)
+                if not self.busy and wakes and not self._is_quitting:
                     self.wakes += 1
                     self.place()
                 elif not self.busy:
@@ -193,6 +194,12 @@ class FakeParent(FakeClient):
 
     async def reload(self):
         await self.request(requests.Reloading())
+        await self.disconnect()
+
+    async def close(self):
+        """As Pi quits."""
+        self._is_quitting = True
+        await self.request(requests.Leave())
         await self.disconnect()
 
     def _tell(self, request):
