@@ -76,7 +76,14 @@ def generate():
         f"export type Event = {types.of(events.Event, sent=False)};",
         f"export interface Requests {{\n{exchanges}}}",
     ]
-    for each in (child.Control, child.SettleReport, child.CheckEntry, Validated, Ran):
+    for each in (
+        child.Control,
+        child.SettleReport,
+        child.CheckEntry,
+        child.ProviderAnswer,
+        Validated,
+        Ran,
+    ):
         types.of(each, sent=False)
     return "\n\n".join([HEADING, *aliases, *types.interfaces.values()]) + "\n"
 

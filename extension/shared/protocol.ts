@@ -540,6 +540,7 @@ export interface Assignment {
 	schema: Record<string, any> | null;
 	isolation: Isolation | null;
 	fork: Fork | null;
+	servers: Array<string>;
 }
 
 export interface Task {
@@ -558,6 +559,7 @@ export interface Control {
 	pending: PendingWork | null;
 	closing: boolean;
 	restart: boolean;
+	restartIfOutdated: boolean;
 }
 
 export interface SettleReport {
@@ -571,6 +573,14 @@ export interface CheckEntry {
 	attempt: number;
 	exitCode: number | null;
 	output: string;
+}
+
+export interface ProviderAnswer {
+	status: number;
+	retryAfter: string;
+	retryAfterMs: string;
+	event: string;
+	isUnanswered: boolean;
 }
 
 export interface Validated {

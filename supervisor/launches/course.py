@@ -248,4 +248,5 @@ def _assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
         schema=launch.spec.schema,
         fork=spec.fork,
         isolation=isolation,
+        servers=launch.spec.servers,
     )

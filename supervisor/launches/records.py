@@ -17,6 +17,7 @@ from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.locations import moved
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.publisher import Publisher
+from pi_subagents.supervisor.store import totals
 from pi_subagents.supervisor.store.ledger import Ledger
 from pi_subagents.supervisor.store.records import (
     Checkpoint,
@@ -124,6 +125,9 @@ class Records:
         if ending := (launch := self[launch_id]).ending:
             self._save(launch := replace(launch, ending=replace(ending, processes=())))
             self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def forget(self, session_files: list[str]) -> None:
+        totals.forget(self._store.database, session_files)
 
     def requeue(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.QUEUED))

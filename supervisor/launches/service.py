@@ -292,6 +292,13 @@ class Launches:
             for launch_id in launch_ids:
                 self._records.mark_seen(launch_id, collected=collected)
 
+    def forget(self, session_files: Iterable[str]) -> list[str]:
+        """Drop the history of these children. Returns those that were not in use again."""
+        in_use = {each.session.path for each in self.uncleaned()}
+        unused = [each for each in session_files if each not in in_use]
+        self._records.forget(unused)
+        return unused
+
     def attach(self, launch_id: str, attachment: Attachment) -> None:
         self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))
 

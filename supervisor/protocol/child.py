@@ -83,6 +83,8 @@ class Assignment(Data, frozen=True):
     schema: Json | None
     isolation: Isolation | None
     fork: Fork | None
+    servers: tuple[str, ...]
+    """The namespaces of the MCP servers that it should have."""
 
 
 RESTARTING = b"pi-subagents-tui: restarting"
@@ -96,6 +98,8 @@ class Control(Data, frozen=True):
     closing: bool = False
     restart: bool = False
     """Start anew in the same process. Just before that it writes `RESTARTING` to stderr."""
+    restart_if_outdated: bool = False
+    """The same, if a file that it has read has changed since."""
 
 
 class SettleReport(Data, frozen=True):
@@ -103,6 +107,17 @@ class SettleReport(Data, frozen=True):
 
     state: str
     waiting_on: PendingWork = PendingWork()
+
+
+class ProviderAnswer(Data, frozen=True):
+    """The `subagent_provider` entry: what came back for a request that then failed."""
+
+    status: int = 0
+    retry_after: str = ""
+    retry_after_ms: str = ""
+    event: str = ""
+    """The stream's error event, as JSON."""
+    is_unanswered: bool = False
 
 
 def settle_report(data: object) -> SettleReport:

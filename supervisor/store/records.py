@@ -177,6 +177,10 @@ class LaunchSpec(Data, frozen=True):
     fallback: Model | None = None
     parent_title: str = ""
     moved_from: str = ""
+    narrowed: str = ""
+    """What it lost between its launch and its start, as a note for its result."""
+    servers: tuple[str, ...] = ()
+    """The namespaces of its parent's MCP servers that it may use."""
     no_ask: bool = False
     priced: bool = True
     isolated: bool = False
@@ -235,6 +239,8 @@ class Outage(Data, frozen=True):
     until: float
     tries: int
     """How often in a row it has come back only to fail."""
+    own_failures: int = 0
+    """How many of its failures may be those of its own request, and not of the provider."""
 
 
 class Parking(Data, frozen=True):
@@ -312,6 +318,29 @@ class Launch(Data, frozen=True):
     @property
     def has_slot(self) -> bool:
         return self.stage in (Stage.PREPARING, Stage.RUNNING)
+
+    @property
+    def outage(self) -> Outage | None:
+        """The one that it is parked for now."""
+        return self.parking.outage if self.parking and self.stage is Stage.PARKED else None
+
+    @property
+    def parked_question(self) -> Ask | None:
+        return self.parking.ask if self.parking and self.stage is Stage.PARKED else None
+
+    @property
+    def last_outage(self) -> Outage | None:
+        """The one that it was last parked for, also once it has gone on."""
+        return self.parking.outage if self.parking else None
+
+    @property
+    def stats_so_far(self) -> RunStats:
+        """Those of its processes before the present one."""
+        if self.parking:
+            return self.parking.stats
+        model, thinking = self.spec.process.model, self.spec.process.thinking
+        window, at = model.context_window, self.started_at
+        return RunStats(model.reference, thinking, context_window=window, last_event_at=at)
 
     def needs(self, worktree: Worktree | None) -> str:
         """As its row says, once it has ended."""
