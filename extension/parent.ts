@@ -44,8 +44,10 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 			const render = (width: number) => clipped((ctx.ui.getToolsExpanded() ? event.unfolded : event.lines).map(draw)).render(width);
 			const widget = event.lines.length ? () => ({ render, invalidate() {} }) : undefined;
 			ctx.ui.setWidget("subagents", widget, { placement: "belowEditor" });
-		} else if (event.event === "hook") hooks?.runLaunchHook(event.launch);
-		else if (event.event === "lifecycle") hooks?.announce(event.data);
+		} else if (event.event === "hook") {
+			session!.link.describe(); // Its tools may have changed while the child was queued.
+			hooks?.runLaunchHook(event.launch);
+		} else if (event.event === "lifecycle") hooks?.announce(event.data);
 		else if (event.event === "problem") warn(ctx, event.text);
 		else if (event.event === "profile") session!.link.describe({ evenIfUnchanged: true });
 		else if (event.event === "notice") ctx.ui.notify(printable(event.text), "warning");

@@ -55,6 +55,10 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._done)
 
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
     async def finish(self, seconds: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=seconds)

@@ -1,28 +1,36 @@
-"""A child's open questions and dialogs. Pure, like the lifecycle: a clock in, effects out.
+"""The open questions and dialogs of one process. Pure, like the lifecycle: a clock in, effects out.
 
-`caller_ask` reaches us as an input dialog with our title, and whatever we reply is the tool's
-result. Each ask takes exactly one answer.
+Whatever we answer to a question is the result of its `caller_ask` call. Each ask takes exactly one
+answer.
 """
 
-import json
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Ask, AskKind
+from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches.findings import words_in
-from pi_subagents.supervisor.launches.lifecycle_events import Send, Write
-from pi_subagents.supervisor.pi.events import UiRequest
+from pi_subagents.supervisor.launches.lifecycle import Prompt
 from pi_subagents.supervisor.text import duration, one_line
 
-ASK_TITLE = "pi-subagents-tui:ask"
 NO_CONSENT = "The user cannot be reached, so you have no consent. Say so in your report."
-_DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 
 Answerer = Literal["user", "parent"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    ask_id: str
+    text: str | None
+    """None dismisses it."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    ask: Ask
+    for_people_only: bool
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,8 @@ class LongUnanswered:
     ask: Ask
 
 
-AskEffect = Write | Send | ToParent | Closed | LongUnanswered
+AskNews = Opened | ToParent | Closed | LongUnanswered
+AskEffect = Reply | Prompt | AskNews
 
 
 @dataclass
@@ -59,50 +68,48 @@ class _Open:
     expires: float
     to_parent: float | None = None
     head_start: float = 0
-    is_parked: bool = False
+
+    @property
+    def is_for_people_only(self) -> bool:
+        return self.to_parent is None and not self.ask.with_parent
+
+
+def as_answer(ask: Ask, text: str | None) -> str | None:
+    """As the asker is to get it. None dismisses a dialog."""
+    if ask.kind == "question" and not (text and text.strip()):
+        raise Refusal("The answer is empty.")
+    if text is None or ask.kind not in ("select", "confirm") or text in ask.options:
+        return text
+    if chosen := [each for each in ask.options if each.lower() == text.strip().lower()]:
+        return chosen[0]
+    raise Refusal(f"Answer with one of: {listing(ask.options)}.")
+
+
+def recalling(ask: Ask, words: str) -> str:
+    """For an answer that comes as a message of its own."""
+    return f'You asked: "{one_line(ask.question)}"\n{words}'
 
 
 class Asks:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._open: dict[str, _Open] = {}
-        self.closed: dict[str, Closed] = {}
 
-    def __contains__(self, ask_id: str) -> bool:
-        return ask_id in self._open
+    @property
+    def all(self) -> list[Ask]:
+        return [each.ask for each in self._open.values()]
 
     @property
     def question(self) -> Ask | None:
-        return next((o.ask for o in self._open.values() if o.ask.kind == "question"), None)
-
-    @property
-    def decisions(self) -> list[str]:
-        """What the parent's model answered in the user's place."""
-        answered = (each for each in self.closed.values() if each.by == "parent")
-        return [f'"{one_line(e.ask.question)}" with "{one_line(e.answer)}"' for e in answered]
-
-    def restore(self, ask: Ask) -> None:
-        """The question of a parked child."""
-        self._open[ask.id] = _Open(ask, math.inf, is_parked=True)
-
-    def find(self, ask_id: str) -> Ask | None:
-        return self._open[ask_id].ask if ask_id in self._open else None
-
-    @property
-    def unanswered(self) -> list[str]:
-        """The words of those that are open, or that closed with no answer."""
-        closed = (each.ask for each in self.closed.values() if each.by is None)
-        asks = (*closed, *(each.ask for each in self._open.values()))
-        return list(dict.fromkeys(ask.question for ask in asks))
+        return next((ask for ask in self.all if ask.kind == "question"), None)
 
     @property
     def blocking(self) -> bool:
-        return any(each.ask.blocking for each in self._open.values())
+        return any(ask.blocking for ask in self.all)
 
     @property
     def blocks_on_a_person(self) -> bool:
-        asks = (each.ask for each in self._open.values() if each.to_parent is None)
-        return any(ask.blocking and not ask.with_parent for ask in asks)
+        return any(each.ask.blocking and each.is_for_people_only for each in self._open.values())
 
     @property
     def deadline(self) -> float | None:
@@ -120,71 +127,46 @@ class Asks:
             for each in self._open.values()
         )
 
-    def open(self, request: UiRequest, now: float, head_start: float | None) -> list[AskEffect]:
-        """`head_start` is None when only a human may answer."""
-        if request.method not in _DIALOGS:
-            return []
-        if request.title == ASK_TITLE:
-            return self._open_question(request, now, head_start)
-        kind = _DIALOGS[request.method]
-        options = ("Yes", "No") if kind == "confirm" else request.options
-        words = "\n\n".join(filter(None, (request.title, request.message)))
-        # Pi tells us nothing when a dialog's own timeout closes it.
-        expires = now + (request.timeout / 1000 if request.timeout else self._timeout)
-        ask = Ask(request.id, kind, words, options, request.prefill or "")
-        self._open[ask.id] = _Open(ask, expires)
-        return []
-
-    def _open_question(
-        self, request: UiRequest, now: float, head_start: float | None
+    def open(
+        self, ask: Ask, now: float, head_start: float | None, seconds: float | None = None
     ) -> list[AskEffect]:
-        try:
-            ask = _question(request.id, json.loads(request.placeholder or ""))
-        except ValueError as error:
-            return [_reply(request.id, value=f"Not asked: {error}.")]
-        if self.question:
-            return [_reply(request.id, value="Not asked: wait for your open question's answer.")]
-        expires = now + self._timeout
-        self._open[ask.id] = each = _Open(ask, expires)
-        if head_start is not None and not ask.for_user:
+        """`head_start` is None when only a person may answer."""
+        if ask.kind == "question" and self.question:
+            return [Reply(ask.id, "Not asked: wait for your open question's answer.")]
+        self._open[ask.id] = each = _Open(ask, now + (seconds or self._timeout))
+        if head_start is not None:
             # The parent always gets half the time, unless the human is typing.
             each.to_parent, each.head_start = now + min(head_start, self._timeout / 2), head_start
-        going_on = _reply(ask.id, value="Asked. Keep working; the answer will come as a message.")
-        return ([] if ask.blocking else [going_on]) + self.tick(now)
+        effects: list[AskEffect] = [Opened(ask, for_people_only=head_start is None)]
+        if not ask.blocking:
+            effects.append(Reply(ask.id, "Asked. Keep working; the answer will come as a message."))
+        return effects + self.tick(now)
 
     def answer(self, ask_id: str, text: str | None, by: Answerer) -> list[AskEffect]:
-        """None cancels a dialog."""
-        ask = self._find(ask_id).ask
-        if text is None and ask.kind != "question":
-            del self._open[ask.id]
-            self.closed[ask.id] = closed = Closed(ask, by)
-            return [_reply(ask.id, cancelled=True), closed]
-        if text is None or (ask.kind == "question" and not text.strip()):
-            raise Refusal("The answer is empty.")
-        if ask.kind in ("select", "confirm"):
-            chosen = [o for o in ask.options if o == text]
-            chosen += [o for o in ask.options if o.lower() == text.strip().lower()]
-            if not chosen:
-                raise Refusal(f"Answer with one of: {listing(ask.options)}.")
-            text = chosen[0]
-        return self._close(ask, by, text)
+        ask = self._open[ask_id].ask
+        text = as_answer(ask, text)
+        words = f"The {by} answered: {text}" if ask.kind == "question" else text
+        return self._close(Closed(ask, by, text or ""), words)
 
     def hold(self, ask_id: str, now: float) -> None:
         """The human is at work on an answer."""
-        each = self._find(ask_id)
+        each = self._open[ask_id]
         if each.to_parent is not None:
             each.to_parent = now + each.head_start
-
-    def decline(self) -> list[AskEffect]:
-        """Close all that only a person may answer, since none can be reached."""
-        asks = [o.ask for o in self._open.values() if o.to_parent is None and not o.ask.with_parent]
-        return [effect for ask in asks for effect in self._close(ask, None, unreachable=True)]
 
     def pass_on(self, now: float) -> list[AskEffect]:
         for each in self._open.values():
             if each.to_parent is not None:
                 each.to_parent = now
         return self.tick(now)
+
+    def decline(self) -> list[AskEffect]:
+        """Close all that only a person may answer, since none can be reached."""
+        effects = []
+        for ask in [each.ask for each in self._open.values() if each.is_for_people_only]:
+            words = NO_CONSENT if ask.for_user else "Nobody can be asked. Use your own judgement."
+            effects += self._give_up(ask, words)
+        return effects
 
     def tick(self, now: float) -> list[AskEffect]:
         effects: list[AskEffect] = []
@@ -193,73 +175,23 @@ class Asks:
                 each.expires = math.inf
                 effects.append(LongUnanswered(each.ask))
             elif each.expires <= now:
-                effects += self._close(each.ask, None)
+                words = f"No answer arrived in {duration(self._timeout)}. Use your own judgement."
+                effects += self._give_up(each.ask, words)
             elif each.to_parent is not None and each.to_parent <= now:
                 each.ask, each.to_parent = replace(each.ask, with_parent=True), None
                 effects.append(ToParent(each.ask))
         return effects
 
     def cancel(self) -> list[AskEffect]:
-        """Close everything, since an open dialog can make an abort hang."""
-        effects = [e for each in list(self._open.values()) for e in self._close(each.ask, None)]
-        cancels = [_reply(e.ask.id, cancelled=True) for e in effects if isinstance(e, Closed)]
-        return [*cancels, *(e for e in effects if isinstance(e, Closed))]
+        """Close everything, since an open dialog can make a cancel hang."""
+        asks, self._open = self.all, {}
+        return [effect for ask in asks for effect in (Reply(ask.id, None), Closed(ask, None))]
 
-    def _find(self, ask_id: str) -> _Open:
-        if ask_id not in self._open:
-            raise Refusal(str(self.closed.get(ask_id, "There is no such question.")))
-        return self._open[ask_id]
+    def _give_up(self, ask: Ask, words: str) -> list[AskEffect]:
+        return self._close(Closed(ask, None), words if ask.kind == "question" else None)
 
-    def _close(
-        self, ask: Ask, by: Answerer | None, text: str = "", *, unreachable: bool = False
-    ) -> list[AskEffect]:
-        is_parked = self._open.pop(ask.id).is_parked
-        self.closed[ask.id] = closed = Closed(ask, by, text)
-        if is_parked:
-            return [closed]
-        if ask.kind != "question":
-            if by is None:
-                return [_reply(ask.id, cancelled=True), closed]
-            if ask.kind == "confirm":
-                return [_reply(ask.id, confirmed=text == "Yes"), closed]
-            return [_reply(ask.id, value=text), closed]
-        words = f"The {by} answered: {text}"
-        if unreachable and ask.for_user:
-            words = NO_CONSENT
-        elif unreachable:
-            words = "Nobody can be asked. Use your own judgement."
-        elif by is None:
-            words = f"No answer arrived in {duration(self._timeout)}. Use your own judgement."
-        if ask.blocking:
-            return [_reply(ask.id, value=words), closed]
-        return [Send(f'You asked: "{one_line(ask.question)}"\n{words}'), closed]
-
-
-def _question(ask_id: str, arguments: object) -> Ask:
-    """Whatever else the model put in the call is part of the question."""
-    fields = dict(arguments) if isinstance(arguments, dict) else {}
-    wait, options = fields.pop("wait", True), tuple[str, ...]()
-    marks = [fields.pop(key) for key in list(fields) if key.lower().replace("_", "") == "foruser"]
-    for_user = any(str(each).lower() in ("true", "yes", "1") for each in marks)
-    if isinstance(fields.get("options"), list):
-        options = tuple(filter(None, map(words_in, fields.pop("options"))))
-    parts = (words_in(fields.pop("question", "")), words_in(fields))
-    if not any(parts):
-        raise ValueError("caller_ask needs question")
-    question = "\n\n".join(filter(None, parts))
-    return Ask(
-        ask_id,
-        "question",
-        question,
-        options,
-        blocking=for_user or str(wait).lower() != "false",
-        for_user=for_user,
-    )
-
-
-def dismissal(request: UiRequest) -> list[AskEffect]:
-    return [_reply(request.id, cancelled=True)] if request.method in _DIALOGS else []
-
-
-def _reply(dialog_id: str, **fields: str | bool) -> Write:
-    return Write({"type": "extension_ui_response", "id": dialog_id, **fields})
+    def _close(self, closed: Closed, words: str | None) -> list[AskEffect]:
+        ask = self._open.pop(closed.ask.id).ask
+        if ask.blocking or words is None:
+            return [Reply(ask.id, words), closed]
+        return [Prompt(recalling(ask, words)), closed]

@@ -1,317 +1,222 @@
-"""One live child: feeds the pure machines and carries out their effects on its process.
+"""One process of a child: feeds the pure machines, and carries out their effects on its session.
 
-It knows nothing of the store, the queue or the parent. What they must hear goes out as notices.
+It knows nothing of the store, the queue or the parent, and decides nothing about its launch. What
+bears on that goes to its `LiveLaunch` as news.
 """
 
 import asyncio
 import math
 import signal
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal
 
-from pi_subagents.supervisor.data import Ask, Ran, Validated, dumps
-from pi_subagents.supervisor.launches.asks import (
-    ASK_TITLE,
-    Answerer,
-    AskEffect,
-    Asks,
-    Closed,
-    LongUnanswered,
-    ToParent,
-    dismissal,
-)
-from pi_subagents.supervisor.launches.lifecycle import WORKING, Lifecycle, Phase
-from pi_subagents.supervisor.launches.lifecycle_events import (
-    Conclude,
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Ask, Row, State
+from pi_subagents.supervisor.drivers import events
+from pi_subagents.supervisor.drivers.events import Event
+from pi_subagents.supervisor.drivers.interface import Session
+from pi_subagents.supervisor.launches.asks import AskEffect, AskNews, Asks, LongUnanswered, Reply
+from pi_subagents.supervisor.launches.lifecycle import (
+    WORKING,
+    Deliver,
     Effect,
-    Exited,
-    Failed,
     Input,
-    Interrupt,
-    LifecycleEvent,
+    Lifecycle,
     Pending,
-    Send,
-    Write,
+    Phase,
+    Prompt,
 )
-from pi_subagents.supervisor.launches.outcome import Cause, Outcome
-from pi_subagents.supervisor.launches.pi_process import PiProcess
+from pi_subagents.supervisor.launches.outcome import Facts, judge
 from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
-from pi_subagents.supervisor.launches.replay import expected_of
-from pi_subagents.supervisor.pi import events as pi
-from pi_subagents.supervisor.pi.messages import Usage
-from pi_subagents.supervisor.protocol.child import Assignment, Control, PendingWork, Task
-from pi_subagents.supervisor.store.records import Checkpoint, Launch, Parking, RunStats
+from pi_subagents.supervisor.protocol.child import Assignment, PendingWork, Task
+from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.store.records import Ending, Launch, RunStats
 from pi_subagents.supervisor.timings import Timings
 
-CHECK_TITLE = "pi-subagents-tui:check"
-CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
-MAX_QUESTIONS_TO_PARENT = 10
-"""Each costs the parent a turn, and two models can keep that up for ever."""
-
-
-@dataclass(frozen=True)
-class Grew:
-    """More of a message or of a command's output has arrived, and nothing else has changed."""
-
-
-@dataclass(frozen=True)
-class Changed:
-    urgent: bool
-
-
-@dataclass(frozen=True)
-class Asked:
-    ask: Ask
-    for_people_only: bool
-
-
-@dataclass(frozen=True)
-class CheckWanted:
-    dialog_id: str
-    arguments: str = ""
-    """Those of `subagent_done`, if it is their data that is to be checked."""
-
-
-@dataclass(frozen=True)
-class CheckEdge:
-    """A child in a worktree is about to have its check run, or has just had it."""
-
-    dialog_id: str
-    has_ended: bool
-
-
-@dataclass(frozen=True)
-class Concluded:
-    outcome: Outcome
-
-
-Notice = (
-    Concluded
-    | LongUnanswered
-    | CheckWanted
-    | CheckEdge
-    | Grew
-    | Changed
-    | Asked
-    | ToParent
-    | Closed
-    | Usage
-    | pi.ToolStarted
-)
+News = Event | AskNews | Literal["grew", "changed", "concluded"]
+_STATES = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
 
 
 class Child:
     def __init__(
         self,
         launch: Launch,
+        session: Session,
+        facts: Facts,
+        task: str,
         timings: Timings,
-        head_start: Callable[[], float | None],
-        notify: Callable[[Notice], None],
+        tell: Callable[["Child", News], None],
     ) -> None:
-        """`head_start` gives the human's seconds on a question, or None if no parent is asked."""
-        spec, limits = launch.spec.process, launch.spec.limits
-        used = launch.parking.stats.active if launch.parking else 0
-        self.lifecycle = Lifecycle(
-            "(no task yet)",  # `attach` sets the real one.
-            timings,
-            limits.idle_seconds,
-            limits.time_seconds and max(1, limits.time_seconds - used),
-        )
-        self.lifecycle.facts.expected = expected_of(launch)
-        self.asks = Asks(spec.ask_timeout_ms / 1000)
-        self.progress = Progress(launch.cwd)
-        self.pi: PiProcess | None = None
-        self.gone = asyncio.Event()
-        """Its process has exited, or never will."""
-        self._loop = asyncio.get_running_loop()
-        self.outcome: asyncio.Future[Outcome] = self._loop.create_future()
-        self.spec, self._head_start, self._notify = spec, head_start, notify
-        self._notices: list[Notice] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._loop, self._so_far = asyncio.get_running_loop(), launch.stats_so_far
+        self.session, self.facts, self._tell = session, facts, tell
+        prompts = (task, *launch.checkpoint.unread)
+        self.lifecycle = Lifecycle(facts, prompts, timings, self._loop.time(), self._so_far.active)
+        self.asks = Asks(launch.spec.process.ask_timeout_ms / 1000)
+        self.progress = Progress(launch.cwd, self._so_far)
+        self.concluded, self.gone = asyncio.Event(), asyncio.Event()
+        self._ready = events.Ready(launch.spec.process.model, launch.spec.process.thinking)
+        self._stopwatch = Stopwatch(self._so_far.elapsed, self._so_far.active)
         self._last_event_at = time.time()
-        self._stopwatch = Stopwatch()
-        self._subagents = self._questions_to_parent = 0
-        self._pending = PendingWork()
-        self._earlier_decisions = launch.checkpoint.decisions
-        self._earlier_unanswered = launch.parking.unanswered if launch.parking else ()
-        if launch.parking:
-            self._go_on_from(launch.parking)
-
-    def _go_on_from(self, parking: Parking) -> None:
-        self.progress.go_on_from(parking.stats)
-        self._stopwatch = Stopwatch(parking.stats.elapsed, parking.stats.active)
-        self.lifecycle.facts.findings.add(parking.findings, meant_as_last=False)
-        if parking.ask:
-            self.asks.restore(parking.ask)
-
-    def retire(self) -> None:
-        """Its launch is parked, and has another `Child`. Only what it still spends is told."""
-        notify = self._notify
-        self._notify = lambda notice: notify(notice) if isinstance(notice, Usage) else None
-        self.handle(Cause.PARKED)
-
-    @property
-    def checkpoint(self) -> Checkpoint:
-        cause, question = self.lifecycle.facts.cause, self.asks.question
-        return Checkpoint(
-            unread=self.lifecycle.unread,
-            unanswered=(*self._earlier_unanswered, *self.asks.unanswered),
-            stopped_by=cause.name if cause else None,
-            decisions=(*self._earlier_decisions, *self.asks.decisions),
-            for_user=question if question and question.for_user else None,
-        )
+        self._timer: asyncio.TimerHandle | None = None
+        self._news: list[News] = []
+        self._replies = Tasks()
+        self._subagents, self._pending = 0, PendingWork()
 
     @property
     def stats(self) -> RunStats:
-        model = (self.pi and self.pi.state.model) or self.spec.model
         return RunStats(
-            model=model.reference,
-            thinking=self.pi.state.thinking_level if self.pi else self.spec.thinking,
+            model=self._ready.model.reference,
+            thinking=self._ready.thinking,
             usage=self.progress.usage,
             context_tokens=self.progress.context_tokens,
-            context_window=model.context_window,
+            context_window=self._ready.model.context_window,
             last_event_at=self._last_event_at,
             elapsed=self._stopwatch.elapsed,
             active=self._stopwatch.active,
             turns=self.progress.turns,
         )
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Take up what a launch that has not run yet was told under an earlier supervisor."""
-        for text in checkpoint.unread:
-            self.handle(Send(text))
-        if checkpoint.stopped_by:
-            self.handle(Cause[checkpoint.stopped_by])
+    def shown_in(self, row: Row) -> Row:
+        progress, facts = self.progress, self.facts
+        tool, argument = next(reversed(progress.tools.values()), ("", ""))
+        is_waiting = self.lifecycle.phase is Phase.WAITING
+        return replace(
+            row,
+            state=self._state,
+            pid=self.session.pid,
+            tool=tool,
+            tool_argument=argument,
+            latest=progress.latest,
+            asks=self.asks.shown(time.time() - self._loop.time()),
+            waiting_on=(facts.waiting_on or ("other work",)) if is_waiting else (),
+            statuses=tuple(progress.statuses.values()),
+            steps=tuple(progress.steps),
+            check=facts.check.state.replace("retrying", "failed") if facts.check else "",
+            loop=facts.repetition.description,
+        )
 
-    def attach(self, process: PiProcess, assignment: Assignment, task: str) -> None:
-        self.lifecycle.set_task(task)
-        self.pi, self._last_event_at = process, time.time()
-        process.control(Control(launch=assignment))
-        self.handle(LifecycleEvent.SPAWNED)
-        process.listen(self.handle)
+    @property
+    def _state(self) -> State:
+        phase = self.lifecycle.phase
+        if phase not in WORKING:
+            return State.STOPPING
+        if self.asks.blocking or (phase is Phase.WAITING and self.asks.question):
+            return State.ASKING
+        if self.lifecycle.compacting:
+            return State.COMPACTING
+        return State.RETRYING if self.progress.retry else _STATES.get(phase, State.RUNNING)
 
-    def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
-        self._apply(self.asks.answer(ask_id, text, by), urgent=True)
+    def judged(self) -> Ending:
+        ending = judge(self.facts, self.stats)
+        if ending.error != "start-timeout":
+            return ending
+        message = f"{ending.error_message} {self.session.last_words}"
+        return replace(ending, error_message=message.strip())
+
+    def begin(self, assignment: Assignment) -> None:
+        self.apply([])
+        self.session.begin(assignment, self.hear)
+
+    def hear(self, event: Event) -> None:
+        self._last_event_at = time.time()
+        self.progress.update(event)
+        match event:
+            case events.TextGrew() | events.CallGrew():  # Nearly all, and they move no machine.
+                self._tell(self, "grew")
+                return
+            case events.Ready():
+                self._ready = event
+            case events.Exited() if not self.concluded.is_set():
+                self.facts.findings.add(self.progress.unfinished_text)
+        self._news.append(event)
+        self.handle(event)
+
+    def handle(self, event: Input) -> None:
+        effects: list[Effect | AskEffect] = []
+        if isinstance(event, Prompt) and event.interrupts and self.lifecycle.phase is Phase.RUNNING:
+            effects += self.asks.cancel()
+        self.apply([*effects, *self.lifecycle.handle(event, self._loop.time())])
+
+    def open_ask(self, ask: Ask, head_start: float | None, seconds: float | None) -> None:
+        if self.lifecycle.has_answered and not self.progress.tools:
+            self.session.answer(ask.id, None)  # It would only hold up the report.
+        else:
+            self.apply(self.asks.open(ask, self._loop.time(), head_start, seconds))
 
     def hold(self, ask_id: str) -> None:
         self.asks.hold(ask_id, self._loop.time())
-        self._apply([])
+        self.apply([])
 
-    def pass_question_on(self) -> None:
-        self._apply(self.asks.pass_on(self._loop.time()), urgent=True)
+    def pass_on(self) -> None:
+        self.apply(self.asks.pass_on(self._loop.time()))
 
-    def check_ended(self, dialog_id: str, outcome: Ran | Validated | None) -> None:
-        self._apply(
-            [Write({"type": "extension_ui_response", "id": dialog_id, "value": dumps(outcome)})]
-        )
+    def reply_with(self, request_id: str, work: Callable[[], Awaitable[str]]) -> None:
+        """The work is called off if the child is concluded first."""
 
-    def decline_asks(self) -> None:
-        self._apply(self.asks.decline(), urgent=True)
+        async def reply() -> None:
+            self.session.answer(request_id, await work())
+
+        self._replies.start(reply())
 
     def count_subagents(self, count: int) -> None:
         """Its own children that run, or whose results it has not yet read."""
         self._subagents = count
-        self._apply([])
+        self.apply([])
 
-    def handle(self, event: Input) -> None:
-        if isinstance(event, pi.MessageGrew | pi.ToolGrew) and not self.outcome.done():
-            # Nearly every event is one of these, and they move neither machine.
-            self._last_event_at = time.time()
-            self.progress.update(event)
-            self._notify(Grew())
-            return
-        now, effects = self._loop.time(), list[Effect | AskEffect]()
-        match event:
-            case LifecycleEvent.TICK:
-                question, is_out_of_time = (
-                    self.asks.question,
-                    (self.lifecycle.deadline or math.inf) <= now,
-                )
-                if question and question.for_user and is_out_of_time:
-                    self._apply([LongUnanswered(question)])
-                    return
-                effects += self.asks.tick(now)
-            case Exited():
-                event = replace(event, unfinished_text=self.progress.unfinished_text)
-            case Interrupt() if self.lifecycle.phase is Phase.RUNNING:
-                effects += self.asks.cancel()  # An open dialog would hold up the abort.
-            case LifecycleEvent() | Send() | Interrupt() | Pending() | Cause() | Failed():
-                pass
-            case _:
-                self._last_event_at = time.time()
-                if usage := self.progress.update(event):
-                    self._notices.append(usage)
-                if isinstance(event, pi.ToolStarted):
-                    self._notices.append(event)
-                if isinstance(event, pi.UiRequest):
-                    effects += self._open_ask(event, now)
-        urgent = bool(effects) or isinstance(event, pi.UiRequest | Cause)
-        self._apply([*effects, *self.lifecycle.handle(event, now)], urgent=urgent)
-
-    def _open_ask(self, request: pi.UiRequest, now: float) -> list[AskEffect]:
-        if request.title == CHECK_TITLE:
-            self._notices.append(CheckWanted(request.id, request.placeholder or ""))
-            return []
-        if request.title == CHECK_EDGE_TITLE:
-            self._notices.append(CheckEdge(request.id, has_ended=request.placeholder == "ended"))
-            return []
-        if self.lifecycle.has_answered and not self.progress.tools:
-            return dismissal(request)  # It would only hold up the report.
-        parent_may_answer = self._questions_to_parent < MAX_QUESTIONS_TO_PARENT
-        head_start = (
-            self._head_start() if request.title == ASK_TITLE and parent_may_answer else None
-        )
-        effects = self.asks.open(request, now, head_start)
-        if ask := self.asks.find(request.id):
-            self._notices.append(Asked(ask, for_people_only=head_start is None or ask.for_user))
-        return effects
-
-    def _apply(self, effects: Iterable[Effect | AskEffect], *, urgent: bool = False) -> None:
-        """Notices go last, so that whoever hears one finds this child in a finished state."""
+    def apply(self, effects: Iterable[Effect | AskEffect]) -> None:
+        """News goes last, so that whoever hears it finds this child in a finished state."""
+        was_concluded = self.concluded.is_set()
         self._carry_out(effects)
-        if self.lifecycle.phase not in (Phase.QUEUED, *WORKING):
-            self._carry_out(self.asks.cancel())
         self._share_pending_work()
-        if self.lifecycle.phase is Phase.GONE:
+        phase = self.lifecycle.phase
+        if phase not in WORKING:
+            self._carry_out(self.asks.cancel())
+        if phase is Phase.GONE:
             self.gone.set()
         self._arm()
-        waiting = self.asks.blocking or self.lifecycle.phase is Phase.WAITING
-        running = self.pi is not None and not self.outcome.done()
-        self._stopwatch.note(self._loop.time(), running=running, waiting=waiting)
-        self._notices.append(Changed(urgent))
-        while self._notices:
-            self._notify(self._notices.pop(0))
+        is_waiting, is_concluded = (
+            self.asks.blocking or phase is Phase.WAITING,
+            self.concluded.is_set(),
+        )
+        self._stopwatch.note(self._loop.time(), running=not is_concluded, waiting=is_waiting)
+        self._news.append("changed")
+        if is_concluded and not was_concluded:
+            self._news.append("concluded")
+        while self._news:
+            self._tell(self, self._news.pop(0))
 
     def _carry_out(self, effects: Iterable[Effect | AskEffect]) -> None:
         for effect in effects:
             match effect:
-                case Send():
+                case Reply(ask_id, text):
+                    self.session.answer(ask_id, text)
+                case Prompt():
                     self._carry_out(self.lifecycle.handle(effect, self._loop.time()))
-                case ToParent():
-                    self._questions_to_parent += 1
-                    self._notices.append(effect)
-                case Closed() | LongUnanswered():
-                    self._notices.append(effect)
-                case Conclude(outcome):
-                    self.outcome.set_result(outcome)
-                    self._notices.append(Concluded(outcome))
-                case Write(command) if self.pi:
-                    self.pi.write(command)
-                case "close" if self.pi and not self.outcome.done():
-                    self.pi.close()  # After a conclusion, its leftovers are listed first.
-                case "SIGTERM" | "SIGKILL" if self.pi:
-                    self.pi.signal(signal.Signals[effect])
+                case Deliver(text):
+                    self.session.prompt(text)
+                case "cancel":
+                    self.session.cancel()
+                case "conclude":
+                    self.concluded.set()
+                    self._replies.cancel()
+                case "close":
+                    self.session.close()
+                case "SIGTERM" | "SIGKILL":
+                    self.session.signal(signal.Signals[effect])
+                case _:
+                    self._news.append(effect)
 
     def _share_pending_work(self) -> None:
         question = self.asks.question
         asked = (Task(question.id, "an answer"),) if question and not question.blocking else ()
         work = PendingWork(asked, self._subagents)
-        if work != self._pending and self.pi and self.lifecycle.phase in WORKING:
+        if work != self._pending and self.lifecycle.phase in WORKING:
             self._pending = work
-            self.pi.control(Control(pending=work))
+            self.session.note_pending(work)
             self._carry_out(
-                self.lifecycle.handle(Pending(any=work != PendingWork()), self._loop.time())
+                self.lifecycle.handle(Pending(work != PendingWork()), self._loop.time())
             )
 
     def _arm(self) -> None:
@@ -324,5 +229,8 @@ class Child:
             self._timer = self._loop.call_at(deadline, self._tick)
 
     def _tick(self) -> None:
-        self._timer = None
-        self.handle(LifecycleEvent.TICK)
+        self._timer, now, question = None, self._loop.time(), self.asks.question
+        if question and question.for_user and (self.lifecycle.deadline or math.inf) <= now:
+            self.apply([LongUnanswered(question)])  # Waiting for the user uses up no budget.
+        else:
+            self.apply([*self.asks.tick(now), *self.lifecycle.handle("tick", now)])

@@ -29,7 +29,7 @@ class ProcessStarted(LaunchEvent):
 
 
 class Requeued(LaunchEvent):
-    """It is parked no more, or its supervisor died before the child had seen its task."""
+    """It is parked no more, or has given back a slot that it had not used."""
 
 
 class Parked(LaunchEvent):
@@ -37,7 +37,7 @@ class Parked(LaunchEvent):
 
 
 class Respecified(LaunchEvent):
-    """The user has kept it, or it has moved to another model."""
+    """It is to outlive its Pi, has moved to another model, or has lost some of its rights."""
 
 
 class BatchEnded(LaunchEvent):
@@ -46,10 +46,6 @@ class BatchEnded(LaunchEvent):
 
 class Ended(LaunchEvent):
     """What a subscriber stores on hearing this is in one transaction with the result."""
-
-
-class CleanedUp(LaunchEvent):
-    """Its processes are gone and its session file is free."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from collections import deque
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.data import Live, RunningTool
-from pi_subagents.supervisor.pi import events as pi
-from pi_subagents.supervisor.pi.messages import Message, Usage, argument_of, text_of
+from pi_subagents.supervisor.drivers import events
+from pi_subagents.supervisor.drivers.events import Event, Mark, ReplyEnd
+from pi_subagents.supervisor.pi.messages import argument_of
 from pi_subagents.supervisor.store.records import RunStats
 from pi_subagents.supervisor.text import one_line
 
@@ -29,9 +30,8 @@ class Stopwatch:
 
 
 class Progress:
-    def __init__(self, cwd: str) -> None:
-        self.usage = Usage()
-        self.turns = 0
+    def __init__(self, cwd: str, so_far: RunStats) -> None:
+        self.usage, self.turns = so_far.usage, so_far.turns
         self.retry = ""
         self.statuses: dict[str, str] = {}
         self.tools: dict[str, tuple[str, str]] = {}
@@ -40,9 +40,9 @@ class Progress:
         self.steps: deque[str] = deque(maxlen=5)
         self.edited: set[str] = set()
         self._cwd = cwd
-        self._tool_ended = False
+        self._quiet_looks: int | None = None
         self._latest = ""
-        self._counted: float | None = 0
+        self._counted = so_far.context_tokens
         self._characters_since = 0
         self._timestamp = 0.0
         self._text: list[str] = []
@@ -54,7 +54,7 @@ class Progress:
         """As Pi counts: the last answer's total, plus an estimate. Unknown after a compaction."""
         if self._counted is None:
             return None
-        return int(self._counted) + self._characters_since // CHARACTERS_PER_TOKEN
+        return self._counted + self._characters_since // CHARACTERS_PER_TOKEN
 
     @property
     def unfinished_text(self) -> str:
@@ -65,13 +65,13 @@ class Progress:
     def latest(self) -> str:
         return self.retry or one_line(self.unfinished_text) or self._latest
 
-    def go_on_from(self, stats: RunStats) -> None:
-        self.usage, self.turns, self._counted = stats.usage, stats.turns, stats.context_tokens
-
-    def take_tool_activity(self) -> bool:
-        """Whether a tool runs, or has ended since this was last asked."""
-        active, self._tool_ended = bool(self.tools) or self._tool_ended, False
-        return active
+    def take_census_due(self) -> bool:
+        """Whether to look for new processes: after each sign of a call, then ever more rarely."""
+        if self._quiet_looks is None:
+            return False
+        looks = self._quiet_looks + 1
+        self._quiet_looks = looks if self.tools else None
+        return looks.bit_count() == 1
 
     def live(self, launch_id: str) -> Live:
         tools = tuple(RunningTool(call, self._outputs.get(call, "")) for call in self.tools)
@@ -79,62 +79,54 @@ class Progress:
             launch_id, self._timestamp, "".join(self._thinking), self.unfinished_text, tools
         )
 
-    def update(self, event: pi.Event) -> Usage | None:
-        """Returns what the event cost, if anything."""
-        spent = None
+    def update(self, event: Event) -> None:
         match event:
-            case pi.MessageGrew(pi.Delta(kind, delta)):
-                self._characters_since += len(delta)
-                if kind == "text_delta":
-                    self._text.append(delta)
-                elif kind == "thinking_delta":
-                    self._thinking.append(delta)
-            case pi.MessageStarted(Message(role="assistant", timestamp=int() | float() as at)):
+            case events.TextGrew(text, kind):
+                self._characters_since += len(text)
+                if kind == "text":
+                    self._text.append(text)
+                elif kind == "thinking":
+                    self._thinking.append(text)
+            case events.ReplyBegan(at):
                 self._timestamp, self.retry = at, ""
-            case pi.MessageEnded(message):
-                self._message_ended(message)
-                spent = message.usage
-            case pi.ToolStarted(call, name, arguments):
-                argument = argument_of(arguments).replace(f"{self._cwd}/", "")
-                self.steps.append(one_line(f"{name} {argument}", 100))
-                self.tools[call], self.ran_tools = (name, one_line(argument)), True
-                if name in ("edit", "write") and isinstance(path := _path_in(arguments), str):
-                    self.edited.add(os.path.normpath(os.path.join(self._cwd, path)))
-            case pi.ToolGrew(call, pi.ToolOutput(content)) if call in self.tools:
-                self._outputs[call] = text_of(content)[-LIVE_OUTPUT_CHARACTERS:]
-            case pi.ToolEnded(call):
+            case events.Replied():
+                self._reply_ended(event)
+            case events.Read(text) | events.CallResult(text=text):
+                self._characters_since += len(text)
+            case events.CallBegan():
+                self._call_began(event)
+            case events.CallGrew(call, output) if call in self.tools:
+                self._outputs[call], self._quiet_looks = output[-LIVE_OUTPUT_CHARACTERS:], 0
+            case events.CallEnded(call):
                 self.tools.pop(call, None)
                 self._outputs.pop(call, None)
-                self._tool_ended = True
-            case pi.RetryStarted(attempt, most, error):
-                self.retry = one_line(f"attempt {attempt} of {most}: {error}")
-            case pi.RunSettled():
+                self._quiet_looks = 0
+            case events.Retrying(words):
+                self.retry = one_line(words)
+            case Mark.TURN_ENDED:
                 self.retry = ""
-            case pi.CompactionEnded(pi.Compaction(usage)):
-                self._counted, spent = None, usage
-            # A grandchild's usage has already reached us from the grandchild itself.
-            case pi.EntryAppended(entry) if entry.type == "usage" and entry.kind != "subagent":
-                spent = entry.usage
-            case pi.UiRequest(method="setStatus", status_key=key, status_text=status):
+            case Mark.COMPACTED:
+                self._counted = None
+            case events.Spent(usage):
+                self.usage += usage
+            case events.StatusSet(key, status):
                 self.statuses.pop(key, None)
                 if status and len(self.statuses) < 20:
                     self.statuses[key] = one_line(status)
-        if spent:
-            self.usage += spent
-        return spent
 
-    def _message_ended(self, message: Message) -> None:
-        if message.role != "assistant":
-            self._characters_since += len(message.text)
-            return
-        self._latest = one_line(message.text) or self._latest
+    def _reply_ended(self, reply: events.Replied) -> None:
+        self._latest = one_line(reply.text) or self._latest
         self._text, self._thinking = [], []
-        good = message.stop_reason not in ("error", "aborted")
-        if good:
+        if reply.end not in (ReplyEnd.ERROR, ReplyEnd.ABORTED):
             self.turns += 1
-        if good and message.usage and message.usage.total_tokens:
-            self._counted, self._characters_since = message.usage.total_tokens, 0
+            if reply.context_tokens:
+                self._counted, self._characters_since = reply.context_tokens, 0
 
-
-def _path_in(arguments: object) -> object:
-    return arguments.get("path") if isinstance(arguments, dict) else None
+    def _call_began(self, call: events.CallBegan) -> None:
+        argument = argument_of(call.arguments).replace(f"{self._cwd}/", "")
+        self.steps.append(one_line(f"{call.tool} {argument}", 100))
+        self.tools[call.id] = call.tool, one_line(argument)
+        self.ran_tools, self._quiet_looks = True, 0
+        match call.tool, call.arguments:
+            case "edit" | "write", {"path": str(path)}:
+                self.edited.add(os.path.normpath(os.path.join(self._cwd, path)))

@@ -1,9 +1,17 @@
-"""The words that a child is given."""
+"""What a child is given as it starts: its first prompt and its assignment."""
 
+import hashlib
 import json
 import time
+from pathlib import Path
 
+from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor.batches import handover
+from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
+from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store.records import Launch, Parking
 from pi_subagents.supervisor.text import duration
 
@@ -17,33 +25,83 @@ def from_user(words: str) -> str:
     return f"[From the user] {words}"
 
 
-def first_prompt(launch: Launch, worktree: Worktree | None, reports: str, advice: str) -> str:
+def assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
+    spec, restrictions = launch.spec.process, launch.spec.process.restrictions
+    entry = LaunchEntry(
+        name=spec.name,
+        agent=spec.agent,
+        model=spec.model.reference,
+        thinking=spec.thinking,
+        cwd=launch.cwd,
+        session=launch.session.path,
+        title=launch.spec.title,
+        tools=restrictions.tools,
+        sandbox=restrictions.sandbox,
+    )
+    turns = launch.spec.limits.max_turns
+    confinement = Confinement(restrictions.sandbox, daemon.command(daemon.SANDBOX))
+    return Assignment(
+        entry,
+        turns and max(1, turns - launch.stats_so_far.turns),
+        confinement if restrictions.is_confined else None,
+        read_only=restrictions.is_read_only,
+        check=launch.spec.check,
+        schema=launch.spec.schema,
+        fork=spec.fork,
+        isolation=isolation,
+        servers=launch.spec.servers,
+    )
+
+
+async def first_prompt(parts: Parts, launch: Launch, advice: str) -> str:
     """`advice` is what the set-up of its worktree has to say."""
     if launch.parking:
         return _after_parking(launch.parking)
+    task = _task(launch, parts.worktree_steps.worktree_of(launch), advice)
+    return "\n\n".join(filter(None, (*task, await _earlier_reports(parts, launch))))
+
+
+async def _earlier_reports(parts: Parts, launch: Launch) -> str:
+    members = (e for step in launch.spec.step.after for e in parts.store.members(step.label))
+    if not (before := handover.due(launch, members)):
+        return ""
+    whole, room = handover.whole(before), handover.room_of(launch)
+    if size_of(whole) <= room:
+        return whole
+    digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:12]
+    path = Path(launch.session.path).with_name(f"{digest}.given.md")
+    if not path.exists():  # The members of a group share it.
+        await parts.runners.ready(launch.client)
+        await parts.runners.run(launch.client, jobs.SaveReports({str(path): whole}))
+    return handover.cut(before, room, str(path))
+
+
+def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
     spec = launch.spec
     task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
-    parts = [task]
+    paragraphs = [task]
     if spec.process.fork:
-        parts.append(_FORK)
+        paragraphs.append(_FORK)
     for unseen in spec.unseen_tasks:
-        parts.append(f"You were interrupted before you could read this earlier task:\n\n{unseen}")
-    parts.append(spec.role)
+        paragraphs.append(
+            f"You were interrupted before you could read this earlier task:\n\n{unseen}"
+        )
+    paragraphs.append(spec.role)
     if spec.schema:
         schema = json.dumps(spec.schema, ensure_ascii=False)
-        parts.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")
+        paragraphs.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")
     if spec.check:
-        parts.append(f"When you finish, this check is run and must pass: {spec.check.command}")
+        paragraphs.append(f"When you finish, this check is run and must pass: {spec.check.command}")
     if worktree:
         step = spec.step.worktree_of
         earlier = f" It holds the work of {step.name}." if step else ""
-        parts.append(
+        paragraphs.append(
             f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}. It"
             f" began as a copy of {worktree.checkout}, uncommitted work included, so a path there"
             f" in your task means the same path here.{earlier} Change nothing outside it. You may"
             f" commit there; never merge, stash or reset. {advice}".strip()
         )
-    return "\n\n".join(filter(None, (*parts, reports)))
+    return paragraphs
 
 
 def _after_parking(parking: Parking) -> str:

@@ -3,16 +3,18 @@
     WAITING -> QUEUED -> PREPARING -> RUNNING -> ENDED
 
 A launch can end at any stage. A running one can be PARKED, and then starts again. It also goes back
-to the queue if its supervisor died before the child had read its task.
+to the queue if its parent makes it wait, or its supervisor died before the child had read its task.
 """
 
 import os
 import time
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import FAILURES, State
+from pi_subagents.supervisor.data import FAILURES, Ask, State
 from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.asks import Closed
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.locations import moved
 from pi_subagents.supervisor.pi.messages import Usage
@@ -20,7 +22,6 @@ from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store import totals
 from pi_subagents.supervisor.store.ledger import Ledger
 from pi_subagents.supervisor.store.records import (
-    Checkpoint,
     Ending,
     Launch,
     LaunchSpec,
@@ -29,6 +30,7 @@ from pi_subagents.supervisor.store.records import (
     Stage,
 )
 from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.text import one_line
 
 _TRANSITIONS: dict[tuple[Stage, Stage], type[LaunchEvent]] = {
     (Stage.WAITING, Stage.QUEUED): events.Released,
@@ -52,8 +54,12 @@ class Records:
         self.events: Publisher[LaunchEvent] = Publisher()
         self.row_changes: Publisher[RowChanged] = Publisher()
         self.ledger = Ledger(store.database)
+        self.spending: Publisher[None] = Publisher()
         self._store = store
-        self._live = {launch.id: launch for launch in store.unfinished()}
+        self._live: dict[str, Launch] = {}
+        self._by_tie: dict[tuple[str, str], dict[str, Launch]] = {}
+        for launch in store.unfinished():
+            self._hold(launch)
 
     def __getitem__(self, launch_id: str) -> Launch:
         if launch := self.find(launch_id):
@@ -70,8 +76,18 @@ class Records:
     def is_live(self, launch_id: str) -> bool:
         return launch_id in self._live
 
+    def live_where(self, **tie: str) -> Collection[Launch]:
+        """Those with this one `parent`, `parent_launch`, `step` or `batch`. It is no copy."""
+        (key,) = tie.items()
+        return self._by_tie.get(key, {}).values()
+
+    def topmost(self, launch: Launch) -> Launch:
+        while launch.spec.parent_launch and (parent_launch := self.find(launch.spec.parent_launch)):
+            launch = parent_launch
+        return launch
+
     def add(self, launch: Launch) -> None:
-        self._live[launch.id] = launch
+        self._hold(launch)
         self._store.add(launch)
         self.events.publish(events.Submitted(launch))
         self.row_changes.publish(RowChanged(launch, urgent=True))
@@ -84,21 +100,15 @@ class Records:
         self._move(replace(self._live[launch_id], stage=Stage.PREPARING, admitted_at=time.time()))
 
     def start(self, launch_id: str) -> None:
-        launch = self._live[launch_id]
+        launch = replace(self._live[launch_id], stage=Stage.RUNNING)
         if launch.parking is None:
-            self._move(replace(launch, stage=Stage.RUNNING, started_at=time.time()))
+            self._move(replace(launch, started_at=time.time()))
             return
         size = os.path.getsize(launch.session.path) if os.path.exists(launch.session.path) else 0
-        self._move(
-            replace(launch, stage=Stage.RUNNING, parking=replace(launch.parking, woke_at_size=size))
-        )
+        self._move(replace(launch, parking=replace(launch.parking, woke_at_size=size)))
 
-    def park(self, launch_id: str, parking: Parking, checkpoint: Checkpoint) -> None:
-        self._move(
-            replace(
-                self._live[launch_id], stage=Stage.PARKED, parking=parking, checkpoint=checkpoint
-            )
-        )
+    def park(self, launch_id: str, parking: Parking) -> None:
+        self._move(replace(self._live[launch_id], stage=Stage.PARKED, parking=parking))
 
     def answer_parked(self, launch_id: str, answer: str) -> None:
         launch = self._live[launch_id]
@@ -107,9 +117,10 @@ class Records:
             self._move(replace(launch, stage=Stage.QUEUED, parking=parking))
 
     def respecify(self, launch_id: str, spec: LaunchSpec) -> None:
-        self._save(launch := replace(self._live[launch_id], spec=spec))
-        self.events.publish(events.Respecified(launch))
-        self.row_changes.publish(RowChanged(launch, urgent=True))
+        if spec != self._live[launch_id].spec:
+            self._save(launch := replace(self._live[launch_id], spec=spec))
+            self.events.publish(events.Respecified(launch))
+            self.row_changes.publish(RowChanged(launch, urgent=True))
 
     def mark_seen(self, launch_id: str, *, collected: bool) -> None:
         if (launch := self.find(launch_id)) and launch.ending:
@@ -143,18 +154,38 @@ class Records:
         ending = replace(ending, unseen=is_news, uncollected=has_no_parent)
         self._move(replace(launch, stage=Stage.ENDED, ending=ending))
 
-    def checkpoint(self, launch_id: str, checkpoint: Checkpoint) -> None:
-        if checkpoint != self._live[launch_id].checkpoint:
-            self._save(replace(self._live[launch_id], checkpoint=checkpoint))
+    def checkpoint(self, launch_id: str, *, urgent: bool = False, **changes: object) -> None:
+        launch = self._live[launch_id]
+        checkpoint = replace(launch.checkpoint, **changes)
+        urgent = urgent or checkpoint.stopped_by != launch.checkpoint.stopped_by
+        if checkpoint != launch.checkpoint:
+            self._save(launch := replace(launch, checkpoint=checkpoint))
+        self.row_changes.publish(RowChanged(launch, urgent))
+
+    def note_asked(self, launch_id: str, ask: Ask) -> None:
+        before = self._live[launch_id].checkpoint
+        unanswered = tuple(dict.fromkeys((*before.unanswered, ask.question)))
+        for_user = ask if ask.for_user else before.for_user
+        self.checkpoint(launch_id, urgent=True, unanswered=unanswered, for_user=for_user)
+
+    def note_closed(self, launch_id: str, closed: Closed) -> None:
+        before, ask = self._live[launch_id].checkpoint, closed.ask
+        decision = f'"{one_line(ask.question)}" with "{one_line(closed.answer)}"'
+        self.checkpoint(
+            launch_id,
+            urgent=True,
+            unanswered=tuple(e for e in before.unanswered if e != ask.question or not closed.by),
+            decisions=(*before.decisions, decision) if closed.by == "parent" else before.decisions,
+            for_user=None if ask.for_user else before.for_user,
+        )
 
     def spend(self, launch_id: str, usage: Usage) -> None:
         launch = self._live[launch_id]
         with self._store.database.one_commit():
             self.ledger.add(launch, usage)
-            while parent_launch := self._live.get(launch.spec.parent_launch or ""):
-                self._save(
-                    launch := replace(parent_launch, delegated=parent_launch.delegated + usage)
-                )
+            while parent := self._live.get(launch.spec.parent_launch or ""):
+                self._save(launch := replace(parent, delegated=parent.delegated + usage))
+        self.spending.publish(None)
 
     def move_project(self, launch_id: str, old: str, project: str) -> None:
         """The project of a launch with a worktree has been renamed."""
@@ -176,27 +207,38 @@ class Records:
 
     def _reader_of(self, launch: Launch) -> Launch | None:
         labels = (launch.spec.step.label, launch.session.path)
-        waiting = (
-            e
-            for e in self._live.values()
-            if e.stage is Stage.WAITING and not e.checkpoint.stopped_by
-        )
-        return next(
-            (e for e in waiting if any(step.label in labels for step in e.spec.step.awaited)), None
-        )
+        for each in self._live.values():
+            is_waiting = each.stage is Stage.WAITING and not each.checkpoint.stopped_by
+            if is_waiting and any(step.label in labels for step in each.spec.step.awaited):
+                return each
+        return None
 
     def _move(self, launch: Launch) -> None:
         event = _TRANSITIONS[self._live[launch.id].stage, launch.stage]
         with self._store.database.one_commit():
             self._save(launch)
             self.events.publish(event(launch))
-        self.row_changes.publish(
-            RowChanged(launch, urgent=launch.stage in (Stage.ENDED, Stage.PARKED))
-        )
+        is_urgent = launch.stage in (Stage.ENDED, Stage.PARKED)
+        self.row_changes.publish(RowChanged(launch, is_urgent))
 
     def _save(self, launch: Launch) -> None:
-        if launch.stage is Stage.ENDED:
-            self._live.pop(launch.id, None)
-        else:
-            self._live[launch.id] = launch
+        self._hold(launch)
         self._store.update(launch)
+
+    def _hold(self, launch: Launch) -> None:
+        spec = launch.spec
+        ties = {
+            "parent": spec.parent,
+            "parent_launch": spec.parent_launch or "",
+            "step": spec.step.label,
+            "batch": spec.step.batch,
+        }
+        if launch.stage is not Stage.ENDED:
+            self._live[launch.id] = launch
+            for key in ties.items():
+                self._by_tie.setdefault(key, {})[launch.id] = launch
+        elif self._live.pop(launch.id, None):
+            for key in ties.items():
+                del self._by_tie[key][launch.id]
+                if not self._by_tie[key]:
+                    del self._by_tie[key]

@@ -9,8 +9,9 @@ from collections import deque
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.tools import BUILT_IN, CHILD_TOOLS
+from pi_subagents.supervisor.drivers.events import CallBegan, CallResult, Read, Replied, ReplyEnd
 from pi_subagents.supervisor.launches import reminders
-from pi_subagents.supervisor.pi.messages import Message, Part, argument_of, parts_of
+from pi_subagents.supervisor.pi.messages import argument_of
 from pi_subagents.supervisor.text import one_line
 
 REPEATS = 10
@@ -41,8 +42,8 @@ class Repetition:
         self._steps: deque[_Step] = deque(maxlen=LONGEST_CYCLE)
         self._matches = dict.fromkeys(range(1, LONGEST_CYCLE + 1), 0)
         """For each length of cycle, how many steps in a row equalled the one a cycle before."""
-        self._calls: list[Part] = []
-        self._results: list[Message] = []
+        self._calls: list[CallBegan] = []
+        self._results: list[CallResult] = []
         self._prompted_by = 0
         self._is_warned = False
         self._read_warning_at: int | None = None
@@ -58,9 +59,8 @@ class Repetition:
     @property
     def must_stop(self) -> bool:
         count, cycle = self._cycle()
-        told_at = (
-            self._read_warning_at or 3 * REPEATS
-        )  # An extension may have swallowed the warning.
+        # An extension may have swallowed the warning.
+        told_at = self._read_warning_at or 3 * REPEATS
         if not self._is_warned or count < told_at + REPEATS:
             return False
         return all(step.is_futile for step in cycle)
@@ -71,25 +71,25 @@ class Repetition:
         self._is_warned = self._is_warned or is_due
         return is_due
 
-    def hear(self, message: Message) -> None:
-        if message.role == "user" and reminders.LOOP_WARNING in message.text:
-            self._read_warning_at = self._cycle()[0] if self._is_warned else None
-        elif message.role in ("user", "custom"):
-            self._prompted_by = hash(message.text)
-        elif message.role == "assistant" and message.stop_reason == "stop" and not message.calls:
-            # An extension may answer each answer, and so keep a child going without any call.
-            answer, label = hash(message.text), "its answer"
-            self._add(_Step(answer, self._prompted_by, label, is_patient=False, is_futile=True))
-        elif message.role == "assistant":
-            self._calls = message.calls
-            self._results = []
-            is_new = all(step.calls != _hash_of(self._calls) for step in self._steps)
-            self.is_unchanged = self.is_unchanged and not is_new
-        elif message.role == "toolResult":
-            self._results.append(message)
-            if len(self._results) == len(self._calls):
-                self._add(_step(self._calls, self._results))
-                self._results = []
+    def hear(self, message: Read | Replied | CallResult) -> None:
+        match message:
+            case Read(text, from_extension=False) if reminders.LOOP_WARNING in text:
+                self._read_warning_at = self._cycle()[0] if self._is_warned else None
+            case Read(text):
+                self._prompted_by = hash(text)
+            case Replied(text, ReplyEnd.ANSWERED, calls=()):
+                # An extension may answer each answer, and so keep a child going without any call.
+                answer, prompt = hash(text), self._prompted_by
+                self._add(_Step(answer, prompt, "its answer", is_patient=False, is_futile=True))
+            case Replied(calls=calls):
+                self._calls, self._results = list(calls), []
+                is_new = all(step.calls != _hash_of(self._calls) for step in self._steps)
+                self.is_unchanged = self.is_unchanged and not is_new
+            case CallResult():
+                self._results.append(message)
+                if len(self._results) == len(self._calls):
+                    self._add(_step(self._calls, self._results))
+                    self._results = []
 
     def _add(self, step: _Step) -> None:
         for length in self._matches:
@@ -107,43 +107,43 @@ class Repetition:
         return self._matches[length] // length + 1, list(self._steps)[-length:]
 
 
-def _hash_of(calls: list[Part]) -> int:
-    shapes = [(c.name, argument_of(c.arguments) if _is_command(c) else c.arguments) for c in calls]
+def _hash_of(calls: list[CallBegan]) -> int:
+    shapes = [(c.tool, argument_of(c.arguments) if _is_command(c) else c.arguments) for c in calls]
     return hash(json.dumps(shapes, sort_keys=True))
 
 
-def _step(calls: list[Part], results: list[Message]) -> _Step:
+def _step(calls: list[CallBegan], results: list[CallResult]) -> _Step:
     pairs = list(zip(calls, results, strict=True))
     return _Step(
         calls=_hash_of(calls),
         results=hash(tuple(map(_essence, results))),
-        label=one_line(f"{calls[0].name} {argument_of(calls[0].arguments)}", 80),
+        label=one_line(f"{calls[0].tool} {argument_of(calls[0].arguments)}", 80),
         is_patient=any(_is_patient(call, result) for call, result in pairs),
         is_futile=all(_changes_nothing(call, result) for call, result in pairs),
     )
 
 
-def _essence(result: Message) -> object:
-    if any(part.type == "image" for part in parts_of(result.content)):
-        return result.tool_call_id  # We do not compare pictures, so each counts as new.
+def _essence(result: CallResult) -> object:
+    if result.has_image:
+        return result.id  # We do not compare pictures, so each counts as new.
     return result.is_error, _INCIDENTAL.sub("", result.text)
 
 
-def _is_command(call: Part) -> bool:
-    return call.name in ("bash", "powershell")
+def _is_command(call: CallBegan) -> bool:
+    return call.tool in ("bash", "powershell")
 
 
-def _is_patient(call: Part, result: Message) -> bool:
+def _is_patient(call: CallBegan, result: CallResult) -> bool:
     sleeps = _is_command(call) and _SLEEPS.search(argument_of(call.arguments)) is not None
-    if result.duration_ms is None:
+    if result.milliseconds is None:
         return sleeps
-    return result.duration_ms >= (_SLEEP_MS if sleeps else _PATIENT_MS)
+    return result.milliseconds >= (_SLEEP_MS if sleeps else _PATIENT_MS)
 
 
-def _changes_nothing(call: Part, result: Message) -> bool:
+def _changes_nothing(call: CallBegan, result: CallResult) -> bool:
     """Another tool's unchanged "ok" may hide progress, and so may a command that edits."""
     if result.is_error:
         return True
     if _is_command(call):
         return _EDITS.search(_QUOTED.sub("", argument_of(call.arguments))) is None
-    return call.name in (*BUILT_IN, *CHILD_TOOLS)
+    return call.tool in (*BUILT_IN, *CHILD_TOOLS)

@@ -1,10 +1,18 @@
-"""The notes of a result, and how much of a report a model is given."""
+"""Completes an ending with all that the child's own messages do not show."""
 
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from pi_subagents.supervisor.errors import listing
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.pi import secrets
+from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Leftovers
-from pi_subagents.supervisor.store.records import Launch, Stage
+from pi_subagents.supervisor.store.records import Ending, Launch
 from pi_subagents.supervisor.text import one_line
 
 REPORT_BYTES = 50 * 1024
@@ -20,8 +28,41 @@ def start_of_long(report: str) -> str | None:
     return b"\n".join(whole[:REPORT_BYTES].split(b"\n")[:REPORT_LINES]).decode(errors="ignore")
 
 
-def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
-    notes = [f'Nobody answered its question: "{one_line(each, 2000)}"' for each in unanswered]
+async def completed(parts: Parts, launch: Launch, ending: Ending, leftovers: Leftovers) -> Ending:
+    """With the report on its worktree, which is removed if it holds nothing."""
+    known = parts.runners.known_secrets(launch.client)
+    notes = [*ending.notes, *_process_notes(leftovers), *_history_notes(launch)]
+    report, message = ending.report or ending.ping or "", ending.error_message
+    report_file = await _save_if_long(parts, launch, report)
+    steps = parts.worktree_steps
+    if cause := await steps.conclude(launch, ending.status, stays=bool(leftovers.lasting)):
+        cause = secrets.mask_error(cause, known)
+        notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
+    message = secrets.mask_error(message, known) if message else None
+    return replace(
+        ending,
+        at=time.time(),
+        summary=one_line(message or ending.ping or report),
+        report=report,
+        report_file=report_file,
+        error_message=message,
+        processes=leftovers.lasting,
+        notes=tuple(secrets.mask(note, known) for note in notes),
+        worktree=steps.worktree_of(launch),
+    )
+
+
+async def _save_if_long(parts: Parts, launch: Launch, report: str) -> str | None:
+    if start_of_long(report) is not None:
+        path = Path(launch.session.path).with_name(f"{launch.name}-{launch.id}.report.md")
+        with suppress(Refusal):
+            await parts.runners.run(launch.client, jobs.SaveReports({str(path): report}))
+            return str(path)
+    return None
+
+
+def _process_notes(leftovers: Leftovers) -> list[str]:
+    notes = []
     if leftovers.stopped:
         notes.append(stopped_note(leftovers.stopped))
     if leftovers.lasting:
@@ -40,16 +81,16 @@ def closing_notes(unanswered: Iterable[str], leftovers: Leftovers) -> list[str]:
     return notes
 
 
-def history_notes(launch: Launch) -> list[str]:
-    notes = [
-        f"The parent's model, not the user, answered {e}." for e in launch.checkpoint.decisions
-    ]
-    if launch.spec.moved_from:
-        notes.append(
-            f"It was moved from {launch.spec.moved_from} to {launch.spec.process.model.reference}."
-        )
-    if launch.stage is Stage.PARKED and launch.parking and launch.parking.outage:
-        notes.append(f"It was parked for this: {launch.parking.outage.error}")
+def _history_notes(launch: Launch) -> list[str]:
+    spec, checkpoint = launch.spec, launch.checkpoint
+    notes = [f'Nobody answered its question: "{one_line(e, 2000)}"' for e in checkpoint.unanswered]
+    notes += [f"The parent's model, not the user, answered {e}." for e in checkpoint.decisions]
+    if spec.narrowed:
+        notes.append(spec.narrowed)
+    if spec.moved_from:
+        notes.append(f"It was moved from {spec.moved_from} to {spec.process.model.reference}.")
+    if launch.outage:
+        notes.append(f"It was parked for this: {launch.outage.error}")
     return notes
 
 

@@ -1,16 +1,12 @@
 """A launch as people and programs see it: its row and its result. Neither is stored."""
 
-import asyncio
 import os
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Result, Row, State
-from pi_subagents.supervisor.launches.child import Child
-from pi_subagents.supervisor.launches.lifecycle import WORKING, Phase
 from pi_subagents.supervisor.runner.sweep import is_running
 from pi_subagents.supervisor.store.records import (
     Attachment,
@@ -18,12 +14,9 @@ from pi_subagents.supervisor.store.records import (
     Launch,
     ParentSession,
     RunStats,
-    Stage,
 )
-from pi_subagents.supervisor.text import one_line
 
 _QUEUED_MESSAGE_CHARACTERS = 500
-_BY_PHASE = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
 
 
 def ended_row(launch: Launch, ending: Ending) -> Row:
@@ -34,36 +27,13 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
     if ending.check and ending.check.attempts:
         check = "passed" if ending.check.passed else "failed"
     return replace(
-        _row(launch, state, ending.stats),
+        row(launch, state, ending.stats),
         ended_at=ending.at,
         latest=latest,
         check=check,
         unseen=ending.unseen,
         worktree=ending.worktree,
         processes=tuple(e.name for e in ending.processes if is_running(e.identity)),
-    )
-
-
-def live_row(launch: Launch, child: Child, overlap: str, mask: Callable[[str], str]) -> Row:
-    progress, lifecycle = child.progress, child.lifecycle
-    tool, argument = next(reversed(progress.tools.values()), ("", ""))
-    waiting = lifecycle.phase is Phase.WAITING
-    latest = mask(progress.latest) if progress.retry else progress.latest
-    if launch.stage is Stage.PARKED and launch.parking and launch.parking.outage:
-        latest = one_line(launch.parking.outage.error)
-    return replace(
-        _row(launch, _state(launch, child), child.stats),
-        pid=child.pi.pid if child.pi else None,
-        tool=tool,
-        tool_argument=argument,
-        latest=latest,
-        asks=child.asks.shown(time.time() - asyncio.get_running_loop().time()),
-        waiting_on=(lifecycle.facts.waiting_on or ("other work",)) if waiting else (),
-        statuses=tuple(progress.statuses.values()),
-        overlap=overlap,
-        steps=tuple(progress.steps),
-        check=tried.state.replace("retrying", "failed") if (tried := lifecycle.facts.check) else "",
-        loop=lifecycle.facts.repetition.description,
     )
 
 
@@ -103,11 +73,11 @@ def result(launch: Launch, ending: Ending) -> Result:
     )
 
 
-def overlaps(live: Iterable[tuple[Launch, Child]]) -> dict[str, str]:
+def overlaps(edits: Iterable[tuple[Launch, Iterable[str]]]) -> dict[str, str]:
     """For each launch that edits a file which another edits too, words that say so."""
     editors: dict[str, list[Launch]] = defaultdict(list)
-    for launch, child in live:
-        for path in child.progress.edited:
+    for launch, paths in edits:
+        for path in paths:
             editors[path].append(launch)
     found = {}
     for path, (first, *others) in sorted(editors.items()):
@@ -117,24 +87,7 @@ def overlaps(live: Iterable[tuple[Launch, Child]]) -> dict[str, str]:
     return found
 
 
-def _state(launch: Launch, child: Child) -> State:
-    phase = child.lifecycle.phase
-    if phase is Phase.QUEUED and launch.stage is Stage.PARKED:
-        return State.PARKED
-    if phase is Phase.QUEUED and not launch.has_slot:
-        return State.QUEUED
-    if phase is Phase.QUEUED and launch.stage is Stage.PREPARING:
-        return State.PREPARING if launch.workplace else State.STARTING
-    if phase not in WORKING:  # Or it ran under a supervisor that died.
-        return State.STOPPING
-    if child.asks.blocking or (phase is Phase.WAITING and child.asks.question):
-        return State.ASKING
-    if child.lifecycle.compacting:
-        return State.COMPACTING
-    return State.RETRYING if child.progress.retry else _BY_PHASE.get(phase, State.RUNNING)
-
-
-def _row(launch: Launch, state: State, stats: RunStats) -> Row:
+def row(launch: Launch, state: State, stats: RunStats) -> Row:
     spec, earlier = launch.spec, launch.spec.earlier
     restrictions, usage = spec.process.restrictions, stats.usage
     read = usage.input + usage.cache_read + usage.cache_write

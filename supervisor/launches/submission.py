@@ -9,100 +9,89 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.leases import SessionLeases, session_to_open
-from pi_subagents.supervisor.launches.processes import Processes
-from pi_subagents.supervisor.launches.standbys import Standby, Standbys
+from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.launches.worktrees import Worktrees
+from pi_subagents.supervisor.leases import session_to_open
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage, Workplace
-from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees.worktree import folder_of, planned
 
 
 @dataclass(frozen=True)
-class Draft:
+class NewLaunch:
     """A launch that is not recorded yet."""
 
     launch: Launch
-    standby: Standby | None
-    new_worktree: Worktree | None = None
+    new_worktree: Worktree | None
+    is_early: bool
+    """Its driver had opened its session ahead."""
 
 
-class Drafting:
-    def __init__(
-        self,
-        agent_dir: Path,
-        store: Store,
-        runners: Runners,
-        leases: SessionLeases,
-        processes: Processes,
-        standbys: Standbys,
-        worktrees: Worktrees,
-        timings: Timings,
-    ) -> None:
-        self._agent_dir, self._worktrees = agent_dir, worktrees
-        self._store, self._runners, self._leases = store, runners, leases
-        self._processes, self._standbys, self._timings = processes, standbys, timings
+class Intake:
+    def __init__(self, agent_dir: Path, parts: Parts, worktrees: Worktrees) -> None:
+        self._agent_dir, self._parts, self._worktrees = agent_dir, parts, worktrees
+        self._store, self._runners, self._leases = parts.store, parts.runners, parts.leases
 
-    async def drafts(
+    async def take_in(
         self, client: str, specs: Sequence[LaunchSpec], spared: tuple[str, ...]
-    ) -> list[Draft]:
+    ) -> list[NewLaunch]:
         """All or none. Nothing here takes long, so a caller may wait for its refusals."""
         await self._runners.ready(client)
+        early: list[str] = []
+        try:
+            return await self._take_in(client, specs, spared, early)
+        except Exception:
+            await self._give_back(early)
+            raise
+
+    async def _take_in(
+        self, client: str, specs: Sequence[LaunchSpec], spared: tuple[str, ...], early: list[str]
+    ) -> list[NewLaunch]:
         checkouts: dict[str, Checkout] = {}
         by_label: dict[str, Worktree] = {}
-        placed: dict[str, tuple[Standby | None, Workplace | None, Worktree | None]] = {}
+        placed: dict[str, tuple[Workplace | None, Worktree | None]] = {}
         wanted: dict[str, jobs.NewSession | str] = {}
         for spec in specs:
             starts_here = not spec.isolated and not spec.step.awaited
-            if starts_here and (standby := self._standbys.find(spec.process)):
-                placed[standby.id] = standby, None, None
+            if starts_here and (claimed := self._parts.driver.claim(spec.process)):
+                early.append(claimed)
+                placed[claimed] = None, None
                 continue
-            if spec.process.resume:
-                await self._free(spec.process.resume)
+            if path := spec.process.resume:  # Its last launch's processes may still be ending.
+                await self._leases.until_free(path, self._parts.timings.longest_cleanup)
             launch_id, cwd = self._leases.new_id(taken=placed), spec.process.cwd
-            placed[launch_id] = None, None, None
+            placed[launch_id] = None, None
             if spec.isolated:
                 followed = self._followed(spec, by_label)
                 worktree, new = self._existing(spec, followed), None
                 if worktree is None:
                     worktree = new = planned(await self._checkout(spec, checkouts), launch_id)
                 copy_of = followed.path if followed and spec.step.branches else ""
-                placed[launch_id] = None, Workplace(worktree.path, worktree.subfolder, copy_of), new
+                placed[launch_id] = Workplace(worktree.path, worktree.subfolder, copy_of), new
                 by_label[spec.step.label], cwd = worktree, folder_of(worktree)
             wanted[launch_id] = session_to_open(spec.process, launch_id, cwd)
-        opened = await self._processes.open_sessions(client, wanted, spared) if wanted else {}
-        drafts = []
-        for spec, (launch_id, (standby, place, new)) in zip(specs, placed.items(), strict=True):
-            file = standby.file if standby else opened[launch_id]
+        opened = await self._leases.open_sessions(client, wanted, spared) if wanted else {}
+        taken = []
+        for spec, (launch_id, (place, new)) in zip(specs, placed.items(), strict=True):
+            file = opened.get(launch_id) or self._leases[launch_id].file
             stage = Stage.WAITING if spec.step.awaited else Stage.QUEUED
             launch = Launch(launch_id, spec, file, time.time(), stage, workplace=place)
-            drafts.append(Draft(launch, standby, new))
-        return drafts
+            taken.append(NewLaunch(launch, new, is_early=launch_id in early))
+        return taken
 
-    def require_recordable(self, drafts: Sequence[Draft]) -> None:
-        """What may have changed while the drafts were made."""
-        for draft in drafts:
-            path = draft.launch.session.path
-            if draft.standby and not self._standbys.is_waiting(draft.standby):
-                raise Refusal("The Pi that had been started for it was dropped. Call again.")
-            if not draft.launch.session.created and not draft.standby and self._leases.on(path):
-                raise Refusal(f"{path} is in use by another child.")
+    def require_free(self, taken: Sequence[NewLaunch]) -> None:
+        """Another launch may have taken a resumed file meanwhile."""
+        for session in (each.launch.session for each in taken if not each.is_early):
+            if not session.created and self._leases.on(session.path):
+                raise Refusal(f"{session.path} is in use by another child.")
 
-    async def undo(self, drafts: Sequence[Draft]) -> None:
-        for draft in drafts:
-            if draft.standby:
-                self._standbys.drop(draft.standby.id)
-            elif draft.launch.session.created:
-                await self._processes.give_back(draft.launch.id)
+    async def undo(self, taken: Sequence[NewLaunch]) -> None:
+        await self._give_back([e.launch.id for e in taken if e.launch.id in self._leases])
 
-    async def _free(self, path: str) -> None:
-        """The last launch's result has gone, but its processes may still be ending."""
-        if lease := self._leases.on(path):
-            self._standbys.drop(lease.id)
-            await self._leases.until_free(path, self._timings.longest_cleanup)
+    async def _give_back(self, lease_ids: Sequence[str]) -> None:
+        for lease_id in lease_ids:
+            await self._parts.driver.discard(lease_id)
+            await self._leases.give_back(lease_id)
 
     def _followed(self, spec: LaunchSpec, by_label: dict[str, Worktree]) -> Worktree | None:
         """The worktree of the step that this one follows. `by_label` has those found so far."""

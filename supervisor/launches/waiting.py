@@ -1,6 +1,6 @@
 """Launches that wait for others: each goes on, is skipped, or becomes a group."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.lifecycle_events import Failed
+from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.worktrees import Worktrees
@@ -28,10 +28,10 @@ class Waiting:
         store: Store,
         records: Records,
         worktrees: Worktrees,
-        end: Callable[[str, Cause | Failed], None],
+        live: Mapping[str, LiveLaunch],
         fan_out: Callable[[Launch, Sequence[LaunchSpec]], Awaitable[None]],
     ) -> None:
-        self._store, self._records, self._end, self._fan_out = store, records, end, fan_out
+        self._store, self._records, self._live, self._fan_out = store, records, live, fan_out
         self._worktrees = worktrees
         self._handled: set[str] = set()
         """Those that are becoming groups, or ending."""
@@ -53,14 +53,14 @@ class Waiting:
     def _release(self, launch: Launch, members: _Members) -> None:
         step = launch.spec.step
         if not all(any(e.has_completed for e in members(each.label)) for each in step.awaited):
-            self._end(launch.id, Cause.SKIPPED)
+            self._live[launch.id].stop(Cause.SKIPPED)
         elif not step.each:
             self._records.release(launch.id, launch.spec)
         elif items := _items(launch, members):
             self._handled.add(launch.id)
             self._tasks.start(self._become_group(launch, items))
         else:
-            self._end(launch.id, Cause.NO_ITEMS)
+            self._live[launch.id].stop(Cause.NO_ITEMS)
 
     async def _become_group(self, launch: Launch, items: list[str]) -> None:
         """The others get sessions of their own, also when this launch is a resume."""
@@ -78,7 +78,8 @@ class Waiting:
             process = replace(first.process, resume=spec.process.resume)
             await self._fan_out(launch, [replace(first, process=process), *others])
         except Exception as error:  # Whatever it is, the launch must not wait for ever.
-            self._end(launch.id, Failed(str(error)))
+            if live := self._live.get(launch.id):
+                live.fail(str(error))
 
     def _on_event(self, event: LaunchEvent) -> None:
         if isinstance(event, events.Submitted) and len(event.launch.spec.step.after) > 1:

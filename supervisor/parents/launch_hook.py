@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.drivers.interface import Additions
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.command_line import Additions
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import HookDue
 from pi_subagents.supervisor.store.records import Attachment, Launch
@@ -37,6 +37,9 @@ class LaunchHooks:
 
     def adds_nothing(self, client: str) -> bool:
         return self._last.get(client) == _UNTOUCHED
+
+    def is_due(self, launch_id: str) -> bool:
+        return launch_id in self._waiting
 
     async def run(self, launch: Launch) -> Additions:
         """If the parent is away, this waits for it."""

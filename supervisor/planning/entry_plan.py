@@ -155,6 +155,8 @@ class EntryPlanner:
             parent_title=one_line(caller.profile.session_name or "", 60),
             fallback=self._fallback(notes, is_capped=origin.budget is not None),
             no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
+            parent_lacked=granter.parent_lacks(),
+            servers=granter.servers_for(grant.restrictions),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             project_skills=tuple(e for e in skills if isolated and is_inside(e, caller.project)),

@@ -68,6 +68,27 @@ class Granter:
             notes.append("It has no tools.")
         return Grant(restrictions, originals, tuple(notes))
 
+    def parent_lacks(self) -> tuple[str, ...]:
+        """The tools that it cannot call now. Ours come and go with the `activation` setting."""
+        parent = reach.of_parent(self.caller.profile, self._child_tools, lists_its_tools=True)
+        return tuple(name for name in parent.limits.deny if name != "subagent_enable")
+
+    async def confined(
+        self, granted: Restrictions, sandbox: Sandbox, notes: list[str]
+    ) -> Restrictions:
+        tools = granted.tools.read_only() if sandbox == "read-only" else granted.tools
+        return await self._enforceable(
+            structs.replace(granted, tools=tools, sandbox=sandbox), notes
+        )
+
+    def servers_for(self, granted: Restrictions) -> tuple[str, ...]:
+        """The namespaces of its parent's MCP servers that it may use."""
+        names = (
+            e for e in self.caller.profile.tools if e.startswith("mcp__") and not granted.no_mcp
+        )
+        usable = (name.split("__")[1] for name in names if granted.tools.permits(name))
+        return tuple(f"mcp__{server}" for server in dict.fromkeys(usable))
+
     @property
     def _child_tools(self) -> tuple[str, ...]:
         named = () if self.caller.parent_launch else self.settings.child_tools

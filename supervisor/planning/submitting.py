@@ -90,11 +90,10 @@ class Submitter:
                 with _refusing_with(prefix):
                     specs = [spec for plan in plans for spec in plan.members]
                     self.require_room(planner, len(specs))
-                    drafts = await self._launches.submit(specs, planner.settings.keep_processes)
-        ids = [draft.launch.id for draft in drafts]
-        await self._until_under_way(set(ids))
+                    launches = await self._launches.submit(specs, planner.settings.keep_processes)
+        await self._until_under_way({each.id for each in launches})
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
-        return [Accepted(each.launch.id, notes.get(each.launch.name, ())) for each in drafts]
+        return [Accepted(each.id, notes.get(each.name, ())) for each in launches]
 
     async def planner(self, caller: Caller) -> EntryPlanner:
         profile, source = caller.profile, settings_source(self._home, caller)
@@ -123,13 +122,10 @@ class Submitter:
                 f"The children have cost {dollars(spent)}{when}, which reaches maxCostUsd."
                 " Ask the user."
             )
-        if len(self._children(caller)) + count > MAX_LIVE_CHILDREN:
+        if len(self._launches.live_where(parent=caller.parent)) + count > MAX_LIVE_CHILDREN:
             raise Refusal(f"A parent can have {MAX_LIVE_CHILDREN:,} children running or queued.")
         if caller.parent_launch and not self._launches.is_listening(caller.parent_launch.id):
             raise Refusal("You are ending, so you cannot start children.")
-
-    def _children(self, caller: Caller) -> list[Launch]:
-        return [each for each in self._launches.live() if each.spec.parent == caller.parent]
 
     async def _until_under_way(self, ids: Collection[str]) -> None:
         """A quick failure to start then belongs to the caller's own reply."""

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import msgspec
-
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, Fork, Json, Sandbox
 from pi_subagents.supervisor.text import one_line
@@ -118,10 +116,3 @@ class ProviderAnswer(Data, frozen=True):
     event: str = ""
     """The stream's error event, as JSON."""
     is_unanswered: bool = False
-
-
-def settle_report(data: object) -> SettleReport:
-    try:
-        return msgspec.convert(data, SettleReport)
-    except msgspec.ValidationError:
-        return SettleReport("waiting")

@@ -1,4 +1,4 @@
-"""Decides which launches may leave the queue, and which have run out of money."""
+"""Decides which launches may leave the queue."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +35,7 @@ def admissible(
 
 
 def next_to_start(
-    live: Sequence[Launch], is_down: Callable[[Launch], bool]
+    live: Sequence[Launch], is_held_back: Callable[[Launch], bool]
 ) -> list[tuple[Launch, int]]:
     """For each client that is at work, a launch that will soon need a Pi, and how many like it."""
     at_work = {each.client for each in live if each.has_slot}
@@ -45,23 +45,19 @@ def next_to_start(
     for stage in (Stage.QUEUED, Stage.WAITING):
         for each in live:
             is_next = each.stage is stage and each.client in at_work and each.client not in found
-            if is_next and not is_down(each) and not each.checkpoint.stopped_by:
+            if is_next and not is_held_back(each) and not each.checkpoint.stopped_by:
                 found[each.client] = each, 1
     return list(found.values())
 
 
 def could_start(launch: Launch) -> bool:
-    is_asking = launch.parking is not None and launch.parking.ask is not None
-    return (
-        launch.stage in (Stage.QUEUED, Stage.PARKED)
-        and not is_asking
-        and not launch.checkpoint.stopped_by
-    )
+    is_idle = launch.stage in (Stage.QUEUED, Stage.PARKED)
+    return is_idle and not launch.parked_question and not launch.checkpoint.stopped_by
 
 
 def _failed_probes(launch: Launch) -> int:
     """Launches take turns to probe, since a provider may fail only one of them."""
-    return launch.parking.outage.tries if launch.parking and launch.parking.outage else 0
+    return launch.last_outage.tries if launch.last_outage else 0
 
 
 def worktrees_of(launch: Launch) -> list[str]:
@@ -70,13 +66,3 @@ def worktrees_of(launch: Launch) -> list[str]:
         return []
     has_copied = launch.stage is Stage.RUNNING or launch.parking or not place.copy_of
     return [place.worktree] if has_copied else [place.worktree, place.copy_of]
-
-
-def over_budget(
-    live: Iterable[tuple[Launch, Limits]], spent: Callable[[str], float]
-) -> list[Launch]:
-    return [
-        launch
-        for launch, limits in live
-        if limits.max_cost_usd is not None and spent(launch.spec.account) >= limits.max_cost_usd
-    ]

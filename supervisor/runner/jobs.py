@@ -16,6 +16,7 @@ from pi_subagents.supervisor.data import (
     Worktree,
 )
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.timings import Timings
 
 T = TypeVar("T")
 Env = dict[str, str]
@@ -148,6 +149,11 @@ class Deadlines(Data, frozen=True):
     term: float
     kill: float
     abandon: float
+
+    @classmethod
+    def after(cls, grace: float, timings: Timings) -> "Deadlines":
+        kill = grace + timings.kill - timings.term
+        return cls(grace, kill, kill + timings.abandon)
 
 
 class SpawnPi(Job[None], frozen=True):

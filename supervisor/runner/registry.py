@@ -7,11 +7,13 @@ connection nor a runner, and the time for either to come back has passed.
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.pi.secrets import in_environment, in_pi_files
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.publisher import Publisher, Tasks
 from pi_subagents.supervisor.runner import work
@@ -56,10 +58,10 @@ class _Client:
 
 
 class Runners:
-    def __init__(self, timings: Timings) -> None:
+    def __init__(self, agent_dir: Path, timings: Timings) -> None:
         self.lost: Publisher[str] = Publisher()
         """The id of a client that has work and can have no runner."""
-        self._timings = timings
+        self._agent_dir, self._timings = agent_dir, timings
         self._clients: dict[str, _Client] = {}
         self._tasks = Tasks()
 
@@ -121,6 +123,12 @@ class Runners:
     def secrets(self, client_id: str) -> Secrets:
         client = self._clients.get(client_id)
         return client.secrets if client else Secrets()
+
+    def known_secrets(self, client_id: str) -> list[str]:
+        """Those to be masked in what its children's errors say."""
+        held = self.secrets(client_id)
+        known = [*in_environment(held.env), *in_pi_files(self._agent_dir), *held.originals.values()]
+        return [*known, held.api_key[1]] if held.api_key else known
 
     def claim(self, client_id: str) -> Claim:
         """Until it is released the client has work, so it gets a runner and keeps it."""

@@ -13,6 +13,7 @@ from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.drivers.pi.pool import WarmPool
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
@@ -51,6 +52,7 @@ class HumanStarts:
     home: Home
     store: Store
     launches: Launches
+    pool: WarmPool
     pis: Pis
     probes: Probes
     submitter: Submitter
@@ -186,7 +188,7 @@ class HumanStarts:
                 command=program.program_for(client.env, folder, ()),
                 trust=program.saved_trust(self.home.agent_dir, folder),
             )
-            self.launches.spares.keep(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
+            self.pool.load(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
 
     def _folder_for(self, entry: parsing.CallEntry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""

@@ -15,7 +15,7 @@ from pi_subagents.supervisor.data import (
     Worktree,
 )
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
-from pi_subagents.supervisor.launches import command_line
+from pi_subagents.supervisor.launches import checks
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.protocol.requests import ClientInfo
@@ -107,7 +107,7 @@ class Merging:
             client.env,
             options,
             branch,
-            command_line.shell(options.check, (e.spec.process.restrictions for e in writers)),
+            checks.shell(options.check, (e.spec.process.restrictions for e in writers)),
             trusted=all(
                 self.held.latest(e.worktree).spec.process.trust == "granted" for e in works
             ),

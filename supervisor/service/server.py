@@ -71,7 +71,7 @@ class Server:
             await self._until_unneeded()
             self._closed = True
             server.close()
-        await self._supervisor.launches.spares.close()
+        await self._supervisor.pool.close()
         self._supervisor.close()
         for connection in self._connections:
             connection.send(Bye())

@@ -4,12 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 
 from pi_subagents.supervisor.data import Row, Update
-from pi_subagents.supervisor.launches import events
-from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.launches.events import RowChanged
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.pis import Peer, Pis
 from pi_subagents.supervisor.protocol.events import Updated
-from pi_subagents.supervisor.store.records import Attachment, Launch
 
 INTERVAL_SECONDS = 0.1
 """For the child that a subscriber follows."""
@@ -38,13 +36,13 @@ class Subscribers:
         self._subscribers: dict[Peer, _Subscriber] = {}
         self._timer: asyncio.TimerHandle | None = None
         launches.row_changes.subscribe(self._on_row_changed)
-        launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_pis_changed())
 
     def join(
         self, peer: Peer, project: str | None, problems: tuple[str, ...], *, answers: bool
     ) -> None:
         self._subscribers[peer] = _Subscriber(project, answers=answers)
+        self._note_watched()
         rows = self._live_rows(project)
         peer.send(Updated(Update(rows, complete=True, pis=self._pis.shown(), problems=problems)))
 
@@ -55,8 +53,7 @@ class Subscribers:
 
     def leave(self, peer: Peer) -> None:
         if self._subscribers.pop(peer, None):
-            for launch in self._launches.live():
-                self._wait_for_nobody(launch)
+            self._note_watched()
 
     def follow(self, peer: Peer, launch_id: str | None) -> None:
         if subscriber := self._subscribers.get(peer):
@@ -74,18 +71,9 @@ class Subscribers:
     def _on_pis_changed(self) -> None:
         self.tell_all(Update(pis=self._pis.shown()))
 
-    def _on_event(self, event: LaunchEvent) -> None:
-        if isinstance(event, events.AskOpened):
-            self._wait_for_nobody(event.launch)
-
-    def _wait_for_nobody(self, launch: Launch) -> None:
-        """With no console, a head start is of no use, and a one-shot Pi has no person at all."""
-        if any(e.answers and e.sees(launch.spec.project) for e in self._subscribers.values()):
-            return
-        if question := self._launches.question(launch.id):
-            self._launches.pass_on(question.id)
-        if self._launches.topmost(launch).spec.attachment is Attachment.ONE_SHOT:
-            self._launches.decline_asks(launch.id)
+    def _note_watched(self) -> None:
+        people = (each for each in self._subscribers.values() if each.answers)
+        self._launches.note_watched({each.project for each in people})
 
     def _on_row_changed(self, change: RowChanged) -> None:
         for subscriber in self._subscribers.values():

@@ -4,11 +4,14 @@ import logging
 from collections.abc import Callable
 
 from pi_subagents.supervisor.data import Update
+from pi_subagents.supervisor.drivers.pi.driver import PiDriver
+from pi_subagents.supervisor.drivers.pi.pool import WarmPool
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
+from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.locations import Home, with_absolute_paths
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.mail.reporting import Reporting
@@ -18,10 +21,12 @@ from pi_subagents.supervisor.parents.orphans import Orphans
 from pi_subagents.supervisor.parents.pis import Peer, Pis
 from pi_subagents.supervisor.parents.widget import Widgets
 from pi_subagents.supervisor.planning.probes import Probes
+from pi_subagents.supervisor.planning.start_gate import ParentGate
 from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
 from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
@@ -43,10 +48,15 @@ class Supervisor:
     def __init__(self, home: Home, timings: Timings) -> None:
         """The caller holds the home's lock."""
         self.store = store = Store(home.database)
-        self.runners = runners = Runners(timings)
+        self.runners = runners = Runners(home.agent_dir, timings)
         self._pis = pis = Pis(timings)
         hooks, probes = LaunchHooks(pis), Probes(home, runners)
-        self.launches = launches = Launches(home.agent_dir, store, runners, hooks.run, timings)
+        settings, leases = CurrentSettings(store), Leases(store, runners, timings)
+        self.pool = pool = WarmPool(runners, leases, timings)
+        gate = ParentGate(pis, hooks, settings, probes)
+        self.launches = launches = Launches(
+            home.agent_dir, store, settings, runners, leases, PiDriver(pool), gate, timings
+        )
         outbox = Outbox(store, pis, Joins(launches))
         self._subscribers = Subscribers(launches, pis)
         reporting, orphans = (
@@ -56,14 +66,14 @@ class Supervisor:
         Notifying(store, launches, runners, pis)
         Widgets(store, launches, pis)
         submitter = Submitter(home, store, runners, launches, pis, probes)
-        previews = CallPreviews(store, runners, launches, submitter, hooks, timings)
+        previews = CallPreviews(store, runners, launches, pool, submitter, hooks, timings)
         tool = Tool(store, launches, pis, outbox, submitter)
         held = HeldWork(store, runners, launches, reporting)
         self._review = review = Review(store, runners, launches, held)
         self._from_pi = FromPi(
             home, store, runners, launches, pis, outbox, hooks, submitter, previews, tool, timings
         )
-        starts = HumanStarts(home, store, launches, pis, probes, submitter, reporting)
+        starts = HumanStarts(home, store, launches, pool, pis, probes, submitter, reporting)
         self._from_human = FromHuman(
             home,
             store,
@@ -118,7 +128,7 @@ class Supervisor:
         return await self._from_human.handle(request, peer, client)
 
     def stop_everything(self) -> None:
-        self.launches.standbys.drop_all()
+        self.pool.drop_early()
         self.launches.stop((each.id for each in self.launches.live()), Cause.SHUTDOWN)
 
     def close(self) -> None:

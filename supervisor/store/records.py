@@ -179,6 +179,8 @@ class LaunchSpec(Data, frozen=True):
     moved_from: str = ""
     narrowed: str = ""
     """What it lost between its launch and its start, as a note for its result."""
+    parent_lacked: tuple[str, ...] = ()
+    """The tools that its parent could not call when it was launched."""
     servers: tuple[str, ...] = ()
     """The namespaces of its parent's MCP servers that it may use."""
     no_ask: bool = False
@@ -252,8 +254,8 @@ class Parking(Data, frozen=True):
     outage: Outage | None = None
     ask: Ask | None = None
     answer: str = ""
-    unanswered: tuple[str, ...] = ()
-    """Its earlier questions that closed with no answer."""
+    has_answered: bool = False
+    """Its findings hold a text with which it meant to end."""
     woke_at_size: int = 0
     """That of its session file when its next process started."""
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Json
+from pi_subagents.supervisor.drivers.pi.pool import NEXT_IN_LINE_SECONDS, WarmPool
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
-from pi_subagents.supervisor.launches.service import SPARE_SECONDS, Launches
+from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
@@ -21,7 +22,7 @@ from pi_subagents.supervisor.timings import Timings
 
 MOST_AHEAD = 4
 LONG_TASK_CHARACTERS = 800
-"""A task this long gets one more spare, in case a later field makes its standby useless."""
+"""A task this long gets one more spare, in case a later field makes its early session useless."""
 _ORIGIN = LaunchOrigin(Nobody(), Attachment.OPEN)
 
 
@@ -31,11 +32,12 @@ class CallPreviews:
         store: Store,
         runners: Runners,
         launches: Launches,
+        pool: WarmPool,
         submitter: Submitter,
         hooks: LaunchHooks,
         timings: Timings,
     ) -> None:
-        self._store, self._runners, self._launches = store, runners, launches
+        self._store, self._runners, self._launches, self._pool = store, runners, launches, pool
         self._submitter, self._hooks, self._timings = submitter, hooks, timings
         self._streaming: set[str] = set()
         """The clients whose model is writing a call now."""
@@ -71,14 +73,14 @@ class CallPreviews:
     async def turn_ended(self, caller: Caller) -> None:
         async with self._submitter.turn(caller.parent):
             self._streaming.discard(caller.client)
-            self._launches.standbys.drop_all(caller.client)
+            self._pool.drop_early(caller.client)
             if self._running(caller):
-                self._launches.spares.let_go(caller.client, SPARE_SECONDS)
+                self._pool.let_go(caller.client, NEXT_IN_LINE_SECONDS)
 
     def forget(self, client: str) -> None:
         self._streaming.discard(client)
-        self._launches.standbys.drop_all(client)
-        self._launches.spares.let_go(client)
+        self._pool.drop_early(client)
+        self._pool.let_go(client)
 
     async def _prepare(
         self, caller: Caller, count: int, agent: str, entries: list[CallEntry]
@@ -86,7 +88,6 @@ class CallPreviews:
         """The call itself reports any fault."""
         if not count and not entries:
             return
-        standbys = self._launches.standbys
         with suppress(Refusal, OSError), self._runners.claim(caller.client):
             planner = await self._submitter.planner(caller)
             self._submitter.require_room(planner, 1)
@@ -96,18 +97,20 @@ class CallPreviews:
                 for entry in entries[:room]:
                     plan = await checker.plan(entry)
                     if not plan.spec.isolated and not plan.confirmation:
-                        await standbys.boot(plan.spec.process, planner.settings.keep_processes)
-            lacking = min(count, room) - standbys.count(caller.client)
+                        await self._pool.open_early(
+                            plan.spec.process, planner.settings.keep_processes
+                        )
+            lacking = min(count, room) - self._pool.count_early(caller.client)
             if count and room and entries and len(entries[-1].task) >= LONG_TASK_CHARACTERS:
                 lacking = max(lacking, 1)
             if lacking > 0:
                 # The agent's name may be only half written.
                 known = agent if agent in planner.catalog.definitions else ""
                 spec = (await checker.plan(CallEntry("Any task", known))).spec.process
-                self._launches.spares.keep(spec, lacking, self._timings.spare, isolated=False)
+                self._pool.load(spec, lacking, self._timings.spare, isolated=False)
 
     def _running(self, caller: Caller) -> int:
-        return sum(e.has_slot and e.spec.parent == caller.parent for e in self._launches.live())
+        return sum(each.has_slot for each in self._launches.live_where(parent=caller.parent))
 
     def _on_event(self, event: events.LaunchEvent) -> None:
         spec = event.launch.spec

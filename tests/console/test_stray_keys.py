@@ -139,7 +139,7 @@ async def test_a_launch_that_is_typed_in_one_burst_has_each_field_in_its_place(r
 async def test_a_click_does_not_overtake_the_words_before_it(rig):
     first, second = await rig.launch("first-one"), await rig.launch("second-one")
     async with console(rig) as ui:
-        await ui.shows("2 live")
+        await ui.shows("2 live", "second-one")
         x, y = (each + 1 for each in ui.place_of("second-one"))
         await ui.type(f"suse as few\r\x1b[<0;{x};{y}M\x1b[<0;{x};{y}m")
         await ui.shows("╭─ second-one")

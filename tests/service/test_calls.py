@@ -296,9 +296,10 @@ async def test_a_program_that_gives_no_tools_means_none_and_its_names_are_not_ch
         await shell.launch(task="Other work")
 
 
-async def test_a_standby_needs_no_name_once_enough_of_the_task_is_there(rig):
+async def test_an_early_session_needs_no_name_once_enough_of_the_task_is_there(rig):
+    rig.allow_spares()
     parent, task = await rig.pi(), "Read the module and its tests, then say what is untested. " * 3
-    for length, booted in ((10, []), (65, ["read-module-its"])):
+    for length, booted in ((10, ["a spare"]), (65, ["read-module-its"])):
         await parent.request(requests.Foresee("call", {"agent": "explore", "task": task[:length]}))
         assert rig.running() == booted
     await parent.tool("start", agent="explore", task=task)

@@ -161,14 +161,14 @@ async def test_a_child_that_never_takes_its_task_fails_after_a_minute(rig):
     assert parent.results()["test-worker"]["error"] == "start-timeout"
 
 
-async def test_a_child_that_never_reports_ends_as_it_stood(rig, caplog):
+async def test_a_child_that_never_reports_ends_as_it_stood(rig):
     parent = await rig.pi()
     await parent.start()
     await rig.child().says("Answer.")
     rig.child()._emit("agent_settled")
     await asyncio.sleep(31)
     assert parent.results()["test-worker"]["status"] == "completed"
-    assert "[subagents] test-worker settled and never reported" in caplog.text
+    assert "It went silent after its last run" in parent.mail()[0].content
 
 
 async def test_an_orphan_has_two_minutes_unless_its_session_is_reopened(rig):

@@ -111,6 +111,42 @@ async def test_other_models_and_keys_go_on_and_one_bad_request_holds_nobody_for_
     assert rig.running()[2:] == ["same"]
 
 
+async def test_a_500_gets_three_parked_tries_and_holds_nobody(rig, shell):
+    await shell.launch("cursed")
+    for number in range(4):
+        await refused(rig, "cursed", error="500 Failed to parse tool call arguments")
+        await shell.launch(f"other-{number}")
+        assert rig.running() == [f"other-{number}"]
+        await rig.child(f"other-{number}").finishes()
+        await asyncio.sleep(41)
+    assert (await shell.result("cursed")).error == "provider-error"
+    assert [child.name for child in rig.children].count("cursed") == 4
+
+
+async def test_a_child_fails_alone_after_five_tries_between_which_others_were_answered(rig, shell):
+    await shell.launch("healthy")
+    await shell.launch("cursed")
+    for number in range(6):
+        await refused(rig, "cursed", error="502 Bad gateway")
+        await rig.child("healthy").uses("read", path=str(number))
+        if number:
+            await shell.launch(f"other-{number}")
+            await rig.child(f"other-{number}").finishes()
+        await asyncio.sleep(81)
+    assert (await shell.result("cursed")).error == "provider-error"
+    assert [child.name for child in rig.children].count("cursed") == 6
+
+
+async def test_the_probes_of_a_suspended_pi_expire_for_other_clients(rig, shell):
+    parent = await rig.pi()
+    await parent.start("many", each=list("abcde"))
+    await shell.launch("other")
+    await refused(rig)
+    parent.on_event = lambda _: None
+    await asyncio.sleep(42)
+    assert rig.running() == ["other"]
+
+
 @pytest.mark.parametrize("how", ["now", "moved", "fallback", "stopped"])
 async def test_the_user_decides_what_becomes_of_a_parked_batch(rig, shell, how):
     rig.settings(maxConcurrent=1, fallbackModel="small" if how == "fallback" else "")

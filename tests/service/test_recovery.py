@@ -269,6 +269,7 @@ async def test_a_supervisor_that_dies_as_a_session_file_is_made_leaves_none(
         await run(runner, job)
         await asyncio.Event().wait()
 
+    rig.allow_spares()
     run, parent = FakeRunner.run, await rig.pi()
     monkeypatch.setattr(FakeRunner, "run", made_and_never_reported)
     rig.tasks.add(asyncio.create_task(rig.supervisor.handle(asked(entry()), parent.peer)))

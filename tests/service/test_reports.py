@@ -7,7 +7,7 @@ import pytest
 from pi_subagents.supervisor.launches import reminders
 
 FOUND = "The leak is in pool.py, line 40."
-LONG = "The pool never closes a connection that has timed out. " * 6
+LONG = "The pool never closes a connection that has timed out. " * 8
 
 
 async def reported(rig, story):
@@ -23,7 +23,7 @@ async def reported(rig, story):
     ("text", "arguments", "report"),
     [
         ("", {"summary": FOUND}, FOUND),
-        ("Here it is:", {"result": FOUND}, FOUND),
+        ("", {"result": FOUND}, FOUND),
         ("", {"report": {"file": "pool.py"}}, '{"file": "pool.py"}'),
         ("", {"report": "One leak.", "files": ["a"], "x": ""}, 'One leak.\n\nfiles: ["a"]'),
         (FOUND, {"report": "See above."}, f"{FOUND}\n\nSee above."),
@@ -35,7 +35,8 @@ async def reported(rig, story):
         ),
         (FOUND, {"success": True}, f"{FOUND}\n\nsuccess: true"),
         (FOUND, {"report": FOUND}, FOUND),
-        ("Finishing.", {"report": FOUND}, FOUND),
+        ("true", {"report": "Done."}, "true\n\nDone."),
+        ("No", {"report": "Nothing more."}, "No\n\nNothing more."),
     ],
 )
 async def test_a_verdict_keeps_the_findings_wherever_they_are(rig, text, arguments, report):
@@ -51,7 +52,9 @@ async def test_a_verdict_keeps_the_findings_wherever_they_are(rig, text, argumen
         (FOUND, "Fertig.", True),
         (FOUND, "Done, scratch file removed.", True),
         (FOUND, "I have listed everything that I could find in the message above.", True),
-        ("Let me count the files.", "42", False),
+        ("true", "Done.", True),
+        ("泄漏在第40行。", "我已经完成了这项任务，所有的发现请参见上面的消息。", True),
+        ("Zeile 40.", "Die Antwort steht, wie bereits beschrieben, weiter oben.", True),
         (LONG, LONG.upper(), False),
     ],
 )
@@ -92,7 +95,7 @@ async def test_an_empty_reply_is_asked_once_for_the_report(rig, second, status, 
     assert child.prompts[1:] == [reminders.ASK_FOR_REPORT]
     result = parent.results()["test-worker"]
     assert result["status"] == status
-    assert result["report"] == (second or "I will start with the tests.")
+    assert result["report"] == f"I will start with the tests.\n\n{second}".strip()
     assert not any("never read" in note for note in result.get("notes", ()))
 
 
@@ -106,10 +109,29 @@ async def test_findings_outlast_much_narration(rig):
     assert (await reported(rig, story))["report"] == f"{LONG.strip()}\n\nNothing more."
 
 
-@pytest.mark.parametrize("words", ["", "I'll start by running the tests."])
-async def test_a_verdict_with_no_report_at_all_is_no_success(rig, words):
-    result = await reported(rig, lambda child: child.says(words, ("subagent_done", {"report": ""})))
+async def test_a_verdict_with_no_report_at_all_is_no_success(rig):
+    result = await reported(rig, lambda child: child.says("", ("subagent_done", {"report": ""})))
     assert result["error"] == "no-report"
+
+
+@pytest.mark.parametrize(
+    "words", ["Done, let me know if you need anything else.", "I'll leave it unchanged because…"]
+)
+async def test_a_passed_check_completes_whatever_the_last_words(rig, shell, words):
+    await shell.launch(check="true")
+    await rig.child().finishes(words)
+    result = await shell.result("test-worker")
+    assert (result.status, result.report) == ("completed", words)
+
+
+async def test_an_answer_outlasts_the_parking_of_the_turn_after_it(rig, shell):
+    await shell.launch()
+    await rig.child().says(FOUND)
+    await rig.child().finishes("", stop="error", error="429 Slow down")
+    await asyncio.sleep(11)
+    await rig.child().uses("ls", saying="Looking.")
+    await rig.child().finishes(LONG)
+    assert (await shell.result("test-worker")).report == f"{FOUND}\n\n{LONG.strip()}"
 
 
 async def test_a_question_is_read_whatever_its_fields(rig):

@@ -14,8 +14,7 @@ from tests.support.folders import entry
     "how", ["no call", "expired", "supervisor killed", "parent killed", "reload"]
 )
 @pytest.mark.parametrize("resumes", [False, True], ids=["launch", "resume"])
-async def test_an_unwanted_standby_leaves_no_file_changed(rig, how, resumes):
-    parent = await rig.pi()
+async def test_an_unwanted_early_session_leaves_no_file_changed(rig, parent, how, resumes):
     earlier = Path((await parent.delegate())["sessionFile"])
 
     def files():
@@ -40,8 +39,9 @@ async def test_an_unwanted_standby_leaves_no_file_changed(rig, how, resumes):
 
 
 @pytest.mark.parametrize(("change", "booted"), [({}, 1), ({"tools": ["read"]}, 2)])
-async def test_a_standby_serves_only_the_very_call_that_it_was_booted_for(rig, change, booted):
-    parent = await rig.pi()
+async def test_an_early_session_serves_only_the_call_that_it_was_opened_for(
+    rig, parent, change, booted
+):
     await parent.request(requests.Foresee("call", {"action": "start", **entry(task="Wo")}))
     await parent.start(**change)
     await parent.request(requests.Foresee("end"))
@@ -50,9 +50,8 @@ async def test_a_standby_serves_only_the_very_call_that_it_was_booted_for(rig, c
     assert rig.child().prompts[0].startswith("Work")
 
 
-async def test_no_more_standbys_boot_than_there_are_free_slots(rig):
+async def test_no_more_sessions_open_early_than_there_are_free_slots(rig, parent):
     rig.settings(maxConcurrent=2)
-    parent = await rig.pi()
     await parent.start("first-one")
     children = [entry("second-one"), entry("third-one")]
     await parent.request(requests.Foresee("call", {"action": "start", "children": children}))

@@ -124,8 +124,12 @@ class FakeParent(FakeClient):
 
     async def connect(self):
         await super().connect()
-        await self.request(self._description())
+        await self.request(self._describe())
         return self
+
+    def _describe(self):
+        self._described = self._description()
+        return self._described
 
     def _description(self):
         profile = self.rig.profile(session_file=self.session, env=self.env, **self.profile)
@@ -134,9 +138,11 @@ class FakeParent(FakeClient):
     def on_event(self, event):
         match event:
             case events.HookDue(launch):
+                if self._description() != self._described:
+                    self._tell(self._describe())
                 self._tell(requests.HookRan(launch, {"env": {}, "extensions": []}))
             case events.ProfileWanted():
-                self._tell(self._description())
+                self._tell(self._describe())
             case events.LifecycleChanged(data):
                 self.lifecycle.append(data.status)
             case events.MailDue(items, held, waiting):
@@ -326,7 +332,7 @@ class Rig(Folders):
                 for gate in self.held_jobs.values():
                     gate.set()
                 self.supervisor.stop_everything()
-                await self.supervisor.launches.spares.close()
+                await self.supervisor.pool.close()
                 await asyncio.sleep(Timings().longest_cleanup + Timings().reconnect)
                 assert not self.supervisor.launches.busy
                 assert [c.name for c in self.children if c.alive or not c.released] == []

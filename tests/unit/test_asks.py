@@ -1,17 +1,15 @@
-import json
-
 import pytest
 
+from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.asks import ASK_TITLE, Asks, Closed, ToParent
-from pi_subagents.supervisor.pi.events import UiRequest
+from pi_subagents.supervisor.launches.asks import Asks, Closed, ToParent
 
-QUESTION = UiRequest("q", "input", ASK_TITLE, placeholder=json.dumps({"question": "Which?"}))
+QUESTION = Ask("q", "question", "Which?")
 
 
-def opened(request=QUESTION, head_start=20):
+def opened(ask=QUESTION, head_start=20, seconds=None):
     asks = Asks(timeout=600)
-    assert asks.open(request, 0, head_start) == []
+    assert kinds(asks.open(ask, 0, head_start, seconds)) == []
     return asks
 
 
@@ -46,9 +44,9 @@ def test_an_empty_answer_is_refused_and_the_question_stays_open():
     asks = opened()
     with pytest.raises(Refusal, match="empty"):
         asks.answer("q", " ", "user")
-    assert "q" in asks
+    assert asks.question == QUESTION
 
 
-@pytest.mark.parametrize(("own_timeout", "waits"), [(None, 600), (45_000, 45)])
+@pytest.mark.parametrize(("own_timeout", "waits"), [(None, 600), (45, 45)])
 def test_a_dialog_waits_as_a_question_does_but_not_past_its_own_timeout(own_timeout, waits):
-    assert opened(UiRequest("d", "confirm", "Sure?", timeout=own_timeout)).deadline == waits
+    assert opened(Ask("d", "confirm", "Sure?"), None, own_timeout).deadline == waits

@@ -16,26 +16,26 @@ log = logging.getLogger(__name__)
 MAX_LINE_BYTES = 256 << 20
 
 
-class _Record(Data, frozen=True, tag_field="type"):
+class _Tagged(Data, frozen=True, tag_field="type"):
     pass
 
 
-class Response(_Record, frozen=True, tag="response"):
+class Response(_Tagged, frozen=True, tag="response"):
     id: str = ""
     success: bool = False
     error: str = ""
     data: Any = None
 
 
-class RunStarted(_Record, frozen=True, tag="agent_start"):
+class RunStarted(_Tagged, frozen=True, tag="agent_start"):
     pass
 
 
-class RunSettled(_Record, frozen=True, tag="agent_settled"):
+class RunSettled(_Tagged, frozen=True, tag="agent_settled"):
     pass
 
 
-class MessageStarted(_Record, frozen=True, tag="message_start"):
+class MessageStarted(_Tagged, frozen=True, tag="message_start"):
     message: Message
 
 
@@ -44,15 +44,15 @@ class Delta(Data, frozen=True):
     delta: str = ""
 
 
-class MessageGrew(_Record, frozen=True, tag="message_update"):
+class MessageGrew(_Tagged, frozen=True, tag="message_update"):
     assistant_message_event: Delta
 
 
-class MessageEnded(_Record, frozen=True, tag="message_end"):
+class MessageEnded(_Tagged, frozen=True, tag="message_end"):
     message: Message
 
 
-class ToolStarted(_Record, frozen=True, tag="tool_execution_start"):
+class ToolStarted(_Tagged, frozen=True, tag="tool_execution_start"):
     tool_call_id: str
     tool_name: str
     args: Any = None
@@ -62,32 +62,32 @@ class ToolOutput(Data, frozen=True):
     content: Content = None
 
 
-class ToolGrew(_Record, frozen=True, tag="tool_execution_update"):
+class ToolGrew(_Tagged, frozen=True, tag="tool_execution_update"):
     tool_call_id: str
     partial_result: ToolOutput | None = None
 
 
-class ToolEnded(_Record, frozen=True, tag="tool_execution_end"):
+class ToolEnded(_Tagged, frozen=True, tag="tool_execution_end"):
     tool_call_id: str
     tool_name: str
     is_error: bool = False
 
 
-class QueueChanged(_Record, frozen=True, tag="queue_update"):
+class QueueChanged(_Tagged, frozen=True, tag="queue_update"):
     steering: tuple[str, ...] = ()
 
 
-class EntryAppended(_Record, frozen=True, tag="entry_appended"):
+class EntryAppended(_Tagged, frozen=True, tag="entry_appended"):
     entry: Entry
 
 
-class RetryStarted(_Record, frozen=True, tag="auto_retry_start"):
+class RetryStarted(_Tagged, frozen=True, tag="auto_retry_start"):
     attempt: int = 0
     max_attempts: int = 0
     error_message: str = ""
 
 
-class CompactionStarted(_Record, frozen=True, tag="compaction_start"):
+class CompactionStarted(_Tagged, frozen=True, tag="compaction_start"):
     pass
 
 
@@ -95,15 +95,15 @@ class Compaction(Data, frozen=True):
     usage: Usage | None = None
 
 
-class CompactionEnded(_Record, frozen=True, tag="compaction_end"):
+class CompactionEnded(_Tagged, frozen=True, tag="compaction_end"):
     result: Compaction | None = None
 
 
-class ExtensionFailed(_Record, frozen=True, tag="extension_error"):
+class ExtensionFailed(_Tagged, frozen=True, tag="extension_error"):
     error: str = ""
 
 
-class UiRequest(_Record, frozen=True, tag="extension_ui_request"):
+class UiRequest(_Tagged, frozen=True, tag="extension_ui_request"):
     id: str
     method: str
     title: str = ""
@@ -116,7 +116,7 @@ class UiRequest(_Record, frozen=True, tag="extension_ui_request"):
     status_text: str | None = None
 
 
-Event = (
+Record = (
     Response
     | RunStarted
     | RunSettled
@@ -135,13 +135,13 @@ Event = (
     | UiRequest
 )
 
-_TYPES: dict[bytes, type[Event]] = {t.__struct_config__.tag.encode(): t for t in get_args(Event)}
+_TYPES: dict[bytes, type[Record]] = {t.__struct_config__.tag.encode(): t for t in get_args(Record)}
 _OPENING = re.compile(rb'\{(?:"id":"[^"]*",)?"type":"(\w+)"')
 # These repeat whole messages, images and all, and can run to many megabytes.
 _REPEATS = (b"agent_end", b"turn_end")
 
 
-def parse(line: bytes) -> Event | None:
+def parse(line: bytes) -> Record | None:
     """The event on a line, if we use it. A subprocess may have written junk in front of it."""
     for opening in islice(_OPENING.finditer(line), 8):
         if opening[1] in _REPEATS:
@@ -154,7 +154,7 @@ def parse(line: bytes) -> Event | None:
     return None
 
 
-def _decode(record: bytes, kind: type[Event]) -> Event:
+def _decode(record: bytes, kind: type[Record]) -> Record:
     try:
         return msgspec.json.decode(record, type=kind)
     except (ValueError, msgspec.DecodeError):  # msgspec rejects lone surrogates; json is slower.

@@ -1,16 +1,15 @@
 """The arguments and environment of a child's Pi."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import daemon
-from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.data import Data, dumps
+from pi_subagents.supervisor.drivers.interface import Additions
 from pi_subagents.supervisor.locations import EXTENSION, RUN_VARIABLE
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
@@ -27,13 +26,6 @@ _PER_LAUNCH = (
     "PI_SUBAGENT_API_KEY",
     "PI_SUBAGENT_DELEGATES",
 )
-
-
-class Additions(Data, frozen=True):
-    """What one process gets beyond its spec, as from the launch hook. Never stored."""
-
-    env: dict[str, str] = {}
-    extensions: tuple[str, ...] = ()
 
 
 class Preload(Data, frozen=True):
@@ -71,8 +63,14 @@ def spare_arguments(spec: ProcessSpec, secrets: Secrets, loaded: Preload) -> tup
     return (loaded.node, str(Path(EXTENSION, "spare.mjs")), loaded.script, *expected)
 
 
-def program_words(spec: ProcessSpec, secrets: Secrets) -> tuple[str, ...]:
-    return (*spec.command, *program.chosen_command(secrets.env)[1:])
+def program_words(
+    spec: ProcessSpec, secrets: Secrets, *, notes_reads: bool = False
+) -> tuple[str, ...]:
+    words = (*spec.command, *program.chosen_command(secrets.env)[1:])
+    if not notes_reads:
+        return words
+    node, script = program.as_script(words, secrets.env)
+    return node, "--import", Path(EXTENSION, "reads.mjs").as_uri(), script
 
 
 def arguments(spec: ProcessSpec, secrets: Secrets, added: Additions) -> tuple[str, ...]:
@@ -99,13 +97,6 @@ def _restrictions(spec: ProcessSpec, secrets: Secrets, added: Additions) -> Rest
     if not spec.delegates:
         restrictions &= Restrictions(Tools(deny=("subagent",)))  # Another package's, that is.
     return restrictions
-
-
-def shell(command: str, children: Iterable[Restrictions]) -> tuple[str, ...]:
-    """A user's check runs what these children wrote, so it is confined as they are."""
-    mode = stricter("none", *(each.sandbox for each in children if each.is_confined))
-    sandbox = () if mode == "none" else (*daemon.command(daemon.SANDBOX), "run", mode)
-    return (*sandbox, "sh", "-c", command)
 
 
 def environment(

@@ -1,0 +1,97 @@
+"""Reviews the live launches: which leave the queue, move to another model, or are stopped."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.launches.live_launch import LiveLaunch
+from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.launches.worktrees import Worktrees
+from pi_subagents.supervisor.pi.profile import Model
+from pi_subagents.supervisor.queue import slots
+from pi_subagents.supervisor.queue.limits import CurrentSettings
+from pi_subagents.supervisor.store.records import Launch, Stage
+
+
+class Admission:
+    def __init__(
+        self,
+        parts: Parts,
+        settings: CurrentSettings,
+        worktrees: Worktrees,
+        live: Mapping[str, LiveLaunch],
+    ) -> None:
+        self._parts, self._settings, self._worktrees, self._live = parts, settings, worktrees, live
+        self._records, self._providers = parts.records, parts.providers
+
+    def review(self) -> None:
+        providers, live = self._providers, self._records.live
+        providers.review(live())
+        for launch in [e for e in live() if slots.could_start(e) and providers.is_down(e)]:
+            if (fallback := launch.spec.fallback) and providers.has_fallback(launch):
+                self._move(launch, fallback, priced=fallback.priced)
+            elif providers.is_hopeless(launch):
+                self._live[launch.id].stop(Cause.OUTAGE)
+        limited = self._settings.with_limits(live())
+        for launch in slots.admissible(limited, self._worktrees.held(), self._lets_in):
+            self._live[launch.id].admit()
+        for launch, count in slots.next_to_start(live(), self._is_held_back):
+            isolated = launch.workplace is not None
+            self._parts.driver.expect(launch.spec.process, count, isolated=isolated)
+
+    def enforce_budgets(self) -> None:
+        ledger = self._records.ledger
+        with self._parts.store.database.one_commit():
+            for launch, limits in self._settings.with_limits(self._records.live()):
+                most, budget = limits.max_cost_usd, limits.budget
+                if most is not None and ledger.spent(launch.spec.account) >= most:
+                    self._live[launch.id].stop(Cause.COST)
+                elif budget and ledger.spent_of(budget.id) >= budget.dollars:
+                    self._live[launch.id].stop(Cause.BUDGET)
+
+    def retry(self, launches: Iterable[Launch], model: Model | None, *, priced: bool) -> list[str]:
+        """Returns those that a provider was holding back. With no model, one of them probes."""
+        idle = (e for e in launches if slots.could_start(e) or (model and not e.has_slot))
+        held = [
+            each for each in idle if self._providers.is_down(each) or each.stage is Stage.PARKED
+        ]
+        if model:
+            for launch in held:
+                self._move(launch, model, priced=priced)
+        if startable := [each for each in held if slots.could_start(each)]:
+            self._providers.try_now(startable[0])
+        return [each.id for each in held]
+
+    def explained(self, launch: Launch, row: Row) -> Row:
+        """With what keeps a launch from starting."""
+        if launch.stage is Stage.RUNNING:
+            return row
+        if launch.stage is Stage.WAITING:
+            names = dict.fromkeys(each.name for each in launch.spec.step.awaited)
+            return replace(row, waiting_on=tuple(names))
+        if not launch.has_slot and self._providers.is_down(launch):
+            waiting_on = ("its provider",) if launch.stage is Stage.QUEUED else ()
+            due = self._providers.next_try(launch)
+            return replace(row, retry_at=due if due > time.time() else 0, waiting_on=waiting_on)
+        cause = self._worktrees.holder_of(launch) or self._parts.gate.why_wait(launch)
+        return replace(row, waiting_on=(cause,)) if cause else row
+
+    def _lets_in(self, launch: Launch) -> bool:
+        if not self._live[launch.id].is_listening or self._parts.gate.why_wait(launch):
+            return False
+        return self._providers.lets_in(launch)
+
+    def _is_held_back(self, launch: Launch) -> bool:
+        return self._providers.is_down(launch) or bool(self._parts.gate.why_wait(launch))
+
+    def _move(self, launch: Launch, model: Model, *, priced: bool) -> None:
+        """To another model, for a launch that has no process."""
+        spec, old = launch.spec, launch.spec.process.model.reference
+        process = replace(spec.process, model=model)
+        moved = replace(spec, process=process, priced=priced, fallback=None, moved_from=old)
+        self._records.respecify(launch.id, moved)
+        if launch.outage:
+            self._records.requeue(launch.id)

@@ -1,0 +1,387 @@
+"""The one decider of a launch's fate: when it starts, whether it is parked, and how it ends.
+
+While it has a process, a `Child` holds what that process does. While it has none, the stored
+record is all that there is, so a queued or parked launch is the same under the next supervisor.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from functools import partial
+
+from msgspec.structs import replace
+
+from pi_subagents.supervisor.data import Ask, Live, Row, State
+from pi_subagents.supervisor.drivers import events as heard
+from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches import asks, checks, events, prompts, replay, results, rows
+from pi_subagents.supervisor.launches.asks import Answerer, Closed
+from pi_subagents.supervisor.launches.child import Child, News
+from pi_subagents.supervisor.launches.lifecycle import Phase, Prompt
+from pi_subagents.supervisor.launches.outcome import Cause, Facts, judge
+from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.pi.secrets import mask_error
+from pi_subagents.supervisor.protocol.requests import Delivery
+from pi_subagents.supervisor.runner.interface import RunnerLost
+from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS
+from pi_subagents.supervisor.store.records import Ending, Launch, Outage, Parking, RunStats, Stage
+from pi_subagents.supervisor.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+class LiveLaunch:
+    def __init__(self, launch: Launch, parts: Parts) -> None:
+        self.id, self._parts, self._records = launch.id, parts, parts.records
+        self.closed_asks: dict[str, Closed] = {}
+        self._child: Child | None = None
+        self._unswept: Child | None = None
+        """The latest process. It is no longer the child once its launch has been parked."""
+        self._ending: Ending | None = None
+        """Once that is decided."""
+        self._is_recovering = launch.has_slot
+        """It had left the queue under a supervisor that died."""
+        self._admitted = asyncio.Event()
+        self._starting: asyncio.Task[None] | None = None
+        self._questions_to_parent = 0
+
+    @property
+    def _launch(self) -> Launch:
+        return self._records[self.id]
+
+    # Queries.
+
+    @property
+    def is_listening(self) -> bool:
+        """Whether a message sent now can still be read."""
+        if self._child:
+            return self._child.lifecycle.listening
+        return self._ending is None and not self._is_recovering
+
+    @property
+    def open_asks(self) -> list[Ask]:
+        if self._child:
+            return self._child.asks.all
+        return [ask] if not self._ending and (ask := self._launch.parked_question) else []
+
+    @property
+    def blocks_on_a_person(self) -> bool:
+        return self._child.asks.blocks_on_a_person if self._child else bool(self.open_asks)
+
+    @property
+    def edited(self) -> Collection[str]:
+        return self._child.progress.edited if self._child else ()
+
+    def take_census_due(self) -> bool:
+        return self._child is not None and self._child.progress.take_census_due()
+
+    def message_in_progress(self) -> Live:
+        return self._child.progress.live(self.id) if self._child else Live(self.id, 0, "", "", ())
+
+    def row(self) -> Row:
+        launch, child = self._launch, self._child
+        if child:
+            row = child.shown_in(rows.row(launch, State.RUNNING, child.stats))
+            return replace(row, latest=self._masked(row.latest)) if child.progress.retry else row
+        if not self.is_listening:
+            state = State.STOPPING
+        elif launch.stage is Stage.PREPARING:
+            state = State.PREPARING if launch.workplace else State.STARTING
+        else:
+            state = State.PARKED if launch.stage is Stage.PARKED else State.QUEUED
+        latest = one_line(launch.outage.error) if launch.outage else ""
+        row = rows.row(launch, state, launch.stats_so_far)
+        return replace(row, latest=latest, asks=tuple(self.open_asks))
+
+    # Commands.
+
+    def admit(self) -> None:
+        self._records.admit(self.id)
+        self._admitted.set()
+
+    def stop(self, cause: Cause) -> None:
+        if self._child:
+            self._child.handle(cause)
+        elif self._ending is None:
+            if not self._is_recovering:  # Its session file may yet show that it had finished.
+                self._records.checkpoint(self.id, stopped_by=cause.name)
+            self._end_unstarted(cause=cause)
+
+    def fail(self, message: str) -> None:
+        if self._child:
+            self._child.hear(heard.StartFailed(message))
+        elif self._ending is None:
+            self._end_unstarted(failure=("start-failed", message))
+
+    def send(self, text: str, *, interrupt: bool = False) -> Delivery:
+        if self._child is None:
+            self._records.checkpoint(self.id, unread=(*self._launch.checkpoint.unread, text))
+            return "steer"
+        is_between_turns = self._child.lifecycle.phase in (Phase.SETTLED, Phase.WAITING)
+        self._child.handle(Prompt(text, interrupt))
+        return "prompt" if is_between_turns else "steer"
+
+    def answer(self, ask: Ask, text: str | None, by: Answerer) -> None:
+        if self._child:
+            self._child.apply(self._child.asks.answer(ask.id, text, by))
+        else:
+            answer = asks.as_answer(ask, text) or ""
+            self._wake(Closed(ask, by, answer), asks.recalling(ask, f"The {by} answered: {answer}"))
+
+    def hold(self, ask: Ask) -> None:
+        if self._child:
+            self._child.hold(ask.id)
+
+    def pass_on(self) -> None:
+        if self._child:
+            self._child.pass_on()
+
+    def review_asks(self) -> None:
+        """Nothing waits for a person who is not there."""
+        launch, answerers = self._launch, self._parts.answerers
+        if not answerers.is_watched(launch):
+            self.pass_on()
+        if answerers.can_reach_a_person(launch):
+            return
+        if self._child:
+            self._child.apply(self._child.asks.decline())
+        elif self.open_asks:
+            self._wake(Closed(self.open_asks[0], None), asks.NO_CONSENT)
+
+    def count_subagents(self, count: int) -> None:
+        if self._child:
+            self._child.count_subagents(count)
+
+    # From the queue to the sweep.
+
+    def take_up(self) -> None:
+        """What the last supervisor left. A question must be open before any client is heard."""
+        checkpoint = self._launch.checkpoint
+        if checkpoint.stopped_by:
+            self._end_unstarted(cause=Cause[checkpoint.stopped_by])
+        elif self._is_recovering and checkpoint.for_user:
+            stats = replay.replay(self._launch, facts := self._new_facts())
+            self._records.ledger.bring_up_to(self._launch, stats.usage)
+            self._park(facts, stats, ask=checkpoint.for_user)
+
+    async def run(self) -> None:
+        """Whatever goes wrong here, the launch gets its result and its sweep."""
+        try:
+            await self._run()
+        except Exception as error:
+            log.exception("Could not see %s through", self._launch.name)
+            if self._records.is_live(self.id):
+                facts = self._child.facts if self._child else self._earlier_facts()
+                facts.failure = "interrupted", f"The supervisor could not see it through: {error}"
+                stats = self._child.stats if self._child else self._launch.stats_so_far
+                await self._end(judge(facts, stats), Leftovers())
+            await self._end_processes()
+
+    async def _run(self) -> None:
+        if self._is_recovering or self._launch.parking:  # Its last sweep may have been cut short.
+            # Such a child saw its input close, and gets the time to exit by itself.
+            swept = await self._parts.leases.sweep(self.id, grace=self._parts.timings.term)
+            self._report_survivors(swept)
+            if self._is_recovering and (ending := await self._recover()):
+                await self._end(ending, swept)
+                return
+        while self._ending is None:
+            self._starting = asyncio.create_task(self._start())
+            await asyncio.wait([self._starting])
+            if self._unswept:
+                await self._unswept.concluded.wait()
+            if self._ending is None:  # It is parked, or back in the queue.
+                await self._end_processes()
+        await self._parts.take_turn()
+        await self._finish(self._ending)
+
+    async def _recover(self) -> Ending | None:
+        launch = self._launch
+        if launch.stage is Stage.RUNNING and await asyncio.to_thread(replay.has_gone_on, launch):
+            stats = await asyncio.to_thread(replay.replay, launch, facts := self._new_facts())
+            self._records.ledger.bring_up_to(launch, stats.usage)
+            ending = judge(facts, stats)
+            return None if not self._ending and self._parks_for(ending, facts) else ending
+        self._is_recovering = False
+        if self._ending is None:
+            self._records.requeue(self.id)
+        return None
+
+    async def _start(self) -> None:
+        """This is cancelled as soon as an ending is decided."""
+        await self._admitted.wait()
+        self._admitted.clear()
+        parts, steps = self._parts, self._parts.worktree_steps
+        try:
+            advice = await steps.prepare(self._launch)
+            task = await prompts.first_prompt(parts, self._launch, advice)
+            spec, added = await parts.gate.permit(self._launch)
+            if parts.gate.why_wait(self._launch):
+                self._records.requeue(self.id)
+                return
+            self._records.respecify(self.id, spec)
+            session = await parts.driver.open(self._launch, added, steps.worktree_of(self._launch))
+            self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
+            launch, facts = self._launch, self._earlier_facts()
+            child = Child(launch, session, facts, task, parts.timings, self._on_news)
+            self._child = self._unswept = child
+            child.begin(prompts.assignment(launch, steps.rules_for(launch)))
+        except RunnerLost:
+            self.stop(Cause.RUNNER_LOST)
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("Could not start %s", self._launch.name)
+            self.fail(str(error))
+
+    async def _finish(self, ending: Ending) -> None:
+        """The result goes at once, but a worktree is inspected only when nothing writes to it."""
+        child, leases = self._child, self._parts.leases
+        wanted = child.facts.keep_running if child else ()
+        sweeps_first, named = bool(wanted or self._launch.workplace), Leftovers()
+        leases.leave_running(self.id, wanted)
+        try:
+            if sweeps_first:
+                named = await self._end_processes()
+            elif child and child.progress.ran_tools:
+                named = await leases.leftovers(self.id, child.session.pid)
+        finally:
+            await self._end(replace(ending, stats=child.stats) if child else ending, named)
+        if not sweeps_first:
+            swept = await self._end_processes()
+            if late := results.not_yet_named(swept.stopped, named.stopped):
+                self._records.note_stopped_late(self.id, results.stopped_note(late))
+
+    async def _end(self, ending: Ending, leftovers: Leftovers) -> None:
+        ending = await results.completed(self._parts, self._launch, ending, leftovers)
+        self._records.end(self.id, ending)
+
+    async def _end_processes(self) -> Leftovers:
+        parts, clock = self._parts, asyncio.get_running_loop().time
+        await parts.driver.discard(self.id)
+        child, self._unswept = self._unswept, None
+        if child is None:  # A hook of its worktree's set-up may still be running.
+            return (
+                await parts.leases.sweep(self.id, grace=0) if self._launch.has_slot else Leftovers()
+            )
+        term_at = clock() + parts.timings.term
+        if not child.gone.is_set():
+            if not KEEPERS_ADOPT_ORPHANS:  # The last chance to see what is under it.
+                await parts.leases.take_census([self.id])
+            child.session.close()
+            await child.gone.wait()
+        try:
+            swept = await parts.leases.sweep(self.id, grace=term_at - clock())
+        finally:
+            await child.session.release()
+        self._report_survivors(swept)
+        return swept
+
+    # Decisions.
+
+    def _on_news(self, child: Child, news: News) -> None:
+        if not self._records.is_live(self.id):
+            return
+        launch = self._launch
+        if isinstance(news, heard.Spent):
+            self._records.spend(self.id, news.usage)
+        if child is not self._child:
+            return
+        match news:
+            case "grew":
+                self._records.row_changes.publish(events.RowChanged(launch, urgent=False))
+            case "changed":
+                cause, unread = child.facts.cause, child.lifecycle.unread
+                self._records.checkpoint(self.id, unread=unread, stopped_by=cause and cause.name)
+            case "concluded":
+                ending = child.judged()
+                if not self._parks_for(ending, child.facts):
+                    self._ending = ending
+            case heard.Replied(error=None):
+                self._parts.providers.answered(launch)
+            case heard.CallBegan(_, tool, arguments):
+                self._parts.worktree_steps.note_call(launch, tool, arguments)
+            case heard.CheckWanted() | heard.CheckEdge():
+                said = child.facts.findings.last
+                child.reply_with(news.id, partial(checks.answer, self._parts, launch, news, said))
+            case heard.Asked(ask, seconds):
+                head_start = self._parts.answerers.head_start(
+                    launch, ask, self._questions_to_parent
+                )
+                child.open_ask(ask, head_start, seconds)
+            case asks.Opened(ask, for_people_only):
+                self._records.note_asked(self.id, ask)
+                self.review_asks()
+                if any(each.id == ask.id for each in self.open_asks):
+                    self._records.events.publish(events.AskOpened(launch, ask, for_people_only))
+            case asks.ToParent(ask):
+                self._questions_to_parent += 1
+                self._records.events.publish(events.QuestionForParent(launch, ask))
+            case Closed():
+                self._note_closed(news)
+            case asks.LongUnanswered(ask):
+                self._park(child.facts, child.stats, ask=ask)
+
+    def _parks_for(self, ending: Ending, facts: Facts) -> bool:
+        """Whether this is an outage that will pass in time, for which it is now parked."""
+        launch, error = self._launch, facts.last_reply.error
+        if error is None or facts.cause or ending.error != "provider-error":
+            return False
+        has_progressed = ending.stats.turns > launch.stats_so_far.turns
+        if outage := self._parts.providers.failed(launch, error, has_progressed=has_progressed):
+            self._park(
+                facts, ending.stats, outage=replace(outage, error=self._masked(outage.error))
+            )
+        return outage is not None
+
+    def _park(
+        self, facts: Facts, stats: RunStats, *, outage: Outage | None = None, ask: Ask | None = None
+    ) -> None:
+        child, self._child, self._is_recovering = self._child, None, False
+        report, has_answered = facts.findings.report(), facts.findings.has_answer
+        parking = Parking(time.time(), stats, report, outage, ask, has_answered=has_answered)
+        self._records.park(self.id, parking)
+        if child:
+            child.handle(Cause.PARKED)
+
+    def _wake(self, closed: Closed, words: str) -> None:
+        with self._parts.store.database.one_commit():
+            self._records.answer_parked(self.id, words)
+            self._note_closed(closed)
+
+    def _note_closed(self, closed: Closed) -> None:
+        self.closed_asks[closed.ask.id] = closed
+        self._records.note_closed(self.id, closed)
+        if closed.ask.kind == "question":
+            event = events.QuestionClosed(self._launch, closed, child_goes_on=self.is_listening)
+            self._records.events.publish(event)
+
+    def _end_unstarted(
+        self, cause: Cause | None = None, failure: tuple[str, str] | None = None
+    ) -> None:
+        launch, facts = self._launch, self._earlier_facts()
+        facts.cause, facts.failure, facts.unread = cause, failure, list(launch.checkpoint.unread)
+        self._ending = judge(facts, launch.stats_so_far)
+        if self._starting:
+            self._starting.cancel()
+
+    def _new_facts(self) -> Facts:
+        spec = self._launch.spec
+        return Facts(spec, self._parts.driver.abilities(spec.process))
+
+    def _earlier_facts(self) -> Facts:
+        """With what it had found before it was parked."""
+        facts = self._new_facts()
+        if parking := self._launch.parking:
+            facts.findings.add(parking.findings, is_answer=parking.has_answered)
+        return facts
+
+    def _masked(self, error: str) -> str:
+        return mask_error(error, self._parts.runners.known_secrets(self._launch.client))
+
+    def _report_survivors(self, swept: Leftovers) -> None:
+        if swept.survivors:
+            launch, names = self._launch, listing(swept.survivors, 10)
+            text = f"Cleanup of {launch.name} is unconfirmed: {names} outlived SIGKILL."
+            self._records.events.publish(events.Trouble(launch, text))

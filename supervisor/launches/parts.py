@@ -1,0 +1,46 @@
+"""The parts of the supervisor that every live launch works with."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pi_subagents.supervisor.drivers.interface import Additions, Driver
+from pi_subagents.supervisor.launches.answerers import Answerers
+from pi_subagents.supervisor.launches.isolation import WorktreeSteps
+from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.leases import Leases
+from pi_subagents.supervisor.queue.providers import Providers
+from pi_subagents.supervisor.runner.registry import Runners
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec
+from pi_subagents.supervisor.store.store import Store
+from pi_subagents.supervisor.timings import Timings
+
+
+class StartGate(Protocol):
+    """Its parent's say, just before each process of a launch starts."""
+
+    def why_wait(self, launch: Launch) -> str:
+        """What it waits for, if anything."""
+
+    async def permit(self, launch: Launch) -> tuple[LaunchSpec, Additions]:
+        """What it may start with now. Raises `Refusal` if it never may."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    store: Store
+    records: Records
+    leases: Leases
+    runners: Runners
+    driver: Driver
+    gate: StartGate
+    providers: Providers
+    answerers: Answerers
+    worktree_steps: WorktreeSteps
+    timings: Timings
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def take_turn(self) -> None:
+        """Of many launches that end at once, only one does in each pass of the event loop."""
+        async with self._turn:
+            await asyncio.sleep(0)
