@@ -1,1 +1,5 @@
-"""To be described."""
+"""What keeps a launch from starting. Nothing here changes a launch.
+
+Start at `slots.py`, which shares out slots under the `limits.py` of the moment. `outages.py` judges a
+provider's error, and `providers.py` holds launches back until it has passed.
+"""

@@ -8,8 +8,8 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.app.demo.sandbox import RpcPi
+from pi_subagents.supervisor.drivers.pi.wire import Lines, parse
 from pi_subagents.supervisor.locations import EXTENSION
-from pi_subagents.supervisor.pi import events
 from tests.support.clock import fake_the_clock
 from tests.support.folders import entries, entry
 from tests.support.imitated_pi import ImitatedPi, text_of
@@ -172,14 +172,14 @@ def outlines(records):
 @pytest.fixture
 def wire(monkeypatch):
     """The events that reach the supervisor from its children, of the kinds that it uses."""
-    heard, feed = [], events.Lines.feed
+    heard, feed = [], Lines.feed
 
     def listening(self, chunk):
         lines = feed(self, chunk)
-        heard.extend(json.loads(line) for line in lines if events.parse(line))
+        heard.extend(json.loads(line) for line in lines if parse(line))
         return lines
 
-    monkeypatch.setattr(events.Lines, "feed", listening)
+    monkeypatch.setattr(Lines, "feed", listening)
     return heard
 
 

@@ -22,6 +22,33 @@ async def test_plan_mode_binds_children_for_as_long_as_it_binds_the_parent(world
     assert [path.name for path in world.project.iterdir()] == ["free"]
 
 
+async def test_a_queued_child_waits_while_its_parent_is_in_plan_mode(world):
+    world.settings(maxConcurrent=1)
+    parent, gate = await world.pi("-e", example("plan-mode/index.ts")), world.gate()
+    first = await parent.start(gate.before("Done."), name="first")
+    queued = await parent.start(call("write", path="made", content="x"), "Done.", name="queued")
+    await parent.prompt("/plan")
+    gate.set()
+    await parent.result(first)
+    row = await world.row(queued, lambda row: "back" in row.activity)
+    assert (row.state, world.model.asked(queued["cue"])) == ("queued", [])
+    await parent.prompt("/plan")
+    assert (await parent.result(queued))["status"] == "completed"
+    assert (world.project / "made").exists()
+
+
+async def test_a_sandbox_that_is_saved_while_a_child_is_queued_binds_it(world):
+    world.settings(maxConcurrent=1)
+    parent, gate = await world.pi(), world.gate()
+    await parent.start(gate.before("Done."), name="first")
+    steps = call("write", path="made", content="x"), bash("touch touched"), "Done."
+    queued = await parent.start(*steps, name="queued")
+    world.settings(maxConcurrent=1, sandbox="read-only")
+    gate.set()
+    assert "read-only sandbox" in str((await parent.result(queued))["notes"])
+    assert list(world.project.iterdir()) == []
+
+
 async def test_a_preset_decides_whether_the_parent_delegates_and_leaves_a_child_its_own_tools(
     world,
 ):

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+from unittest import mock
 
 import pytest
 
+from pi_subagents.supervisor import leases
 from pi_subagents.supervisor.agents import catalog
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import events, requests
+from pi_subagents.supervisor.queue import slots
 from pi_subagents.supervisor.runner import jobs
 from tests.support.folders import entry
 
@@ -149,3 +152,19 @@ async def test_a_slow_set_up_is_a_state_that_can_be_stopped_and_holds_up_nobody(
 async def test_a_folder_that_the_supervisor_cannot_see_is_refused(rig):
     with pytest.raises(Refusal, match="cannot see /hidden/project"):
         await (await rig.pi(cwd="/hidden/project")).start()
+
+
+async def test_stopping_a_long_queue_reviews_it_only_a_few_times(rig, shell):
+    await shell.request(requests.Start(entry("many", each=list(map(str, range(200))))))
+    with mock.patch.object(slots, "admissible", wraps=slots.admissible) as reviews:
+        await shell.request(requests.Stop("many"))
+    assert await shell.states() == {}
+    assert reviews.call_count < 10
+
+
+async def test_a_sleeping_child_is_looked_at_ever_more_rarely(rig, shell):
+    await shell.launch()
+    with mock.patch.object(leases, "jobs", wraps=jobs) as made:
+        await rig.child().says("", ("bash", {"command": "sleep 600"}))
+        await asyncio.sleep(600)
+    assert 0 < made.Census.call_count < 12
