@@ -10,13 +10,9 @@ BRIEF_CHARACTERS = 400
 class Findings:
     def __init__(self) -> None:
         self.last = self._before_last = self._longest = ""
-        self._answers: set[str] = set()
+        self.answers: set[str] = set()
         self._in_order: list[str] = []
         """The texts that may yet go into the report."""
-
-    @property
-    def has_answer(self) -> bool:
-        return bool(self._answers)
 
     def add(self, text: str, *, is_answer: bool = False) -> None:
         """An answer is a text with which the child meant to end."""
@@ -27,12 +23,8 @@ class Findings:
         if len(text) >= max(BRIEF_CHARACTERS, len(self._longest)):
             self._longest = text
         if is_answer:
-            self._answers.add(text)
+            self.answers.add(text)
         self._in_order = [*self._among(self._longest, self._before_last, but=text), text]
-
-    def note_waiting(self) -> None:
-        """The child waits for other work, so a brief answer only said that it would."""
-        self._answers = {text for text in self._answers if len(text) >= BRIEF_CHARACTERS}
 
     def report(self, given: str = "") -> str:
         """`given` is what the child put in `subagent_done`."""
@@ -47,4 +39,4 @@ class Findings:
 
     def _among(self, *others: str, but: str) -> list[str]:
         """The answers and these others, in the order in which they were said."""
-        return [e for e in self._in_order if e != but and (e in self._answers or e in others)]
+        return [e for e in self._in_order if e != but and (e in self.answers or e in others)]

@@ -259,7 +259,7 @@ class Lifecycle:
         work = report.work
         only_commands = bool(work.commands) and not (work.tasks or work.subagents or self._pending)
         if not report.is_done and not only_commands:
-            self.facts.findings.note_waiting()
+            self.facts.has_answered = False
         if settled or self.facts.verdicts:
             self.facts.waiting_on = work.names()
         if settled:

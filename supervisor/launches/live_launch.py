@@ -339,7 +339,7 @@ class LiveLaunch:
         self, facts: Facts, stats: RunStats, *, outage: Outage | None = None, ask: Ask | None = None
     ) -> None:
         child, self._child, self._is_recovering = self._child, None, False
-        report, has_answered = facts.findings.report(), facts.findings.has_answer
+        report, has_answered = facts.findings.report(), bool(facts.findings.answers)
         parking = Parking(time.time(), stats, report, outage, ask, has_answered=has_answered)
         self._records.park(self.id, parking)
         if child:

@@ -57,6 +57,8 @@ class Facts:
     last_reply: events.Replied = field(default_factory=lambda: events.Replied("", None))
     turn_is_over: bool = False
     """The last message is a reply that made no call."""
+    has_answered: bool = False
+    """It has meant to end, and has not waited for other work since."""
     verdicts: dict[str, events.Reported] = field(default_factory=dict)
     """By call. One reply may hold both a ping and a report."""
     check: CheckEntry | None = None
@@ -102,6 +104,7 @@ class Facts:
             case events.Replied(text, end, calls):
                 is_answer = end in _ANSWERED or any(e.tool == "subagent_done" for e in calls)
                 self.findings.add(text, is_answer=is_answer)
+                self.has_answered |= is_answer and bool(text.strip())
                 self.last_reply, self.turn_is_over = message, end not in (None, ReplyEnd.CALLS)
                 if end is not ReplyEnd.ABORTED:
                     self.signs.clear()
@@ -123,7 +126,7 @@ class Facts:
     def owes_a_report(self) -> bool:
         """Its turn ended with an empty reply, and nothing before that was meant as an answer."""
         fell_silent = self.last_reply.end in _ANSWERED and not self.last_reply.text.strip()
-        return fell_silent and not self.findings.has_answer and not self.verdicts
+        return fell_silent and not self.has_answered and not self.verdicts
 
 
 def judge(facts: Facts, stats: RunStats) -> Ending:
@@ -203,7 +206,7 @@ def _fault(facts: Facts) -> tuple[State, str, str] | None:
         return State.FAILED, "provider-error", error.text
     signs = f" Last seen: {' | '.join(facts.signs)}" if facts.signs else ""
     match facts.last_reply.end:
-        case ReplyEnd.ABORTED if facts.out_of_turns and facts.findings.has_answer:
+        case ReplyEnd.ABORTED if facts.out_of_turns and facts.has_answered:
             return None  # An extension went on after its answer.
         case ReplyEnd.ABORTED | ReplyEnd.CALLS if facts.out_of_turns:
             return State.CANCELLED, "turn-limit", "It used its last turn and did not report."

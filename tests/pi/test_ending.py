@@ -123,7 +123,7 @@ async def test_pending_work_holds_a_child_until_it_wakes_it(world):
     assert not (world.root / "cleanups").exists()
     (world.root / "finish").touch()
     result = await parent.result(started)
-    assert result["report"] == "It built."
+    assert result["report"] == "Waiting for the build.\n\nIt built."
     assert settles(result) == ["waiting", "done"]
     assert (world.root / "cleanups").read_text() == "x"
 
