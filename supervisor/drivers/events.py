@@ -1,10 +1,9 @@
 """What a child does, in words that no one program owns."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from pi_subagents.supervisor.data import Ask, Validated
+from pi_subagents.supervisor.data import Ask, Data, Validated
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.child import CheckEntry, PendingWork
@@ -32,37 +31,31 @@ class Mark(Enum):
 # The process.
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Data, frozen=True):
     model: Model
     thinking: str
 
 
-@dataclass(frozen=True)
-class StartFailed:
+class StartFailed(Data, frozen=True):
     message: str
 
 
-@dataclass(frozen=True)
-class Exited:
+class Exited(Data, frozen=True):
     code: int | None
     """None if its keeper died, so that it may still be running."""
     last_words: str = ""
 
 
-@dataclass(frozen=True)
-class Rejected:
+class Rejected(Data, frozen=True):
     error: str
 
 
-@dataclass(frozen=True)
-class Queued:
+class Queued(Data, frozen=True):
     prompts: tuple[str, ...]
     """Those that were accepted, and that the model has yet to read."""
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(Data, frozen=True):
     """After a turn, the child says whether other work will wake it."""
 
     is_done: bool
@@ -72,46 +65,39 @@ class Settled:
 # The conversation.
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(Data, frozen=True):
     """The model has been given a message."""
 
     text: str
     from_extension: bool = False
 
 
-@dataclass(frozen=True)
-class ReplyBegan:
+class ReplyBegan(Data, frozen=True):
     at: float
 
 
-@dataclass(frozen=True)
-class TextGrew:
+class TextGrew(Data, frozen=True):
     text: str
     kind: Literal["text", "thinking", "call"]
 
 
-@dataclass(frozen=True)
-class CallBegan:
+class CallBegan(Data, frozen=True):
     id: str
     tool: str
     arguments: object = None
 
 
-@dataclass(frozen=True)
-class CallGrew:
+class CallGrew(Data, frozen=True):
     id: str
     output: str
 
 
-@dataclass(frozen=True)
-class CallEnded:
+class CallEnded(Data, frozen=True):
     id: str
     is_error: bool = False
 
 
-@dataclass(frozen=True)
-class CallResult:
+class CallResult(Data, frozen=True):
     """As the model reads it. Those of one reply come in the order of its calls."""
 
     id: str
@@ -130,8 +116,7 @@ class ReplyEnd(Enum):
     ERROR = auto()
 
 
-@dataclass(frozen=True)
-class ProviderError:
+class ProviderError(Data, frozen=True):
     text: str
     status: int | None = None
     codes: frozenset[str] = frozenset()
@@ -142,8 +127,7 @@ class ProviderError:
     """The request was made, and nothing came back."""
 
 
-@dataclass(frozen=True)
-class Replied:
+class Replied(Data, frozen=True):
     text: str
     end: ReplyEnd | None
     calls: tuple[CallBegan, ...] = ()
@@ -151,21 +135,18 @@ class Replied:
     error: ProviderError | None = None
 
 
-@dataclass(frozen=True)
-class Spent:
+class Spent(Data, frozen=True):
     usage: Usage
 
 
-@dataclass(frozen=True)
-class Retrying:
+class Retrying(Data, frozen=True):
     words: str
 
 
 # What a child wants of us, or tells us.
 
 
-@dataclass(frozen=True)
-class Reported:
+class Reported(Data, frozen=True):
     """Its own word that it has finished. It is void if this call ends in an error."""
 
     call: str
@@ -174,43 +155,37 @@ class Reported:
     keep_running: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(Data, frozen=True):
     ask: Ask
     seconds: float | None = None
     """After which the asker gives up by itself."""
 
 
-@dataclass(frozen=True)
-class CheckWanted:
+class CheckWanted(Data, frozen=True):
     id: str
     arguments: str = ""
     """Those of `subagent_done`, if it is their data that is to be checked."""
 
 
-@dataclass(frozen=True)
-class CheckEdge:
+class CheckEdge(Data, frozen=True):
     """A child in a worktree is about to have its check run, or has just had it."""
 
     id: str
     has_ended: bool
 
 
-@dataclass(frozen=True)
-class StatusSet:
+class StatusSet(Data, frozen=True):
     key: str
     text: str
 
 
-@dataclass(frozen=True)
-class Remarked:
+class Remarked(Data, frozen=True):
     """An extension's notice or error, which may explain an odd ending."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Noted:
+class Noted(Data, frozen=True):
     """Something that its result must say."""
 
     text: str

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Ask, Live, Row, State
 from pi_subagents.supervisor.drivers import events as heard
+from pi_subagents.supervisor.drivers.events import ReplyEnd
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import asks, checks, events, prompts, replay, results, rows
 from pi_subagents.supervisor.launches.asks import Answerer, Closed
@@ -45,7 +46,7 @@ class LiveLaunch:
         """It had left the queue under a supervisor that died."""
         self._admitted = asyncio.Event()
         self._starting: asyncio.Task[None] | None = None
-        self._questions_to_parent = 0
+        self._put_to_parent = 0
 
     @property
     def _launch(self) -> Launch:
@@ -113,7 +114,7 @@ class LiveLaunch:
         if self._child:
             self._child.hear(heard.StartFailed(message))
         elif self._ending is None:
-            self._end_unstarted(failure=("start-failed", message))
+            self._end_unstarted(failure=message)
 
     def send(self, text: str, *, interrupt: bool = False) -> Delivery:
         if self._child is None:
@@ -217,12 +218,14 @@ class LiveLaunch:
         try:
             advice = await steps.prepare(self._launch)
             task = await prompts.first_prompt(parts, self._launch, advice)
-            spec, added = await parts.gate.permit(self._launch)
+            permit = await parts.gate.permit(self._launch)
             if parts.gate.why_wait(self._launch):
                 self._records.requeue(self.id)
                 return
-            self._records.respecify(self.id, spec)
-            session = await parts.driver.open(self._launch, added, steps.worktree_of(self._launch))
+            if permit.note:
+                self._records.narrow(self.id, permit.restrictions, permit.note)
+            worktree = steps.worktree_of(self._launch)
+            session = await parts.driver.open(self._launch, permit.added, worktree)
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
             launch, facts = self._launch, self._earlier_facts()
             child = Child(launch, session, facts, task, parts.timings, self._on_news)
@@ -261,10 +264,10 @@ class LiveLaunch:
         parts, clock = self._parts, asyncio.get_running_loop().time
         await parts.driver.discard(self.id)
         child, self._unswept = self._unswept, None
-        if child is None:  # A hook of its worktree's set-up may still be running.
-            return (
-                await parts.leases.sweep(self.id, grace=0) if self._launch.has_slot else Leftovers()
-            )
+        if child is None and not self._launch.admitted_at:
+            return Leftovers()
+        if child is None:  # Its worktree's set-up, or a start that was cut short, may still run.
+            return await parts.leases.sweep(self.id, grace=0)
         term_at = clock() + parts.timings.term
         if not child.gone.is_set():
             if not KEEPERS_ADOPT_ORPHANS:  # The last chance to see what is under it.
@@ -298,7 +301,7 @@ class LiveLaunch:
                 ending = child.judged()
                 if not self._parks_for(ending, child.facts):
                     self._ending = ending
-            case heard.Replied(error=None):
+            case heard.Replied(end=end) if end not in (ReplyEnd.ERROR, ReplyEnd.ABORTED):
                 self._parts.providers.answered(launch)
             case heard.CallBegan(_, tool, arguments):
                 self._parts.worktree_steps.note_call(launch, tool, arguments)
@@ -306,9 +309,7 @@ class LiveLaunch:
                 said = child.facts.findings.last
                 child.reply_with(news.id, partial(checks.answer, self._parts, launch, news, said))
             case heard.Asked(ask, seconds):
-                head_start = self._parts.answerers.head_start(
-                    launch, ask, self._questions_to_parent
-                )
+                head_start = self._parts.answerers.head_start(launch, ask, self._put_to_parent)
                 child.open_ask(ask, head_start, seconds)
             case asks.Opened(ask, for_people_only):
                 self._records.note_asked(self.id, ask)
@@ -316,7 +317,7 @@ class LiveLaunch:
                 if any(each.id == ask.id for each in self.open_asks):
                     self._records.events.publish(events.AskOpened(launch, ask, for_people_only))
             case asks.ToParent(ask):
-                self._questions_to_parent += 1
+                self._put_to_parent += 1
                 self._records.events.publish(events.QuestionForParent(launch, ask))
             case Closed():
                 self._note_closed(news)
@@ -330,9 +331,8 @@ class LiveLaunch:
             return False
         has_progressed = ending.stats.turns > launch.stats_so_far.turns
         if outage := self._parts.providers.failed(launch, error, has_progressed=has_progressed):
-            self._park(
-                facts, ending.stats, outage=replace(outage, error=self._masked(outage.error))
-            )
+            outage = replace(outage, error=self._masked(outage.error))
+            self._park(facts, ending.stats, outage=outage)
         return outage is not None
 
     def _park(
@@ -357,11 +357,10 @@ class LiveLaunch:
             event = events.QuestionClosed(self._launch, closed, child_goes_on=self.is_listening)
             self._records.events.publish(event)
 
-    def _end_unstarted(
-        self, cause: Cause | None = None, failure: tuple[str, str] | None = None
-    ) -> None:
+    def _end_unstarted(self, cause: Cause | None = None, failure: str = "") -> None:
         launch, facts = self._launch, self._earlier_facts()
-        facts.cause, facts.failure, facts.unread = cause, failure, list(launch.checkpoint.unread)
+        facts.cause, facts.unread = cause, list(launch.checkpoint.unread)
+        facts.failure = None if cause else ("start-failed", failure)
         self._ending = judge(facts, launch.stats_so_far)
         if self._starting:
             self._starting.cancel()

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.drivers.interface import Additions, Driver
 from pi_subagents.supervisor.launches.answerers import Answerers
 from pi_subagents.supervisor.launches.isolation import WorktreeSteps
@@ -11,9 +12,17 @@ from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.queue.providers import Providers
 from pi_subagents.supervisor.runner.registry import Runners
-from pi_subagents.supervisor.store.records import Launch, LaunchSpec
+from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
+
+
+@dataclass(frozen=True)
+class Permit:
+    added: Additions
+    restrictions: Restrictions
+    note: str
+    """What it has lost since its launch, if anything."""
 
 
 class StartGate(Protocol):
@@ -22,7 +31,7 @@ class StartGate(Protocol):
     def why_wait(self, launch: Launch) -> str:
         """What it waits for, if anything."""
 
-    async def permit(self, launch: Launch) -> tuple[LaunchSpec, Additions]:
+    async def permit(self, launch: Launch) -> Permit:
         """What it may start with now. Raises `Refusal` if it never may."""
 
 

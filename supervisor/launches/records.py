@@ -12,6 +12,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import FAILURES, Ask, State
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.asks import Closed
@@ -117,10 +118,14 @@ class Records:
             self._move(replace(launch, stage=Stage.QUEUED, parking=parking))
 
     def respecify(self, launch_id: str, spec: LaunchSpec) -> None:
-        if spec != self._live[launch_id].spec:
-            self._save(launch := replace(self._live[launch_id], spec=spec))
-            self.events.publish(events.Respecified(launch))
-            self.row_changes.publish(RowChanged(launch, urgent=True))
+        self._save(launch := replace(self._live[launch_id], spec=spec))
+        self.events.publish(events.Respecified(launch))
+        self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def narrow(self, launch_id: str, restrictions: Restrictions, note: str) -> None:
+        spec = self._live[launch_id].spec
+        process, note = replace(spec.process, restrictions=restrictions), f"{spec.narrowed} {note}"
+        self.respecify(launch_id, replace(spec, process=process, narrowed=note.strip()))
 
     def mark_seen(self, launch_id: str, *, collected: bool) -> None:
         if (launch := self.find(launch_id)) and launch.ending:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from pi_subagents.supervisor.protocol import requests
+from tests.support.fake_runner import FakeRunner
 
 PLANNING = ("read", "bash", "grep")
 USUAL = ("read", "bash", "edit", "write")
@@ -107,3 +108,17 @@ async def test_a_sandbox_that_is_lifted_meanwhile_still_binds_it(rig):
     await rig.child("first").finishes()
     await asyncio.sleep(0.1)
     assert rig.child("queued").assignment["readOnly"]
+
+
+async def test_a_child_that_is_kept_while_its_hook_runs_stays_kept(rig):
+    parent = await rig.pi()
+    hear, parent.on_event = parent.on_event, (unheard := []).append
+    parent.offer(FakeRunner(rig, parent))
+    await parent.start()
+    rig.settings(sandbox="workspace")
+    await parent.request(requests.KeepAll())
+    for event in unheard:
+        hear(event)
+    await asyncio.sleep(0.1)
+    row = await parent.row("test-worker")
+    assert (row.kept, row.sandbox) == (True, "workspace")
