@@ -26,7 +26,7 @@ from pi_subagents.app.cli.output import (
 )
 from pi_subagents.app.cli.piped import stdin_option, text_from
 from pi_subagents.app.cli.results import confirming, gather, print_results, question
-from pi_subagents.supervisor import tally, text
+from pi_subagents.supervisor import naming, tally, text
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, State, Unattended
 from pi_subagents.supervisor.errors import Refusal, listing
@@ -114,7 +114,8 @@ async def start(
     resume, is_batch = options["resume"], False
     if resume and not os.path.exists(resume) and "/" not in resume:
         first, *others = await client.members(resume)
-        options["resume"], is_batch = first.session_file, bool(others) or resume == first.group
+        options["resume"] = first.session_file
+        is_batch = bool(others or (first.group and first.group == naming.tidy(resume)))
     if each or each_line:
         options["each"] = [
             *each,

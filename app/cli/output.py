@@ -4,8 +4,11 @@ import asyncio
 import functools
 import shutil
 import sys
+import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Coroutine, Sequence
 from enum import IntEnum
+from itertools import accumulate
 from typing import Any, Concatenate, ParamSpec
 
 import click
@@ -61,13 +64,26 @@ def report(value: object, words: str, *, as_json: bool) -> None:
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """On a terminal, the last column gives way to its width."""
     cells = [[one_line(cell) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(_padded, row, widths)).rstrip() for row in cells]
     most = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 10)
-    clip = sys.stdout.isatty()
-    return "\n".join(
-        line[: most - 1] + "…" if clip and len(line) > most else line for line in lines
-    )
+    return "\n".join(_clipped(line, most) if sys.stdout.isatty() else line for line in lines)
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells. A Chinese letter takes two, and a mark on a letter none."""
+    shown = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in shown)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _clipped(line: str, width: int) -> str:
+    if _width(line) <= width:
+        return line
+    return line[: bisect_left(list(accumulate(map(_width, line))), width)] + "…"
 
 
 def with_client(

@@ -36,7 +36,7 @@ class CallEntry:
     session_file: str = ""
     name: str = ""
     written_name: str = ""
-    """As `after` may repeat it, in any script."""
+    """As `after` may repeat it. It tells `C++` from `C#`, which give one name."""
     title: str = ""
     model: str = ""
     thinking: str = ""

@@ -4,12 +4,11 @@ import asyncio
 import hashlib
 import json
 import os
-import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pi_subagents.supervisor import settings
+from pi_subagents.supervisor import naming, settings
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.data import Json
@@ -215,6 +214,5 @@ def _with_defaults(entry: Json) -> Json:
     given = {key: value for key, value in entry.items() if value not in (None, "")}
     if "sessionFile" in given or "children" in given:
         return given
-    words = re.findall("[a-z0-9]{1,18}", str(given.get("agent", "")).lower())[:3] or ["agent"]
-    name = "-".join([*words, secrets.token_hex(2)])
+    name = f"{naming.short(str(given.get('agent', ''))) or 'agent'}-{secrets.token_hex(2)}"
     return {"name": name, "title": one_line(str(given.get("task", "")), 60) or "-"} | given

@@ -4,6 +4,7 @@ A write that fails stays in a backlog and is tried again. A damaged file is set 
 takes its place with every row that can still be read.
 """
 
+import json
 import logging
 import re
 import sqlite3
@@ -13,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store import migration
@@ -96,6 +98,7 @@ class Database:
 
     def _open(self) -> None:
         self._db = db = sqlite3.connect(self._path)
+        db.create_function("holds_words", 2, _holds_words)
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # So WAL works on NFS too.
         (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
@@ -131,6 +134,12 @@ class Database:
             " Work goes on, with the history that could still be read."
         )
         self._report(self.damage[-1])
+
+
+def _holds_words(values: str | None, words: bytes) -> bool:
+    """Whether a JSON list does. SQLite itself knows the cases of ASCII letters alone."""
+    text = naming.folded(" ".join(str(each or "") for each in json.loads(values or "[]")))
+    return all(word in text for word in words.decode(errors="surrogatepass").split())
 
 
 def _is_damage(error: sqlite3.Error) -> bool:

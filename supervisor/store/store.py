@@ -1,6 +1,5 @@
 """Reads and writes the records."""
 
-import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.data import Json, Worktree, dumps, loads
 from pi_subagents.supervisor.protocol.requests import Selection
 from pi_subagents.supervisor.store import labels, schema
@@ -80,8 +80,7 @@ class Store:
 
     def named(self, name: str) -> list[Launch]:
         """The latest launch of each session with this name, the newest first."""
-        condition = "name = ? AND NOT replaced ORDER BY rowid DESC"
-        return self._launches(condition, name) if name.isascii() else []
+        return self._launches("name = ? AND NOT replaced ORDER BY rowid DESC", name)
 
     def latest_in(self, session_file: str) -> Launch | None:
         found = self._launches("session_file = ? AND NOT replaced", key(session_file))
@@ -128,13 +127,15 @@ class Store:
         """Those with a kept worktree first, then the newest. Tasks and reports are left out."""
         where, values = ("AND project = ?", [key(project)]) if project else ("", [])
         condition, order = _SELECTIONS[only]
-        needles = [json.dumps(word)[1:-1].lower() for word in words.split()[:20]]
-        where += f" {condition}" + f" AND instr(lower({_ABOUT}), ?)" * len(needles)
+        where += f" {condition}"
+        if needles := naming.folded(words).split()[:20]:
+            where += f" AND holds_words({_ABOUT}, ?)"
+            values.append(key(" ".join(needles)))
         return self._records(
             Launch,
             f"SELECT {_WITHOUT_TEXTS} FROM launches WHERE rowid IN (SELECT rowid FROM launches"
             f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
-            *(*values, *needles, limit, offset),
+            *(*values, limit, offset),
         )
 
     # Worktrees.

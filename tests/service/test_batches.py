@@ -344,12 +344,12 @@ async def test_a_slow_pipeline_wakes_the_parent_once_and_takes_names_in_any_scri
             entry("sum", after=["fix"]),
         ],
     )
-    await rig.child("find").gives(["a"])
+    await rig.child("查找").gives(["a"])
     for _ in range(2):
         await asyncio.sleep(400)
         await finish(rig)
-    assert (parent.wakes, list(parent.results())) == (1, ["find", "fix-a", "sum"])
-    assert (await parent.delegate("Because.", sessionFile=rig.child("find").job.session_file))[
+    assert (parent.wakes, list(parent.results())) == (1, ["查找", "fix-a", "sum"])
+    assert (await parent.delegate("Because.", sessionFile=rig.child("查找").job.session_file))[
         "status"
     ] == "completed"
 

@@ -236,8 +236,8 @@ async def test_names_are_tidied_made_up_and_numbered_and_reach_their_child_as_wr
     names = ["Fix_Bug #12", "Überblick", "scout", "scout", "调研", "../" * 99 + "x" * 99]
     for number, name in enumerate(names):
         await parent.tool("start", name=name, task=f"Please read the file {number}")
-    await parent.tool("start", task="调研")
-    tidied = ["fix-bug-12", "uberblick", "scout", "scout-2", "read-file-4", "read-file-5", "helper"]
+    await parent.tool("start", task="?!")
+    tidied = ["fix-bug-12", "überblick", "scout", "scout-2", "调研", "read-file-5", "helper"]
     assert rig.running() == tidied
     assert (await parent.tool("Cancel", name="Fix_Bug #12"))["status"] == "stopping"
     assert (await (await rig.shell()).row("Überblick")).title == "Please read the file 1"
