@@ -61,8 +61,8 @@ class CallEntry:
 @dataclass(frozen=True)
 class ToolCall:
     action: str
-    wait: bool
-    wait_ms: float | None
+    wait: bool = False
+    wait_ms: float | None = None
     entries: tuple[CallEntry, ...] = ()
     batch: bool = False
     faults: tuple[str, ...] = ()
@@ -169,12 +169,6 @@ def parse_start(fields: Json) -> ToolCall:
     if isinstance(children := fields.get("children"), list):
         fields = fields | {"children": list(map(meant, children))}
     return parse(cast(Json, meant(fields)) | {"action": "start"})
-
-
-def rerun(
-    entries: tuple[CallEntry, ...], *, wait: bool = False, wait_ms: float | None = None
-) -> ToolCall:
-    return ToolCall("start", wait=wait, wait_ms=wait_ms, entries=entries, batch=True)
 
 
 def streamed_count(call: ToolCall) -> int:

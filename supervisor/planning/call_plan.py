@@ -18,8 +18,8 @@ from pi_subagents.supervisor.calls.faults import (
 from pi_subagents.supervisor.calls.parsing import CallEntry, ToolCall
 from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
+from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.children import find_child, find_set
 from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin, Plan
@@ -55,11 +55,11 @@ class CallPlanner:
     async def check(self, call: ToolCall) -> Sequence[Plan]:
         """The plans are in an order in which each follows those that it waits for."""
         entries, wiring = list(call.entries), None
-        self._names.update(name for each in self._children() for name in _names_of(each.spec))
+        self._names.update(name for each in self._lookup.live() for name in _names_of(each.spec))
         if entries[0].step is None:  # Otherwise it resumes a batch.
             name = naming.numbered(call.id, self._names) if call.id else ""
             self._names.add(name)
-            wiring = Wiring(entries, name, self._earlier, self.launches.worktrees.of)
+            wiring = Wiring(entries, name, self._lookup.members, self.launches.worktrees.of)
             entries = wiring.placed(self.planner.is_isolated)
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)
@@ -82,7 +82,7 @@ class CallPlanner:
         entry, notes = self._with_session_file(self._with_agent(entry))
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
-        taken = self._names | {child.name for child in self._children()}
+        taken = self._names | {child.name for child in self._lookup.live()}
         name = wanted if entry.step and entry.step.group else naming.numbered(wanted, taken)
         plan = await self.planner.plan(entry, name, resumed, self.origin)
         if name != wanted and self.origin.by_human and not plan.spec.step.batch:
@@ -129,7 +129,7 @@ class CallPlanner:
         """Either field may name a child or a file. Models also use `id` to label a new child."""
         if not (reference := entry.session_file or entry.id):
             return entry, ()
-        child = find_child(self.planner.caller.parent, reference, self.launches, self.store)
+        child = self._lookup.child(reference)
         if child and not entry.session_file:
             agent = child.spec.process.agent
             if entry.agent.lower() not in ("", agent.lower()):
@@ -141,7 +141,7 @@ class CallPlanner:
             return replace(entry, session_file=child.session.path), ()
         if entry.session_file or reference.endswith(".jsonl"):
             return replace(entry, session_file=reference), ()
-        names = [each.name for each in (*self._children(), *self._recent_children())]
+        names = [each.name for each in (*self._lookup.live(), *self._recent_children())]
         label = naming.tidy(reference)
         unlike = (name for name in names if naming.unnumbered(name) != naming.unnumbered(label))
         near = nearest(label, unlike, cutoff=0.8)
@@ -168,7 +168,7 @@ class CallPlanner:
         if any(plan.spec.process.resume == path for plan in self.plans):
             raise Refusal(f"{path} is resumed twice in this batch.")
         for launch in (each for each in self.launches.live() if each.session.path == path):
-            if launch in self._children():
+            if launch in self._lookup.live():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')
             raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
         if any(pi.caller.parent_launch is None for pi in self.pis.on_session(path)):
@@ -184,17 +184,10 @@ class CallPlanner:
                 await self.runners.run(spec.process.client, jobs.Validate(spec.schema))
             self._good_schemas.add(dumps(spec.schema))
 
-    def _earlier(self, reference: str) -> list[Launch]:
-        parent = self.planner.caller.parent
-        if found := find_set(reference, self.store, lambda each: each.spec.parent == parent):
-            return found
-        child = find_child(parent, reference, self.launches, self.store)
-        return [child] if child else []
-
     def _require_no_twin(self, name: str, template: LaunchSpec, first: LaunchSpec) -> None:
         """Some models repeat a call many times, and each copy would be paid for."""
         new, namesake = first.process, re.compile(rf"{name}(-\d+)?")
-        for child in self._children():
+        for child in self._lookup.live():
             own = child.spec
             alike = own.process.agent == new.agent and own.process.model == new.model
             is_namesake = namesake.fullmatch(own.step.group or child.name) is not None
@@ -204,9 +197,9 @@ class CallPlanner:
                     " To run the task twice, give another name."
                 )
 
-    def _children(self) -> list[Launch]:
-        parent = self.planner.caller.parent
-        return [e for e in self.launches.live() if e.spec.parent == parent and not e.spec.private]
+    @property
+    def _lookup(self) -> Lookup:
+        return Lookup(self.launches, self.store, parent=self.planner.caller.parent)
 
     def _recent_children(self) -> list[Launch]:
         caller = self.planner.caller

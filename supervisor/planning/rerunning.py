@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.calls.parsing import SOME_TASK, CallEntry
+from pi_subagents.supervisor.calls.parsing import SOME_TASK, CallEntry, ToolCall
 from pi_subagents.supervisor.launches import replay, waiting
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch
@@ -14,15 +14,14 @@ from pi_subagents.supervisor.store.store import Store
 GO_ON = "You did not complete your task. Go on with it from where you stopped."
 
 
-async def entries_for(
-    chosen: Sequence[Launch], asked: CallEntry, store: Store
-) -> tuple[CallEntry, ...]:
+async def call_for(chosen: Sequence[Launch], asked: CallEntry, store: Store) -> ToolCall | None:
     """With the unfinished steps before and after them. What is `asked` applies to each."""
     batch = store.members(labels.of_set(chosen[0].spec.step.batch))
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
     launches = waiting.with_waiters(_with_awaited(unfinished, others), others)
-    return await asyncio.to_thread(lambda: tuple(_entry(each, asked) for each in launches))
+    entries = await asyncio.to_thread(lambda: tuple(_entry(each, asked) for each in launches))
+    return ToolCall("start", entries=entries, batch=True) if entries else None
 
 
 def _with_awaited(chosen: list[Launch], among: Sequence[Launch]) -> list[Launch]:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from pi_subagents.supervisor import naming, settings
+from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
-from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import prompts
+from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import outdated, with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents import leaving
-from pi_subagents.supervisor.parents.children import find_set
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
 from pi_subagents.supervisor.pi import program
@@ -32,11 +32,8 @@ from pi_subagents.supervisor.service.pruning import prune
 from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
 from pi_subagents.supervisor.store import labels, totals
-from pi_subagents.supervisor.store.records import (
-    Launch,
-)
+from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.text import one_line
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,8 @@ class FromHuman:
             case requests.Rerun():
                 return request.reply(await self.starts.rerun(request, client))
             case requests.Members(name, project):
-                return request.reply([launches.row(e.id) for e in self._members(name, project)])
+                members = self._in(project).require_members(name)
+                return request.reply([launches.row(each.id) for each in members])
             case requests.WaitForAll(name, project):
                 return request.reply(await self._results(name, project))
             case requests.Status(project):
@@ -91,15 +89,17 @@ class FromHuman:
             case requests.MarkSeen(ids, collected):
                 launches.mark_seen(ids, collected=collected)
             case requests.Find(name, project):
-                return request.reply(launches.row(self._find(name, project).id))
+                return request.reply(launches.row(self._in(project).require_child(name).id))
             case requests.Send(name, _, project):
-                return request.reply(self._send(self._find_live(name, project), request))
+                launch = self._in(project).require_live_child(name)
+                return request.reply(self._send(launch, request))
             case requests.Stop(name, project):
                 return request.reply(await self._stop_named(name, project, client))
             case requests.Retry(name, model, project):
-                return request.reply(await self._retry(self._live_in(name, project), model, client))
+                chosen = self._in(project).require_live_members(name)
+                return request.reply(await self._retry(chosen, model, client))
             case requests.Keep(name, project):
-                chosen = with_waiters(self._live_in(name, project), launches.live())
+                chosen = with_waiters(self._in(project).require_live_members(name), launches.live())
                 leaving.keep(chosen, launches, self.hooks)
                 return request.reply([launches.row(each.id) for each in chosen])
             case requests.StopAll(project):
@@ -107,9 +107,10 @@ class FromHuman:
             case requests.WaitForResult(name, project):
                 return request.reply(await self._result(name, project))
             case requests.Reopen(name, project):
-                return request.reply(await self.review.reopening(self._find(name, project), client))
+                launch = self._in(project).require_child(name)
+                return request.reply(await self.review.reopening(launch, client))
             case requests.Changes(name, project):
-                worktree = self.review.one_worktree_of(self._members(name, project))
+                worktree = self.review.one_worktree_of(self._in(project).require_members(name))
                 return request.reply(await self.review.changes(worktree, client))
             case requests.Merge(names, options):
                 return request.reply(
@@ -121,7 +122,7 @@ class FromHuman:
             case requests.UndoMerge():
                 return request.reply(await self.merging.undo_merge(client))
             case requests.Discard(name, project):
-                worktree = self.review.one_worktree_of(self._members(name, project))
+                worktree = self.review.one_worktree_of(self._in(project).require_members(name))
                 return request.reply(await self.review.discard(worktree, client))
             case requests.Answer(ask, text):
                 launches.answer(ask, text, "user")
@@ -141,56 +142,29 @@ class FromHuman:
                 self.subscribers.follow(peer, launch_id)
         return None
 
-    def _find(self, name_or_id: str, project: str | None) -> Launch:
-        """A live child before a finished one. An id works from any project."""
-        if by_id := self.launches.find(name_or_id):
-            return by_id
-        live, name = self.launches.live(project), naming.tidy(name_or_id)
-        named = [each for each in live if each.name == name]
-        if len(named) > 1:
-            ids = listing(each.id for each in named)
-            raise Refusal(f'Several children are named "{name_or_id}". Give an id: {ids}.')
-        named = named or [e for e in self.store.named(name) if project in (None, e.spec.project)]
-        if named:
-            return named[0]
-        names = listing(each.name for each in live)
-        raise Refusal(f'No child "{one_line(name_or_id, 80)}" in this project. Live: {names}.')
-
-    def _set(self, name: str, project: str | None) -> list[Launch]:
-        """A batch or a group. An id works from any project."""
-        return find_set(
-            name,
-            self.store,
-            lambda e: project in (None, e.spec.project) or name == e.spec.step.batch,
-        )
-
-    def _members(self, name: str, project: str | None) -> list[Launch]:
-        return self._set(name, project) or [self._find(name, project)]
+    def _in(self, project: str | None) -> Lookup:
+        return Lookup(self.launches, self.store, project=project)
 
     def _worktrees(self, children: Sequence[str]) -> list[Worktree]:
         """Each of the children must have one."""
-        found = (self.review.one_worktree_of([self._find(each, None)]) for each in children)
+        launches = map(self._in(None).require_child, children)
+        found = (self.review.one_worktree_of([each]) for each in launches)
         return list({each.path: each for each in found}.values())
-
-    def _live_in(self, name: str, project: str | None) -> list[Launch]:
-        if not (members := self._set(name, project)):
-            return [self._find_live(name, project)]
-        if not (live := [each for each in members if each.ending is None]):
-            raise Refusal(f"Each child of {name} has ended.")
-        return live
 
     async def _stop_named(self, name: str, project: str | None, client: ClientInfo) -> Row:
         """For a child that has ended, what it left running."""
-        if self._set(name, project):
-            return self._stop(with_waiters(self._live_in(name, project), self.launches.live()))[0]
-        launch = self._find(name, project)
+        lookup = self._in(project)
+        if lookup.batch(name):
+            chosen = lookup.require_live_members(name)
+            return self._stop(with_waiters(chosen, self.launches.live()))[0]
+        launch = lookup.require_child(name)
         in_session = self.store.all_in(launch.session.path)
         keeping = [each for each in in_session if each.ending and each.ending.processes]
         if launch.ending and keeping:
             for each in keeping:
                 await self.launches.stop_lasting_processes(each, client.id)
             return self.launches.row(launch.id)
-        return self._stop([self._find_live(name, project)])[0]
+        return self._stop([lookup.require_live_child(name)])[0]
 
     async def _retry(self, chosen: list[Launch], wanted: str, client: ClientInfo) -> list[Row]:
         first, model, priced = chosen[0], None, True
@@ -209,7 +183,7 @@ class FromHuman:
         return list(map(self.launches.row, held))
 
     async def _results(self, name: str, project: str | None) -> list[Result]:
-        if not (members := self._set(name, project)):
+        if not (members := self._in(project).batch(name)):
             return [await self._result(name, project)]
         steps, live = {each.spec.step.label for each in members}, self.launches.live
         await self.launches.events.until(
@@ -227,13 +201,6 @@ class FromHuman:
             structs.replace(r, notes=(*r.notes, notes[r.id])) if r.id in notes else r
             for r in results
         ]
-
-    def _find_live(self, name_or_id: str, project: str | None) -> Launch:
-        launch = self._find(name_or_id, project)
-        if launch.ending:
-            state = self.launches.row(launch.id).state
-            raise Refusal(f"{launch.name} has ended ({state}). Resume {launch.session.path}")
-        return launch
 
     def _send(self, launch: Launch, request: requests.Send) -> Delivery:
         message, interrupt = request.message, request.interrupt
@@ -256,7 +223,7 @@ class FromHuman:
 
     async def _result(self, name_or_id: str, project: str | None) -> Result:
         """A name passes over side chats, to the result that still stands."""
-        row = self.launches.row(self._find(name_or_id, project).id)
+        row = self.launches.row(self._in(project).require_child(name_or_id).id)
         launch_id = row.id if name_or_id == row.id else row.reported_by or row.id
         await self.launches.events.until(lambda: not self.launches.is_live(launch_id))
         launch = self.launches.find(launch_id)

@@ -14,10 +14,10 @@ from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.drivers.pi.pool import WarmPool
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
-from pi_subagents.supervisor.parents.children import find_set
 from pi_subagents.supervisor.parents.pis import Caller, Pis
 from pi_subagents.supervisor.pi import forking, program
 from pi_subagents.supervisor.pi.profile import Model
@@ -76,32 +76,23 @@ class HumanStarts:
                 return self._started(
                     [each.id for each in earlier], ("It had been started before.",)
                 )
-            entries = await rerunning.entries_for(earlier, parsing.CallEntry(""), self.store)
-            await self._start(parsing.rerun(entries), request, client, key)
+            if call := await rerunning.call_for(earlier, parsing.CallEntry(""), self.store):
+                await self._start(call, request, client, key)
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
 
     async def rerun(self, request: requests.Rerun, client: ClientInfo) -> Started:
-        project = project_of(client.cwd)
-        chosen = find_set(
-            request.name,
-            self.store,
-            lambda e: e.spec.project == project or e.spec.step.batch == request.name,
-        )
-        if not chosen and (one := self.launches.find(request.name)):
-            chosen = [one]
+        lookup = Lookup(self.launches, self.store, project=project_of(client.cwd))
+        chosen = lookup.members(request.name)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
-        if not (
-            entries := await rerunning.entries_for(
-                chosen, parsing.CallEntry(request.message), self.store
-            )
-        ):
+        asked = parsing.CallEntry(request.message)
+        if not (call := await rerunning.call_for(chosen, asked, self.store)):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         start = requests.Start(
             {}, chosen[0].spec.parent, confirmed=request.confirmed, unattended=request.unattended
         )
-        return await self._start(parsing.rerun(entries), start, client, chosen[0].spec.key)
+        return await self._start(call, start, client, chosen[0].spec.key)
 
     async def like_client(self, client: ClientInfo, folder: str) -> Caller:
         loaded = self.launches.settings.load(settings.source_for(self.home, client.env))

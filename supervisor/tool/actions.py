@@ -1,5 +1,6 @@
 """The four actions of the `subagent` tool."""
 
+import dataclasses
 from collections.abc import Iterable
 
 import msgspec
@@ -9,12 +10,13 @@ from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import with_waiters
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.mail.outbox import Outbox
-from pi_subagents.supervisor.parents.children import children_of, find_child, find_set
+from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.pi.forking import Conversation
 from pi_subagents.supervisor.planning import rerunning
@@ -47,14 +49,15 @@ class Tool:
             return await self._start(pi, asked, request)
         async with self._submitter.turn(parent):
             pass  # Pi runs one turn's calls side by side, and an earlier one may start this child.
-        if members := find_set(reference, self._store, lambda each: each.spec.parent == parent):
+        lookup = Lookup(self._launches, self._store, parent=parent)
+        if members := lookup.batch(reference):
             return await self._to_set(pi, asked, request, reference, members)
         if asked.action == "start":
             return await self._start(pi, asked, request)
         children = children_of(pi, self._launches, self._pis)
         if not asked.id:
             return self._status(pi, asked, children)
-        child = find_child(parent, asked.id, self._launches, self._store)
+        child = lookup.child(asked.id)
         if child is None or not (child.ending or child.id in _ids(children)):
             live = listing(dict.fromkeys(each.spec.step.group or each.name for each in children))
             return ToolReply(f'No child "{one_line(asked.id, 80)}". Live: {live}.', _gone(asked))
@@ -113,11 +116,10 @@ class Tool:
         if (
             resumes
             and not has_unread
-            and (entries := await rerunning.entries_for(members, asked.entries[0], self._store))
+            and (call := await rerunning.call_for(members, asked.entries[0], self._store))
         ):
-            return await self._start(
-                pi, parsing.rerun(entries, wait=asked.wait, wait_ms=asked.wait_ms), request
-            )
+            call = dataclasses.replace(call, wait=asked.wait, wait_ms=asked.wait_ms)
+            return await self._start(pi, call, request)
         standing = messages.standing([self._launches.row(each.id) for each in members], name)
         if resumes:
             why = (
