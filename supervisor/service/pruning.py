@@ -29,17 +29,18 @@ async def prune(
     while page := totals.older_than(
         database, request.project, request.before, worktrees, _PAGE, offset
     ):
-        busy = needed_batches | _in_use(launches)
+        busy = needed_batches | _in_use(launches) | store.being_pruned
         old = [e for e in page if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))]
         files = {each.session_file: totals.own_files(database, each.session_file) for each in old}
         job = jobs.PruneSessions(files, request.before, deletes=request.deletes)
-        going = await runners.run(client, job)
+        with store.pruning(files if request.deletes else ()):
+            going = await runners.run(client, job)
         children += len(going)
         size += sum(going.values())
         spared += len(page) - len(going)
         unopened += sum(each.is_unseen and each.session_file in going for each in old)
         if request.deletes:
-            totals.forget(database, list(going))
+            launches.forget(going)
             if problem := database.write_problem:
                 raise Refusal(problem)
         offset = spared if request.deletes else offset + len(page)

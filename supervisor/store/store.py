@@ -1,7 +1,8 @@
 """Reads and writes the records."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,6 +45,8 @@ class Store:
         self._unsaved: dict[str, Launch] = {}
         """The latest updates, which may still be in the database's backlog."""
         self._unsaved_worktrees: dict[bytes, Worktree] = {}
+        self.being_pruned: set[str] = set()
+        """The session files that a runner is deleting, from which no launch may go on."""
 
     def check_writable(self) -> str | None:
         """Why not, if it is not. Only a write can tell."""
@@ -68,9 +71,9 @@ class Store:
         self._write(schema.update_launch(launch, self._worktree_of(launch)), ("launch", launch.id))
 
     def launch(self, launch_id: str) -> Launch | None:
-        if launch_id in self._unsaved or not launch_id.isascii():
-            return self._unsaved.get(launch_id)
-        return next(iter(self._launches("id = ?", launch_id)), None)
+        if launch_id in self._unsaved and not self.database.is_saved:
+            return self._unsaved[launch_id]
+        return next(iter(self._launches("id = ?", launch_id) if launch_id.isascii() else ()), None)
 
     def has_id(self, launch_id: str) -> bool:
         return bool(self.database.read("SELECT 1 FROM launches WHERE id = ?", launch_id))
@@ -137,6 +140,14 @@ class Store:
             f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
             *(*values, limit, offset),
         )
+
+    @contextmanager
+    def pruning(self, session_files: Collection[str]) -> Iterator[None]:
+        self.being_pruned.update(session_files)
+        try:
+            yield
+        finally:
+            self.being_pruned.difference_update(session_files)
 
     # Worktrees.
 

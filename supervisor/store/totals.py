@@ -11,11 +11,16 @@ from pi_subagents.supervisor.store.schema import day_of, key
 
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
 _BATCH = "json_extract(record, '$.spec.step.batch')"
+_NO_PERSON_HAD = (
+    "CASE WHEN json_valid(own.record) THEN json_extract(own.record, '$.ending.unseen')"
+    " OR json_extract(own.record, '$.checkpoint.stoppedBy') = 'PARENT' END"
+)
+"""A stopped child is never marked as unread, and the user may not know that a model stopped it."""
 _IS_NEEDED = (
     "((kept AND id NOT IN (SELECT launch FROM labels WHERE CAST(label AS TEXT) IN"
     " (SELECT value FROM json_each(?))))"
     " OR (uncollected AND needs != '') OR EXISTS (SELECT 1 FROM launches AS own"
-    " JOIN mail USING (id) WHERE own.session_file = launches.session_file))"
+    f" JOIN mail USING (id) WHERE own.session_file = launches.session_file AND {_NO_PERSON_HAD}))"
 )
 """It has a worktree or a process, or a result that neither its parent nor a person has had.
 
@@ -103,8 +108,13 @@ def own_files(database: Database, session_file: str) -> list[str]:
 
 
 def forget(database: Database, session_files: Sequence[str]) -> None:
-    """The ledger stays."""
+    """With the mail about them that their parents have not had. The ledger stays."""
     with database.one_commit():
+        database.write(
+            "DELETE FROM mail WHERE CASE WHEN json_valid(record) THEN json_extract(record,"
+            " '$.mail.details.sessionFile') END IN (SELECT value FROM json_each(?))",
+            dumps(session_files),
+        )
         for each in map(key, session_files):
             database.write(
                 "DELETE FROM labels WHERE launch IN"
