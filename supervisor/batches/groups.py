@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.store.records import LaunchSpec
+from pi_subagents.supervisor.store.records import PLACEHOLDER, LaunchSpec
 from pi_subagents.supervisor.text import one_line
 
 MAX_ITEMS = 2_000
 MAX_ITEM_CHARACTERS = 4_000
-PLACEHOLDER = "{item}"
 VARIABLE = "PI_SUBAGENT_ITEM"
 LIST_SCHEMA = {
     "type": "array",
@@ -25,19 +24,17 @@ _RUNS_TEXT = re.compile(r"(^|[\s;&|(/])(eval|ssh|\w*sh(\s+-\w+)*\s+-\w*c)\s")
 _ONE_WORD = re.compile(r"(?:[\w./:=@+-]|\$?\{item\})*")
 
 
-def members(template: LaunchSpec, items: Iterable[str], taken: Iterable[str]) -> list[LaunchSpec]:
-    group, names, specs = template.step.group, {*taken, template.step.group}, []
+def members(spec: LaunchSpec, items: Iterable[str], taken: Iterable[str]) -> list[LaunchSpec]:
+    """They share their texts, which may be long."""
+    group, names, specs = spec.step.group, {*taken, spec.step.group}, []
+    template = spec.task if PLACEHOLDER in spec.task else f"{spec.task}\n\n{PLACEHOLDER}"
+    step, placeholders = replace(spec.step, each=()), template.count(PLACEHOLDER)
+    shared = replace(spec, template=template, placeholders=placeholders, step=step)
     for item in items:
         names.add(name := naming.numbered(naming.of_member(group, item), names))
-        task = template.task.replace(PLACEHOLDER, item)
-        spec = replace(
-            template,
-            process=replace(template.process, name=name, item=item),
-            title=one_line(item, naming.TITLE_CHARACTERS),
-            task=task if PLACEHOLDER in template.task else f"{task}\n\n{item}",
-            step=replace(template.step, each=()),
-        )
-        specs.append(spec)
+        process = replace(spec.process, name=name, item=item)
+        title = one_line(item, naming.TITLE_CHARACTERS)
+        specs.append(replace(shared, process=process, title=title))
     return specs
 
 

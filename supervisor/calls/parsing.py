@@ -55,6 +55,8 @@ class CallEntry:
     schema: Json | None = None
     step: Step | None = None
     """What `each` and `after` come to, once the names are known."""
+    placeholders: int = 0
+    """In a rerun, `task` may be a member's template, as in `LaunchSpec`."""
     faults: tuple[str, ...] = ()
 
 
@@ -325,5 +327,6 @@ def _with_defaults(entry: CallEntry, defaults: CallEntry) -> CallEntry:
 
 def _complete(entry: CallEntry) -> CallEntry:
     if entry.task not in ("", SOME_TASK, SAME_TASK):
-        return replace(entry, task=f"{entry.task}\n\n{entry.context}".strip(), context="")
+        task = f"{entry.task}\n\n{entry.context}" if entry.context else entry.task
+        return replace(entry, task=task.strip(), context="")
     return replace(entry, task=SOME_TASK, faults=(*entry.faults, "It needs task."))

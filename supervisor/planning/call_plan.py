@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.batches import groups
@@ -27,7 +29,7 @@ from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.registry import Runners
-from pi_subagents.supervisor.store.records import Launch, LaunchSpec
+from pi_subagents.supervisor.store.records import Launch, LaunchSpec, filled
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
@@ -84,7 +86,11 @@ class CallPlanner:
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
         taken = self._names | {child.name for child in self._lookup.live()}
         name = wanted if entry.step and entry.step.group else naming.numbered(wanted, taken)
-        plan = await self.planner.plan(entry, name, resumed, self.origin)
+        task = filled(entry.task, resumed.item if resumed else None, entry.placeholders)
+        plan = await self.planner.plan(replace(entry, task=task), name, resumed, self.origin)
+        if entry.placeholders:  # It keeps the text that it shares with the rest of its group.
+            spec = structs.replace(plan.spec, template=entry.task, placeholders=entry.placeholders)
+            plan = replace(plan, spec=spec)
         if name != wanted and self.origin.by_human and not plan.spec.step.batch:
             raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
         if name != wanted and entry.name:
@@ -189,11 +195,12 @@ class CallPlanner:
     def _require_no_twin(self, name: str, template: LaunchSpec, first: LaunchSpec) -> None:
         """Some models repeat a call many times, and each copy would be paid for."""
         new, namesake = first.process, re.compile(rf"{name}(-\d+)?")
+        tasks = (template.task, first.task)
         for child in self._lookup.live():
             own = child.spec
             alike = own.process.agent == new.agent and own.process.model == new.model
             is_namesake = namesake.fullmatch(own.step.group or child.name) is not None
-            if own.task in (template.task, first.task) and alike and is_namesake:
+            if alike and is_namesake and own.task in tasks:
                 raise Refusal(
                     f"{child.name} is already running with this task, and its report will follow."
                     " To run the task twice, give another name."

@@ -1,7 +1,8 @@
 """The call that resumes a batch: only what did not complete, each child from its own session."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -20,7 +21,13 @@ async def call_for(chosen: Sequence[Launch], asked: CallEntry, store: Store) -> 
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
     launches = waiting.with_waiters(_with_awaited(unfinished, others), others)
-    entries = await asyncio.to_thread(lambda: tuple(_entry(each, asked) for each in launches))
+    message = "" if asked.task == SOME_TASK else asked.task
+
+    @cache  # So that the members of a group still share one text.
+    def with_message(task: str) -> str:
+        return "\n\n".join(filter(None, (task, message)))
+
+    entries = await asyncio.to_thread(tuple, (_entry(e, asked, with_message) for e in launches))
     return ToolCall("start", entries=entries, batch=True) if entries else None
 
 
@@ -34,15 +41,15 @@ def _with_awaited(chosen: list[Launch], among: Sequence[Launch]) -> list[Launch]
     return list(found.values())
 
 
-def _entry(launch: Launch, asked: CallEntry) -> CallEntry:
+def _entry(launch: Launch, asked: CallEntry, with_message: Callable[[str], str]) -> CallEntry:
     spec, has_begun = launch.spec, replay.has_begun(launch)
-    message = "" if asked.task == SOME_TASK else asked.task
     return CallEntry(
         model=asked.model,
         thinking=asked.thinking,
         tools=asked.tools,
         check=asked.check,
-        task="\n\n".join(filter(None, (GO_ON if has_begun else spec.task, message))),
+        task=with_message(GO_ON if has_begun else spec.template),
+        placeholders=0 if has_begun else spec.placeholders,
         session_file=launch.session.path,
         timeout_ms=asked.timeout_ms or (spec.limits.time_seconds or 0) * 1000,
         max_turns=asked.max_turns or spec.limits.max_turns or 0,

@@ -23,6 +23,10 @@ def of_key(digest: str) -> str:
     return f"key:{digest}"
 
 
+def of_text(digest: str) -> str:
+    return f"text:{digest}"
+
+
 def of_worktree(path: str) -> str:
     return f"worktree:{os.path.basename(path)}"
 

@@ -46,7 +46,8 @@ def to_present(db: sqlite3.Connection, found: int, agent_dir: Path) -> None:
 
 def _from_format_2(db: sqlite3.Connection, agent_dir: Path) -> None:
     """Each launch had a copy of its worktree, and the worktree had no record of its own."""
-    db.execute(f"CREATE TABLE IF NOT EXISTS worktrees ({schema.TABLES['worktrees']})")
+    for table in ("worktrees", "texts"):
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({schema.TABLES[table]})")
     query = (
         "SELECT record FROM launches WHERE CASE WHEN json_valid(record)"
         " THEN json_type(record, '$.worktree') = 'object' END ORDER BY rowid"
@@ -173,7 +174,7 @@ def _launch(old: Json, result: Result | None) -> records.Launch:
         project=row.project,
         account=_session(old["payer"]),
         report_to=session if old["mailed"] else records.Nobody(),
-        task=old["task"],
+        template=old["task"],
         color=row.color,
         priced=row.cost is not None,
         isolated=row.worktree is not None,

@@ -26,6 +26,8 @@ from pi_subagents.supervisor.runner.jobs import LastingProcess, ProcessTree, Ses
 from pi_subagents.supervisor.settings import SettingsSource
 
 DEFAULT_ASK_TIMEOUT_MS = 600_000
+MEMBER_TASK_CHARACTERS = 16_000
+PLACEHOLDER = "{item}"
 PROJECT_PARENT = "project:"
 """Starts the `parent` of a launch that belongs to a project and to no Pi session."""
 
@@ -163,7 +165,10 @@ class LaunchSpec(Data, frozen=True):
     account: str
     """The topmost parent, whose cost limit it counts against."""
     report_to: Nobody | ParentSession
-    task: str = ""
+    template: str = field(default="", name="task")
+    """Its task. The members of a group share one, in which `PLACEHOLDER` stands for their item."""
+    placeholders: int = 0
+    """How many of those stand for it. Any further ones are plain text."""
     unseen_tasks: tuple[str, ...] = ()
     """Those of earlier launches that ended before the child had read them."""
     role: str = ""
@@ -196,6 +201,20 @@ class LaunchSpec(Data, frozen=True):
     private: bool = False
     earlier: Earlier | None = None
     metadata: dict[str, str] = {}
+
+    @property
+    def task(self) -> str:
+        """A member's is made anew each time, so nothing should keep it."""
+        return filled(self.template, self.process.item, self.placeholders)
+
+    @property
+    def task_in_result(self) -> str:
+        """A group's results would otherwise repeat its task thousands of times."""
+        return self.task[:MEMBER_TASK_CHARACTERS] if self.placeholders else self.task
+
+
+def filled(template: str, item: str | None, placeholders: int) -> str:
+    return template.replace(PLACEHOLDER, item or "", placeholders)
 
 
 class Stage(StrEnum):

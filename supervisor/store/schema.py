@@ -19,6 +19,7 @@ TABLES = {
         output_tokens INTEGER, cost REAL, budget TEXT, PRIMARY KEY (launch, day)""",
     "settings": "path BLOB PRIMARY KEY, record TEXT",
     "worktrees": "name BLOB PRIMARY KEY, kept INTEGER, store BLOB, record TEXT",
+    "texts": "digest TEXT PRIMARY KEY, record TEXT",
 }
 _INDEXES = (
     "by_file ON launches (session_file)",
@@ -54,19 +55,22 @@ def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(at))
 
 
-def insert_launch(launch: Launch, worktree: Worktree | None) -> Statement:
-    """It fails, rather than overwrite another launch with the same id."""
+def insert_launch(launch: Launch, worktree: Worktree | None, record: str = "") -> Statement:
+    """It fails, rather than overwrite another launch with the same id.
+
+    `record` is the launch as it is stored, if that is not whole.
+    """
     kept = worktree is not None and not worktree.pruned
     kept = kept or bool(launch.ending and launch.ending.processes)
     ended = launch.ending.at if launch.ending else None
     place = (key(launch.session.path), key(launch.spec.project))
     flags = (launch.needs(worktree), bool(launch.ending and launch.ending.uncollected))
-    return _LAUNCH, (launch.id, *place, launch.name, kept, ended, *flags, dumps(launch))
+    return _LAUNCH, (launch.id, *place, launch.name, kept, ended, *flags, record or dumps(launch))
 
 
-def update_launch(launch: Launch, worktree: Worktree | None) -> Statement:
+def update_launch(launch: Launch, worktree: Worktree | None, record: str = "") -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
-    insert, values = insert_launch(launch, worktree)
+    insert, values = insert_launch(launch, worktree, record)
     changes = ", ".join(
         f"{e} = excluded.{e}"
         for e in ("project", "name", "kept", "ended", "needs", "uncollected", "record")
@@ -86,6 +90,10 @@ def save_worktree(worktree: Worktree) -> Statement:
 
 def insert_label(label: str, launch: Launch) -> Statement:
     return "INSERT OR IGNORE INTO labels VALUES (?, ?)", (key(label), launch.id)
+
+
+def insert_text(digest: str, record: str) -> Statement:
+    return "INSERT OR IGNORE INTO texts VALUES (?, ?)", (digest, record)
 
 
 def insert_mail(envelope: Envelope) -> Statement:

@@ -1,12 +1,17 @@
 """Reads and writes the records."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.data import Json, Worktree, dumps, loads
@@ -34,14 +39,18 @@ _ABOUT = (
 )
 _WITHOUT_TEXTS = (
     "CASE WHEN json_valid(record) THEN"
-    " json_remove(record, '$.spec.task', '$.spec.role', '$.ending.report',"
+    " json_remove(record, '$.spec.task', '$.spec.role', '$.texts', '$.ending.report',"
     " '$.ending.data') ELSE record END"
 )
+_LONG_TEXT_BYTES = 1_000
+_IF_TEXT_IS_LOST = {"template": "[Lost with a damaged store.]", "role": "", "schema": None}
+"""The fields of a spec that are stored apart if they are long, and what stays in their place."""
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.database = Database(path)
+        self._texts = _Texts(self.database)
         self._unsaved: dict[str, Launch] = {}
         """The latest updates, which may still be in the database's backlog."""
         self._unsaved_worktrees: dict[bytes, Worktree] = {}
@@ -60,7 +69,8 @@ class Store:
         replaced = "UPDATE launches SET replaced = 1 WHERE session_file = ?"
         with self.database.one_commit():
             self.database.write(replaced, key(launch.session.path))
-            self._write(schema.insert_launch(launch, self._worktree_of(launch)))
+            record = self._texts.save(launch)
+            self._write(schema.insert_launch(launch, self._worktree_of(launch), record))
             for label in labels.of(launch):
                 self._write(schema.insert_label(label, launch))
 
@@ -68,7 +78,9 @@ class Store:
         if self.database.is_saved:
             self._unsaved.clear()
         self._unsaved[launch.id] = launch
-        self._write(schema.update_launch(launch, self._worktree_of(launch)), ("launch", launch.id))
+        worktree, subject = self._worktree_of(launch), ("launch", launch.id)
+        with self.database.one_commit():
+            self._write(schema.update_launch(launch, worktree, self._texts.save(launch)), subject)
 
     def launch(self, launch_id: str) -> Launch | None:
         if launch_id in self._unsaved and not self.database.is_saved:
@@ -134,8 +146,8 @@ class Store:
         if needles := naming.folded(words).split()[:20]:
             where += f" AND holds_words({_ABOUT}, ?)"
             values.append(key(" ".join(needles)))
-        return self._records(
-            Launch,
+        return self._decoded(
+            self._texts.load,
             f"SELECT {_WITHOUT_TEXTS} FROM launches WHERE rowid IN (SELECT rowid FROM launches"
             f" WHERE ended NOT NULL AND replaced = 0 {where} {order} LIMIT ? OFFSET ?) {order}",
             *(*values, limit, offset),
@@ -229,17 +241,79 @@ class Store:
         self.database.write(statement[0], *statement[1], subject=subject)
 
     def _launches(self, condition: str, *values: object) -> list[Launch]:
-        found = self._records(Launch, f"SELECT record FROM launches WHERE {condition}", *values)
+        query = f"SELECT record FROM launches WHERE {condition}"
+        found = self._decoded(self._texts.load, query, *values)
         return [self._unsaved.get(each.id, each) for each in found]
 
     def _records(self, kind: type[T], query: str, *values: object) -> list[T]:
+        return self._decoded(partial(loads, kind=kind), query, *values)
+
+    def _decoded(self, decode: Callable[[str], T], query: str, *values: object) -> list[T]:
         records = []
         for (text,) in self.database.read(query, *values):
             try:
-                records.append(loads(text, kind))
+                records.append(decode(text))
             except (TypeError, ValueError, msgspec.ValidationError) as error:
                 log.warning("Skipped a stored record that cannot be read: %s", error)
         return records
+
+
+class _Text(NamedTuple):
+    digest: str
+    value: object
+    record: str
+
+
+class _Texts:
+    """The long texts of a spec. Thousands of launches may share one, on disk and in memory.
+
+    A stored launch has their digests instead, and a label for each, by which a prune finds them.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._recent: deque[_Text] = deque(maxlen=16)
+        """Launches that share a text come in a row, so only the first has it hashed or read."""
+
+    def save(self, launch: Launch) -> str:
+        """Returns the record of the rest. Each write repeats them, in case a file was damaged."""
+        digests = {}
+        for field in _IF_TEXT_IS_LOST:
+            if text := self._if_long(getattr(launch.spec, field)):
+                digests[field] = text.digest
+                label = schema.insert_label(labels.of_text(text.digest), launch)
+                for statement, values in (label, schema.insert_text(text.digest, text.record)):
+                    subject = statement, launch.id, text.digest
+                    self._database.write(statement, *values, subject=subject)
+        spec = replace(launch.spec, **{field: _IF_TEXT_IS_LOST[field] for field in digests})
+        return dumps(msgspec.to_builtins(replace(launch, spec=spec)) | {"texts": digests})
+
+    def load(self, record: str) -> Launch:
+        """A result outlives the loss of a text, but no child may start without one."""
+        fields = json.loads(record)
+        launch, texts = msgspec.convert(fields, Launch), {}
+        for field, digest in dict(fields.get("texts", ())).items():
+            if text := self._with_digest(digest):
+                texts[field] = text.value
+            elif launch.ending is None:
+                raise ValueError(f"A text of {launch.name} was lost.")
+        return replace(launch, spec=replace(launch.spec, **texts))
+
+    def _if_long(self, value: object) -> _Text | None:
+        if known := next((each for each in self._recent if each.value is value), None):
+            return known
+        if len(record := dumps(value)) < _LONG_TEXT_BYTES:
+            return None
+        self._recent.append(_Text(hashlib.sha256(record.encode()).hexdigest(), value, record))
+        return self._recent[-1]
+
+    def _with_digest(self, digest: str) -> _Text | None:
+        if known := next((each for each in self._recent if each.digest == digest), None):
+            return known
+        for (record,) in self._database.read("SELECT record FROM texts WHERE digest = ?", digest):
+            self._recent.append(_Text(digest, json.loads(record), record))
+            return self._recent[-1]
+        return None
 
 
 def _standing(worktree: Worktree) -> tuple[bool, ...]:

@@ -127,6 +127,11 @@ def forget(database: Database, session_files: Sequence[str]) -> None:
             " (SELECT 1 FROM labels WHERE label = CAST(? || name AS BLOB))",
             labels.of_worktree(""),
         )
+        database.write(
+            "DELETE FROM texts WHERE NOT EXISTS"
+            " (SELECT 1 FROM labels WHERE label = CAST(? || digest AS BLOB))",
+            labels.of_text(""),
+        )
 
 
 def _labels(worktrees: Sequence[str]) -> str:
