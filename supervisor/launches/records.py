@@ -56,6 +56,8 @@ class Records:
         self.row_changes: Publisher[RowChanged] = Publisher()
         self.ledger = Ledger(store.database)
         self.spending: Publisher[None] = Publisher()
+        self.forgotten: Publisher[set[str]] = Publisher()
+        """The session files whose history and mail have been pruned."""
         self._store = store
         self._live: dict[str, Launch] = {}
         self._by_tie: dict[tuple[str, str], dict[str, Launch]] = {}
@@ -142,8 +144,10 @@ class Records:
             self._save(launch := replace(launch, ending=replace(ending, processes=())))
             self.row_changes.publish(RowChanged(launch, urgent=True))
 
-    def forget(self, session_files: list[str]) -> None:
-        totals.forget(self._store.database, session_files)
+    def forget(self, session_files: set[str]) -> None:
+        if session_files:
+            totals.forget(self._store.database, list(session_files))
+            self.forgotten.publish(session_files)
 
     def requeue(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.QUEUED))

@@ -43,7 +43,7 @@ def result(launch: Launch, ending: Ending) -> Result:
     return Result(
         id=launch.id,
         name=launch.name,
-        task=launch.spec.task,
+        task=launch.spec.task_in_result,
         agent=launch.spec.process.agent,
         status=ending.status,
         exit_code=ending.exit_code,

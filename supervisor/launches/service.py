@@ -62,6 +62,7 @@ class Launches:
         self._store, self._runners, self._leases = store, runners, leases
         self._records = records = Records(store)
         self.events, self.row_changes = records.events, records.row_changes
+        self.forgotten = records.forgotten
         self.settings, self.worktrees = settings, Worktrees(store, records)
         self._parts = parts = Parts(
             store,
@@ -241,12 +242,16 @@ class Launches:
             for launch_id in launch_ids:
                 self._records.mark_seen(launch_id, collected=collected)
 
-    def forget(self, session_files: Iterable[str]) -> list[str]:
-        """Drop the history of these children. Returns those that were not in use again."""
-        in_use = {each.session.path for each in self.uncleaned()}
-        unused = [each for each in session_files if each not in in_use]
-        self._records.forget(unused)
-        return unused
+    async def prune(self, client: str, job: jobs.PruneSessions) -> dict[str, int]:
+        """Deletes children's files and then their history. None can be resumed meanwhile."""
+        doomed = set(job.files) if job.deletes else set()
+        self._intake.being_pruned |= doomed
+        try:
+            going = await self._runners.run(client, job)
+            self._records.forget(doomed.intersection(going))
+            return going
+        finally:
+            self._intake.being_pruned -= doomed
 
     def attach(self, launch_id: str, attachment: Attachment) -> None:
         self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))

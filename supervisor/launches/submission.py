@@ -31,6 +31,7 @@ class Intake:
     def __init__(self, agent_dir: Path, parts: Parts, worktrees: Worktrees) -> None:
         self._agent_dir, self._parts, self._worktrees = agent_dir, parts, worktrees
         self._store, self._runners, self._leases = parts.store, parts.runners, parts.leases
+        self.being_pruned: set[str] = set()
 
     async def take_in(
         self, client: str, specs: Sequence[LaunchSpec], spared: tuple[str, ...]
@@ -80,10 +81,13 @@ class Intake:
         return taken
 
     def require_free(self, taken: Sequence[NewLaunch]) -> None:
-        """Another launch may have taken a resumed file meanwhile."""
-        for session in (each.launch.session for each in taken if not each.is_early):
-            if not session.created and self._leases.on(session.path):
-                raise Refusal(f"{session.path} is in use by another child.")
+        """Another launch or a prune may have taken a resumed file meanwhile."""
+        for each in (each for each in taken if each.launch.spec.process.resume):
+            path = each.launch.session.path
+            if path in self.being_pruned or not Path(path).exists():
+                raise Refusal(f"{path} is being pruned. Start a new child.")
+            if not each.is_early and self._leases.on(path):
+                raise Refusal(f"{path} is in use by another child.")
 
     async def undo(self, taken: Sequence[NewLaunch]) -> None:
         await self._give_back([e.launch.id for e in taken if e.launch.id in self._leases])

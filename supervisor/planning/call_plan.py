@@ -173,8 +173,6 @@ class CallPlanner:
     def _require_free(self, path: str) -> None:
         if any(plan.spec.process.resume == path for plan in self.plans):
             raise Refusal(f"{path} is resumed twice in this batch.")
-        if path in self.store.being_pruned:
-            raise Refusal(f"{path} is being pruned. Start a new child.")
         for launch in (each for each in self.launches.live() if each.session.path == path):
             if launch in self._lookup.live():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')

@@ -136,7 +136,7 @@ class EntryPlanner:
             project=caller.project,
             account=caller.account,
             report_to=origin.report_to,
-            task=entry.task,
+            template=entry.task,
             unseen_tasks=tuple(t for t in resumed.unseen_tasks if t not in entry.task)
             if resumed
             else (),

@@ -25,7 +25,6 @@ from pi_subagents.supervisor.planning import roster
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.human_starts import HumanStarts
 from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.pruning import prune
@@ -49,7 +48,6 @@ class FromHuman:
     merging: Merging
     subscribers: Subscribers
     hooks: LaunchHooks
-    runners: Runners
 
     async def handle(
         self, request: requests.HumanRequest, peer: Peer, client: ClientInfo
@@ -82,7 +80,7 @@ class FromHuman:
                 return request.reply(totals.spending(self.store.database, project, by, days))
             case requests.Prune(project, before, deletes):
                 freed = await self.review.prune(project, before, client, deletes=deletes)
-                pruning = await prune(request, freed, self.store, launches, self.runners, client.id)
+                pruning = await prune(request, freed, self.store, launches, client.id)
                 if deletes:
                     self.subscribers.start_over()
                 return request.reply(pruning)

@@ -7,7 +7,6 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store import totals
 from pi_subagents.supervisor.store.store import Store
 
@@ -19,7 +18,6 @@ async def prune(
     worktrees: Sequence[str],
     store: Store,
     launches: Launches,
-    runners: Runners,
     client: str,
 ) -> Pruning:
     """A page at a time, so that other clients are served meanwhile. `worktrees` go too."""
@@ -29,20 +27,17 @@ async def prune(
     while page := totals.older_than(
         database, request.project, request.before, worktrees, _PAGE, offset
     ):
-        busy = needed_batches | _in_use(launches) | store.being_pruned
+        busy = needed_batches | _in_use(launches)
         old = [e for e in page if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))]
         files = {each.session_file: totals.own_files(database, each.session_file) for each in old}
         job = jobs.PruneSessions(files, request.before, deletes=request.deletes)
-        with store.pruning(files if request.deletes else ()):
-            going = await runners.run(client, job)
+        going = await launches.prune(client, job)
         children += len(going)
         size += sum(going.values())
         spared += len(page) - len(going)
         unopened += sum(each.is_unseen and each.session_file in going for each in old)
-        if request.deletes:
-            launches.forget(going)
-            if problem := database.write_problem:
-                raise Refusal(problem)
+        if request.deletes and (problem := database.write_problem):
+            raise Refusal(problem)
         offset = spared if request.deletes else offset + len(page)
     return Pruning(children, size, spared, unopened, len(worktrees))
 

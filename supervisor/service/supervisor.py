@@ -86,7 +86,6 @@ class Supervisor:
             Merging(home, store, runners, launches, held, timings),
             self._subscribers,
             hooks,
-            runners,
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)

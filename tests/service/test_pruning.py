@@ -92,6 +92,27 @@ async def test_a_child_whose_files_are_being_deleted_is_not_resumed(rig, shell):
     assert not Path(file).exists()
 
 
+async def test_a_resume_that_was_planned_just_before_a_prune_does_not_start(rig, shell):
+    parent = await rig.pi()
+    file = (await parent.delegate())["sessionFile"]
+    opening, deletion = rig.hold(jobs.OpenSessions), rig.hold(jobs.PruneSessions)
+    resume = asyncio.create_task(parent.refusal(sessionFile=file, task="More"))
+    await asyncio.sleep(1)
+    pruning = asyncio.create_task(prune(shell))
+    await asyncio.sleep(1)
+    opening.set()
+    assert "is being pruned" in await resume
+    deletion.set()
+    await pruning
+
+
+async def test_pruned_mail_is_gone_without_a_restart(rig, shell):
+    (row,) = await unread_by_its_parent(rig, "read")
+    await shell.request(requests.MarkSeen((row.id,)))
+    await prune(shell)
+    assert (await rig.pi("read")).received == []
+
+
 async def test_a_child_that_a_prune_has_failed_to_delete_can_be_resumed(rig, shell):
     parent = await rig.pi()
     file = (await parent.delegate())["sessionFile"]
