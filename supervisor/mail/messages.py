@@ -41,10 +41,8 @@ def worded(result: Result) -> str:
     report = result.report
     if report and result.status is not State.COMPLETED:
         report = f"Its last text:\n{report}"
-    if (
-        result.data is not None
-        and (data := json.dumps(result.data, ensure_ascii=False)) != result.report
-    ):
+    data = json.dumps(result.data, ensure_ascii=False)
+    if result.data is not None and data != result.report:
         report = f"{report}\n\nIts data: {data}".strip()
     footer = [*result.notes, f"Session, to read or resume: {result.session_file}"]
     if result.worktree:
@@ -55,7 +53,7 @@ def worded(result: Result) -> str:
     return "\n\n".join(filter(None, (opening, report, "\n".join(footer))))
 
 
-def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
+def result(launch: Launch, ending: Ending) -> Mail:
     details, bill = result_for_model(launch, ending), ending.stats.usage + launch.delegated
     is_only_a_ping = ending.ping is not None and ending.report == ending.ping
     provider, _, model = ending.stats.model.partition("/")
@@ -63,16 +61,9 @@ def result(launch: Launch, ending: Ending, *, steer: bool) -> Mail:
     if ending.passed_to:
         words = f"{launch.name} completed, and reported to {ending.passed_to}."
     usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
-    return Mail(
-        launch.id,
-        "subagent_result",
-        words,
-        msgspec.to_builtins(details),
-        wake=not ending.passed_to,
-        steer=steer,
-        usage=usage if bill != Usage() else None,
-        lifecycle=lifecycle(launch, _final_status(ending), ending.at),
-    )
+    billed, fields = usage if bill != Usage() else None, msgspec.to_builtins(details)
+    ended = lifecycle(launch, _final_status(ending), ending.at)
+    return Mail(launch.id, "subagent_result", words, fields, usage=billed, lifecycle=ended)
 
 
 def tally_id(last_launch: str) -> str:
@@ -93,28 +84,25 @@ def standing(ended: Sequence[Row], name: str) -> str:
     if ready := [each.writer.name for each in trees if each.ready]:
         lines.append(f"Not merged: {listing(ready, 10)}. `{NAME} merge NAME…` merges them.")
     if others := [each.writer.name for each in trees if not each.ready]:
-        lines.append(
-            f"Not ready to merge, with all earlier steps' work there: {listing(others, 10)}."
-        )
+        names = listing(others, 10)
+        lines.append(f"Not ready to merge, with all earlier steps' work there: {names}.")
     return "\n".join(lines)
 
 
-def batch_ended(
-    last: Launch, members: Sequence[Launch], ended: Sequence[Row], *, steer: bool
-) -> Mail:
+def batch_ended(last: Launch, members: Sequence[Launch], ended: Sequence[Row]) -> Mail:
     words = standing(ended, name := last.spec.step.batch_name)
     words = "\n".join([words, *list(outdated(members).values())[:_NAMED_FAILURES]])
     if any(each.ending and each.ending.passed_to for each in members):
         words += "\nstatus with a child's name gives a report that went to a later step."
     details = {"id": last.spec.step.batch, "name": name, "sessionFile": last.session.path}
-    return Mail(tally_id(last.id), "subagent_batch", words, details, wake=False, steer=steer)
+    return Mail(tally_id(last.id), "subagent_batch", words, details)
 
 
 def ping(launch: Launch, message: str) -> Mail:
     words = f"Subagent {launch.name} sent a message and ended:\n\n{message}"
     words += f'\n\nTo reply, use send, id "{launch.name}". Its session is {launch.session.path}'
     details = _about(launch, message=message)
-    return Mail(f"ping-{launch.id}", "subagent_ping", words, details, steer=True)
+    return Mail(f"ping-{launch.id}", "subagent_ping", words, details)
 
 
 def parked(launch: Launch, outage: Outage) -> str:
@@ -140,7 +128,7 @@ def question(launch: Launch, ask: Ask) -> Mail:
         f'{state}. Answer with subagent send, id "{launch.name}".'
     )
     details = _about(launch, message=ask.question, expectsReply=True, askId=ask.id)
-    return Mail(question_id(ask.id), "subagent_ping", words, details, steer=True)
+    return Mail(question_id(ask.id), "subagent_ping", words, details)
 
 
 def question_closed(launch: Launch, closed: Closed) -> Mail:
@@ -151,9 +139,9 @@ def question_closed(launch: Launch, closed: Closed) -> Mail:
 
 
 def note(launch: Launch, words: str) -> Mail:
-    """The parent reads it at its next turn, and is not woken for it."""
+
     mail_id = f"note-{secrets.token_hex(16)}"
-    return Mail(mail_id, "subagent_note", words, _about(launch), wake=False, steer=True)
+    return Mail(mail_id, "subagent_note", words, _about(launch))
 
 
 def lifecycle(launch: Launch, status: AgentStatus, at: float) -> AgentLifecycle:

@@ -1,14 +1,14 @@
 """Mail for parents. It is kept, and sent to each new connection, until a session file holds it."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from pi_subagents.supervisor.mail.waking import Joins
+from pi_subagents.supervisor.mail.waking import Rule, Waking
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import Mail, MailDue
 from pi_subagents.supervisor.publisher import Publisher
-from pi_subagents.supervisor.store.records import Envelope
+from pi_subagents.supervisor.store.records import Envelope, Launch
 from pi_subagents.supervisor.store.store import Store
 
 
@@ -23,25 +23,25 @@ class _Delivery:
 
 
 class Outbox:
-    def __init__(self, store: Store, pis: Pis, joins: Joins) -> None:
+    def __init__(self, store: Store, pis: Pis, waking: Waking) -> None:
         self.placements: Publisher[list[str]] = Publisher()
         """The ids of mail that a parent's model now has."""
-        self._store, self._pis, self._joins = store, pis, joins
-        joins.changes.subscribe(lambda parent: self._deliver_in(parent, 0))
+        self.deliveries: Publisher[str] = Publisher()
+        """The parent whose Pis have just been told what is due."""
+        self._store, self._pis, self._waking = store, pis, waking
+        waking.changes.subscribe(lambda parent: self._deliver_in(parent, 0))
         self._held: dict[str, dict[str, Envelope]] = {}
         self._deliveries: dict[ConnectedPi, _Delivery] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         pis.changes.subscribe(lambda _: self._on_connections_changed())
 
-    def post(self, envelope: Envelope, hold: float = 0) -> None:
-        """`hold` lets it wait for others, so that they cost the parent one turn together."""
-        self.post_unstored(envelope, hold)
-        self._store.post(envelope)
-
-    def post_unstored(self, envelope: Envelope, hold: float = 0) -> None:
-        """For a question, which does not outlive its child, nor a child its supervisor."""
-        self._mail_of(envelope.parent)[envelope.mail.id] = envelope
-        self._deliver_in(envelope.parent, hold)
+    def post(self, rule: Rule, launch: Launch, mail: Mail, *, stored: bool = True) -> None:
+        """To the parent of this launch."""
+        envelope, parent = self._waking.envelope(rule, launch, mail), launch.spec.parent
+        self._mail_of(parent)[mail.id] = envelope
+        self._deliver_in(parent, self._waking.pause(rule, parent))
+        if stored:
+            self._store.post(envelope)
 
     def withdraw(self, parent: str, mail_id: str) -> None:
         if self._mail_of(parent).pop(mail_id, None):
@@ -56,31 +56,32 @@ class Outbox:
         self.placements.publish([*saved, *unsaved])
 
     def unplaced(self, pi: ConnectedPi) -> list[Mail]:
-        parent, delivery = pi.caller.parent, self._deliveries.get(pi) or _Delivery()
-        return [
-            each.mail
-            for each in self._mail_of(parent).values()
-            if each.mail.id not in delivery.unsaved
-            and self._pis.recipient(parent, each.client) is pi
-        ]
+        return [each.mail for each in self._due_to(pi)]
 
-    def waiting(self, parent: str) -> set[str]:
-        """The mail that waits for the rest of its batch."""
-        mail = self._mail_of(parent).values()
-        held = set(filter(self._joins.holds, {each.join for each in mail if each.join}))
-        return {each.mail.id for each in mail if each.join in held}
+    def unread_results(self, pi: ConnectedPi) -> list[str]:
+        """The launches whose results its model has not seen."""
+        return [mail.id for mail in self.unplaced(pi) if mail.custom_type == "subagent_result"]
+
+    def wakes(self, pi: ConnectedPi) -> bool:
+        return self._waking.wakes(self._due_to(pi))
 
     def deliver(self, parent: str) -> None:
         if timer := self._timers.pop(parent, None):
             timer.cancel()
         for pi in self._pis.on_session(parent):
-            delivery, due = self._deliveries.setdefault(pi, _Delivery()), self.unplaced(pi)
-            ids = [mail.id for mail in due]
-            waiting = tuple(sorted(self.waiting(parent).intersection(ids)))
+            delivery, due = self._deliveries.setdefault(pi, _Delivery()), self._due_to(pi)
+            ids = [each.mail.id for each in due]
+            waiting = tuple(sorted(self._waking.held_back(due)))
             if set(ids) != delivery.sent or waiting != delivery.waiting:
-                new = tuple(mail for mail in due if mail.id not in (delivery.sent or ()))
+                new = tuple(each.mail for each in due if each.mail.id not in (delivery.sent or ()))
                 delivery.sent, delivery.waiting = set(ids), waiting
                 pi.peer.send(MailDue(new, tuple(ids), waiting))
+        self.deliveries.publish(parent)
+
+    def _due_to(self, pi: ConnectedPi) -> list[Envelope]:
+        parent, delivery = pi.caller.parent, self._deliveries.get(pi) or _Delivery()
+        due = (each for key, each in self._mail_of(parent).items() if key not in delivery.unsaved)
+        return [each for each in due if self._pis.recipient(parent, each.client) is pi]
 
     def _deliver_in(self, parent: str, seconds: float) -> None:
         """Never at once, since the transaction that posts the mail must be saved first."""
@@ -92,7 +93,7 @@ class Outbox:
 
     def _mail_of(self, parent: str) -> dict[str, Envelope]:
         if parent not in self._held:
-            self._held[parent] = _by_id(self._store.mail(parent))
+            self._held[parent] = {each.mail.id: each for each in self._store.mail(parent)}
         return self._held[parent]
 
     def _on_connections_changed(self) -> None:
@@ -102,7 +103,3 @@ class Outbox:
         self._held = {k: mail for k, mail in self._held.items() if mail or k in open_sessions}
         for parent in open_sessions - self._timers.keys():
             self.deliver(parent)
-
-
-def _by_id(envelopes: Iterable[Envelope]) -> dict[str, Envelope]:
-    return {each.mail.id: each for each in envelopes}

@@ -8,27 +8,22 @@ from pi_subagents.supervisor.mail import messages, waking
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
-from pi_subagents.supervisor.protocol.events import LifecycleChanged, Mail, Notice
+from pi_subagents.supervisor.protocol.events import LifecycleChanged, Notice
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
-    Attachment,
     Ending,
-    Envelope,
     Launch,
     Nobody,
     Stage,
 )
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
-from pi_subagents.supervisor.timings import Timings
 
 
 class Reporting:
-    def __init__(
-        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, timings: Timings
-    ) -> None:
-        self._launches, self._pis, self._outbox, self._timings = launches, pis, outbox, timings
+    def __init__(self, store: Store, launches: Launches, pis: Pis, outbox: Outbox) -> None:
+        self._launches, self._pis, self._outbox = launches, pis, outbox
         self._store, self._first_parked = store, waking.first_parked(launches)
         self._announced_to: dict[str, ConnectedPi] = {}
         launches.events.subscribe(self._on_event)
@@ -38,7 +33,7 @@ class Reporting:
     def tell_parent(self, launch: Launch, words: str) -> None:
         """Tell a child's parent what the human did, now or when its session is reopened."""
         if not launch.spec.parent.startswith(PROJECT_PARENT):
-            self._outbox.post(_addressed(launch, messages.note(launch, words)))
+            self._outbox.post(waking.NOTE, launch, messages.note(launch, words))
 
     def _on_event(self, event: LaunchEvent) -> None:
         launch = event.launch
@@ -50,23 +45,21 @@ class Reporting:
             case events.AskOpened(ask=ask, for_people_only=True):
                 self._tell_user(launch, ask)
             case events.QuestionForParent(ask=ask):
-                self._outbox.post_unstored(_addressed(launch, messages.question(launch, ask)))
+                # It does not outlive its child, nor a child its supervisor.
+                mail = messages.question(launch, ask)
+                self._outbox.post(waking.QUESTION, launch, mail, stored=False)
             case events.QuestionClosed(closed=closed):
                 self._outbox.withdraw(launch.spec.parent, messages.question_id(closed.ask.id))
                 timed_out = closed.by is None and closed.ask.with_parent and event.child_goes_on
                 if closed.by == "user" or timed_out:
-                    mail = messages.question_closed(launch, closed)
-                    self._outbox.post(_addressed(launch, mail))
-            case events.Parked() if launch.parking and launch.parking.outage:
-                if self._first_parked(launch):
-                    self.tell_parent(launch, messages.parked(launch, launch.parking.outage))
+                    self._outbox.post(waking.NOTE, launch, messages.question_closed(launch, closed))
+            case events.Parked() if launch.last_outage and self._first_parked(launch):
+                self.tell_parent(launch, messages.parked(launch, launch.last_outage))
             case events.BatchEnded():
                 members = self._store.members(labels.of_set(launch.spec.step.batch)) or [launch]
                 ended = [self._launches.row_of(each) for each in members if each.ending]
-                mail = messages.batch_ended(launch, members, ended, steer=self._steers(launch))
-                self._outbox.post(
-                    _addressed(launch, mail, waking.key_of(launch)), self._timings.siblings
-                )
+                tally = messages.batch_ended(launch, members, ended)
+                self._outbox.post(waking.TALLY, launch, tally)
             case events.StoppedLate(note=note):
                 self.tell_parent(launch, f"Subagent {launch.name} has ended. {note}")
             case events.Ended() if launch.ending:
@@ -82,35 +75,23 @@ class Reporting:
             pi.peer.send(Notice(words))
 
     def _post_result(self, launch: Launch, ending: Ending) -> None:
-        spec = launch.spec
-        live = self._launches.live()
-        has_siblings = any(e.spec.parent == spec.parent and not e.spec.private for e in live)
-        hold = self._timings.siblings if has_siblings else 0
         if ending.ping is not None:
-            self._outbox.post(_addressed(launch, messages.ping(launch, ending.ping)), hold)
-        mail = messages.result(launch, ending, steer=self._steers(launch))
-        self._outbox.post(_addressed(launch, mail, waking.key_of(launch)), hold)
-        is_last_reader = (
-            all(each.spec.step.label != spec.step.label for each in live) or not spec.step.label
-        )
+            self._outbox.post(waking.PING, launch, messages.ping(launch, ending.ping))
+        rule = waking.PASSED_ON if ending.passed_to else waking.RESULT
+        self._outbox.post(rule, launch, messages.result(launch, ending))
+        label = launch.spec.step.label
+        is_last_reader = not label or all(e.spec.step.label != label for e in self._launches.live())
         if not launch.admitted_at and is_last_reader:
-            self._post_unread_reports(launch, hold)
+            self._post_unread_reports(launch)
 
-    def _steers(self, launch: Launch) -> bool:
-        # In these three cases a wake would make the parent answer a second time.
-        spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
-        if spec.attachment is Attachment.ONE_SHOT or spec.parent_launch or failed_to_start:
-            return True
-        return self._launches.settings.load(spec.limits.source).settings.deliver == "steer"
-
-    def _post_unread_reports(self, reader: Launch, hold: float) -> None:
+    def _post_unread_reports(self, reader: Launch) -> None:
         """The parent had one line for each, since this launch was to read them."""
         for step in reader.spec.step.awaited:
             for each in self._store.members(step.label):
                 if each.ending and each.ending.passed_to == (reader.spec.step.group or reader.name):
                     words = messages.worded(messages.result_for_model(each, each.ending))
                     mail = messages.note(each, f"{each.ending.passed_to} never ran. {words}")
-                    self._outbox.post(_addressed(reader, mail, waking.key_of(reader)), hold)
+                    self._outbox.post(waking.NEVER_READ, reader, mail)
 
     def _announce(self, launch: Launch) -> None:
         if pi := self._pis.parent_of(launch):
@@ -132,12 +113,6 @@ class Reporting:
         """A child that delegates is not done while it has children or unread results."""
         for pi in self._pis.all():
             if parent_launch := pi.caller.parent_launch:
-                unread = [
-                    m for m in self._outbox.unplaced(pi) if m.custom_type == "subagent_result"
-                ]
+                unread = self._outbox.unread_results(pi)
                 count = len(children_of(pi, self._launches, self._pis)) + len(unread)
                 self._launches.count_subagents(parent_launch.id, count)
-
-
-def _addressed(launch: Launch, mail: Mail, join: str = "") -> Envelope:
-    return Envelope(launch.spec.parent, launch.client, mail, join)

@@ -1,22 +1,127 @@
-"""The children of one reply wake their parent once, when the last of them has ended."""
+"""Decides when mail wakes a parent. The outbox and the extension only carry that out.
+
+Each wake costs a turn of the parent's model, so there are as few as can be. Mail may:
+
+    wake    start a turn of an idle parent. Other mail is read at the next turn that it takes.
+    steer   reach a busy parent at its next turn. Other mail does after its answer, unless its
+            child is one of `_always_steers`.
+    join    be held back while children of the same reply or batch can still move, for at most
+            `joinMinutes` since the last of them ended. It goes along with any turn meanwhile.
+    pause   be sent a moment late while the parent has other children, which may be ending too.
+"""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.launches.waiting import with_waiters
+from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.publisher import Publisher
-from pi_subagents.supervisor.store.records import Launch, ParentSession, Stage
+from pi_subagents.supervisor.settings import Settings
+from pi_subagents.supervisor.store.records import Attachment, Envelope, Launch, ParentSession, Stage
+from pi_subagents.supervisor.timings import Timings
 
 
-def key_of(launch: Launch) -> str:
+class Rule(NamedTuple):
+    wakes: bool = False
+    steers: bool = False
+    joins: bool = False
+    pauses: bool = False
+
+
+QUESTION = Rule(wakes=True, steers=True)
+PING = Rule(wakes=True, steers=True, pauses=True)
+RESULT = Rule(wakes=True, joins=True, pauses=True)
+PASSED_ON = Rule(joins=True, pauses=True)  # A result whose report went to a later step.
+NEVER_READ = Rule(steers=True, joins=True, pauses=True)  # That report, if the step never ran.
+TALLY = Rule(joins=True, pauses=True)
+NOTE = Rule(steers=True)
+
+
+def join_of(launch: Launch) -> str:
     """Empty for a child that wakes its parent by itself."""
     report_to, step = launch.spec.report_to, launch.spec.step
     if not isinstance(report_to, ParentSession):
         return ""
     return report_to.reply or ("" if step.resumed_singly else step.batch)
+
+
+class Waking:
+    def __init__(self, launches: Launches, timings: Timings) -> None:
+        self.changes: Publisher[str] = Publisher()
+        """The parent whose mail may no longer be held back."""
+        self._launches, self._timings = launches, timings
+        self._timers: dict[tuple[str, str], asyncio.TimerHandle] = {}
+        """By parent and join."""
+        self._overdue: set[tuple[str, str]] = set()
+        launches.events.subscribe(self._on_event)
+
+    def envelope(self, rule: Rule, launch: Launch, mail: Mail) -> Envelope:
+        mail = replace(mail, wake=rule.wakes, steer=rule.steers or self._always_steers(launch))
+        join = join_of(launch) if rule.joins else ""
+        return Envelope(launch.spec.parent, launch.client, mail, join)
+
+    def pause(self, rule: Rule, parent: str) -> float:
+        live = (e for e in self._launches.live() if e.spec.parent == parent)
+        has_children = any(not each.spec.private for each in live)
+        return self._timings.siblings if rule.pauses and has_children else 0
+
+    def held_back(self, due: Collection[Envelope]) -> set[str]:
+        """The ids of the mail that waits for more."""
+        joins = {(each.parent, each.join) for each in due if each.join}
+        holding = {join for parent, join in joins if self._holds(parent, join)}
+        return {each.mail.id for each in due if each.join in holding}
+
+    def wakes(self, due: Collection[Envelope]) -> bool:
+        held_back = self.held_back(due)
+        return any(each.mail.wake and each.mail.id not in held_back for each in due)
+
+    def _always_steers(self, launch: Launch) -> bool:
+        # In these three cases a wake would make the parent answer a second time.
+        spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
+        if spec.attachment is Attachment.ONE_SHOT or spec.parent_launch or failed_to_start:
+            return True
+        return self._settings(launch).deliver == "steer"
+
+    def _holds(self, parent: str, join: str) -> bool:
+        live = (e for e in self._launches.live() if e.spec.parent == parent)
+        members = [each for each in live if join_of(each) == join]
+        if not members or (key := (parent, join)) in self._overdue:
+            return False
+        seconds = self._settings(members[0]).join_minutes * 60
+        if not seconds or not self._can_move(members, seconds):
+            return False
+        if key not in self._timers:
+            self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._give_up, *key)
+        return True
+
+    def _can_move(self, members: list[Launch], seconds: float) -> bool:
+        """One that is stuck holds nobody, and nor does a step that waits for it."""
+        stuck = [each for each in members if self._launches.is_stuck(each, seconds)]
+        waiters = [each for each in members if each.stage is Stage.WAITING]
+        return len(with_waiters(stuck, waiters)) < len(members)
+
+    def _settings(self, launch: Launch) -> Settings:
+        return self._launches.settings.load(launch.spec.limits.source).settings
+
+    def _give_up(self, parent: str, join: str) -> None:
+        self._overdue.add((parent, join))
+        self.changes.publish(parent)
+
+    def _on_event(self, event: LaunchEvent) -> None:
+        if isinstance(event, events.Ended):
+            self._overdue.discard(key := (event.launch.spec.parent, join_of(event.launch)))
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+        elif isinstance(event, events.AskOpened | events.Parked | events.Respecified):
+            # Any parent's, since an outage holds up all children on that model.
+            for parent, _ in self._timers:
+                self.changes.publish(parent)
 
 
 class FirstOfEach:
@@ -36,53 +141,8 @@ class FirstOfEach:
 
 def first_parked(launches: Launches) -> FirstOfEach:
     """An earlier supervisor has told of those that it parked."""
-    return FirstOfEach(launches, (e for e in launches.live() if e.parking and e.parking.outage))
+    return FirstOfEach(launches, (each for each in launches.live() if each.last_outage))
 
 
 def _news_key(launch: Launch) -> str:
-    return key_of(launch) or launch.spec.step.batch or launch.id
-
-
-class Joins:
-    def __init__(self, launches: Launches) -> None:
-        self.changes: Publisher[str] = Publisher()
-        """The parent whose mail may no longer be held."""
-        self._launches = launches
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._overdue: set[str] = set()
-        launches.events.subscribe(self._on_event)
-
-    def holds(self, key: str) -> bool:
-        """Whether the results with this key are to wait for more."""
-        live = self._launches.live()
-        members = [each for each in live if key_of(each) == key]
-        if not members or key in self._overdue:
-            return False
-        spec = members[0].spec
-        minutes = self._launches.settings.load(spec.limits.source).settings.join_minutes
-        if not minutes or not self._can_move(members, minutes * 60):
-            return False
-        if key not in self._timers:
-            loop = asyncio.get_running_loop()
-            self._timers[key] = loop.call_later(minutes * 60, self._give_up, key, spec.parent)
-        return True
-
-    def _can_move(self, members: list[Launch], seconds: float) -> bool:
-        """One that is stuck holds nobody, and nor does a step that waits for it."""
-        stuck = [each for each in members if self._launches.is_stuck(each, seconds)]
-        waiters = [each for each in members if each.stage is Stage.WAITING]
-        return len(with_waiters(stuck, waiters)) < len(members)
-
-    def _give_up(self, key: str, parent: str) -> None:
-        self._overdue.add(key)
-        self.changes.publish(parent)
-
-    def _on_event(self, event: LaunchEvent) -> None:
-        if not (key := key_of(event.launch)):
-            return
-        if isinstance(event, events.Ended):
-            self._overdue.discard(key)
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
-        elif isinstance(event, events.AskOpened | events.Parked):
-            self.changes.publish(event.launch.spec.parent)
+    return join_of(launch) or launch.spec.step.batch or launch.id

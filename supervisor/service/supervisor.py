@@ -15,7 +15,7 @@ from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.locations import Home, with_absolute_paths
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.mail.reporting import Reporting
-from pi_subagents.supervisor.mail.waking import Joins
+from pi_subagents.supervisor.mail.waking import Waking
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.orphans import Orphans
 from pi_subagents.supervisor.parents.pis import Peer, Pis
@@ -57,12 +57,10 @@ class Supervisor:
         self.launches = launches = Launches(
             home.agent_dir, store, settings, runners, leases, PiDriver(pool), gate, timings
         )
-        outbox = Outbox(store, pis, Joins(launches))
+        outbox = Outbox(store, pis, Waking(launches, timings))
         self._subscribers = Subscribers(launches, pis)
-        reporting, orphans = (
-            Reporting(store, launches, pis, outbox, timings),
-            Orphans(launches, pis, timings),
-        )
+        reporting = Reporting(store, launches, pis, outbox)
+        orphans = Orphans(launches, pis, timings)
         Notifying(store, launches, runners, pis)
         Widgets(store, launches, pis)
         submitter = Submitter(home, store, runners, launches, pis, probes)

@@ -14,6 +14,7 @@ from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
+from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.tool import replies
@@ -26,6 +27,10 @@ class StatusAction:
     ) -> None:
         self._launches, self._pis, self._outbox, self._shown = launches, pis, outbox, shown
         self._store = store
+        self._news: Publisher[object] = Publisher()
+        """All that a wait depends on: the children, which Pi has them, and their mail."""
+        for source in (launches.events, pis.changes, outbox.deliveries):
+            source.subscribe(self._news.publish)
 
     def now(self, pi: ConnectedPi, children: Sequence[Launch], details: Json) -> ToolReply:
         return self._reply(pi, children, [], details)
@@ -39,7 +44,7 @@ class StatusAction:
             return is_done or self._needs_an_answer(pi)
 
         ids = dict.fromkeys(wait.ids)
-        await self._launches.events.until(is_over, wait.ms and wait.ms / 1000)
+        await self._news.until(is_over, wait.ms and wait.ms / 1000)
         added = (each for label in wait.labels for each in self._store.members(label))
         ids |= dict.fromkeys(each.id for each in added)
         live = [
@@ -55,17 +60,15 @@ class StatusAction:
         """A one-shot parent may exit only when it has no live child and no unread mail."""
 
         def is_over() -> bool:
-            waiting = self._outbox.waiting(pi.caller.parent)
-            due = (mail for mail in self._outbox.unplaced(pi) if mail.id not in waiting)
-            is_woken = wakeable and any(mail.wake for mail in due)
+            is_woken = wakeable and self._outbox.wakes(pi)
             return is_woken or not children_of(pi, self._launches, self._pis)
 
-        await self._launches.events.until(is_over)
+        await self._news.until(is_over)
         self._outbox.deliver(pi.caller.parent)
 
     def unread(self, pi: ConnectedPi) -> list[str]:
         """The launches whose results its model has not seen."""
-        return [m.id for m in self._outbox.unplaced(pi) if m.custom_type == "subagent_result"]
+        return self._outbox.unread_results(pi)
 
     def _reply(
         self, pi: ConnectedPi, live: Sequence[Launch], awaited: list[Result], details: Json

@@ -181,6 +181,20 @@ async def test_a_one_shot_parent_cannot_exit_while_a_child_lives(world, step):
 
 
 @pytest.mark.stand_ins
+async def test_a_one_shot_parent_gets_a_ready_result_when_the_join_time_is_up(world):
+    world.settings(joinMinutes=0.02)
+    slow = world.gate()
+    world.model.on("Hurry", "The quick report.")
+    world.model.on("Dawdle", slow.before("The slow report."))
+    children = [entry("quick", "Hurry"), entry("slow", "Dawdle")]
+    world.model.on("Go", call("subagent", action="start", waitMs=1, children=children), "Waiting.")
+    running = asyncio.create_task(world.run("pi", "-p", "Go"))
+    await until(lambda: any("The quick report." in each.text for each in world.model.asked("Go")))
+    slow.set()
+    assert (await running).returncode == 0
+
+
+@pytest.mark.stand_ins
 async def test_a_parent_with_no_session_file_gets_its_result_once(world):
     parent = await world.pi("--no-session")
     started = await parent.start("The report.")

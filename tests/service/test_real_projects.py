@@ -200,25 +200,25 @@ async def test_the_users_hooks_never_point_into_a_worktree(rig, repo, kind, by):
 
 
 async def test_a_path_out_of_the_checkout_is_named_to_the_child_the_parent_and_a_check(rig, repo):
-    rig.write("shared/index.js", "")
-    rig.write("project/src/a.js", 'require("../../shared"); require("../base.txt") // ../../none')
+    rig.write("common/index.js", "")
+    rig.write("project/src/a.js", 'require("../../common"); require("../base.txt") // ../../none')
     parent = await rig.pi()
     await parent.start(isolation="worktree")
     await rig.child().runs("touch new")
-    words = f"do not resolve in the worktree: {rig.root}/shared (in src/a.js)."
+    words = f"do not resolve in the worktree: {rig.root}/common (in src/a.js)."
     assert words in rig.child().prompts[0]
     assert words in parent.mail()[0].content
-    with pytest.raises(NotMerged, match=r"/shared \(in src/a\.js\)"):
-        await merge(await rig.shell(), "test-worker", check="test -e ../shared")
+    with pytest.raises(NotMerged, match=r"/common \(in src/a\.js\)"):
+        await merge(await rig.shell(), "test-worker", check="test -e ../common")
 
 
 async def test_links_lead_where_they_do_in_the_checkout(rig, shell, repo):
-    rig.write("shared/index.js", "")
-    (repo / "shared").symlink_to("../shared")
+    rig.write("common/index.js", "")
+    (repo / "common").symlink_to("../common")
     rig.git("add", "-A")
     rig.git("commit", "-qm", "Link")
     (repo / "latest").symlink_to(rig.write("project/a.log", "").name)
-    result = await work(shell, f'test -e shared/index.js && ln -s "$PWD/base.txt" own; {COMMIT}')
+    result = await work(shell, f'test -e common/index.js && ln -s "$PWD/base.txt" own; {COMMIT}')
     assert "lead to files that the worktree lacks: latest." in rig.child().prompts[0]
     assert rig.git("diff", "--name-only", f"HEAD..{result.worktree.branch}") == "own"
     await merge(shell, result.id)
