@@ -43,6 +43,7 @@ from pi_subagents.supervisor.locations import RUN_VARIABLE, Home, project_of, wi
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.link import Link
 from pi_subagents.supervisor.protocol.replies import Reopening, Started
+from pi_subagents.supervisor.protocol.requests import MAX_HISTORY_PAGE
 
 __all__ = ["Client", "Started", "left_out", "mergeable"]
 
@@ -183,17 +184,26 @@ class Client:
         max_cost: float | None,
     ) -> Started:
         request = replace(request, unattended=replace(self.unattended, max_cost=max_cost))
+        return await self._confirming(
+            lambda agreed: replace(request, confirmed=(*request.confirmed, *agreed)), confirm
+        )
+
+    async def _confirming(
+        self, request: Callable[[list[str]], requests.Request[_T]], confirm: _Confirm | None
+    ) -> _T:
+        """`request` is made anew with the questions that a person has agreed to."""
+        agreed: list[str] = []
         while True:
             try:
-                return await self.link.request(request)
+                return await self.link.request(request(agreed))
             except NeedsConfirmation as question:
                 if confirm is None or not await confirm(str(question)):
                     raise
-                request = replace(request, confirmed=(*request.confirmed, str(question)))
+                agreed.append(str(question))
 
     async def status(self, *, everywhere: bool = False) -> list[Row]:
         """The live children."""
-        return await self.link.request(requests.Status(self._scope(everywhere=everywhere)))
+        return await self.link.request(requests.Status(self._scope(everywhere)))
 
     async def history(
         self,
@@ -206,43 +216,38 @@ class Client:
     ) -> list[Row]:
         """Finished children: those with a kept worktree, then the newest first."""
         rows: list[Row] = []
-        scope = self._scope(everywhere=everywhere)
+        scope = self._scope(everywhere)
         while len(rows) < limit:
             page = await self.link.request(
                 requests.History(scope, limit - len(rows), offset + len(rows), only, words)
             )
             rows += page
-            if len(page) < requests.MAX_HISTORY_PAGE:
+            if len(page) < MAX_HISTORY_PAGE:
                 break
         return rows
 
     async def every_row(self, *, everywhere: bool = False) -> AsyncIterator[Row]:
         """The live ones and then the whole history, a page at a time."""
-        page, offset = await self.status(everywhere=everywhere), 0
-        while True:
+        for row in await self.status(everywhere=everywhere):
+            yield row
+        offset = 0
+        while page := await self.history(MAX_HISTORY_PAGE, offset, everywhere=everywhere):
+            offset += len(page)
             for row in page:
                 yield row
-            if not (
-                page := await self.history(requests.MAX_HISTORY_PAGE, offset, everywhere=everywhere)
-            ):
-                return
-            offset += len(page)
 
     async def overview(self, *, everywhere: bool = False) -> Overview:
-        return await self.link.request(requests.Summarise(self._scope(everywhere=everywhere)))
+        return await self.link.request(requests.Summarise(self._scope(everywhere)))
 
     async def usage(
         self, by: requests.Grouping = "day", days: int = 30, *, everywhere: bool = False
     ) -> list[Spending]:
-        return await self.link.request(
-            requests.SumSpending(self._scope(everywhere=everywhere), by, days)
-        )
+        return await self.link.request(requests.SumSpending(self._scope(everywhere), by, days))
 
     async def prune(self, before: float, *, deletes: bool, everywhere: bool = False) -> Pruning:
         """The children that ended before this Unix time, and are no longer needed."""
-        return await self.link.request(
-            requests.Prune(self._scope(everywhere=everywhere), before, deletes=deletes)
-        )
+        request = requests.Prune(self._scope(everywhere), before, deletes=deletes)
+        return await self.link.request(request)
 
     async def mark_seen(self, ids: Sequence[str]) -> None:
         await self.link.request(requests.MarkSeen(tuple(ids)))
@@ -288,7 +293,7 @@ class Client:
 
     async def stop_all(self, *, everywhere: bool = False) -> list[Row]:
         """Stop every live child at one moment, so that nothing in the queue starts."""
-        return await self.link.request(requests.StopAll(self._scope(everywhere=everywhere)))
+        return await self.link.request(requests.StopAll(self._scope(everywhere)))
 
     async def wait(self, child: str) -> Result:
         """Its result, with the whole report. Cancelling the wait leaves the child running."""
@@ -332,9 +337,7 @@ class Client:
         await self.link.connect()
         self.link.listeners.append(backlog.add)
         try:
-            await self.link.request(
-                requests.Watch(self._scope(everywhere=everywhere), answers=answers)
-            )
+            await self.link.request(requests.Watch(self._scope(everywhere), answers=answers))
             while True:
                 yield await backlog.take()
         finally:
@@ -378,34 +381,28 @@ class Client:
     async def merge_with(
         self, children: Sequence[str], options: MergeOptions, confirm: _Confirm | None = None
     ) -> str:
-        chosen: list[str] = []
-        others: list[Row] = []
+        named, chosen = list[Row](), list[str]()
         for name in children:
-            rows = await self._with_worktrees(name)
-            taken = mergeable(rows) if rows[1:] else rows
-            chosen += [row.id for row in taken]
-            others += [row for row in rows if row not in taken]
-        while True:
-            try:
-                report = await self.link.request(requests.Merge(tuple(chosen), options))
-                break
-            except NeedsConfirmation as question:
-                if confirm is None or not await confirm(str(question)):
-                    raise
-                options = replace(options, confirmed=(*options.confirmed, str(question)))
+            named += (rows := await self._with_worktrees(name))
+            chosen += [row.id for row in (mergeable(rows) if rows[1:] else rows)]
+
+        def request(agreed: list[str]) -> requests.Merge:
+            confirmed = (*options.confirmed, *agreed)
+            return requests.Merge(tuple(chosen), replace(options, confirmed=confirmed))
+
+        report = await self._confirming(request, confirm)
         if not report.landed:
             raise NotMerged(report)
-        return f"{report.message} {left_out([r for r in others if r.id not in chosen])}".strip()
+        return f"{report.message} {left_out([r for r in named if r.id not in chosen])}".strip()
 
     async def unmerged(self) -> list[Row]:
         """A row for each worktree that is not merged, in use or not. The oldest come first."""
         rows: list[Row] = []
-        while page := [
-            r
-            for r in await self.history(requests.MAX_HISTORY_PAGE, len(rows))
-            if r.existing_worktree
-        ]:
-            rows += page
+        while True:
+            page = await self.history(MAX_HISTORY_PAGE, len(rows))
+            if not (existing := [row for row in page if row.existing_worktree]):
+                break
+            rows += existing
         rows = [*reversed(rows), *await self.status()]
         return [row for row in rows if row.shown_worktree and not row.shown_worktree.merged]
 
@@ -416,9 +413,8 @@ class Client:
         conflicts = await self.link.request(requests.CatchUp(row.id, others))
         task = "Your worktree now also holds the newer work of the user and of other helpers."
         if conflicts:
-            task += (
-                f" Resolve the conflict markers in {', '.join(conflicts)}, keeping both intents."
-            )
+            names = ", ".join(conflicts)
+            task += f" Resolve the conflict markers in {names}, keeping both intents."
         if any(path.endswith("~subagent") for path in conflicts):
             task += (
                 " A file ending in ~subagent is your version of a binary one: take or remove it."
@@ -434,9 +430,8 @@ class Client:
     async def discard(self, child: str) -> str:
         """Once it has ended, delete its worktree and branch."""
         rows = await self._with_worktrees(child)
-        return await self.link.request(
-            requests.Discard(child if rows[1:] else rows[0].id, self.project)
-        )
+        name = child if rows[1:] else rows[0].id
+        return await self.link.request(requests.Discard(name, self.project))
 
     async def reopening(self, child: str) -> Reopening:
         """Its session file, and the options with which an interactive Pi should open it."""
@@ -454,7 +449,7 @@ class Client:
             return list(by_path.values())
         raise Refusal(f"No child of {name} has a worktree.")
 
-    def _scope(self, *, everywhere: bool) -> str | None:
+    def _scope(self, everywhere: bool) -> str | None:
         return None if everywhere else self.project
 
 
@@ -490,15 +485,12 @@ class _Backlog:
     def add(self, new: Update | None) -> None:
         old = self._update
         if new and old:
-            rows = {row.id: row for row in (*old.rows, *new.rows)}
-            pis = old.pis if new.pis is None else new.pis
-            complete, problems = old.complete or new.complete, old.problems + new.problems
             new = Update(
-                tuple(rows.values()),
-                complete=complete,
+                tuple({row.id: row for row in (*old.rows, *new.rows)}.values()),
+                complete=old.complete or new.complete,
                 live=new.live or old.live,
-                pis=pis,
-                problems=problems,
+                pis=old.pis if new.pis is None else new.pis,
+                problems=old.problems + new.problems,
             )
         self._update, self._ended = new or old, new is None
         self._news.set()

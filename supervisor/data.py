@@ -334,15 +334,13 @@ class Row(Data, frozen=True):
         if self.asks:
             return text.one_line(self.asks[0].question)
         if self.state is State.PARKED:
-            when = (
-                f"at {datetime.fromtimestamp(self.retry_at):%H:%M:%S}" if self.retry_at else "next"
-            )
+            at = self.retry_at
+            when = f"at {datetime.fromtimestamp(at):%H:%M:%S}" if at else "next"
             return text.one_line(f"retries {when} · {self.latest}")
         if self.waiting_on:
             return text.one_line("waits on " + ", ".join(self.waiting_on))
-        return text.one_line(
-            f"{self.tool} {self.tool_argument}" if self.tool else self.latest.lstrip("# ")
-        )
+        doing = f"{self.tool} {self.tool_argument}" if self.tool else self.latest.lstrip("# ")
+        return text.one_line(doing)
 
     @property
     def spent(self) -> tuple[int, float]:

@@ -99,9 +99,8 @@ class Loaded:
         """The causes, with what follows from them."""
         if self.refusal:
             return (self.refusal,)
-        return tuple(
-            f"{cause} The last good value, or else the default, applies." for cause in self.causes
-        )
+        consequence = "The last good value, or else the default, applies."
+        return tuple(f"{cause} {consequence}" for cause in self.causes)
 
 
 @dataclass

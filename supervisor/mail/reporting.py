@@ -10,13 +10,7 @@ from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import LifecycleChanged, Notice
 from pi_subagents.supervisor.store import labels
-from pi_subagents.supervisor.store.records import (
-    PROJECT_PARENT,
-    Ending,
-    Launch,
-    Nobody,
-    Stage,
-)
+from pi_subagents.supervisor.store.records import PROJECT_PARENT, Ending, Launch, Nobody, Stage
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 

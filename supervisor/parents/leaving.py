@@ -16,14 +16,10 @@ def would_stop(launch: Launch) -> bool:
 
 def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> None:
     """A child's own children are never kept: they end with that child."""
-    kept = [
-        each
-        for each in chosen
-        if each.spec.attachment is Attachment.OPEN and not each.spec.parent_launch
-    ]
-    for launch in kept:
-        is_plain = hooks.adds_nothing(launch.client)
-        launches.attach(launch.id, Attachment.NONE if is_plain else Attachment.KEPT)
+    for launch in chosen:
+        if launch.spec.attachment is Attachment.OPEN and not launch.spec.parent_launch:
+            is_plain = hooks.adds_nothing(launch.client)
+            launches.attach(launch.id, Attachment.NONE if is_plain else Attachment.KEPT)
 
 
 def farewell(stopped: Sequence[Launch]) -> str:

@@ -145,7 +145,7 @@ class Pis:
 
     def shown(self) -> tuple[OpenPi, ...]:
         return tuple(
-            OpenPi(c.parent, c.project, one_line(_label(c.profile), 60))
+            OpenPi(c.parent, c.project, one_line(c.profile.session_name or "a new Pi session", 60))
             for c in (each.caller for each in self._connected.values())
             if c.parent_launch is None
         )
@@ -163,7 +163,3 @@ class Pis:
     def _stop_expecting(self) -> None:
         self._seen_since_start = None
         self.changes.publish(None)
-
-
-def _label(profile: Profile) -> str:
-    return profile.session_name or "a new Pi session"

@@ -59,16 +59,13 @@ class Widgets:
         self._ended = {batch: rows for batch, rows in self._ended.items() if batch in live}
 
     def _on_event(self, event: LaunchEvent) -> None:
-        launch = event.launch
-        if (
-            isinstance(event, events.Ended)
-            and not launch.spec.step.batch
-            and not launch.spec.private
-        ):
+        if not isinstance(event, events.Ended):
+            return
+        launch, batch = event.launch, event.launch.spec.step.batch
+        if batch in self._ended:
+            self._ended[batch][launch.session.path] = self._launches.row_of(launch)
+        elif not batch and not launch.spec.private:
             self._finished[launch.spec.parent] += 1
-            self._redraw_soon(None)
-        if isinstance(event, events.Ended) and launch.spec.step.batch in self._ended:
-            self._ended[launch.spec.step.batch][launch.session.path] = self._launches.row(launch.id)
 
     def _widget(self, pi: ConnectedPi) -> WidgetChanged:
         rows = [self._launches.row(each.id) for each in children_of(pi, self._launches, self._pis)]
@@ -77,17 +74,14 @@ class Widgets:
         rows.sort(key=lambda row: (not row.asks, row.state is State.QUEUED, not row.waiting_on))
         finished = self._finished[pi.caller.parent] if rows else 0
         last = (f"✓ {finished:,} finished",) if finished else ()
-        folded, unfolded = (
-            _lines(rows, headings, most) + last for most in (SHOWN_ROWS, UNFOLDED_ROWS)
-        )
-        return WidgetChanged(folded, unfolded)
+        folded, unfolded = _lines(rows, headings, SHOWN_ROWS), _lines(rows, headings, UNFOLDED_ROWS)
+        return WidgetChanged(folded + last, unfolded + last)
 
     def _tally(self, batch: str, live: list[Row]) -> str:
         if batch not in self._ended:
             members = self._store.members(labels.of_set(batch))
-            self._ended[batch] = {
-                e.session.path: ended_row(e, e.ending) for e in members if e.ending
-            }
+            ended = (ended_row(each, each.ending) for each in members if each.ending)
+            self._ended[batch] = {row.session_file: row for row in ended}
         rows = self._ended[batch] | {row.session_file: row for row in live if row.batch == batch}
         return str(tally.of(rows.values()))
 

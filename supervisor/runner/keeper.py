@@ -90,9 +90,8 @@ class Keeper:
                     return
         if self._orders:
             self._orders.close()
-        sweep.sweep(
-            ProcessTree(self._job.launch, self._itself), self._job.spared, self._job.deadlines
-        )
+        job = self._job
+        sweep.sweep(ProcessTree(job.launch, self._itself), job.spared, job.deadlines)
 
     def _assign(self, pipe: BinaryIO) -> None:
         job = self._job

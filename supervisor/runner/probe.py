@@ -1,11 +1,8 @@
 """Asks a Pi for its profile, when no Pi session is there to tell, and tries the sandbox."""
 
-import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -16,6 +13,7 @@ from pi_subagents.supervisor.locations import EXTENSION
 from pi_subagents.supervisor.pi import program, secrets
 from pi_subagents.supervisor.pi.profile import Profile, require_supported
 from pi_subagents.supervisor.runner.jobs import CheckSandbox, Probe
+from pi_subagents.supervisor.worktrees import commands
 
 PROBE_SECONDS = 60
 _MARK = b"pi-subagents-tui profile:"
@@ -50,24 +48,15 @@ def sandbox_problem(job: CheckSandbox) -> str | None:
         said = _output([*daemon.command(daemon.SANDBOX), "run", job.mode, "echo"], folder, job.env)
     if said == b"\n":
         return None
-    return (
-        said.decode(errors="replace").strip().rpartition("\n")[2] or "The sandbox does not start."
-    )
+    last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
+    return last_line or "The sandbox does not start."
 
 
 def _output(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
     # A file, not a pipe: an extension's subprocess could hold a pipe open for ever.
     with tempfile.TemporaryFile() as output:
         try:
-            process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = commands.start(argv, cwd, env, output)
         except OSError as error:
             raise Refusal(f"Cannot run {argv[0]} in {cwd}: {error.strerror}.") from error
         try:
@@ -75,7 +64,6 @@ def _output(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
         except subprocess.TimeoutExpired:
             raise Refusal(f"Pi did not start within {PROBE_SECONDS} s.") from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            commands.kill_group(process)
         output.seek(0)
         return output.read()

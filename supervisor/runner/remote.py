@@ -122,7 +122,5 @@ class RemoteRunner:
 
 
 def _pipe(reader_in: ExitStack, writer_in: ExitStack) -> tuple[FileIO, FileIO]:
-    reader, writer = os.pipe()
-    return reader_in.enter_context(FileIO(reader, "r")), writer_in.enter_context(
-        FileIO(writer, "w")
-    )
+    reader, writer = map(FileIO, os.pipe(), ("r", "w"))
+    return reader_in.enter_context(reader), writer_in.enter_context(writer)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
@@ -32,10 +31,7 @@ class RemoteProcess:
         self.spawned = spawned
         self._keeper, self._listener, self._stdin = keeper, listener, stdin
         self._loop = asyncio.get_running_loop()
-        self._open: dict[FileIO, Callable[[bytes], None]] = {
-            stdout: listener.output,
-            stderr: listener.errors,
-        }
+        self._open = {stdout: listener.output, stderr: listener.errors}
         self._drained = asyncio.Event()
         for pipe in self._open:
             os.set_blocking(pipe.fileno(), False)

@@ -64,13 +64,8 @@ def _open(wanted: NewSession | str) -> SessionFile:
         if isinstance(error, Refusal):
             raise
         raise Refusal(f"Cannot write {path}: {error.strerror}.") from error
-    return SessionFile(
-        str(path),
-        session_file.header(path).id or "",
-        found.st_size,
-        found.st_mtime_ns,
-        created=isinstance(wanted, NewSession),
-    )
+    session_id, is_new = session_file.header(path).id or "", isinstance(wanted, NewSession)
+    return SessionFile(str(path), session_id, found.st_size, found.st_mtime_ns, created=is_new)
 
 
 def restore(file: SessionFile) -> None:

@@ -67,12 +67,12 @@ class _ProcessTable:
         return found - self.with_descendants(ours) - {os.getpid()}
 
     def _living(self, identities: Iterable[Identity]) -> set[int]:
-        return {
-            pid
-            for pid, created in identities
-            if pid in self.processes
-            and abs(self.processes[pid].create_time() - created) < _CLOCK_DRIFT_SECONDS
-        }
+        known = ((pid, at) for pid, at in identities if pid in self.processes)
+        return {pid for pid, at in known if _was_created_at(self.processes[pid], at)}
+
+
+def _was_created_at(process: psutil.Process, at: float) -> bool:
+    return abs(process.create_time() - at) < _CLOCK_DRIFT_SECONDS
 
 
 def identify(pid: int) -> Identity:
@@ -119,9 +119,7 @@ def list_leftovers(tree: ProcessTree, spared: Collection[str], pi: int) -> Lefto
 def is_running(identity: Identity) -> bool:
     with suppress(psutil.Error):
         process = psutil.Process(identity[0])
-        return abs(process.create_time() - identity[1]) < _CLOCK_DRIFT_SECONDS and _is_alive(
-            process
-        )
+        return _was_created_at(process, identity[1]) and _is_alive(process)
     return False
 
 

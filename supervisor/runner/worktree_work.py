@@ -40,9 +40,8 @@ def perform_on_worktree(
             with sessions.lock(Path(file), sessions.HANDOVER_SECONDS):
                 for each in filter(None, (tree, copy_of)):
                     migration.upgrade(each, env)
-                return job.result(
-                    making.prepare(tree, env, Options(job.trusted, log, skills, copy_of))
-                )
+                options = Options(job.trusted, log, skills, copy_of)
+                return job.result(making.prepare(tree, env, options))
         case jobs.NoteCheck(tree, env):
             litter.note_check(tree, env, has_ended=job.has_ended)
         case jobs.InspectWorktree(tree, env, file):

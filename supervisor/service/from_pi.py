@@ -25,6 +25,7 @@ from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQue
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import MARKER
+from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import counted, one_line, printable
 from pi_subagents.supervisor.timings import Timings
@@ -85,23 +86,24 @@ class FromPi:
             case requests.Leave():
                 return request.reply(await self._leave(pi))
             case requests.AtStake():
-                return request.reply(
-                    sum(map(leaving.would_stop, children_of(pi, self.launches, self.pis)))
-                )
+                return request.reply(sum(map(leaving.would_stop, self._children(pi))))
             case requests.KeepAll():
-                children = children_of(pi, self.launches, self.pis)
-                if children and not pi.caller.profile.session_file:
-                    raise Refusal("This session is not saved, so no result could wait for it.")
-                leaving.keep(children, self.launches, self.hooks)
-                return request.reply(
-                    f"{counted(len(children), 'subagent')} will outlive Pi, and report here."
-                )
+                return request.reply(self._keep_all(pi))
         return None
 
     def disconnect(self, peer: Peer) -> None:
         if pi := self.pis.of_peer(peer):
             self.previews.forget(pi.caller.client)
             self.pis.disconnect(peer)
+
+    def _children(self, pi: ConnectedPi) -> list[Launch]:
+        return children_of(pi, self.launches, self.pis)
+
+    def _keep_all(self, pi: ConnectedPi) -> str:
+        if (children := self._children(pi)) and not pi.caller.profile.session_file:
+            raise Refusal("This session is not saved, so no result could wait for it.")
+        leaving.keep(children, self.launches, self.hooks)
+        return f"{counted(len(children), 'subagent')} will outlive Pi, and report here."
 
     async def _foresee(self, request: requests.Foresee, pi: ConnectedPi) -> None:
         match request.sign:
@@ -116,9 +118,8 @@ class FromPi:
 
     def _caller(self, profile: Profile, client: ClientInfo) -> Caller:
         file = profile.session_file and os.path.join(client.cwd, profile.session_file)
-        profile = replace(
-            profile, session_file=file, env=with_absolute_paths(profile.env, client.cwd)
-        )
+        env = with_absolute_paths(profile.env, client.cwd)
+        profile = replace(profile, session_file=file, env=env)
         if profile.trust == "unasked":  # It had nothing to ask about, but definitions count too.
             saved = program.saved_trust(self.home.agent_dir, profile.cwd)
             profile = replace(profile, trust="declined" if saved == "declined" else "unasked")
@@ -143,24 +144,15 @@ class FromPi:
         on_demand = settings.activation == "on-demand"
         if not on_demand:  # Some providers give no sign of a call before it is whole.
             self.runners.want(caller.client)
-        return Briefing(
-            found.roster_message(),
-            {
-                e.name: one_line(e.description, 100)
-                for e in found.definitions.values()
-                if e.is_usable
-            },
-            on_demand=on_demand,
-            problems=self._problems(caller),
-        )
+        usable = (each for each in found.definitions.values() if each.is_usable)
+        agents = {each.name: one_line(each.description, 100) for each in usable}
+        problems = self._problems(caller)
+        return Briefing(found.roster_message(), agents, on_demand=on_demand, problems=problems)
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
-        shown = [self.launches.row(each.id) for each in children_of(pi, self.launches, self.pis)]
-        below = (
-            e
-            for e in self.launches.live()
-            if e.spec.parent_launch and e.spec.account == pi.caller.parent
-        )
+        shown = [self.launches.row(each.id) for each in self._children(pi)]
+        nested = (each for each in self.launches.live() if each.spec.parent_launch)
+        below = (each for each in nested if each.spec.account == pi.caller.parent)
         shown += [row for each in below if (row := self.launches.row(each.id)).asks]
         for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
             if launch.spec.parent == pi.caller.parent and launch.ending:
@@ -172,18 +164,13 @@ class FromPi:
         launches, timings = self.launches, self.timings
         async with self.submitter.turn(pi.caller.parent):
             self.previews.forget(pi.caller.client)
-            mine = [
-                e
-                for e in launches.uncleaned()
-                if self.pis.parent_of(e) is pi and leaving.would_stop(e)
-            ]
+            stopping = filter(leaving.would_stop, launches.uncleaned())
+            mine = [each for each in stopping if self.pis.parent_of(each) is pi]
             own = [each.id for each in mine]
             launches.stop(own, Cause.PARENT_CLOSED)
         await launches.until_cleaned_up(own, timings.kill + timings.abandon + 1)
         self.outbox.deliver(pi.caller.parent)
-        return leaving.farewell(
-            [each for each in mine if not each.ending and not each.spec.private]
-        )
+        return leaving.farewell([e for e in mine if not e.ending and not e.spec.private])
 
 
 def _menu_item(row: Row) -> MenuItem:

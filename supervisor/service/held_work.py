@@ -6,10 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import (
-    LastLook,
-    Worktree,
-)
+from pi_subagents.supervisor.data import LastLook, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import is_inside
@@ -73,9 +70,8 @@ class HeldWork:
 
     def tell_parent(self, worktree: Worktree, did: str, more: str = "") -> None:
         launch = self.latest(worktree)
-        self.reporting.tell_parent(
-            launch, f"The user {did} your subagent {launch.name}. {more}".strip()
-        )
+        words = f"The user {did} your subagent {launch.name}. {more}"
+        self.reporting.tell_parent(launch, words.strip())
 
     def _finished_works(self, chosen: Sequence[Worktree]) -> tuple[FinishedWork, ...]:
         """As they are now, and each with a name of its own."""

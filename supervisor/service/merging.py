@@ -8,12 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import settings
-from pi_subagents.supervisor.data import (
-    MergeOptions,
-    MergeOutcome,
-    MergeReport,
-    Worktree,
-)
+from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
 from pi_subagents.supervisor.launches import checks
 from pi_subagents.supervisor.launches.service import Launches
@@ -47,13 +42,10 @@ class Merging:
         if options.markers and (options.commit or options.check):
             raise Refusal("Work with conflict markers can be neither committed nor checked.")
         owner = self.launches.worktrees
-        async with (
-            owner.turn_in(_checkout_of(chosen)),
-            self.held.holding(chosen, "a merge") as works,
-        ):
-            branch = await self.runners.run(
-                client.id, jobs.ReadBranch(works[0].worktree, client.env)
-            )
+        turn = owner.turn_in(_checkout_of(chosen))
+        async with turn, self.held.holding(chosen, "a merge") as works:
+            reading = jobs.ReadBranch(works[0].worktree, client.env)
+            branch = await self.runners.run(client.id, reading)
             elsewhere = _other_branch(works, branch)
             _require_consent(works, options, elsewhere)
             outcome = await self._land(works, options, branch, client)
@@ -69,17 +61,15 @@ class Merging:
         ids = {work.name: self.held.latest(work.worktree).id for work in works}
         for work in works if report.landed else ():
             self.held.tell_parent(work.worktree, "merged the work of", report.message)
-        return replace(
-            report, children=(*ids.values(),), conflicting=ids.get(report.conflicting, "")
-        )
+        conflicting = ids.get(report.conflicting, "")
+        return replace(report, children=tuple(ids.values()), conflicting=conflicting)
 
     async def catch_up(self, chosen: Sequence[Worktree], client: ClientInfo) -> list[str]:
         """The first, with the checkout and the others."""
         turn = self.launches.worktrees.turn_in(_checkout_of(chosen))
         async with turn, self.held.holding(chosen, "a merge") as (own, *others):
-            return await self.runners.run(
-                client.id, jobs.CatchUpWorktree(own, tuple(others), client.env)
-            )
+            job = jobs.CatchUpWorktree(own, tuple(others), client.env)
+            return await self.runners.run(client.id, job)
 
     async def undo_merge(self, client: ClientInfo) -> str:
         owner, checkout = self.launches.worktrees, project_of(client.cwd)
@@ -100,6 +90,7 @@ class Merging:
         sources = (each.workplace.copy_of for each in launches if each.workplace)
         copied = map(self.launches.worktrees.find, filter(None, sources))
         writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
+        latest = [self.held.latest(work.worktree) for work in works]
         own = self.launches.settings.load(settings.source_for(self.home, client.env)).settings
         kill = self.timings.kill - self.timings.term
         job = jobs.MergeWorktrees(
@@ -108,9 +99,7 @@ class Merging:
             options,
             branch,
             checks.shell(options.check, (e.spec.process.restrictions for e in writers)),
-            trusted=all(
-                self.held.latest(e.worktree).spec.process.trust == "granted" for e in works
-            ),
+            trusted=all(each.spec.process.trust == "granted" for each in latest),
             spared=own.keep_processes,
             deadlines=Deadlines(0, kill, kill + self.timings.abandon),
             merged_before=tuple(each.path for each in copied if each and each.merged_at),
@@ -138,10 +127,8 @@ class Merging:
         self, work: FinishedWork, outcome: MergeOutcome, options: MergeOptions, client: ClientInfo
     ) -> str:
         """Names what stays in a merged worktree, and if asked removes one in which nothing does."""
-        look, words = (
-            outcome.looks[work.name],
-            self.held.needed_still(work) if options.remove else [],
-        )
+        look = outcome.looks[work.name]
+        words = self.held.needed_still(work) if options.remove else []
         removes = options.remove and look.may_go and not words and not outcome.has_markers
         try:
             if removes or options.check:  # Time has passed.

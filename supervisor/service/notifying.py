@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from pi_subagents.supervisor import tally
-from pi_subagents.supervisor.data import FAILURES, Ask, Json, dumps
+from pi_subagents.supervisor.data import FAILURES, Ask, dumps
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
@@ -46,24 +46,19 @@ class Notifying:
                 asyncio.get_running_loop().call_soon(self._ask, launch, ask)
             case events.QuestionForParent(ask=ask) if not self._pis.parent_of(launch):
                 self._ask(launch, ask)
-            case events.Parked() if launch.parking and launch.parking.outage:
-                if self._first_parked(launch):
-                    self._send(launch, "parked", launch.name, launch.parking.outage.error)
+            case events.Parked() if launch.last_outage and self._first_parked(launch):
+                self._send(launch, "parked", launch.name, launch.last_outage.error)
             case events.Ended() if launch.ending and _is_failure(launch.ending):
                 self._gather(launch)
             case events.BatchEnded() if self._command(launch):
                 members = self._store.members(labels.of_set(launch.spec.step.batch))
-                total = tally.of(
-                    [self._launches.row(each.id) for each in members]
-                    or [self._launches.row(launch.id)]
-                )
+                total = tally.of([self._launches.row_of(each) for each in members or [launch]])
                 self._send(launch, "batch", total.name, f"{total.counts} ({total.cost})")
 
     def _ask(self, launch: Launch, ask: Ask) -> None:
         if any(each.id == ask.id for each in self._launches.row(launch.id).asks):
-            self._send(
-                launch, "question", launch.name, ask.question, askId=ask.id, options=ask.options
-            )
+            more = {"askId": ask.id, "options": ask.options}
+            self._send(launch, "question", launch.name, ask.question, **more)
 
     def _gather(self, launch: Launch) -> None:
         """A batch's later failures are in its tally."""
@@ -72,21 +67,15 @@ class Notifying:
             self._failures[parent].append(launch)
         elif is_first and self._command(launch):
             self._failures[parent] = [launch]
-            claim = self._runners.claim(launch.client)
-            asyncio.get_running_loop().call_later(
-                GATHER_SECONDS, self._send_failures, parent, claim
-            )
+            claim, loop = self._runners.claim(launch.client), asyncio.get_running_loop()
+            loop.call_later(GATHER_SECONDS, self._send_failures, parent, claim)
 
     def _send_failures(self, parent: str, claim: Claim) -> None:
         with claim:
             failed = self._failures.pop(parent)
             causes = dict.fromkeys(each.ending.summary for each in failed if each.ending)
-            self._send(
-                failed[0],
-                "failure",
-                listing((each.name for each in failed), 10),
-                listing(causes, 3),
-            )
+            names = listing((each.name for each in failed), 10)
+            self._send(failed[0], "failure", names, listing(causes, 3))
 
     def _command(self, launch: Launch) -> str:
         return self._launches.settings.load(launch.spec.limits.source).settings.notify
@@ -94,23 +83,18 @@ class Notifying:
     def _send(self, launch: Launch, event: str, name: str, text: str, **more: object) -> None:
         if command := self._command(launch):
             about = {"event": event, "name": name, "text": one_line(text, 2_000), "id": launch.id}
+            line = dumps(about | more | {"project": launch.spec.project}) + "\n"
             claim = self._runners.claim(launch.client)
-            self._tasks.start(
-                self._run(launch, command, about | more | {"project": launch.spec.project}, claim)
-            )
+            self._tasks.start(self._run(launch.client, command, line, claim))
 
-    async def _run(self, launch: Launch, command: str, about: Json, claim: Claim) -> None:
+    async def _run(self, client: str, command: str, line: str, claim: Claim) -> None:
         with claim:
             try:
-                await self._runners.ready(launch.client)
-                env = self._runners.secrets(launch.client).env
-                ran = await self._runners.run(
-                    launch.client, jobs.Notify(command, f"{dumps(about)}\n", env)
-                )
+                await self._runners.ready(client)
+                job = jobs.Notify(command, line, self._runners.secrets(client).env)
+                ran = await self._runners.run(client, job)
             except Refusal as error:
                 log.warning("notify could not be run: %s", error)
-            else:
-                if ran.exit_code:
-                    log.warning(
-                        "notify exited with status %s: %s", ran.exit_code, one_line(ran.output)
-                    )
+                return
+        if ran.exit_code:
+            log.warning("notify exited with status %s: %s", ran.exit_code, one_line(ran.output))

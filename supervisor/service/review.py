@@ -11,10 +11,7 @@ from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import (
-    FileChange,
-    Worktree,
-)
+from pi_subagents.supervisor.data import FileChange, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import project_of
@@ -111,9 +108,8 @@ class Review:
         while True:
             latest = self.store.latest_in(launch.session.path) or launch
             if self.launches.is_live(latest.id):
-                raise Refusal(
-                    f"{launch.name} is still running. Stop it first, or wait for it to end."
-                )
+                advice = "Stop it first, or wait for it to end."
+                raise Refusal(f"{launch.name} is still running. {advice}")
             if self.launches.is_cleaned_up(latest.id):
                 return latest
             await self.launches.until_cleaned_up([latest.id])

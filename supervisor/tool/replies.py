@@ -47,22 +47,19 @@ def started(
             records.append(msgspec.to_builtins(result))
         else:
             records.append(started_record(row, own_notes))
-    notes = bounded(
-        [f"{row.group or row.name}: {note}" for _, row, own in launches for note in own]
-    )
+    notes = bounded([f"{row.group or row.name}: {e}" for _, row, own in launches for e in own])
     step = launches[0][0].spec.step
     in_batch = bool(step.batch) and not step.resumed_singly
     details = {"action": "start"} | (batch(records) if asked.batch or in_batch else records[0])
     if in_batch:
         details |= {"id": step.batch, "name": step.batch_name}
         lines.insert(0, f"Batch {step.batch_name}:")
+    words = "\n".join([*bounded(lines), *notes])
     if not any(row.live for _, row, _ in launches):
-        return ToolReply("\n".join([*bounded(lines), *notes]), details)
+        return ToolReply(words, details)
     ids, labels = tuple(row.id for _, row, _ in launches), growing(each for each, _, _ in launches)
     wait = ToolWait(ids, asked.wait_ms, details, tuple(notes), labels) if waits else None
-    return ToolReply(
-        "\n".join([*bounded(lines), *notes, BATCH_RULE if in_batch else WAIT_RULE]), details, wait
-    )
+    return ToolReply(f"{words}\n{BATCH_RULE if in_batch else WAIT_RULE}", details, wait)
 
 
 def growing(launches: Iterable[Launch]) -> tuple[str, ...]:
@@ -122,15 +119,12 @@ def started_lines(rows: Sequence[Row]) -> list[str]:
     sizes, lines = Counter(row.group for row in rows), {}
     for row in rows:
         if row.waiting_on and row.state is State.QUEUED:
-            lines[row.group or row.id] = (
-                f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
-            )
+            line = f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
+        elif row.group:
+            line = f"Started {row.group}, a group of {sizes[row.group]:,}."
         else:
-            lines[row.group or row.id] = (
-                f"Started {row.group}, a group of {sizes[row.group]:,}."
-                if row.group
-                else _started_line(row, sizes[""])
-            )
+            line = _started_line(row, sizes[""])
+        lines[row.group or row.id] = line
     return list(lines.values())
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from pi_subagents.supervisor.pi import forking
@@ -102,21 +103,16 @@ def _event(entry: Entry) -> Block:
             return Block("notice", "launched", f"{data.get('name')} as {data.get('agent')}")
         case "custom", forking.MARKER if isinstance(about := entry.data, dict):
             body = f"The end of {about.get('session')}:\n\n{about.get('text')}"
-            return Block(
-                "notice", "forked", f"with {about.get('messages')} messages", body=body, folded=True
-            )
+            size = f"with {about.get('messages')} messages"
+            return Block("notice", "forked", size, body=body, folded=True)
         case "custom", "subagent_setup":
             output = str(entry.data)
             return Block("tool", "set-up", summary=one_line(output, 60), body=output, folded=True)
         case "custom", "subagent_check":
             passed, output = entry.data.get("state") == "passed", str(entry.data.get("output"))
-            command, summary = (
-                one_line(str(entry.data.get("command"))),
-                "passed" if passed else "failed",
-            )
-            return Block(
-                "tool", "check", command, summary, output, folded=passed, failed=not passed
-            )
+            command = one_line(str(entry.data.get("command")))
+            state = "passed" if passed else "failed"
+            return Block("tool", "check", command, state, output, folded=passed, failed=not passed)
         case "custom", _:
             return Block("error", "orphaned", "Its supervisor died.")
     return Block("notice", "unknown entry", entry.type)
@@ -129,10 +125,10 @@ def _message(message: Message) -> Block:
             return Block("user", "prompt", body=text)
         case "assistant", "error":
             return Block("error", "model error", body=message.error_message or "")
-        case "assistant", reason:
-            return Block(
-                "notice", "aborted" if reason == "aborted" else "cut off at the output limit"
-            )
+        case "assistant", "aborted":
+            return Block("notice", "aborted")
+        case "assistant", _:
+            return Block("notice", "cut off at the output limit")
         case "toolResult", _:
             return _call(Part(name=message.tool_name), message)
         case "bashExecution", _:
@@ -146,33 +142,19 @@ def _call(call: Part, result: Message | None) -> Block:
     argument, output = argument_of(arguments), _readable(result.content) if result else ""
     failed, open_call = bool(result and result.is_error), "" if result else call.id
     if call.name == "caller_ask" and not failed:
-        return Block(
-            "ask",
-            "asked",
-            body=f"{argument}\n\n{output}".strip(),
-            syntax="markdown",
-            open_call=open_call,
-        )
+        body = f"{argument}\n\n{output}".strip()
+        return Block("ask", "asked", body=body, syntax="markdown", open_call=open_call)
     if call.name in ("subagent_done", "caller_ping") and not failed:
         title = "reported" if call.name == "subagent_done" else "sent a message and ended"
         return Block("notice", title, body=argument, syntax="markdown")
-    took = []
+    tool, took = partial(Block, "tool", call.name, one_line(argument)), []
     if result and (ms := result.duration_ms) is not None:
         took.append(f"{ms / 1000:.1f}s" if ms < 59_950 else duration(ms / 1000))
     if result and not failed and (diff := _diff(call.name, arguments, result)):
         marks = [line[:1] for line in diff.split("\n")]
         summary = " · ".join([f"+{marks.count('+')} −{marks.count('-')}", *took])
-        folded = len(marks) > SHORT_DIFF_LINES
-        return Block(
-            "tool",
-            call.name,
-            one_line(argument),
-            summary,
-            diff,
-            "diff",
-            folded,
-            path=str(arguments.get("path", "")),
-        )
+        folded, path = len(marks) > SHORT_DIFF_LINES, str(arguments.get("path", ""))
+        return tool(summary, diff, "diff", folded=folded, path=path)
     lines = output.strip().count("\n") + 1
     gist = one_line(output, 30) if lines == 1 else counted(lines, "line")
     outcome = ["failed" if failed else gist or "no output"] if result else []
@@ -182,19 +164,9 @@ def _call(call: Part, result: Message | None) -> Block:
     )
     body = f"{given}\n\n{output}".strip()
     summary = " · ".join(outcome + took)
-    return Block(
-        "tool",
-        call.name,
-        one_line(argument),
-        summary,
-        body,
-        folded=True,
-        failed=failed,
-        preview="\n".join(list(filter(str.strip, output[-2_000:].split("\n")))[-FAILURE_LINES:])
-        if failed
-        else "",
-        open_call=open_call,
-    )
+    last_lines = [line for line in output[-2_000:].split("\n") if line.strip()][-FAILURE_LINES:]
+    preview = "\n".join(last_lines) if failed else ""
+    return tool(summary, body, folded=True, failed=failed, preview=preview, open_call=open_call)
 
 
 def _diff(tool: str, arguments: dict[str, object], result: Message) -> str:

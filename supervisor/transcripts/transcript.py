@@ -84,9 +84,8 @@ class Transcript:
             else:
                 self.whole = True
             first = not self._older and not self._newer
-            self._older += reversed(
-                self._places(reversed(chunk), self._open_calls if first else {})
-            )
+            open_calls = self._open_calls if first else {}
+            self._older += reversed(self._places(reversed(chunk), open_calls))
             spoken = (entry.message for _, entry in chunk if _is_spoken(entry))
             if self.last_spoken is None and (latest := next(spoken, None)):
                 self.last_spoken = latest.timestamp
@@ -175,12 +174,8 @@ class Transcript:
                 continue
             for index in blocks.shown_parts(entry):
                 places.append(_Place(span, index))
-                if (
-                    message
-                    and index is not None
-                    and (call_id := parts_of(message.content)[index].id)
-                ):
-                    open_calls[call_id] = places[-1]
+                if message and index is not None and (part := parts_of(message.content)[index]).id:
+                    open_calls[part.id] = places[-1]
         return places
 
 

@@ -12,14 +12,14 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import is_inside
 from pi_subagents.supervisor.worktrees.baseline import Merged
 from pi_subagents.supervisor.worktrees.files import snapshots
-from pi_subagents.supervisor.worktrees.files.git import Git
-from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above, read
+from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_of, read
 from pi_subagents.supervisor.worktrees.files.places import Places
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
 from pi_subagents.supervisor.worktrees.work import Work, of
 
 _BESIDE = "~subagent"
+_NO_HUNKS = "It is binary, or one side has deleted, moved or ignored it or its folder."
 _SHOWN_FILES = 10
 _SHOWN_LINES = 60
 _LABEL = re.compile(r"(?<=[<>] )[0-9a-f]{12}\^\{/([^}\n]*)\}")
@@ -77,10 +77,7 @@ class Combined:
         """The user may have dropped an earlier merge, to have it fixed first."""
         restored, reworked = trees.merge(work.base, self.tree, work.began.merged.tree)
         since = ("--format=", "--name-only", "--no-renames", "HEAD", f"^{work.began.head}", "--")
-        settled = {
-            *reworked,
-            *Git(trees.folder, trees.env).fields("log", "--ignore-missing", *since),
-        }
+        settled = {*reworked, *trees.checkout.fields("log", "--ignore-missing", *since)}
         wanted = {path for path in trees.changed(self.tree, restored) if path not in settled}
         self.tree = trees.taking(self.tree, restored, wanted & chosen(trees, work, files or ["."]))
         self.merged_modes -= wanted
@@ -122,8 +119,7 @@ def in_order(
 def users_files(trees: Trees, works: Iterable[Work]) -> Snapshot:
     """With what earlier merges of these have brought, even if the user ignores it."""
     brought = {path for each in works if each.began.merged.tree for path in each.changed}
-    known = brought | {folder for path in brought for folder in folders_above(path)}
-    found = read(trees.folder, trees.env, known, enters_repositories=False)
+    found = read(trees.folder, trees.env, brought | folders_of(brought), enters_repositories=False)
     return snapshots.of_checkout(trees, found)
 
 
@@ -159,10 +155,7 @@ def hunks(trees: Trees, tree: str, paths: Sequence[str]) -> str:
         lines = "\n…\n".join(_hunks_in(trees, tree, path)).splitlines()
         if len(lines) > _SHOWN_LINES:
             lines[_SHOWN_LINES:] = [f"… {len(lines) - _SHOWN_LINES} more lines"]
-        body = (
-            "\n".join(lines)
-            or "It is binary, or one side has deleted, moved or ignored it or its folder."
-        )
+        body = "\n".join(lines) or _NO_HUNKS
         sections.append(f"=== {path}\n{body}")
     return "\n".join(sections)
 

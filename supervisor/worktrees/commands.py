@@ -20,7 +20,7 @@ _TIMED_OUT = 124
 def set_up(argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Ran:
     """It has all the time that it needs, and what it starts may serve the child."""
     with tempfile.TemporaryFile() as output:
-        return Ran(_start(argv, folder, env, output).wait(), _end_of(output))
+        return Ran(start(argv, folder, env, output).wait(), _end_of(output))
 
 
 def check(
@@ -32,16 +32,13 @@ def check(
 ) -> Ran:
     """What it leaves in its process group is stopped."""
     with tempfile.TemporaryFile() as output:
-        process, deadline = (
-            _start(argv, folder, env, output, stdin),
-            time.monotonic() + CHECK_SECONDS,
-        )
+        process = start(argv, folder, env, output, stdin)
+        deadline = time.monotonic() + CHECK_SECONDS
         while process.returncode is None and time.monotonic() < deadline and not is_called_off():
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.1)
         code = process.returncode
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process)
         process.wait()
         if code is None:
             return Ran(_TIMED_OUT, f"{_end_of(output)}\n[It took too long, and was stopped.]")
@@ -54,16 +51,11 @@ def notify(command: str, line: str, env: Mapping[str, str]) -> Ran:
     with tempfile.TemporaryFile() as stdin:
         stdin.write(line.encode())
         stdin.seek(0)
-        return check(
-            ["sh", "-c", command],
-            env.get("HOME", "/"),
-            env,
-            lambda: time.monotonic() > deadline,
-            stdin,
-        )
+        argv, home = ["sh", "-c", command], env.get("HOME", "/")
+        return check(argv, home, env, lambda: time.monotonic() > deadline, stdin)
 
 
-def _start(
+def start(
     argv: Sequence[str],
     folder: str,
     env: Mapping[str, str],
@@ -79,6 +71,11 @@ def _start(
         stderr=output,
         start_new_session=True,
     )
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _end_of(output: IO[bytes]) -> str:

@@ -34,58 +34,49 @@ def save(worktree: Worktree, env: Mapping[str, str]) -> None:
     any_worktree = os.path.join(os.path.dirname(worktree.path), PREFIX)
     saved.mkdir(parents=True, exist_ok=True)
     with git.registry_lock():
-        folder = Path(git.path_of("hooks"))
+        folder, settings = Path(git.path_of("hooks")), _settings(git, "--local")
         if baseline.read_file(worktree.path, _FILE, _AtFirst) is None:
-            baseline.write_file(worktree.path, _FILE, _AtFirst(_hooks_setting(git)))
-        if not _settings_naming(git, any_worktree):
-            shutil.copyfile(git.path_of("config"), saved.with_name("config"))
+            baseline.write_file(worktree.path, _FILE, _AtFirst(settings.get(_HOOKS, [""])[-1]))
+        if not _naming(settings, any_worktree):
+            shutil.copyfile(git.path_of("config"), Path(worktree.store, "config"))
         if str(folder).startswith(any_worktree):
             return
-        for name in {*_hooks_in(folder), *_hooks_in(saved)}:
+        for name in _hooks_in(folder) | _hooks_in(saved):
             if not _points_into(folder / name, any_worktree):
                 _replace(saved / name, folder / name)
 
 
 def restore(worktree: Worktree, env: Mapping[str, str], *, is_going: bool = False) -> None:
     """Put back each that points into this worktree. Its project may be gone."""
-    git, saved = Git(worktree.checkout, env), Path(worktree.store, "hooks")
+    git = Git(worktree.checkout, env)
     editable.point_back(worktree)
     with suppress(Refusal), git.registry_lock():
-        _restore_settings(worktree, git, saved.with_name("config"))
+        _restore_settings(worktree, git)
         _restore_hooks_folder(worktree, git, is_going=is_going)
-        folder = Path(git.path_of("hooks"))
-        for name in (e for e in _hooks_in(folder) if _points_into(folder / e, worktree.path)):
-            _replace(folder / name, saved / name)
-            for moved_aside in set(_hooks_in(folder)) - {name, *_hooks_in(saved)}:
-                with suppress(OSError):
-                    if filecmp.cmp(folder / moved_aside, folder / name, shallow=False):
-                        (folder / moved_aside).unlink()
+        _restore_hooks(worktree, git)
 
 
-def _restore_settings(worktree: Worktree, git: Git, saved: Path) -> None:
-    if not (names := set(_settings_naming(git, worktree.path))):
+def _restore_settings(worktree: Worktree, git: Git) -> None:
+    now, saved = _settings(git, "--local"), Path(worktree.store, "config")
+    if not (names := _naming(now, worktree.path)):
         return
-    now, earlier = (
-        _settings(git, "--local"),
-        _settings(git, "--file", str(saved)) if saved.exists() else {},
-    )
+    earlier = _settings(git, "--file", str(saved)) if saved.exists() else {}
     # Half of a filter's settings would break git.
     filters = {name.rpartition(".")[0] for name in names if name.startswith("filter.")}
     for name, values in now.items():
-        is_filters = name.rpartition(".")[0] in filters
+        is_filters, before = name.rpartition(".")[0] in filters, earlier.get(name, [])
         if name in names or is_filters:
-            before = earlier.get(name, [])
+            unwanted = {e for e in values if worktree.path in e or (is_filters and e not in before)}
             for value in (each for each in before if each not in values):
                 git("config", "--add", name, value)
-            for value in {
-                e for e in values if worktree.path in e or (is_filters and e not in before)
-            }:
+            for value in unwanted:
                 git("config", "--fixed-value", "--unset-all", name, value)
 
 
 def _restore_hooks_folder(worktree: Worktree, git: Git, *, is_going: bool) -> None:
     """`husky init` chooses one that only the worktree has, and that no merge brings."""
-    chosen, at_first = _hooks_setting(git), baseline.read_file(worktree.path, _FILE, _AtFirst)
+    chosen = _settings(git, "--local").get(_HOOKS, [""])[-1]
+    at_first = baseline.read_file(worktree.path, _FILE, _AtFirst)
     if not chosen or at_first is None or chosen == (before := at_first.hooks_path):
         return
     if os.path.isdir(os.path.join(worktree.checkout, chosen)):
@@ -97,8 +88,15 @@ def _restore_hooks_folder(worktree: Worktree, git: Git, *, is_going: bool) -> No
         git("config", *(("--replace-all", _HOOKS, before) if before else ("--unset-all", _HOOKS)))
 
 
-def _hooks_setting(git: Git) -> str:
-    return _settings(git, "--local").get(_HOOKS, [""])[-1]
+def _restore_hooks(worktree: Worktree, git: Git) -> None:
+    """An installer may have kept the user's own under another name, and that copy goes."""
+    folder, saved = Path(git.path_of("hooks")), Path(worktree.store, "hooks")
+    for name in (each for each in _hooks_in(folder) if _points_into(folder / each, worktree.path)):
+        _replace(folder / name, saved / name)
+        for moved_aside in _hooks_in(folder) - _hooks_in(saved) - {name}:
+            with suppress(OSError):
+                if filecmp.cmp(folder / moved_aside, folder / name, shallow=False):
+                    (folder / moved_aside).unlink()
 
 
 def _settings(git: Git, *source: str) -> dict[str, list[str]]:
@@ -108,18 +106,15 @@ def _settings(git: Git, *source: str) -> dict[str, list[str]]:
     return values
 
 
-def _settings_naming(git: Git, path: str) -> list[str]:
-    own = {
-        e: values
-        for e, values in _settings(git, "--local").items()
-        if not e.startswith("includeif.")
-    }
-    return [name for name, values in own.items() if any(path in each for each in values)]
+def _naming(settings: Mapping[str, list[str]], path: str) -> set[str]:
+    """Those with this path in a value, apart from the includes that we add."""
+    names = (name for name in settings if not name.startswith("includeif."))
+    return {name for name in names if any(path in value for value in settings[name])}
 
 
-def _hooks_in(folder: Path) -> list[str]:
+def _hooks_in(folder: Path) -> set[str]:
     names = os.listdir(folder) if folder.is_dir() else []
-    return [name for name in names if not name.endswith(".sample") and is_file(folder / name)]
+    return {name for name in names if not name.endswith(".sample") and is_file(folder / name)}
 
 
 def _points_into(hook: Path, path: str) -> bool:

@@ -46,8 +46,7 @@ def leave_out(worktree: Worktree, git: Git, found: Listing) -> set[str]:
         return set()
     now = _stamps(worktree, found)
     litter = {path for path in made if now.get(path) == made[path]} - set(git.fields("ls-files"))
-    own = (path for path in (*found.files, *found.folders) if path not in litter)
-    litter -= {folder for path in own for folder in listing.folders_above(path)}
+    litter -= listing.folders_of(e for e in (*found.files, *found.folders) if e not in litter)
     for path in litter:
         found.files.pop(path, None)
         found.folders.pop(path, None)

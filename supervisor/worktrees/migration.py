@@ -23,7 +23,7 @@ from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.landing import Journal, Landing
 from pi_subagents.supervisor.worktrees.files.trees import LINK, Change, Trees
 from pi_subagents.supervisor.worktrees.making import dependencies
-from pi_subagents.supervisor.worktrees.worktree import exists
+from pi_subagents.supervisor.worktrees.worktree import exists, sibling_at
 
 
 class _BaselineOne(Data, frozen=True):
@@ -46,7 +46,7 @@ def upgrade(worktree: Worktree, env: Mapping[str, str]) -> None:
     _upgrade_once(worktree, env)
     stored = baseline.read_file(worktree.path, "baseline.json", Json) or {}
     for path in stored.get("others", {}).values():
-        _upgrade_once(_beside(worktree, path), env)
+        _upgrade_once(sibling_at(worktree, path), env)
 
 
 def _upgrade_once(worktree: Worktree, env: Mapping[str, str]) -> None:
@@ -70,18 +70,14 @@ def upgrade_journal(checkout: str, worktrees: Iterable[Worktree], env: Mapping[s
             upgrade(worktree, env)
         journal = msgspec.convert(old, Journal)
         new = journal.written.keys() - set(journal.replaced)
-        folders = {f"{folder}/": None for each in new for folder in listing.folders_above(each)}
+        folders = {f"{folder}/": None for folder in listing.folders_of(new)}
         journal = replace(journal, folders={**folders}, worktrees=named, version=2)
         write_atomically(path, dumps(journal))
 
 
-def _beside(worktree: Worktree, path: str) -> Worktree:
-    return replace(worktree, path=path, branch=f"pi-subagent/{Path(path).name}")
-
-
 def _source(worktree: Worktree, trees: Trees, path: str, taken_over: str) -> Source:
     """Its work will count as merged with this worktree's only if this has all of it."""
-    source, merged = _beside(worktree, path), Merged()
+    source, merged = sibling_at(worktree, path), Merged()
     if exists(source):
         _upgrade_once(source, trees.env)
         theirs = work.of(source, trees)
@@ -147,12 +143,11 @@ class _Raw:
     def __init__(self, worktree: Worktree, trees: Trees, history: Trees, ready: str) -> None:
         self._trees, self._history, self._old_ready = trees, history, ready
         files = history.changed(history.with_files("", {}), ready)
-        known = {*files, *(folder for path in files for folder in listing.folders_above(path))}
+        known = {*files, *listing.folders_of(files)}
         found = listing.read(worktree.path, trees.env, known, enters_repositories=True)
         self.now = snapshots.take(trees, worktree.path, found, snapshots.Snapshot())
         users = snapshots.of_checkout(trees)
-        _, skipped = Git(worktree.path, trees.env).marked()
-        self._sparse = set(skipped) - found.files.keys()
+        self._sparse = Git(worktree.path, trees.env).sparse(found.files)
         self._gone = {f"{each}/" for each in known - files.keys() - found.folders.keys()}
         self._ready = trees.with_files("", self._checked_out(files))
         self._ready = trees.with_files(self._ready, self._with_links_moved(worktree))
@@ -183,9 +178,8 @@ class _Raw:
         files = trees.changed(trees.with_files("", {}), self._ready)
         links = {path: each for path, each in files.items() if each.mode == LINK}
         targets = (os.fsdecode(target) for _, target in contents.read(trees, links))
-        blobs = trees.write(
-            os.fsencode(moved(e, worktree.path, worktree.checkout)) for e in targets
-        )
+        moved_targets = (moved(each, worktree.path, worktree.checkout) for each in targets)
+        blobs = trees.write(map(os.fsencode, moved_targets))
         return {path: Change("M", LINK, blob) for path, blob in zip(links, blobs, strict=True)}
 
     def _with_other_line_endings(self, users: str) -> dict[str, Change]:
@@ -195,20 +189,13 @@ class _Raw:
         """
         trees = self._trees
         edited = trees.changed(self._ready, self.now.tree)
-        theirs = {
-            path: each
-            for path, each in trees.changed(self._ready, users).items()
-            if each.status == "M" and path in edited
-        }
+        changed = trees.changed(self._ready, users)
+        theirs = {path: e for path, e in changed.items() if e.status == "M" and path in edited}
         bases = trees.changed(users, self._ready)
         base_texts = contents.read(trees, {path: bases[path] for path in theirs})
-        return {
-            path: theirs[path]
-            for (path, text), (_, base) in zip(
-                contents.read(trees, theirs), base_texts, strict=True
-            )
-            if text.splitlines() == base.splitlines()
-        }
+        pairs = zip(contents.read(trees, theirs), base_texts, strict=True)
+        same = (path for (path, text), (_, base) in pairs if text.splitlines() == base.splitlines())
+        return {path: theirs[path] for path in same}
 
 
 def _copy_dependencies(worktree: Worktree, env: Mapping[str, str]) -> None:

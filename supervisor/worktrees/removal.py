@@ -48,9 +48,8 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
         merged=was_merged and own.is_landed,
     )
     # Commits that it made and then left are only in its reflog, which goes with it.
-    has_history = (
-        worktree.commits or work.has_committed(git) or own.inner_histories() or own.only_in_git()
-    )
+    has_commits = worktree.commits or work.has_committed(git)
+    has_history = has_commits or own.inner_histories() or own.only_in_git()
     # Undoing what was merged is work too.
     holds_work = own.changed or own.modes or ignored or own.undone or has_history or was_merged
     if holds_work or stays or git.branch() != worktree.branch:
@@ -92,12 +91,8 @@ def remove_unless_touched(own: Work) -> bool:
 def remove(worktree: Worktree, env: Mapping[str, str], *, keeps_branch: bool = False) -> None:
     """With whatever it holds. It first leaves its place, since half of it would look like work."""
     near = Path(worktree.path).parent
-    if folders := list(
-        filter(
-            os.path.lexists,
-            (worktree.path, worktree.path + _LEAVING, baseline.data_folder(worktree.path)),
-        )
-    ):
+    own = (worktree.path, worktree.path + _LEAVING, baseline.data_folder(worktree.path))
+    if folders := list(filter(os.path.lexists, own)):
         hooks.restore(worktree, env, is_going=True)
         _set_aside(*folders)
     repository.forget(worktree, env)

@@ -146,13 +146,10 @@ def hide(worktree: Worktree, checkout: Git, paths: Collection[str]) -> None:
         file.write(own)
     # A `!` rule in .gitignore outranks ours. An empty entry that git is told to skip does as well.
     inside = Git(worktree.path, checkout.env, options=("--literal-pathspecs",))
-    if visible := set(paths).intersection(
-        inside.fields("ls-files", "--others", "--exclude-standard")
-    ):
-        listed = b"\0".join(map(os.fsencode, visible))
-        inside.output(
-            "add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed
-        )
+    untracked = inside.fields("ls-files", "--others", "--exclude-standard")
+    if visible := set(paths).intersection(untracked):
+        from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        inside.output("add", "--intent-to-add", *from_stdin, stdin=os.fsencode("\0".join(visible)))
         overlook(inside, visible)
 
 

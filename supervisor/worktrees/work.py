@@ -73,7 +73,7 @@ class Work:
         if not staged:
             return []
         at_fork = changes_in(self.git, "diff-index", "-R", *options, self.fork)
-        sparse = set(self.git.marked()[1]) - self.now.blobs.keys()
+        sparse = self.git.sparse(self.now.blobs)
 
         def is_unseen(path: str, change: Change) -> bool:
             if change.mode == SUBMODULE:  # The user may have had that commit checked out.
@@ -88,9 +88,8 @@ class Work:
     def has_left_its_branch(self) -> bool:
         """Whether that has commits which its files do not show."""
         branch = f"refs/heads/{self.worktree.branch}"
-        return bool(
-            self.git("rev-list", "--ignore-missing", branch, "^HEAD", f"^{self.fork}", "--")
-        )
+        left = self.git("rev-list", "--ignore-missing", branch, "^HEAD", f"^{self.fork}", "--")
+        return bool(left)
 
 
 def trees_of(worktree: Worktree, env: Mapping[str, str]) -> Trees:
@@ -150,10 +149,10 @@ def has_committed(git: Git) -> bool:
 
 def _fork(worktree: Worktree, began: Baseline, git: Git) -> str:
     users = Git(worktree.checkout, git.env).commit_of("HEAD") or began.head
-    shared = git.attempt("merge-base", "HEAD", users).stdout.decode().strip()
+    shared = git.merge_base("HEAD", users)
     if not shared or shared == began.head:
         return began.head
-    is_later = git.attempt("merge-base", "--is-ancestor", began.head, shared).returncode == 0
+    is_later = git.is_ancestor(began.head, of=shared)
     return shared if is_later or not git.commit_of(began.head) else began.head
 
 
@@ -195,7 +194,7 @@ def _made_sparse(git: Git, changed: Mapping[str, Change]) -> set[str]:
     deleted = {path for path, change in changed.items() if change.status == "D"}
     if not deleted or git.attempt("config", "--bool", "core.sparseCheckout").stdout != b"true\n":
         return set()
-    return deleted.intersection(git.marked()[1])
+    return deleted & git.sparse()
 
 
 def _is_same(one: str, other: str) -> bool:
@@ -211,7 +210,7 @@ def _reflog(git: Git) -> list[str]:
 def _replaced(now: Snapshot, undone: set[str]) -> set[str]:
     """To put a folder of its own in a file's place, or a file in a folder's, is no accident."""
     own_files = now.blobs.keys() - undone
-    brought_back = {folder for path in undone for folder in listing.folders_above(path)}
+    brought_back = listing.folders_of(undone)
     by_folders = (undone & now.listing.folders.keys()) - brought_back
     return by_folders | {e for e in undone if not own_files.isdisjoint(listing.folders_above(e))}
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.data import Checkout, State, Worktree
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.locations import NAME
@@ -11,6 +13,7 @@ from pi_subagents.supervisor.text import counted
 
 PREFIX = "subagent-"
 FOLDER = "subagent-worktrees"
+_BRANCHES = "pi-subagent/"
 _UNFINISHED = {State.TIMED_OUT: "timed out", State.CANCELLED: "was cancelled"}
 
 
@@ -18,13 +21,18 @@ def planned(checkout: Checkout, launch_id: str) -> Worktree:
     name = f"{PREFIX}{launch_id}"
     return Worktree(
         path=os.path.join(checkout.worktrees_folder, name),
-        branch=f"pi-subagent/{name}",
+        branch=f"{_BRANCHES}{name}",
         base=checkout.head,
         checkout=checkout.top,
         subfolder=checkout.subfolder,
         primary=checkout.primary,
         began_on=checkout.branch,
     )
+
+
+def sibling_at(worktree: Worktree, path: str) -> Worktree:
+    """The record of another worktree of the same checkout."""
+    return replace(worktree, path=path, branch=f"{_BRANCHES}{os.path.basename(path)}")
 
 
 def folder_of(worktree: Worktree) -> str:

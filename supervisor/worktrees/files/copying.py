@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.worktrees.files.listing import Listing, folders_above
+from pi_subagents.supervisor.worktrees.files.listing import Listing, folders_above, folders_of
 
 _AT_ONCE = os.cpu_count() or 1
 _CLONE = "-c" if sys.platform == "darwin" else "--reflink=always"
@@ -78,7 +78,7 @@ def _takes(fd: int) -> bool:
 
 def _large_parts(found: Listing) -> list[str]:
     """The topmost large files and folders of which nothing is left out."""
-    partial = {folder for path in found.left_out for folder in folders_above(path)} | {""}
+    partial = folders_of(found.left_out) | {""}
     sizes = Counter[str]()
     for path, stamp in found.files.items():
         folder = path.rpartition("/")[0]

@@ -39,7 +39,7 @@ def following(
 
     `keeps_bytes` is for binary files that are to be landed, and that no folder holds.
     """
-    git = Git(trees.folder, trees.env)
+    git = trees.checkout
     changed = changes_in(git, "diff-tree", "-r", before, after)
     return trees.with_files(tree, checked_out(trees, changed, git, keeps_bytes=keeps_bytes))
 
@@ -48,7 +48,7 @@ def without_uncommitted(
     trees: Trees, users: Snapshot, commit: str, untracked: Collection[str]
 ) -> str:
     """The tree of the user's files, with those that git finds changed as they are in the commit."""
-    git = Git(trees.folder, trees.env)
+    git = trees.checkout
     with git.scratch_index(copy_of=git.path_of("index")) as own:
         assumed, skipped = own.marked()
         present = [path for path in skipped if path in users.blobs]
@@ -68,9 +68,8 @@ def committed(history: Trees, files: Mapping[str, Change]) -> dict[str, Change]:
     for path, content in contents.read(history, regular):
         file = regular[path]
         options = ("hash-object", "-w", f"--path={path}")
-        if contents.is_digest(content) and os.path.isfile(
-            place := history.places.get(file.blob, "")
-        ):
+        place = history.places.get(file.blob, "")
+        if contents.is_digest(content) and os.path.isfile(place):
             result[path] = file._replace(blob=git(*options, "--", place))
         elif path in converted or b"\r\n" in content:
             blob = git.output(*options, "--stdin", stdin=content).decode().strip()

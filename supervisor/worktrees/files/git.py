@@ -83,6 +83,13 @@ class Git:
         done = self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
         return done.stdout.decode().strip() if done.returncode == 0 else None
 
+    def merge_base(self, one: str, other: str) -> str:
+        """Empty if they share no commit."""
+        return self.attempt("merge-base", one, other).stdout.decode().strip()
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return self.attempt("merge-base", "--is-ancestor", commit, of).returncode == 0
+
     def branch(self) -> str:
         """Empty if HEAD is detached."""
         return self("branch", "--show-current")
@@ -99,6 +106,10 @@ class Git:
         """The files that are marked with --assume-unchanged, and those with --skip-worktree."""
         entries = [each for each in self.fields("ls-files", "-v") if each[0] != "H"]
         return [e[2:] for e in entries if e[0] in "hs"], [e[2:] for e in entries if e[0] in "Ss"]
+
+    def sparse(self, present: Collection[str] = ()) -> set[str]:
+        """The tracked files that it was told to skip, apart from these."""
+        return set(self.marked()[1]).difference(present)
 
     def path_of(self, name: str) -> str:
         return self("rev-parse", "--path-format=absolute", "--git-path", name)

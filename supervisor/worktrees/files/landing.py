@@ -17,7 +17,7 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import write_atomically
 from pi_subagents.supervisor.worktrees.files import contents
 from pi_subagents.supervisor.worktrees.files.git import Git
-from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above
+from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_of
 from pi_subagents.supervisor.worktrees.files.places import Places, copy_file, give_same_owner
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees, changes_in
 
@@ -61,7 +61,7 @@ class Landing:
         folders = {path: mode for path, mode in modes.items() if path.endswith("/")}
         try:
             written, replaced = self._stage(trees, changed, modes, pending)
-            above = {f"{folder}/" for path in written for folder in folders_above(path)}
+            above = {f"{folder}/" for folder in folders_of(written)}
             before = {path: places.mode_of(path) for path in folders}
             before |= {path: None for path in above if places.mode_of(path) is None}
             journal = Journal(written, replaced, heads, before, worktrees)

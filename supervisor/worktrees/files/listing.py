@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -75,8 +75,7 @@ def read(
     top: str, env: Mapping[str, str], known: Container[str] = (), *, enters_repositories: bool
 ) -> Listing:
     """What is `known` counts even if it is ignored by now."""
-    walk = _Walk(top, env, known, enters_repositories=enters_repositories)
-    return walk.run()
+    return _Walk(top, env, known, enters_repositories=enters_repositories).run()
 
 
 def changed_modes(before: Modes, after: Modes) -> Modes:
@@ -91,9 +90,8 @@ def ignored_stamps(top: str, found: Listing) -> dict[str, tuple[int, int]]:
     while waiting:
         place = os.path.join(top, path := waiting.pop())
         with suppress(FileNotFoundError):
-            if not stat.S_ISDIR((status := os.lstat(place)).st_mode) or not _may_read(
-                place, status
-            ):
+            status = os.lstat(place)
+            if not stat.S_ISDIR(status.st_mode) or not _may_read(place, status):
                 stamps[path] = status.st_mtime_ns, status.st_size
             elif not tool_folders.is_rebuilt(place):
                 waiting += [f"{path}/{name}" for name in os.listdir(place)]
@@ -103,7 +101,7 @@ def ignored_stamps(top: str, found: Listing) -> dict[str, tuple[int, int]]:
 def is_still_so(top: str, found: Listing, also: Collection[str]) -> bool:
     """Whether no file has come or changed since. It asks no git, so `top` may have moved."""
     named = {*found.left_out, *also}
-    named.update([folder for path in named for folder in folders_above(path)], found.folders)
+    named |= folders_of(named) | found.folders.keys()
     for prefix in ("", *(f"{folder}/" for folder in found.folders)):
         for entry in _entries_of(os.path.join(top, prefix)):
             stamp = found.files.get(path := prefix + entry.name)
@@ -129,6 +127,10 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
+def folders_of(paths: Iterable[str]) -> set[str]:
+    return {folder for path in paths for folder in folders_above(path)}
+
+
 class _Repository:
     """The top one, or one inside it at `prefix`."""
 
@@ -139,7 +141,7 @@ class _Repository:
         options_of_list = ("--others", "--ignored", "--exclude-standard", "--directory")
         listed = self._git.wary().fields("ls-files", *options_of_list)
         self.ignored = {prefix + path.rstrip("/") for path in listed}
-        self.opened = {folder for path in self.ignored for folder in folders_above(path)}
+        self.opened = folders_of(self.ignored)
         """git also calls a folder ignored for holding nothing else, and then names its files."""
 
     @cached_property
@@ -148,8 +150,7 @@ class _Repository:
 
     @cached_property
     def tracked_folders(self) -> set[str]:
-        tracked = self._git.wary().fields("ls-files")
-        return {folder for path in tracked for folder in folders_above(self._prefix + path)}
+        return folders_of(self._prefix + path for path in self._git.wary().fields("ls-files"))
 
 
 class _Walk:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above
+from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_above, folders_of
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
@@ -53,9 +53,8 @@ class Places:
         """False where a disk that ignores case finds it under other letters."""
         for each in (path, *folders_above(path)):
             folder, name = os.path.split(self.top / each)
-            ignores_case = name != name.swapcase() and os.path.lexists(
-                f"{folder}/{name.swapcase()}"
-            )
+            swapped = name.swapcase()
+            ignores_case = name != swapped and os.path.lexists(f"{folder}/{swapped}")
             if ignores_case and _composed(name) not in map(_composed, os.listdir(folder)):
                 return False
         return True
@@ -90,7 +89,7 @@ class Places:
     @contextmanager
     def writable(self, paths: Iterable[str]) -> Iterator[None]:
         """The folders above these paths, meanwhile."""
-        above = {f"{folder}/" for path in paths for folder in folders_above(path)}
+        above = {f"{folder}/" for folder in folders_of(paths)}
         with ExitStack() as stack:
             for folder in (each for each in above if self.mode_of(each) is not None):
                 stack.enter_context(opened(self.top / folder))

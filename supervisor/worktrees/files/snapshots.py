@@ -58,12 +58,10 @@ def take(
     def read_changed() -> Iterator[bytes]:
         for path in [each for each in found.files if each not in unchanged]:
             try:
-                content = _content(folder, path, found.files[path], trees.folder)
-                if (status := os.lstat(f"{folder}/{path}")).st_ctime_ns != found.files[
-                    path
-                ].changed:
+                content = _content(folder, path, stamp := found.files[path], trees.folder)
+                if (status := os.lstat(f"{folder}/{path}")).st_ctime_ns != stamp.changed:
                     # It was saved since the listing, whose stamp must not vouch for these bytes.
-                    found.files[path] = replace(found.files[path], modified=status.st_mtime_ns)
+                    found.files[path] = replace(stamp, modified=status.st_mtime_ns)
             except FileNotFoundError:  # Somebody is at work here.
                 del found.files[path]
                 continue

@@ -52,6 +52,8 @@ class Trees:
     ) -> None:
         """`folder` is the checkout, whose attributes say how a file is merged."""
         self.folder, self.env, self.store = folder, env, store
+        self.checkout = Git(folder, env)
+        """With the user's own objects, where `git` has ours."""
         self.objects = os.path.join(store, "objects")
         self.places: dict[str, str] = {}
         """For each blob, a file that was seen to hold it."""
@@ -67,7 +69,7 @@ class Trees:
     @contextmanager
     def with_history(self, *borrowed: str) -> Iterator["Trees"]:
         """A passing store that reads both ours and the repository's commits."""
-        stores = (self.objects, Git(self.folder, self.env).path_of("objects"), *borrowed)
+        stores = (self.objects, self.checkout.path_of("objects"), *borrowed)
         with tempfile.TemporaryDirectory(dir=self.store) as passing:
             history = Trees(self.folder, self.env, passing, stores)
             history.places = self.places
@@ -153,4 +155,4 @@ class Trees:
         """Put what this commit adds to the `known` one into the user's repository."""
         revisions = f"{commit}\n^{known}\n".encode()
         pack = self.git.output("pack-objects", "-q", "--revs", "--stdout", stdin=revisions)
-        Git(self.folder, self.env).output("unpack-objects", "-q", stdin=pack)
+        self.checkout.output("unpack-objects", "-q", stdin=pack)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,12 +20,7 @@ from pi_subagents.supervisor.worktrees.files.landing import Landing
 from pi_subagents.supervisor.worktrees.files.listing import Listing
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Trees
-from pi_subagents.supervisor.worktrees.making import (
-    dependencies,
-    included,
-    links,
-    set_up,
-)
+from pi_subagents.supervisor.worktrees.making import dependencies, included, links, set_up
 
 
 @dataclass(frozen=True)
@@ -72,10 +68,11 @@ def fill(
             storing = threads.submit(_store, trees, found, head, untracked)
             copier = copying.Copier(worktree.checkout, data, env)
             has_script = options.trusted and set_up.script_of(worktree)
-            source = None if has_script else installed or (worktree.checkout, found)
-            installing = threads.submit(_install, worktree, env, copier, source)
+            source = installed or (worktree.checkout, found)
+            install = partial(dependencies.copy, worktree, env, copier, *source)
+            installing = None if has_script else threads.submit(install)
             copier.listed(worktree.checkout, found, worktree.path)
-            given, left_out = installing.result()
+            given, left_out = installing.result() if installing else ([], [])
         for path in ("", *found.submodules):
             repository.refresh_index(Git(os.path.join(worktree.path, path), env))
         given += included.copy(worktree, checkout, copier, found, options.skills)
@@ -108,7 +105,7 @@ def _add(worktree: Worktree, checkout: Git, found: Listing) -> tuple[str, set[st
     """To git, with no files yet. Returns the user's commit, and the paths that it tracks."""
     head = repository.head_of(checkout)
     if tip := repository.tip_of(worktree, checkout):  # Its folder was deleted.
-        head = checkout.attempt("merge-base", tip, head).stdout.decode().strip() or worktree.base
+        head = checkout.merge_base(tip, head) or worktree.base
     repository.add(worktree, checkout, head)
     for path in sorted(found.submodules):
         source, target = Git(f"{checkout.folder}/{path}", checkout.env), f"{worktree.path}/{path}"
@@ -122,15 +119,6 @@ def _store(trees: Trees, found: Listing, head: str, untracked: list[str]) -> tup
     users = snapshots.of_checkout(trees, own)
     present = [path for path in untracked if path in users.blobs]
     return users, filters.without_uncommitted(trees, users, head, present)
-
-
-def _install(
-    worktree: Worktree,
-    env: Mapping[str, str],
-    copier: copying.Copier,
-    source: tuple[str, Listing] | None,
-) -> tuple[list[str], list[str]]:
-    return dependencies.copy(worktree, env, copier, *source) if source else ([], [])
 
 
 def _not_copied(found: Listing) -> list[str]:

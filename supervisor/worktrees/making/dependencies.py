@@ -92,9 +92,8 @@ def _found_in(top: str, found: Listing) -> Iterator[str]:
             yield path
         elif not os.path.islink(folder) and not os.path.exists(f"{folder}/.git"):
             with suppress(OSError):
-                yield from (
-                    f"{path}/{e}" for e in os.listdir(folder) if is_dependency(f"{folder}/{e}")
-                )
+                inner = (f"{path}/{name}" for name in os.listdir(folder))
+                yield from (each for each in inner if is_dependency(f"{top}/{each}"))
 
 
 def _own_environment(worktree: Worktree) -> str:

@@ -35,8 +35,6 @@ def take_over(worktree: Worktree, trees: Trees, other: Worktree | None) -> list[
     Landing(git).land_for_good(trees, changed, combined.modes_for(worktree.path, changed))
     links.repoint(worktree, changed)
     conflicts = combined.conflicts.get("earlier", [])
-    baseline.write(
-        worktree.path,
-        replace(began, source=source, caught_up_at=time.time(), conflicts=tuple(conflicts)),
-    )
+    began = replace(began, source=source, caught_up_at=time.time(), conflicts=tuple(conflicts))
+    baseline.write(worktree.path, began)
     return conflicts

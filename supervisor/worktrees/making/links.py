@@ -47,10 +47,8 @@ def unresolved(
         return is_there and not os.path.exists(f"{worktree.path}/{path}")
 
     words, named_in = [], {path: file for file, paths in outside.items() for path in paths}
-    missing = filter(is_missing, sorted(named_in))
-    if paths := [
-        f"{os.path.normpath(f'{worktree.checkout}/{e}')} (in {named_in[e]})" for e in missing
-    ]:
+    full = {e: os.path.normpath(f"{worktree.checkout}/{e}") for e in named_in if is_missing(e)}
+    if paths := [f"{full[each]} (in {named_in[each]})" for each in sorted(full)]:
         words.append(
             "The project refers to files outside it, by relative paths that do not resolve in"
             f" the worktree: {listing(paths, 5)}. They can be read by these full paths."

@@ -14,9 +14,7 @@ from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.files import listing as listings
 from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import Git, require_recent
-from pi_subagents.supervisor.worktrees.making import (
-    earlier_work,
-)
+from pi_subagents.supervisor.worktrees.making import earlier_work
 from pi_subagents.supervisor.worktrees.making.copy import Options, fill, finish
 from pi_subagents.supervisor.worktrees.worktree import FOLDER, exists, folder_of
 
@@ -75,15 +73,13 @@ def _make(worktree: Worktree, env: Mapping[str, str], options: Options) -> tuple
     differences = finish(worktree, env, options, copy)
     found = listings.read(worktree.path, env, copy.users.listing, enters_repositories=True)
     ready = snapshots.take(trees, worktree.path, found, copy.users, is_copy=True)
-    made = [
-        e for e in found.outside_submodules() if e not in copy.users.blobs and e not in copy.tracked
-    ]
-    repository.hide(worktree, Git(worktree.checkout, env), [*made, *found.dependencies])
+    given = copy.users.blobs.keys() | copy.tracked
+    made = [path for path in found.outside_submodules() if path not in given]
+    repository.hide(worktree, trees.checkout, [*made, *found.dependencies])
     users, ignored = copy.users.tree, listings.ignored_stamps(worktree.path, found)
     baseline.write_files(worktree.path, ready)
-    baseline.write(
-        worktree.path, Baseline(copy.head, copy.committed, users, users, ready.tree, ignored)
-    )
+    began = Baseline(copy.head, copy.committed, users, users, ready.tree, ignored)
+    baseline.write(worktree.path, began)
     advice = list(differences)
     if marked := earlier_work.take_over(worktree, trees, options.copy_of):
         advice.append(f"First resolve the conflicts with the user's edits in {listing(marked)}.")

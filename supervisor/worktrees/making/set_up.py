@@ -29,15 +29,11 @@ def run_script(
     """From a copy, since it may have been saved with CRLF or a BOM, or without its x bit."""
     text = script.read_text("utf-8-sig", errors="surrogateescape")
     folder = Path(worktree.path, script.parents[1].relative_to(worktree.checkout))
-    program = (
-        text.partition("\n")[0][2:].split(maxsplit=1) if text.startswith("#!") else ["sh", "-e"]
-    )
-    own = Path(folder, ".pi/worktree-setup")
-    own.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", errors="surrogateescape", dir=own.parent
-    ) as copy:
-        copy.write(text)
+    first_line = text.partition("\n")[0]
+    program = first_line[2:].split(maxsplit=1) if first_line.startswith("#!") else ["sh", "-e"]
+    (near := folder / ".pi").mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=near) as copy:
+        copy.write(text.encode(errors="surrogateescape"))
         copy.flush()
         env = env | {"PI_SUBAGENT_CHECKOUT": worktree.checkout}
         ran = commands.set_up([*program, copy.name, worktree.checkout], str(folder), env)

@@ -41,7 +41,7 @@ def catch_up(
     tracked = set(checkout.fields("ls-tree", "-r", "--name-only", "HEAD"))
     repository.hide(worktree, checkout, [path for path in arrived if path not in tracked])
     known = {*own.now.listing.files, *own.now.listing.folders, *arrived}
-    known.update(folder for path in arrived for folder in listings.folders_above(path))
+    known |= listings.folders_of(arrived)
     found = listings.read(worktree.path, env, known, enters_repositories=True)
     baseline.write_files(worktree.path, snapshots.take(trees, worktree.path, found, own.now))
     conflicts, merged = combined.conflicts.get(name, []), Merged(commit=own.began.merged.commit)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees.files import filters
-from pi_subagents.supervisor.worktrees.files.git import SUBMODULE, Git
+from pi_subagents.supervisor.worktrees.files.git import SUBMODULE
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.work import Work
 
@@ -21,7 +21,7 @@ class Replayed:
 
 
 def replay_all(history: Trees, works: Mapping[str, Work]) -> Replayed:
-    start = Git(history.folder, history.env)("rev-parse", "HEAD")
+    start = history.checkout("rev-parse", "HEAD")
     made = Replayed(start, start)
     for name, work in works.items():
         made.head, made.last[name], count = _replay(history, name, work, made.head)
@@ -41,15 +41,13 @@ def _replay(history: Trees, name: str, work: Work, onto: str) -> tuple[str, str,
     """The new head, the child's last commit, and how many commits were made."""
     child = work.git
     since, last = work.fork, child("rev-parse", "HEAD")
-    if (taken := work.began.merged.commit) and child.attempt(
-        "merge-base", "--is-ancestor", taken, last
-    ).returncode == 0:
+    if (taken := work.began.merged.commit) and child.is_ancestor(taken, of=last):
         since = taken
     users, settled = history.changed(work.committed, work.base), history.changed(work.fork, since)
     head, count = onto, 0
     for commit in child("rev-list", "--reverse", "--first-parent", f"{since}..{last}").split():
         # One from before it merged the user's later commits must not seem to take those back.
-        start = child.attempt("merge-base", since, commit).stdout.decode().strip() or since
+        start = child.merge_base(since, commit) or since
         changed = history.changed(start, commit)
         if links := [path for path, change in changed.items() if change.mode == SUBMODULE]:
             raise Refusal(
@@ -76,7 +74,7 @@ def _replay(history: Trees, name: str, work: Work, onto: str) -> tuple[str, str,
 
 
 def _require_room(history: Trees, made: Replayed) -> None:
-    checkout, paths = Git(history.folder, history.env), history.changed(made.start, made.head)
+    checkout, paths = history.checkout, history.changed(made.start, made.head)
     if checkout("rev-parse", "HEAD") != made.start:
         raise Refusal("Nothing was merged: HEAD moved meanwhile.")
     staged = checkout.fields("diff-index", "--cached", "--name-only", "HEAD")
@@ -86,11 +84,9 @@ def _require_room(history: Trees, made: Replayed) -> None:
 
 def _again(history: Trees, commit: str, tree: str, parent: str) -> str:
     """With its own author and message. The user commits it, if git knows who they are."""
-    shown = history.git(
-        "log", "-1", "--no-show-signature", "--date=raw", "--format=%an%n%ae%n%ad%n%B", commit
-    )
-    author, email, date, message = shown.split("\n", 3)
-    identity = Git(history.folder, history.env).attempt("var", "GIT_COMMITTER_IDENT").stdout
+    options = ("-1", "--no-show-signature", "--date=raw", "--format=%an%n%ae%n%ad%n%B")
+    author, email, date, message = history.git("log", *options, commit).split("\n", 3)
+    identity = history.checkout.attempt("var", "GIT_COMMITTER_IDENT").stdout
     user, _, rest = os.fsdecode(identity).partition(" <")
     git = history.git.with_variables(
         GIT_AUTHOR_NAME=author,

@@ -69,8 +69,7 @@ class _Plan:
         self, trees: Trees, works: Mapping[str, work.Work], options: MergeOptions, branch: str
     ) -> None:
         self._trees, self._works, self._options, self._branch = trees, works, options, branch
-        self._checkout = Git(trees.folder, trees.env)
-        self._landing = Landing(self._checkout)
+        self._landing = Landing(trees.checkout)
         self._require_at_rest()
         with folder_lock(trees.folder):
             self._landing.recover()
@@ -173,18 +172,16 @@ class _Plan:
                 raise Refusal(
                     f"Nothing was merged: git is in the middle of {what} here. Finish or abort it."
                 )
-        if self._checkout.branch() != self._branch:
+        if self._trees.checkout.branch() != self._branch:
             raise Refusal("Nothing was merged: HEAD moved to another branch meanwhile.")
 
     def _empty_submodules(self) -> list[str]:
-        found, empty = self._users.listing, []
+        found, named = self._users.listing, []
         for prefix in ("", *(f"{path}/" for path in found.submodules)):
             if f"{prefix}.gitmodules" in found.files:
                 git = Git(os.path.join(self._trees.folder, prefix), self._trees.env)
-                empty += [
-                    prefix + e for e in git.submodules() if prefix + e not in found.submodules
-                ]
-        return empty
+                named += [prefix + path for path in git.submodules()]
+        return [path for path in named if path not in found.submodules]
 
 
 def undo(checkout: str, env: Mapping[str, str]) -> tuple[str, list[str]]:

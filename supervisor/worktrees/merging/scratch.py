@@ -17,7 +17,7 @@ from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making import dependencies, links
 from pi_subagents.supervisor.worktrees.making.copy import Options, fill, finish
 from pi_subagents.supervisor.worktrees.work import Work
-from pi_subagents.supervisor.worktrees.worktree import PREFIX, folder_of
+from pi_subagents.supervisor.worktrees.worktree import PREFIX, folder_of, sibling_at
 
 MARK = "check-"
 
@@ -36,7 +36,9 @@ class Scratch:
     """Ends what its set-up and its check have left running."""
 
     def check(self, trees: Trees, combined: Combined, works: Sequence[Work]) -> Ran:
-        scratch = _beside(works[0].worktree)
+        first = works[0].worktree
+        name = PREFIX + name_for(first.checkout)
+        scratch = sibling_at(first, os.path.join(os.path.dirname(first.store), name))
         self._clear(scratch, trees)
         try:
             differences = self._make(scratch, trees, combined, works)
@@ -67,9 +69,3 @@ class Scratch:
     def _clear(self, scratch: Worktree, trees: Trees) -> None:
         self.sweep()
         removal.remove(scratch, trees.env)
-
-
-def _beside(other: Worktree) -> Worktree:
-    name = PREFIX + name_for(other.checkout)
-    path = os.path.join(os.path.dirname(other.store), name)
-    return replace(other, path=path, branch=f"pi-subagent/{name}")
