@@ -1,1 +1,4 @@
-"""The demo, and the scripted model and sandbox that it shares with the tests and benchmarks."""
+"""The demo, and the scripted model and throw-away folders that tests and benchmarks use too.
+
+Start at `run.py`. `story.py` is what `model.py` says in it.
+"""

@@ -1,1 +1,5 @@
-"""To be described."""
+"""Turns a call's entries into launch specs, in which all is decided before anything starts.
+
+Start at `submitting.py`. `call_plan.py` plans a whole call, `entry_plan.py` one entry of it, and
+`granting.py` says what that child may do.
+"""

@@ -1,1 +1,4 @@
-"""To be described."""
+"""The `subagent` tool, as a parent's model calls it.
+
+Start at `actions.py`. `status.py` has the waits, and `replies.py` the words of the answers.
+"""

@@ -1,3 +1,5 @@
-"""Folders as they are on the disk: `listing` finds their files, `snapshots` makes a tree of them,
-`trees` compares and merges those, and `landing` writes one back. Only `filters` has git's view.
+"""Folders as they are on the disk, as raw bytes. Only `filters.py` has git's view of a file.
+
+Start at `listing.py`, which finds their files. `snapshots.py` makes a tree of those, `trees.py`
+compares and merges trees, and `landing.py` writes one back.
 """
