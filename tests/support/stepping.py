@@ -84,7 +84,7 @@ def make_jobs_pause(monkeypatch):
         return flock(fd, operation)
 
     monkeypatch.setattr(git, "_run", pausing("git", git._run))
-    monkeypatch.setattr(commands, "_start", pausing("command", commands._start))
+    monkeypatch.setattr(commands, "start", pausing("command", commands.start))
     monkeypatch.setattr(landing, "_move", pausing("move", landing._move))
     monkeypatch.setattr(fcntl, "flock", lock)
     monkeypatch.setattr(copying, "time", SimpleNamespace(sleep=lambda _: pause("wait")))
