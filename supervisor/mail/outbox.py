@@ -63,7 +63,8 @@ class Outbox:
         return [mail.id for mail in self.unplaced(pi) if mail.custom_type == "subagent_result"]
 
     def wakes(self, pi: ConnectedPi) -> bool:
-        return self._waking.wakes(self._due_to(pi))
+        """Whether its mail calls for a turn. While that pauses, `deliveries` is yet to come."""
+        return pi.caller.parent not in self._timers and self._waking.wakes(self._due_to(pi))
 
     def deliver(self, parent: str) -> None:
         if timer := self._timers.pop(parent, None):

@@ -1,5 +1,7 @@
 """Follows the launch service, and tells each parent of its own children."""
 
+import asyncio
+
 from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
@@ -20,6 +22,7 @@ class Reporting:
         self._launches, self._pis, self._outbox = launches, pis, outbox
         self._store, self._first_parked = store, waking.first_parked(launches)
         self._announced_to: dict[str, ConnectedPi] = {}
+        self._counting: asyncio.Handle | None = None
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self._on_connections_changed())
         outbox.placements.subscribe(lambda _: self._count_subagents())
@@ -59,8 +62,9 @@ class Reporting:
             case events.Ended() if launch.ending:
                 self._announced_to.pop(launch.id, None)
                 self._post_result(launch, launch.ending)
-        if launch.spec.parent_launch:
-            self._count_subagents()
+        # An ending changes no count, since an unread result takes the child's place.
+        if isinstance(event, events.Submitted) and launch.spec.parent_launch and not self._counting:
+            self._counting = asyncio.get_running_loop().call_soon(self._count_subagents)
 
     def _tell_user(self, launch: Launch, ask: Ask) -> None:
         pi = self._pis.parent_of(self._launches.topmost(launch))
@@ -74,7 +78,7 @@ class Reporting:
         rule = waking.PASSED_ON if ending.passed_to else waking.RESULT
         self._outbox.post(rule, launch, messages.result(launch, ending))
         label = launch.spec.step.label
-        is_last_reader = not label or all(e.spec.step.label != label for e in self._launches.live())
+        is_last_reader = not label or not self._launches.live_where(step=label)
         if not launch.admitted_at and is_last_reader:
             self._post_unread_reports(launch)
 
@@ -105,6 +109,7 @@ class Reporting:
 
     def _count_subagents(self) -> None:
         """A child that delegates is not done while it has children or unread results."""
+        self._counting = None
         for pi in self._pis.all():
             if parent_launch := pi.caller.parent_launch:
                 unread = self._outbox.unread_results(pi)

@@ -12,6 +12,7 @@ Each wake costs a turn of the parent's model, so there are as few as can be. Mai
 
 import asyncio
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -43,6 +44,9 @@ TALLY = Rule(joins=True, pauses=True)
 NOTE = Rule(steers=True)
 
 
+_MAY_GET_STUCK = (events.AskOpened, events.Parked, events.Requeued, events.Respecified)
+
+
 def join_of(launch: Launch) -> str:
     """Empty for a child that wakes its parent by itself."""
     report_to, step = launch.spec.report_to, launch.spec.step
@@ -67,8 +71,7 @@ class Waking:
         return Envelope(launch.spec.parent, launch.client, mail, join)
 
     def pause(self, rule: Rule, parent: str) -> float:
-        live = (e for e in self._launches.live() if e.spec.parent == parent)
-        has_children = any(not each.spec.private for each in live)
+        has_children = any(not e.spec.private for e in self._launches.live_where(parent=parent))
         return self._timings.siblings if rule.pauses and has_children else 0
 
     def held_back(self, due: Collection[Envelope]) -> set[str]:
@@ -89,8 +92,7 @@ class Waking:
         return self._settings(launch).deliver == "steer"
 
     def _holds(self, parent: str, join: str) -> bool:
-        live = (e for e in self._launches.live() if e.spec.parent == parent)
-        members = [each for each in live if join_of(each) == join]
+        members = [e for e in self._launches.live_where(parent=parent) if join_of(e) == join]
         if not members or (key := (parent, join)) in self._overdue:
             return False
         seconds = self._settings(members[0]).join_minutes * 60
@@ -102,9 +104,10 @@ class Waking:
 
     def _can_move(self, members: list[Launch], seconds: float) -> bool:
         """One that is stuck holds nobody, and nor does a step that waits for it."""
-        stuck = [each for each in members if self._launches.is_stuck(each, seconds)]
-        waiters = [each for each in members if each.stage is Stage.WAITING]
-        return len(with_waiters(stuck, waiters)) < len(members)
+        is_stuck = partial(self._launches.is_stuck, seconds=seconds)
+        if any(each.stage is not Stage.WAITING and not is_stuck(each) for each in members):
+            return True
+        return len(with_waiters(filter(is_stuck, members), members)) < len(members)
 
     def _settings(self, launch: Launch) -> Settings:
         return self._launches.settings.load(launch.spec.limits.source).settings
@@ -118,7 +121,7 @@ class Waking:
             self._overdue.discard(key := (event.launch.spec.parent, join_of(event.launch)))
             if timer := self._timers.pop(key, None):
                 timer.cancel()
-        elif isinstance(event, events.AskOpened | events.Parked | events.Respecified):
+        elif isinstance(event, _MAY_GET_STUCK):
             # Any parent's, since an outage holds up all children on that model.
             for parent, _ in self._timers:
                 self.changes.publish(parent)

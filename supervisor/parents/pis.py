@@ -138,6 +138,10 @@ class Pis:
     def parent_of(self, launch: Launch) -> ConnectedPi | None:
         return self.recipient(launch.spec.parent, launch.client)
 
+    def is_parent(self, pi: ConnectedPi, launch: Launch) -> bool:
+        """Of one of its children, which the human's side chats are not."""
+        return not launch.spec.private and self.parent_of(launch) is pi
+
     def launcher_is_gone(self, launch: Launch) -> bool:
         pi = self.parent_of(launch)
         there = pi is not None and pi.caller.client == launch.client

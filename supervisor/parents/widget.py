@@ -53,10 +53,9 @@ class Widgets:
             self._clock.cancel()
         if any(each.lines for each in self._shown.values()):
             self._clock = asyncio.get_running_loop().call_later(1, self._redraw)
-        live = {each.spec.step.batch for each in self._launches.live()}
-        busy = {each.spec.parent for each in self._launches.live()}
-        self._finished = Counter({k: count for k, count in self._finished.items() if k in busy})
-        self._ended = {batch: rows for batch, rows in self._ended.items() if batch in live}
+        live = self._launches.live_where
+        self._finished = Counter({k: n for k, n in self._finished.items() if live(parent=k)})
+        self._ended = {batch: rows for batch, rows in self._ended.items() if live(batch=batch)}
 
     def _on_event(self, event: LaunchEvent) -> None:
         if not isinstance(event, events.Ended):
@@ -69,7 +68,7 @@ class Widgets:
 
     def _widget(self, pi: ConnectedPi) -> WidgetChanged:
         rows = [self._launches.row(each.id) for each in children_of(pi, self._launches, self._pis)]
-        batches = dict.fromkeys(row.batch for row in rows if row.batch)
+        batches = list(dict.fromkeys(row.batch for row in rows if row.batch))[:UNFOLDED_ROWS]
         headings = {batch: self._tally(batch, rows) for batch in batches}
         rows.sort(key=lambda row: (not row.asks, row.state is State.QUEUED, not row.waiting_on))
         finished = self._finished[pi.caller.parent] if rows else 0

@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 GATHER_SECONDS = 5
 
 
-def _is_failure(ending: Ending) -> bool:
-    return ending.status in FAILURES or ending.error == "cost-limit"
+def _has_failed(ending: Ending | None) -> bool:
+    return ending is not None and (ending.status in FAILURES or ending.error == "cost-limit")
 
 
 class Notifying:
@@ -48,7 +48,7 @@ class Notifying:
                 self._ask(launch, ask)
             case events.Parked() if launch.last_outage and self._first_parked(launch):
                 self._send(launch, "parked", launch.name, launch.last_outage.error)
-            case events.Ended() if launch.ending and _is_failure(launch.ending):
+            case events.Ended() if _has_failed(launch.ending) and self._command(launch):
                 self._gather(launch)
             case events.BatchEnded() if self._command(launch):
                 members = self._store.members(labels.of_set(launch.spec.step.batch))
@@ -65,7 +65,7 @@ class Notifying:
         is_first, parent = self._first_failed(launch), launch.spec.parent
         if parent in self._failures:
             self._failures[parent].append(launch)
-        elif is_first and self._command(launch):
+        elif is_first:
             self._failures[parent] = [launch]
             claim, loop = self._runners.claim(launch.client), asyncio.get_running_loop()
             loop.call_later(GATHER_SECONDS, self._send_failures, parent, claim)

@@ -22,6 +22,10 @@ class ShownQuestions:
     def take(self, launch_id: str) -> str | None:
         return self._shown.pop(launch_id, None)
 
+    def askers(self) -> set[str]:
+        """The live launches that have ever put a question to their parent."""
+        return {launch_id for launch_id, _ in self._mailed.values()}
+
     def _on_event(self, event: LaunchEvent) -> None:
         launch_id = event.launch.id
         if isinstance(event, events.QuestionForParent):

@@ -39,19 +39,17 @@ class StatusAction:
         """The wait ends when its children have, when any child asks, or when the time is up."""
 
         def is_over() -> bool:
-            live = self._launches.live()
-            is_done = not any(e.id in ids or e.spec.step.label in wait.labels for e in live)
-            return is_done or self._needs_an_answer(pi)
+            while unended and not self._launches.is_live(unended[-1]):
+                unended.pop()
+            groups = (self._launches.live_where(step=label) for label in wait.labels)
+            return not (unended or any(groups)) or self._needs_an_answer(pi)
 
-        ids = dict.fromkeys(wait.ids)
+        ids, unended = dict.fromkeys(wait.ids), list(wait.ids)
         await self._news.until(is_over, wait.ms and wait.ms / 1000)
         added = (each for label in wait.labels for each in self._store.members(label))
         ids |= dict.fromkeys(each.id for each in added)
-        live = [
-            each
-            for each in children_of(pi, self._launches, self._pis)
-            if each.id in ids or self._launches.question(each.id)
-        ]
+        children = children_of(pi, self._launches, self._pis)
+        live = [each for each in children if each.id in ids or self._launches.question(each.id)]
         reply = self._reply(pi, live, self._results(ids), wait.details)
         rule = [replies.WAIT_RULE] if live and not is_over() else []
         return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
@@ -60,8 +58,9 @@ class StatusAction:
         """A one-shot parent may exit only when it has no live child and no unread mail."""
 
         def is_over() -> bool:
-            is_woken = wakeable and self._outbox.wakes(pi)
-            return is_woken or not children_of(pi, self._launches, self._pis)
+            live = self._launches.live_where(parent=pi.caller.parent)
+            has_children = any(self._pis.is_parent(pi, each) for each in live)
+            return not has_children or (wakeable and self._outbox.wakes(pi))
 
         await self._news.until(is_over)
         self._outbox.deliver(pi.caller.parent)
@@ -91,7 +90,10 @@ class StatusAction:
         return rows
 
     def _needs_an_answer(self, pi: ConnectedPi) -> bool:
-        asked = (self._launches.question(e.id) for e in children_of(pi, self._launches, self._pis))
+        askers = filter(None, map(self._launches.find, self._shown.askers()))
+        asked = (
+            self._launches.question(each.id) for each in askers if self._pis.is_parent(pi, each)
+        )
         for question in (each for each in asked if each and each.with_parent):
             mail_id = messages.question_id(question.id)
             if question.blocking or any(mail.id == mail_id for mail in self._outbox.unplaced(pi)):

@@ -109,9 +109,9 @@ def _upgrade(worktree: Worktree, git: Git) -> None:
     with trees.with_history(old_objects, *borrowed) as history:
         raw = _Raw(worktree, trees, history, old.ready)
         modes = raw.new_modes()
-        source = (
-            _source(worktree, trees, old.source, raw.of(old.taken_over)) if old.source else None
-        )
+        source, merged_modes = None, modes if old.merged.tree else {}
+        if old.source:
+            source = _source(worktree, trees, old.source, raw.of(old.taken_over))
         began = Baseline(
             head=old.head,
             committed=raw.of(old.head, apart_from=found.submodules),
@@ -119,9 +119,7 @@ def _upgrade(worktree: Worktree, git: Git) -> None:
             copied=raw.of(old.copied),
             ready=raw.of(old.ready),
             ignored=old.ignored,
-            merged=Merged(
-                raw.of(old.merged.tree), old.merged.commit, modes if old.merged.tree else {}
-            ),
+            merged=Merged(raw.of(old.merged.tree), old.merged.commit, merged_modes),
             merged_before=replace(before, tree=raw.of(before.tree)),
             given_up=old.given_up,
             source=source,

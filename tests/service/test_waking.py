@@ -1,6 +1,9 @@
 """A parent's wait ends as soon as its reason does, whatever brings that about."""
 
 import asyncio
+import cProfile
+
+import pytest
 
 from pi_subagents.supervisor.protocol import requests
 from tests.support.folders import entry
@@ -69,3 +72,26 @@ async def test_results_stop_waiting_for_a_sibling_that_another_parents_outage_ho
     await rig.child("stranger").finishes("", stop="error", error="429 Try again in 2 hours")
     await asyncio.sleep(1)
     assert list(parent.results()) == ["quick"]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a wait", "a held exit"])
+async def test_the_work_of_stopping_children_grows_only_with_their_number(rig, meanwhile):
+    rig.settings(maxConcurrent=1)
+
+    async def calls_to_stop(count):
+        parent = await rig.pi()
+        await parent.start("running")
+        await parent.start("many", each=list(map(str, range(count))))
+        if meanwhile == "a wait":
+            rig.go_on_with(parent.tool("status", id="many", wait=True))
+        elif meanwhile == "a held exit":
+            await holding_exit(parent)
+        await asyncio.sleep(1)
+        with cProfile.Profile() as profile:
+            await parent.tool("stop", id="many")
+            await asyncio.sleep(1)
+        await parent.close()
+        ours = (each for each in profile.getstats() if "/supervisor/" in str(each.code))
+        return sum(each.callcount for each in ours)
+
+    assert await calls_to_stop(160) < 4.4 * await calls_to_stop(40)
