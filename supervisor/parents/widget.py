@@ -51,7 +51,8 @@ class Widgets:
                 pi.peer.send(widget)
         if self._clock:
             self._clock.cancel()
-        if any(each.lines for each in self._shown.values()):
+        is_held_up = any(pi.peer.congested for pi in interactive)
+        if is_held_up or any(each.lines for each in self._shown.values()):
             self._clock = asyncio.get_running_loop().call_later(1, self._redraw)
         live = self._launches.live_where
         self._finished = Counter({k: n for k, n in self._finished.items() if live(parent=k)})

@@ -5,7 +5,7 @@ import cProfile
 
 import pytest
 
-from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.protocol import events, requests
 from tests.support.folders import entry
 
 
@@ -95,3 +95,13 @@ async def test_the_work_of_stopping_children_grows_only_with_their_number(rig, m
         return sum(each.callcount for each in ours)
 
     assert await calls_to_stop(160) < 4.4 * await calls_to_stop(40)
+
+
+async def test_a_widget_that_a_full_connection_held_back_comes_once_that_has_drained(rig):
+    parent, heard = await rig.pi(mode="tui"), []
+    parent.peer.congested = True
+    await parent.start()
+    await asyncio.sleep(60)
+    parent.on_event, parent.peer.congested = heard.append, False
+    await asyncio.sleep(2)
+    assert any(isinstance(each, events.WidgetChanged) and each.lines for each in heard)
