@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.agents.tools import CHILD_TOOLS, Tools
+from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Data, Sandbox
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import secrets
@@ -45,15 +45,6 @@ class Restrictions(Data, frozen=True):
             prompt=self.prompt & other.prompt,
             sandbox=stricter(self.sandbox, other.sandbox),
         )
-
-    def arguments(self, always: tuple[str, ...] = CHILD_TOOLS) -> list[str]:
-        words = self.tools.arguments(always) + self.prompt.arguments()
-        if self.no_extensions:
-            words.append("--no-extensions")
-        if self.no_mcp:
-            words.append("--no-mcp")
-        words += [word for source in self.extensions for word in ("-e", source)]
-        return words + [f"--{k}" if v is True else f"--{k}={v}" for k, v in self.flags.items()]
 
     def masked(self, known: Collection[str]) -> tuple["Restrictions", dict[str, str]]:
         """These restrictions as they may be stored, and the originals of what was masked."""

@@ -10,7 +10,7 @@ CHILD_TOOLS = ("subagent_done", "caller_ping", "caller_ask")
 BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls")
 READING = ("read", "grep", "find", "ls")
 _ALWAYS_KNOWN = (*BUILT_IN, *CHILD_TOOLS, "codemode", "tool_search", "subagent")
-_MCP = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
+MCP_TOOLS = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
 _MCP_PROXIES = ("mcp", "mcpscript")
 """pi-mcp-adapter's, which reach every server."""
 _OTHER_PRODUCTS = {
@@ -27,7 +27,7 @@ _OTHER_PRODUCTS = {
 }
 """Their names in Claude Code, Gemini, Copilot and OpenCode. A real tool's name comes first."""
 _ALIASES = {name: ours for ours, names in _OTHER_PRODUCTS.items() for name in names.split()}
-_NAME = re.compile(r"[\w*][\w*.:/-]*", re.ASCII)
+TOOL_NAME = re.compile(r"[\w*][\w*.:/-]*", re.ASCII)
 _WORD = re.compile(r"[^\s,;()]+(?:\([^()]*\))?")
 _TRUTH = {"true": True, "yes": True, "on": True, "allow": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "deny": False}
@@ -75,24 +75,6 @@ class Tools(Data, frozen=True):
         less = f" less {', '.join(self.deny)}" if self.deny else ""
         return f"Pi's default tools{plus}{less}"
 
-    def arguments(self, always: Collection[str] = CHILD_TOOLS) -> list[str]:
-        """These limits as Pi's options."""
-        deny = [name for name in self.deny if name not in always and _NAME.fullmatch(name)]
-        if "bash" in deny:
-            deny.append("powershell")
-        words = []
-        if self.allow is not None:
-            allow = [name for name in self.allow if _NAME.fullmatch(name)]
-            if not any(name.startswith("mcp__") for name in allow):
-                # `--tools` alone leaves MCP tools within reach of codemode and tool_search.
-                words.append("--no-mcp")
-                deny += _MCP
-            names = _unique([*allow, *always])
-            words += ["--tools", ",".join(names)] if names else ["--no-tools"]
-        elif extra := [f"+{name}" for name in self.extra if _NAME.fullmatch(name)]:
-            words += ["--tools", ",".join(extra)]
-        return words + (["--exclude-tools", ",".join(_unique(deny))] if deny else [])
-
     def resolved(self, known: Collection[str]) -> tuple["Tools", list[str]]:
         """These limits in Pi's own spelling, and the names that match no tool."""
         spelling = {name.lower(): name for name in (*_ALWAYS_KNOWN, *known)}
@@ -109,7 +91,7 @@ class Tools(Data, frozen=True):
             # A pattern that would take our own tools is spelled out without them.
             wide = any(fnmatchcase(own, name) for own in CHILD_TOOLS)
             matches = [
-                n for n in (*spelling.values(), *_MCP) if fnmatchcase(n.lower(), name.lower())
+                n for n in (*spelling.values(), *MCP_TOOLS) if fnmatchcase(n.lower(), name.lower())
             ]
             missed = [n for n in matches if wide or not fnmatchcase(n, name)]
             if not wide:
@@ -123,7 +105,7 @@ class Tools(Data, frozen=True):
             for name in (*(allow or ()), *deny)
             if not name.startswith("mcp__")
             and name.lower() not in spelling
-            and not any(fnmatchcase(tool, name) for tool in (*spelling.values(), *_MCP))
+            and not any(fnmatchcase(tool, name) for tool in (*spelling.values(), *MCP_TOOLS))
         ]
         if "*" in self.deny:
             allow = ()
@@ -144,7 +126,7 @@ def names_in(value: object) -> tuple[str, ...]:
         if _WORD.sub("", item).strip(",; \t\n"):
             raise ValueError("its brackets do not pair up")
         names += [word.rstrip(".") for word in _WORD.findall(item)]
-    if any(not _NAME.fullmatch(name.partition("(")[0]) or name.endswith(":") for name in names):
+    if any(not TOOL_NAME.fullmatch(name.partition("(")[0]) or name.endswith(":") for name in names):
         raise ValueError("expected tool names, such as `read, grep`")
     return () if [name.lower() for name in names] in (["none"], ["null"]) else _unique(names)
 

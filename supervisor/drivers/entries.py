@@ -50,7 +50,7 @@ class EntryReader:
     def message(self, message: Message) -> Iterator[Event]:
         match message.role:
             case "user" | "custom":
-                yield events.Read(message.text, from_extension=message.role == "custom")
+                yield events.MessageRead(message.text, from_extension=message.role == "custom")
             case "assistant":
                 yield self._reply(message)
             case "toolResult":

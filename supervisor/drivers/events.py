@@ -65,7 +65,7 @@ class Settled(Data, frozen=True):
 # The conversation.
 
 
-class Read(Data, frozen=True):
+class MessageRead(Data, frozen=True):
     """The model has been given a message."""
 
     text: str
@@ -193,7 +193,7 @@ class Noted(Data, frozen=True):
 
 Event = (
     Mark | Ready | StartFailed | Exited | Rejected | Queued | Settled
-    | Read | ReplyBegan | TextGrew | CallBegan | CallGrew | CallEnded | CallResult | Replied
+    | MessageRead | ReplyBegan | TextGrew | CallBegan | CallGrew | CallEnded | CallResult | Replied
     | Spent | Retrying | Reported | Asked | CheckWanted | CheckEdge | CheckEntry | Validated
     | StatusSet | Remarked | Noted
 )  # fmt: skip

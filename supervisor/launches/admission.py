@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.pi.profile import Model

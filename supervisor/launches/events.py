@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.data import Ask
-from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.launches.child.asks import Closed
 from pi_subagents.supervisor.store.records import Launch
 
 

@@ -16,11 +16,13 @@ from pi_subagents.supervisor.data import Ask, Live, Row, State
 from pi_subagents.supervisor.drivers import events as heard
 from pi_subagents.supervisor.drivers.events import ReplyEnd
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches import asks, checks, events, prompts, replay, results, rows
-from pi_subagents.supervisor.launches.asks import Answerer, Closed
-from pi_subagents.supervisor.launches.child import Child, News
-from pi_subagents.supervisor.launches.lifecycle import Phase, Prompt
-from pi_subagents.supervisor.launches.outcome import Cause, Facts, judge
+from pi_subagents.supervisor.launches import checks, events, prompts, results, rows
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child import asks, replay
+from pi_subagents.supervisor.launches.child.asks import Answerer, Closed
+from pi_subagents.supervisor.launches.child.child import Child, News
+from pi_subagents.supervisor.launches.child.lifecycle import Phase, Say
+from pi_subagents.supervisor.launches.child.outcome import Facts, judge
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.pi.secrets import mask_error
 from pi_subagents.supervisor.protocol.requests import Delivery
@@ -121,7 +123,7 @@ class LiveLaunch:
             self._records.checkpoint(self.id, unread=(*self._launch.checkpoint.unread, text))
             return "steer"
         is_between_turns = self._child.lifecycle.phase in (Phase.SETTLED, Phase.WAITING)
-        self._child.handle(Prompt(text, interrupt))
+        self._child.handle(Say(text, interrupt))
         return "prompt" if is_between_turns else "steer"
 
     def answer(self, ask: Ask, text: str | None, by: Answerer) -> None:
@@ -311,7 +313,7 @@ class LiveLaunch:
             case heard.Asked(ask, seconds):
                 head_start = self._parts.answerers.head_start(launch, ask, self._put_to_parent)
                 child.open_ask(ask, head_start, seconds)
-            case asks.Opened(ask, for_people_only):
+            case asks.NewAsk(ask, for_people_only):
                 self._records.note_asked(self.id, ask)
                 self.review_asks()
                 if any(each.id == ask.id for each in self.open_asks):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import FAILURES, Ask, State
 from pi_subagents.supervisor.launches import events
-from pi_subagents.supervisor.launches.asks import Closed
+from pi_subagents.supervisor.launches.child.asks import Closed
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
 from pi_subagents.supervisor.locations import moved
 from pi_subagents.supervisor.pi.messages import Usage

@@ -14,14 +14,14 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows
 from pi_subagents.supervisor.launches.admission import Admission
 from pi_subagents.supervisor.launches.answerers import Answerers
-from pi_subagents.supervisor.launches.asks import Answerer, Closed
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child.asks import Answerer, Closed
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
+from pi_subagents.supervisor.launches.intake import Intake, NewLaunch
 from pi_subagents.supervisor.launches.isolation import WorktreeSteps
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.parts import Parts, StartGate
 from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.launches.submission import Intake, NewLaunch
 from pi_subagents.supervisor.launches.waiting import Waiting
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.leases import Leases
@@ -45,6 +45,8 @@ from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
 
 REVIEW_SECONDS = 0.5
+IDLE_SECONDS = 30
+"""With no launch, only a write that has failed needs another look."""
 
 
 class Launches:
@@ -359,7 +361,7 @@ class Launches:
         """For what changes with no event: the settings file, the disk and the process table."""
         database = self._store.database
         while True:
-            await self.events.until(lambda: self._live or database.write_problem)
+            await self.events.until(lambda: self._live or database.write_problem, IDLE_SECONDS)
             await asyncio.sleep(REVIEW_SECONDS)
             database.flush()
             self._review_soon()

@@ -1,17 +1,17 @@
 """Launches that wait for others: each goes on, is skipped, or becomes a group."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.data import dumps
-from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.publisher import Tasks
@@ -99,35 +99,6 @@ class Waiting:
         if len(paths) > 1:
             for path in paths:
                 self._worktrees.note_rivals(path)
-
-
-def with_waiters(chosen: Iterable[Launch], among: Sequence[Launch]) -> list[Launch]:
-    """These, and whatever waits for them, however indirectly."""
-    found, labels = {each.id: each for each in chosen}, set[str]()
-    new = list(found.values())
-    while new:
-        labels.update(label for e in new for label in (e.spec.step.label, e.session.path))
-        others = (each for each in among if each.id not in found)
-        new = [e for e in others if any(step.label in labels for step in e.spec.step.awaited)]
-        found |= {each.id: each for each in new}
-    return list(found.values())
-
-
-def outdated(batch: Sequence[Launch]) -> dict[str, str]:
-    """By id, a note for each completed step that a resume of the steps before it has overtaken."""
-    latest = {e.spec.step.label: e for e in sorted(batch, key=_completed_at) if e.has_completed}
-    notes = {}
-    for launch in (each for each in batch if each.has_completed):
-        before = filter(None, (latest.get(step.label) for step in launch.spec.step.awaited))
-        if later := [each.name for each in before if _completed_at(each) > _completed_at(launch)]:
-            notes[launch.id] = (
-                f"{launch.name} ran before {listing(later)} completed, and was not run again."
-            )
-    return notes
-
-
-def _completed_at(launch: Launch) -> float:
-    return launch.ending.at if launch.ending else 0
 
 
 def _items(launch: Launch, members: _Members) -> list[str]:

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import tally, text
+from pi_subagents.supervisor.batches.steps import outdated
 from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.launches import results, rows
-from pi_subagents.supervisor.launches.asks import Closed
-from pi_subagents.supervisor.launches.waiting import outdated
+from pi_subagents.supervisor.launches.child.asks import Closed
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry

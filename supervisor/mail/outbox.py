@@ -47,6 +47,13 @@ class Outbox:
         if self._mail_of(parent).pop(mail_id, None):
             self._deliver_in(parent, 0)
 
+    def forget(self, session_files: Collection[str]) -> None:
+        """These children have been pruned, with their stored mail."""
+        for parent, held in self._held.items():
+            for mail in [each.mail for each in held.values()]:
+                if mail.details.get("sessionFile") in session_files:
+                    self.withdraw(parent, mail.id)
+
     def placed(self, pi: ConnectedPi, saved: Collection[str], unsaved: Collection[str]) -> None:
         held = self._mail_of(pi.caller.parent)
         for each in saved:

@@ -24,6 +24,7 @@ class Reporting:
         self._announced_to: dict[str, ConnectedPi] = {}
         self._counting: asyncio.Handle | None = None
         launches.events.subscribe(self._on_event)
+        launches.forgotten.subscribe(outbox.forget)
         pis.changes.subscribe(lambda _: self._on_connections_changed())
         outbox.placements.subscribe(lambda _: self._count_subagents())
 

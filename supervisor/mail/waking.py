@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.launches.waiting import with_waiters
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.settings import Settings

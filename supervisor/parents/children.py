@@ -7,5 +7,5 @@ from pi_subagents.supervisor.store.records import Launch
 
 def children_of(pi: ConnectedPi, launches: Launches, pis: Pis) -> list[Launch]:
     """Its live children, apart from the human's side chats."""
-    on_session = (each for each in launches.live() if each.spec.parent == pi.caller.parent)
+    on_session = launches.live_where(parent=pi.caller.parent)
     return [each for each in on_session if not each.spec.private and pis.parent_of(each) is pi]

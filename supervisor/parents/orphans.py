@@ -3,8 +3,8 @@
 import asyncio
 
 from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.store.records import Attachment, Launch

@@ -43,18 +43,6 @@ class PromptFlags(Data, frozen=True):
             skills=tuple(dict.fromkeys(other.skills + self.skills)),
         )
 
-    def arguments(self) -> list[str]:
-        words = ["--system-prompt", self.system_prompt] if self.system_prompt else []
-        for text in self.append_system_prompt:
-            words += ["--append-system-prompt", text]
-        for skill in self.skills:
-            words += ["--skill", skill]
-        if self.no_context_files:
-            words.append("--no-context-files")
-        if self.no_skills:
-            words.append("--no-skills")
-        return words
-
 
 class Flags(Data, frozen=True):
     """The part of Pi's command line that binds its children."""

@@ -6,8 +6,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.calls.parsing import SOME_TASK, CallEntry, ToolCall
-from pi_subagents.supervisor.launches import replay, waiting
+from pi_subagents.supervisor.launches.child import replay
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
@@ -20,7 +21,7 @@ async def call_for(chosen: Sequence[Launch], asked: CallEntry, store: Store) -> 
     batch = store.members(labels.of_set(chosen[0].spec.step.batch))
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
-    launches = waiting.with_waiters(_with_awaited(unfinished, others), others)
+    launches = with_waiters(_with_awaited(unfinished, others), others)
     message = "" if asked.task == SOME_TASK else asked.task
 
     @cache  # So that the members of a group still share one text.

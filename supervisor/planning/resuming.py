@@ -13,7 +13,8 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.batches.groups import LIST_SCHEMA
 from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import replay, rows
+from pi_subagents.supervisor.launches import rows
+from pi_subagents.supervisor.launches.child import replay
 from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import Check, LaunchEntry

@@ -8,13 +8,13 @@ from msgspec import structs
 
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog, models
+from pi_subagents.supervisor.batches.steps import outdated, with_waiters
 from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import prompts
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.launches.waiting import outdated, with_waiters
 from pi_subagents.supervisor.locations import Home, project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents import leaving

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.outcome import Cause
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
 from pi_subagents.supervisor.mail.fitting import fit

@@ -42,8 +42,7 @@ class Notifying:
         launch = event.launch
         match event:
             case events.AskOpened(ask=ask, for_people_only=True):
-                # It may be declined at once, if no person can be reached.
-                asyncio.get_running_loop().call_soon(self._ask, launch, ask)
+                self._ask(launch, ask)
             case events.QuestionForParent(ask=ask) if not self._pis.parent_of(launch):
                 self._ask(launch, ask)
             case events.Parked() if launch.last_outage and self._first_parked(launch):
@@ -56,9 +55,7 @@ class Notifying:
                 self._send(launch, "batch", total.name, f"{total.counts} ({total.cost})")
 
     def _ask(self, launch: Launch, ask: Ask) -> None:
-        if any(each.id == ask.id for each in self._launches.row(launch.id).asks):
-            more = {"askId": ask.id, "options": ask.options}
-            self._send(launch, "question", launch.name, ask.question, **more)
+        self._send(launch, "question", launch.name, ask.question, askId=ask.id, options=ask.options)
 
     def _gather(self, launch: Launch) -> None:
         """A batch's later failures are in its tally."""

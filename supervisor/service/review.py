@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import FileChange, Worktree
+from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import project_of
@@ -95,7 +96,7 @@ class Review:
         if restrictions.sandbox == "read-only":  # An interactive Pi has no sandbox.
             restrictions &= Restrictions(Tools(deny=("bash",)))
         model = ("--model", row.model, "--thinking", row.thinking)
-        return Reopening(path, ("--session", path, *model, *restrictions.arguments(always=())))
+        return Reopening(path, ("--session", path, *model, *flags.of(restrictions, always=())))
 
     async def _prune_one(self, worktree: Worktree, client: ClientInfo, *, deletes: bool) -> bool:
         async with self.held.holding([worktree], "a prune") as (work,):

@@ -8,8 +8,8 @@ from pi_subagents.supervisor.drivers.pi.driver import PiDriver
 from pi_subagents.supervisor.drivers.pi.pool import WarmPool
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.locations import Home, with_absolute_paths

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.outcome import Cause
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.launches.waiting import with_waiters
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.children import children_of

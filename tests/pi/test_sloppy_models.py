@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
-from pi_subagents.supervisor.launches import reminders
+from pi_subagents.supervisor.launches.child import reminders
 from tests.support.folders import entries, entry
 from tests.support.world import bash, until
 

@@ -106,7 +106,7 @@ async def test_status_send_and_stop_reach_a_child_by_name_or_id(world):
     assert (await parent.tool("stop", id=started["id"]))["status"] == "stopping"
     result = await parent.result(started)
     assert result["status"] == "cancelled"
-    assert result["report"] == "Partial finding."
+    assert result["report"] == "So far.\n\nPartial finding."
     assert "The parent stopped it." in result["text"]
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pi_subagents.supervisor.launches import reminders
+from pi_subagents.supervisor.launches.child import reminders
 
 FOUND = "The leak is in pool.py, line 40."
 LONG = "The pool never closes a connection that has timed out. " * 8

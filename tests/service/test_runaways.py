@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pi_subagents.supervisor.launches import reminders
+from pi_subagents.supervisor.launches.child import reminders
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.asks import Asks, Closed, ToParent
+from pi_subagents.supervisor.launches.child.asks import Asks, Closed, ToParent
 
 QUESTION = Ask("q", "question", "Which?")
 

@@ -9,8 +9,9 @@ from pi_subagents.supervisor.data import Ask, State
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.events import Exited, Mark, ReplyEnd
 from pi_subagents.supervisor.drivers.interface import Abilities
-from pi_subagents.supervisor.launches.lifecycle import Deliver, Lifecycle, Pending, Phase, Prompt
-from pi_subagents.supervisor.launches.outcome import Cause, Facts, judge
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child.lifecycle import Deliver, Lifecycle, Pending, Phase, Say
+from pi_subagents.supervisor.launches.child.outcome import Facts, judge
 from pi_subagents.supervisor.protocol.child import PendingWork, Task
 from pi_subagents.supervisor.store.records import LaunchSpec, Limits, RunStats
 from pi_subagents.supervisor.timings import Timings
@@ -97,7 +98,7 @@ class AnyLife(RuleBasedStateMachine):
     def send(self):
         if self.life.machine.listening:
             self.sent.append(f"message {len(self.sent)}")
-            self.life.hear(Prompt(self.sent[-1]))
+            self.life.hear(Say(self.sent[-1]))
 
     @invariant()
     def at_most_one_result_and_always_a_way_to_it(self):
@@ -147,9 +148,7 @@ def test_an_abort_waits_for_the_prompts_response():
 
 
 def test_a_message_that_crosses_the_done_report_still_runs():
-    life = Life.running(
-        said("First"), Mark.TURN_ENDED, Prompt("More"), report("done"), Mark.ACCEPTED
-    )
+    life = Life.running(said("First"), Mark.TURN_ENDED, Say("More"), report("done"), Mark.ACCEPTED)
     assert not life.outcomes
     assert (
         life.hear(said("Second"), Mark.TURN_ENDED, report("done")).outcomes[0].report
@@ -171,7 +170,7 @@ def test_a_silent_child_ends_after_thirty_seconds_and_a_waiting_one_does_not():
         *((e, True) for e in (events.CallBegan("b", "bash"), events.CallEnded("b"))),
         *(
             (e, False)
-            for e in (events.CallGrew("b", "x"), report("waiting"), events.Read("x", True))
+            for e in (events.CallGrew("b", "x"), report("waiting"), events.MessageRead("x", True))
         ),
     ],
 )
@@ -219,7 +218,7 @@ def test_a_blocked_verdict_is_no_verdict_and_a_new_run_clears_the_waiting_report
 
 def test_an_interruption_aborts_and_then_says_all_that_was_unread_in_one_prompt():
     life = Life.running(
-        Prompt("First"), Mark.ACCEPTED, events.Queued(("First",)), Prompt("Now", interrupts=True)
+        Say("First"), Mark.ACCEPTED, events.Queued(("First",)), Say("Now", interrupts=True)
     )
     life.hear(said("", ReplyEnd.ABORTED), Mark.TURN_ENDED, Mark.CANCELLED)
     assert life.commands[-2:] == ["cancel", "First\n\nNow"]

@@ -10,6 +10,7 @@ from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.data import Data, dumps
 from pi_subagents.supervisor.drivers.interface import Additions
+from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.locations import EXTENSION, RUN_VARIABLE
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.protocol.requests import Secrets
@@ -79,7 +80,7 @@ def arguments(spec: ProcessSpec, secrets: Secrets, added: Additions) -> tuple[st
         *("--mode", "rpc", "-e", str(Path(EXTENSION, "child.ts"))),
         *("--model", spec.model.reference, "--thinking", spec.thinking),
         "--approve" if spec.trust == "granted" else "--no-approve",
-        *_restrictions(spec, secrets, added).arguments(),
+        *flags.of(_restrictions(spec, secrets, added)),
         *(word for skill in spec.skills for word in ("--skill", skill)),
     )
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches.lifecycle import Prompt
+from pi_subagents.supervisor.launches.child.lifecycle import Say
 from pi_subagents.supervisor.text import duration, one_line
 
 NO_CONSENT = "The user cannot be reached, so you have no consent. Say so in your report."
@@ -21,14 +21,14 @@ Answerer = Literal["user", "parent"]
 
 
 @dataclass(frozen=True)
-class Reply:
+class Respond:
     ask_id: str
     text: str | None
     """None dismisses it."""
 
 
 @dataclass(frozen=True)
-class Opened:
+class NewAsk:
     ask: Ask
     for_people_only: bool
 
@@ -58,8 +58,8 @@ class LongUnanswered:
     ask: Ask
 
 
-AskNews = Opened | ToParent | Closed | LongUnanswered
-AskEffect = Reply | Prompt | AskNews
+AskNews = NewAsk | ToParent | Closed | LongUnanswered
+AskEffect = Respond | Say | AskNews
 
 
 @dataclass
@@ -132,14 +132,16 @@ class Asks:
     ) -> list[AskEffect]:
         """`head_start` is None when only a person may answer."""
         if ask.kind == "question" and self.question:
-            return [Reply(ask.id, "Not asked: wait for your open question's answer.")]
+            return [Respond(ask.id, "Not asked: wait for your open question's answer.")]
         self._open[ask.id] = each = _Open(ask, now + (seconds or self._timeout))
         if head_start is not None:
             # The parent always gets half the time, unless the human is typing.
             each.to_parent, each.head_start = now + min(head_start, self._timeout / 2), head_start
-        effects: list[AskEffect] = [Opened(ask, for_people_only=head_start is None)]
+        effects: list[AskEffect] = [NewAsk(ask, for_people_only=head_start is None)]
         if not ask.blocking:
-            effects.append(Reply(ask.id, "Asked. Keep working; the answer will come as a message."))
+            effects.append(
+                Respond(ask.id, "Asked. Keep working; the answer will come as a message.")
+            )
         return effects + self.tick(now)
 
     def answer(self, ask_id: str, text: str | None, by: Answerer) -> list[AskEffect]:
@@ -185,7 +187,7 @@ class Asks:
     def cancel(self) -> list[AskEffect]:
         """Close everything, since an open dialog can make a cancel hang."""
         asks, self._open = self.all, {}
-        return [effect for ask in asks for effect in (Reply(ask.id, None), Closed(ask, None))]
+        return [effect for ask in asks for effect in (Respond(ask.id, None), Closed(ask, None))]
 
     def _give_up(self, ask: Ask, words: str) -> list[AskEffect]:
         return self._close(Closed(ask, None), words if ask.kind == "question" else None)
@@ -193,5 +195,5 @@ class Asks:
     def _close(self, closed: Closed, words: str | None) -> list[AskEffect]:
         ask = self._open.pop(closed.ask.id).ask
         if ask.blocking or words is None:
-            return [Reply(ask.id, words), closed]
-        return [Prompt(recalling(ask, words)), closed]
+            return [Respond(ask.id, words), closed]
+        return [Say(recalling(ask, words)), closed]

@@ -91,7 +91,7 @@ class Progress:
                 self._timestamp, self.retry = at, ""
             case events.Replied():
                 self._reply_ended(event)
-            case events.Read(text) | events.CallResult(text=text):
+            case events.MessageRead(text) | events.CallResult(text=text):
                 self._characters_since += len(text)
             case events.CallBegan():
                 self._call_began(event)

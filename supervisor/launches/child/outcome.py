@@ -3,7 +3,6 @@
 import json
 from collections import deque
 from dataclasses import dataclass, field
-from enum import Enum
 
 from msgspec.structs import replace
 
@@ -11,39 +10,15 @@ from pi_subagents.supervisor.data import CheckResult, State, Validated
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.events import Event, Mark, ReplyEnd
 from pi_subagents.supervisor.drivers.interface import Abilities
-from pi_subagents.supervisor.launches.findings import Findings
-from pi_subagents.supervisor.launches.repetition import Repetition
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child.findings import Findings
+from pi_subagents.supervisor.launches.child.repetition import Repetition
 from pi_subagents.supervisor.protocol.child import CheckEntry
 from pi_subagents.supervisor.store.records import Ending, LaunchSpec, RunStats
 from pi_subagents.supervisor.text import counted, one_line
 
 _OUTPUT_SHOWN = 2_000
 _ANSWERED = (ReplyEnd.ANSWERED, ReplyEnd.CUT_OFF)
-
-
-class Cause(Enum):
-    """Who or what ended a child that had not finished: its status, error code and words."""
-
-    PARENT = State.CANCELLED, "stopped", "The parent stopped it."
-    HUMAN = State.CANCELLED, "stopped", "The user stopped it."
-    SKIPPED = State.CANCELLED, "skipped", "It was skipped: what it waited for did not complete."
-    NO_ITEMS = State.CANCELLED, "skipped", "It was skipped: the list that it waited for is empty."
-    PARKED = State.CANCELLED, "interrupted", "It was being parked."
-    OUTAGE = (
-        State.FAILED,
-        "provider-error",
-        "Its provider is unavailable for longer than it may wait.",
-    )
-    BUDGET = State.CANCELLED, "cost-limit", "It reached the cost that its caller allowed."
-    COST = State.CANCELLED, "cost-limit", "The children's total cost reached maxCostUsd."
-    PARENT_CLOSED = State.CANCELLED, "interrupted", "Its parent's session closed."
-    ORPHANED = State.CANCELLED, "interrupted", "Its parent went away and did not come back."
-    SHUTDOWN = State.CANCELLED, "interrupted", "The supervisor was shut down."
-    CRASH = State.FAILED, "interrupted", "The supervisor died while it ran."
-    RUNNER_LOST = State.FAILED, "interrupted", "The runner that was to look after it died."
-    LOOP = State.FAILED, "loop", "It kept making the same calls, also after it was told so."
-    IDLE = State.TIMED_OUT, "idle-timeout", "It did nothing for its whole idle budget."
-    TIME = State.TIMED_OUT, "timeout", "It reached its time limit."
 
 
 @dataclass
@@ -78,7 +53,7 @@ class Facts:
 
     def hear(self, event: Event) -> None:
         match event:
-            case events.Read() | events.Replied() | events.CallResult() if not self.verdicts:
+            case events.MessageRead() | events.Replied() | events.CallResult() if not self.verdicts:
                 self._hear_message(event)  # A verdict freezes the report; the model may go on.
             case events.Reported(call):
                 self.verdicts[call] = event
@@ -98,7 +73,9 @@ class Facts:
         if verdict := self.verdicts.pop(call, None):
             self.findings.add(verdict.report, is_answer=True)
 
-    def _hear_message(self, message: events.Read | events.Replied | events.CallResult) -> None:
+    def _hear_message(
+        self, message: events.MessageRead | events.Replied | events.CallResult
+    ) -> None:
         self.repetition.hear(message)
         match message:
             case events.Replied(text, end, calls):
@@ -111,7 +88,7 @@ class Facts:
             case events.CallResult(tool=tool, text=text, is_error=True):
                 self.signs.append(f"{tool} failed: {one_line(text, 300)}")
                 self.turn_is_over = False
-            case events.CallResult() | events.Read(from_extension=False):
+            case events.CallResult() | events.MessageRead(from_extension=False):
                 self.turn_is_over = False
 
     @property

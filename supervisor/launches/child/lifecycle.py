@@ -24,8 +24,9 @@ from typing import Literal
 
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.events import Event, Mark
-from pi_subagents.supervisor.launches import reminders
-from pi_subagents.supervisor.launches.outcome import Cause, Facts
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child import reminders
+from pi_subagents.supervisor.launches.child.outcome import Facts
 from pi_subagents.supervisor.timings import Timings
 
 
@@ -40,7 +41,7 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Say:
     """To be delivered in its turn."""
 
     text: str
@@ -59,7 +60,7 @@ class Pending:
     any: bool
 
 
-Input = Event | Prompt | Pending | Cause | Literal["tick"]
+Input = Event | Say | Pending | Cause | Literal["tick"]
 Effect = Deliver | Literal["cancel", "conclude", "close", "SIGTERM", "SIGKILL"]
 
 WORKING = (Phase.STARTING, Phase.RUNNING, Phase.SETTLED, Phase.WAITING)
@@ -125,7 +126,7 @@ class Lifecycle:
                 self._exited(event)
             case _ if self.phase is Phase.CLOSING:
                 pass
-            case Prompt(text, interrupts):
+            case Say(text, interrupts):
                 self._unsent.append(text)
                 if interrupts and self.phase is Phase.RUNNING and self.listening:
                     self._interruption = self._interruption or "due"
@@ -157,9 +158,9 @@ class Lifecycle:
                 self._turn_began()
             case Mark.TURN_ENDED if self.phase in WORKING:
                 self._settle()
-            case events.Read(from_extension=True):
+            case events.MessageRead(from_extension=True):
                 self._check_for_a_loop()
-            case events.Read() | events.Replied() | events.CallResult():
+            case events.MessageRead() | events.Replied() | events.CallResult():
                 self._did_work()
                 self._check_for_a_loop()
             case events.CallBegan():

@@ -9,8 +9,14 @@ from collections import deque
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.tools import BUILT_IN, CHILD_TOOLS
-from pi_subagents.supervisor.drivers.events import CallBegan, CallResult, Read, Replied, ReplyEnd
-from pi_subagents.supervisor.launches import reminders
+from pi_subagents.supervisor.drivers.events import (
+    CallBegan,
+    CallResult,
+    MessageRead,
+    Replied,
+    ReplyEnd,
+)
+from pi_subagents.supervisor.launches.child import reminders
 from pi_subagents.supervisor.pi.messages import argument_of
 from pi_subagents.supervisor.text import one_line
 
@@ -71,11 +77,11 @@ class Repetition:
         self._is_warned = self._is_warned or is_due
         return is_due
 
-    def hear(self, message: Read | Replied | CallResult) -> None:
+    def hear(self, message: MessageRead | Replied | CallResult) -> None:
         match message:
-            case Read(text, from_extension=False) if reminders.LOOP_WARNING in text:
+            case MessageRead(text, from_extension=False) if reminders.LOOP_WARNING in text:
                 self._read_warning_at = self._cycle()[0] if self._is_warned else None
-            case Read(text):
+            case MessageRead(text):
                 self._prompted_by = hash(text)
             case Replied(text, ReplyEnd.ANSWERED, calls=()):
                 # An extension may answer each answer, and so keep a child going without any call.

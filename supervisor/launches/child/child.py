@@ -17,8 +17,14 @@ from pi_subagents.supervisor.data import Ask, Row, State
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.events import Event
 from pi_subagents.supervisor.drivers.interface import Session
-from pi_subagents.supervisor.launches.asks import AskEffect, AskNews, Asks, LongUnanswered, Reply
-from pi_subagents.supervisor.launches.lifecycle import (
+from pi_subagents.supervisor.launches.child.asks import (
+    AskEffect,
+    AskNews,
+    Asks,
+    LongUnanswered,
+    Respond,
+)
+from pi_subagents.supervisor.launches.child.lifecycle import (
     WORKING,
     Deliver,
     Effect,
@@ -26,10 +32,10 @@ from pi_subagents.supervisor.launches.lifecycle import (
     Lifecycle,
     Pending,
     Phase,
-    Prompt,
+    Say,
 )
-from pi_subagents.supervisor.launches.outcome import Facts, judge
-from pi_subagents.supervisor.launches.progress import Progress, Stopwatch
+from pi_subagents.supervisor.launches.child.outcome import Facts, judge
+from pi_subagents.supervisor.launches.child.progress import Progress, Stopwatch
 from pi_subagents.supervisor.protocol.child import Assignment, PendingWork, Task
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.store.records import Ending, Launch, RunStats
@@ -135,7 +141,7 @@ class Child:
 
     def handle(self, event: Input) -> None:
         effects: list[Effect | AskEffect] = []
-        if isinstance(event, Prompt) and event.interrupts and self.lifecycle.phase is Phase.RUNNING:
+        if isinstance(event, Say) and event.interrupts and self.lifecycle.phase is Phase.RUNNING:
             effects += self.asks.cancel()
         self.apply([*effects, *self.lifecycle.handle(event, self._loop.time())])
 
@@ -190,9 +196,9 @@ class Child:
     def _carry_out(self, effects: Iterable[Effect | AskEffect]) -> None:
         for effect in effects:
             match effect:
-                case Reply(ask_id, text):
+                case Respond(ask_id, text):
                     self.session.answer(ask_id, text)
-                case Prompt():
+                case Say():
                     self._carry_out(self.lifecycle.handle(effect, self._loop.time()))
                 case Deliver(text):
                     self.session.prompt(text)

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.entries import EntryReader
 from pi_subagents.supervisor.drivers.events import Event, Mark
-from pi_subagents.supervisor.launches import reminders
-from pi_subagents.supervisor.launches.lifecycle import Lifecycle
-from pi_subagents.supervisor.launches.outcome import Cause, Facts
-from pi_subagents.supervisor.launches.progress import Progress
+from pi_subagents.supervisor.launches.causes import Cause
+from pi_subagents.supervisor.launches.child import reminders
+from pi_subagents.supervisor.launches.child.lifecycle import Lifecycle
+from pi_subagents.supervisor.launches.child.outcome import Facts
+from pi_subagents.supervisor.launches.child.progress import Progress
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.pi.messages import Entry
 from pi_subagents.supervisor.store.records import Launch, RunStats
@@ -44,7 +45,7 @@ def replay(launch: Launch, facts: Facts) -> RunStats:
     recorded = EntryReader(has_schema=launch.spec.schema is not None).recorded(entries)
     unread = list(checkpoint.unread)
     for event in _as_heard_live(recorded, cause):
-        if isinstance(event, events.Read):
+        if isinstance(event, events.MessageRead):
             unread = [text for text in unread if text.strip() != event.text.strip()]
         if not isinstance(event, Cause):
             progress.update(event)
@@ -69,9 +70,9 @@ def _as_heard_live(recorded: Iterable[Event], cause: Cause) -> Iterator[Event | 
     """With the beginnings and ends of its turns, which no file records."""
     settled: list[Event] = []  # Held back, since a message may have crossed it.
     for event in recorded:
-        if isinstance(event, events.Read) and event.text in reminders.ALL:
+        if isinstance(event, events.MessageRead) and event.text in reminders.ALL:
             yield from (*settled, Mark.ACCEPTED)
-        if settled and isinstance(event, events.Read | events.Replied | events.CallEnded):
+        if settled and isinstance(event, events.MessageRead | events.Replied | events.CallEnded):
             yield Mark.TURN_BEGAN
             settled = []
         if event is Mark.ORPHANED:
