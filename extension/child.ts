@@ -6,12 +6,16 @@ import { keepCache } from "./child/fork.ts";
 import { isolate } from "./child/isolation.ts";
 import { limitTurns, skipLastCompaction } from "./child/last-turn.ts";
 import { keepTools } from "./child/own-tools.ts";
+import { recordProviderErrors } from "./child/provider.ts";
+import { requireReport } from "./child/report.ts";
 import { confine } from "./child/sandbox.ts";
+import { noteMissingServers } from "./child/servers.ts";
 import { Settling } from "./child/settling.ts";
 import { asGiven, pastValidation } from "./shared/arguments.ts";
 import { exitBeforeOtherHooks, modelRuntime, startAnew } from "./shared/exiting.ts";
 import { guarded } from "./shared/guard.ts";
 import type { Assignment, Control } from "./shared/protocol.ts";
+import { reads } from "./shared/reads.ts";
 
 const ASK_TITLE = "pi-subagents-tui:ask";
 const ORPHAN_EXIT_MS = 15_000;
@@ -48,6 +52,9 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	const checking = new Checking(pi, () => assignment, (ctx) => settling.wouldFinish(ctx));
 	skipLastCompaction(pi);
 	keepTools(pi, () => assignment?.entry.tools.allow ?? [], () => !assignment?.fork?.keepsCache);
+	recordProviderErrors(pi);
+	const noteServers = noteMissingServers(pi, () => assignment?.servers ?? []);
+	const askForReport = requireReport(pi);
 
 	pi.on("session_start", async (_, ctx) => {
 		// The same call that `--api-key` makes. A registered provider's key would lose to a stored one.
@@ -61,10 +68,12 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, pending, closing, restart }: Control = JSON.parse(text);
-			if (restart) await startAnew(ctx, firstEnvironment);
+			const { launch, pending, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
+			if (restart || (restartIfOutdated && (reads?.haveChanged() ?? true))) await startAnew(ctx, firstEnvironment);
+			if (restartIfOutdated) return;
 			expectsInput = !closing;
 			if (launch) {
+				reads?.stop();
 				if (launch.confinement) confine(pi, ctx, launch.confinement);
 				if (launch.isolation) isolate(pi, launch.isolation);
 				if (launch.schema) registerDone({ data: declarable(launch.schema) });
@@ -85,6 +94,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	process.stdin.once("end", guarded(noteOrphaning));
 
 	async function finish(ctx: ExtensionContext) {
+		noteServers();
 		await settling.finish(ctx);
 		return { ...said("Reported. You are finished."), terminate: true };
 	}
@@ -105,7 +115,10 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 			prepareArguments: taking({ report, keepRunning, data: { type: "left to the supervisor" } }).prepareArguments,
 			executionMode: "sequential", // Its check must see the edits that were made beside it.
 			async execute(_id, args, signal, _update, ctx) {
-				await checking.run(ctx, asGiven(args as object), signal, { mayRetry: hasTurnsLeft() });
+				const given = asGiven(args as object);
+				// With a schema, the check asks for what is missing.
+				if (!assignment?.schema && hasTurnsLeft()) askForReport(given);
+				await checking.run(ctx, given, signal, { mayRetry: hasTurnsLeft() });
 				return finish(ctx);
 			},
 		});

@@ -5,6 +5,7 @@ import { readFileSync, writeSync } from "node:fs";
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import { previewCalls } from "./parent/call-preview.ts";
 import { clipped, messageCard, printable } from "./parent/cards.ts";
+import { trackWrites } from "./parent/earlier-writes.ts";
 import { Hooks } from "./parent/hooks.ts";
 import { Link, ownFile } from "./parent/link.ts";
 import { Mailbox } from "./parent/mailbox.ts";
@@ -74,11 +75,12 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 	pi.on("tool_execution_start", ({ toolName, toolCallId, parentToolCallId }) => {
 		if (toolName === "subagent" && parentToolCallId) scripted.add(toolCallId);
 	});
+	const afterWrites = trackWrites(pi);
 	let isRegistered = false;
 	function register(): void {
 		if (isRegistered || ownTool() || !pi.appendUsage) return;
 		isRegistered = true;
-		pi.registerTool(subagentTool(current, (callId) => scripted.delete(callId)));
+		pi.registerTool(subagentTool(current, (callId) => scripted.delete(callId), afterWrites));
 		if (pi.getActiveTools().includes("subagent")) offer("subagent");
 	}
 

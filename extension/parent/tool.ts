@@ -91,7 +91,7 @@ export async function waiting<O extends "wait" | "holdexit" | "leave">(link: Lin
 }
 
 /** `isScripted` tells a call that another tool makes, such as a codemode script's. */
-export function subagentTool(current: () => Session, isScripted: (callId: string) => boolean): ToolDefinition<any, Json> {
+export function subagentTool(current: () => Session, isScripted: (callId: string) => boolean, afterWrites: (callId: string) => Promise<void>): ToolDefinition<any, Json> {
 	return {
 		name: "subagent",
 		label: "Subagent",
@@ -105,6 +105,8 @@ export function subagentTool(current: () => Session, isScripted: (callId: string
 			const session = current();
 			const scripted = isScripted(callId);
 			const leaf = session.ctx.sessionManager.getLeafId();
+			await afterWrites(callId);
+			signal?.throwIfAborted();
 			let reply = await confirming(session, "call", { arguments: asGiven(args as Json), turn: session.turn, leaf });
 			if (reply.wait) reply = (await waiting(session.link, "wait", { wait: reply.wait }, signal)) ?? reply;
 			if (scripted) session.mailbox.keepOutOfContext(reply.awaited);

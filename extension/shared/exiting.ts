@@ -2,6 +2,7 @@
 
 import { writeSync } from "node:fs";
 import type { ExtensionContext, ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { reads } from "./reads.ts";
 
 export const modelRuntime = (ctx: ExtensionContext) => (ctx.modelRegistry as unknown as { runtime: ModelRuntime }).runtime;
 
@@ -20,5 +21,5 @@ export async function startAnew(ctx: ExtensionContext, env: NodeJS.ProcessEnv): 
 	if (!process.execve || process.versions.bun) process.exit(1); // Pi's own warning says why.
 	process.emit("exit", 0); // An extension may hold a lock that it is about to take again.
 	writeSync(2, "\npi-subagents-tui: restarting\n");
-	process.execve(process.execPath, process.argv, env);
+	process.execve(process.execPath, process.argv.toSpliced(1, 0, ...(reads?.nodeArguments ?? [])), env);
 }
