@@ -105,7 +105,9 @@ const opensToWrite = (flags) => (typeof flags === "number" ? (flags & (fs.consta
 
 watch(["readFile"], ([path]) => note(content, path));
 watch(["readdir", "opendir"], ([path]) => note(listing, path));
-watch(["exists", "access", "stat", "lstat"], ([path]) => note(presence, path));
+watch(["exists", "access"], ([path]) => note(presence, path));
+// Resolving imports tries a thousand names among packages, and a package that changes has files that were read.
+watch(["stat", "lstat"], ([path]) => (`${path}`.includes("/node_modules/") ? undefined : note(presence, path)));
 watch(["open"], ([path, flags]) => (opensToWrite(flags) ? excuse([path], true) : note(content, path)));
 watch(["writeFile", "appendFile", "truncate", "chmod", "utimes", "mkdir", "rm", "rmdir", "unlink"], ([path]) => excuse([path], false));
 watch(["rename", "copyFile", "link", "symlink"], ([from, to]) => excuse([from, to], false));

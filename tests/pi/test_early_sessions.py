@@ -1,4 +1,4 @@
-"""A session that was opened before its call was complete is used only if what it read still holds."""
+"""A session that was opened before its call ended is used only if what it read still holds."""
 
 import pytest
 

@@ -56,7 +56,7 @@ async def test_a_chatgpt_plans_limit_moves_a_child_to_the_fallback_model(world, 
 
 
 async def test_a_429_in_chinese_parks_a_child(world, provider):
-    provider.join(world, "openai-completions", error(429, "您的请求过于频繁"))
+    provider.join(world, "openai-completions", error(429, "已达到 5 小时的使用上限。", code="1308"))
     assert (await parked_or_ended(world)).state == "parked"
 
 
