@@ -17,6 +17,7 @@ WRITES_WHAT_IT_READ = """if (inChild) pi.on("session_start", async () => {
   await fs.promises.writeFile(`${file}.new`, "{}");
   fs.renameSync(`${file}.new`, file);
 });"""
+READS_ITS_NAME_AS_IT_LOADS = "process.env.PI_SUBAGENT_NAME; module.exports = () => {};"
 GATE = 'import { block } from "%s";\nexport default (pi) => pi.on("tool_call", () => ({ block }));'
 
 
@@ -25,13 +26,16 @@ def starts(world):
     return len(path.read_text()) if path.exists() else 0
 
 
-async def with_an_early_session(world, *calls_before):
-    """The reply has streamed whole and has not ended. The result ends it, and awaits the child."""
+async def with_an_early_session(world, *calls_before, is_cold=False):
+    """The reply has streamed whole and has not ended. The result ends it, and awaits the child.
+
+    A call that arrives at once leaves no time for a spare.
+    """
     world.extension(COUNTS_STARTS, "agent/extensions/z-counts-starts.js")
     world.model.on("Work", bash("touch ran"), "Done.")
     parent, gate = await world.pi(), world.gate()
     calls = [*calls_before, ("subagent", {"action": "start", **entry()})]
-    await parent.begin(Reply(calls=calls, rate=2_000, gate=gate.wait))
+    await parent.begin(Reply(calls=calls, rate=None if is_cold else 1_000, gate=gate.wait))
     await until(lambda: starts(world))
 
     async def finish():
@@ -62,15 +66,19 @@ async def test_a_child_has_the_agents_md_that_the_same_reply_wrote(world, writin
 async def test_a_gate_that_is_edited_while_the_call_streams_binds_the_child(world, kind):
     rule = world.write(f"gate/rule.{kind}", "export const block = false;")
     world.pi_settings(extensions=[str(world.write(f"gate/gate.{kind}", GATE % rule))])
-    finish = await with_an_early_session(world)
+    finish = await with_an_early_session(world, is_cold=kind == "mjs")
     rule.write_text("export const block = true;")
     await finish()
     assert not (world.project / "ran").exists()
 
 
-async def test_an_early_session_is_not_restarted_for_what_it_wrote_or_never_read(world):
+@pytest.mark.parametrize("origin", ["cold", "a spare", "a spare that replaced itself"])
+async def test_an_early_session_is_not_restarted_for_what_it_wrote_or_never_read(world, origin):
     world.extension(WRITES_WHAT_IT_READ)
-    finish = await with_an_early_session(world, ("write", {"path": "notes.md", "content": "New."}))
+    if "replaced" in origin:
+        world.write("agent/extensions/name.js", READS_ITS_NAME_AS_IT_LOADS)
+    writing = ("write", {"path": "notes.md", "content": "New."})
+    finish = await with_an_early_session(world, writing, is_cold=origin == "cold")
     await finish()
     assert starts(world) == 1
 
