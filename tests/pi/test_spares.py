@@ -218,14 +218,14 @@ def copy_changing(real, copy, changed):
 
 @pytest.fixture(scope="module")
 def path_with_another_loader(tmp_path_factory):
-    """The pinned Pi, with another name for the function in which a spare stops its loader."""
-    real, copy = toolchain.pinned_pi(), tmp_path_factory.mktemp("renamed") / "node_modules"
+    """The pinned Pi, with a loader that keeps no cache, in which a spare would stop it."""
+    real, copy = toolchain.pinned_pi(), tmp_path_factory.mktemp("changed") / "node_modules"
     script = (real / ".bin/pi").resolve().relative_to(real.resolve())
     sources = {path: path.read_text() for path in (real / script).parent.rglob("*.js")}
     changed = {
-        path: source.replace("loadExtensionModule", "importExtension")
+        path: source.replace("extensionCache.set(", "void (")
         for path, source in sources.items()
-        if "loadExtensionModule" in source
+        if "extensionCache.set(" in source
     }
     assert changed
     copy_changing(real, copy, changed)
