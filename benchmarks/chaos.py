@@ -207,6 +207,12 @@ class Chaos:
     async def drain(self):
         for parent in self.parents:
             await parent.idle()
+
+        async def editors_have_begun():
+            rows = await self.world.api.status()
+            return not any(row.worktree and row.state in ("preparing", "starting") for row in rows)
+
+        await until(editors_have_begun)  # Or none would leave work for the later merges.
         while rows := await self.world.api.status():
             for row in rows:
                 with suppress(*_EXPECTED):

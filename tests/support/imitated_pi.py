@@ -144,6 +144,14 @@ class ImitatedPi:
             for call, (name, arguments) in made.items()
         ]
         message = {"role": "assistant", "content": content, "stopReason": stop, **more}
+        if stop == "error" and (status := (more.get("errorMessage") or "")[:3]).isdigit():
+            nothing_more = {
+                "retryAfter": "",
+                "retryAfterMs": "",
+                "event": "",
+                "isUnanswered": False,
+            }
+            self._entry("subagent_provider", {"status": int(status), **nothing_more})
         self._end_message(message)
         if stop == "toolUse":
             self._calls |= made
