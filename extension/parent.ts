@@ -199,6 +199,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		if (!session) return;
 		const { link, mailbox } = session;
 		Object.assign(mailbox, { quiet: true, busyUntil: 0 });
+		guarded(() => link.describe())(); // Its tools bind the children that are yet to start without it.
 		if (event.reason !== "reload") {
 			const farewell = (link.connected || hooks?.hasLiveChildren) && (await within(LEAVE_MS, waiting(link, "leave", {})));
 			// Only then has Pi given the terminal back.

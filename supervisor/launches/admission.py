@@ -92,6 +92,4 @@ class Admission:
         spec, old = launch.spec, launch.spec.process.model.reference
         process = replace(spec.process, model=model)
         moved = replace(spec, process=process, priced=priced, fallback=None, moved_from=old)
-        self._records.respecify(launch.id, moved)
-        if launch.outage:
-            self._records.requeue(launch.id)
+        self._records.move_to_model(launch.id, moved)

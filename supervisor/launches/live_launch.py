@@ -48,6 +48,8 @@ class LiveLaunch:
         """It had left the queue under a supervisor that died."""
         self._admitted = asyncio.Event()
         self._starting: asyncio.Task[None] | None = None
+        self._advice = ""
+        """What the set-up of its worktree had to say."""
         self._put_to_parent = 0
 
     @property
@@ -195,7 +197,9 @@ class LiveLaunch:
             await asyncio.wait([self._starting])
             if self._unswept:
                 await self._unswept.concluded.wait()
-            if self._ending is None:  # It is parked, or back in the queue.
+            if self._ending is None and self._launch.stage is Stage.RUNNING:
+                raise RuntimeError("Its process has ended, and nothing was decided.")
+            if self._ending is None and self._unswept:  # It is parked.
                 await self._end_processes()
         await self._parts.take_turn()
         await self._finish(self._ending)
@@ -218,11 +222,14 @@ class LiveLaunch:
         self._admitted.clear()
         parts, steps = self._parts, self._parts.worktree_steps
         try:
-            advice = await steps.prepare(self._launch)
-            task = await prompts.first_prompt(parts, self._launch, advice)
+            if self._launch.workplace:  # A copy that had to wait would grow stale.
+                await parts.gate.refresh(self._launch)
+                if await self._is_sent_back():
+                    return
+            self._advice = await steps.prepare(self._launch) or self._advice
+            task = await prompts.first_prompt(parts, self._launch, self._advice)
             permit = await parts.gate.permit(self._launch)
-            if parts.gate.why_wait(self._launch):
-                self._records.requeue(self.id)
+            if await self._is_sent_back():
                 return
             if permit.note:
                 self._records.narrow(self.id, permit.restrictions, permit.note)
@@ -240,10 +247,19 @@ class LiveLaunch:
                 log.exception("Could not start %s", self._launch.name)
             self.fail(str(error))
 
+    async def _is_sent_back(self) -> bool:
+        """Whether its parent makes it wait, for which it gives up its slot."""
+        if not self._parts.gate.why_wait(self._launch):
+            return False
+        await self._end_processes()
+        self._records.send_back(self.id)
+        return True
+
     async def _finish(self, ending: Ending) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
         child, leases = self._child, self._parts.leases
-        wanted = child.facts.keep_running if child else ()
+        has_finished = ending.status is State.COMPLETED or (child and child.facts.verdicts)
+        wanted = child.facts.keep_running if child and has_finished else ()
         sweeps_first, named = bool(wanted or self._launch.workplace), Leftovers()
         leases.leave_running(self.id, wanted)
         try:
@@ -341,8 +357,8 @@ class LiveLaunch:
         self, facts: Facts, stats: RunStats, *, outage: Outage | None = None, ask: Ask | None = None
     ) -> None:
         child, self._child, self._is_recovering = self._child, None, False
-        report, has_answered = facts.findings.report(), bool(facts.findings.answers)
-        parking = Parking(time.time(), stats, report, outage, ask, has_answered=has_answered)
+        report, is_answer = facts.findings.report(), bool(facts.findings.answers)
+        parking = Parking(time.time(), stats, report, outage, ask, holds_an_answer=is_answer)
         self._records.park(self.id, parking)
         if child:
             child.handle(Cause.PARKED)
@@ -375,7 +391,7 @@ class LiveLaunch:
         """With what it had found before it was parked."""
         facts = self._new_facts()
         if parking := self._launch.parking:
-            facts.findings.add(parking.findings, is_answer=parking.has_answered)
+            facts.findings.add(parking.findings, is_answer=parking.holds_an_answer)
         return facts
 
     def _masked(self, error: str) -> str:

@@ -28,6 +28,12 @@ class Permit:
 class StartGate(Protocol):
     """Its parent's say, just before each process of a launch starts."""
 
+    def lost_tools(self, launch: Launch) -> tuple[str, ...]:
+        """Those of its own that its parent can no longer call."""
+
+    async def refresh(self, launch: Launch) -> None:
+        """Learn how its parent stands now."""
+
     def why_wait(self, launch: Launch) -> str:
         """What it waits for, if anything."""
 

@@ -27,6 +27,7 @@ from pi_subagents.supervisor.store.records import (
     Launch,
     LaunchSpec,
     Nobody,
+    Outage,
     Parking,
     Stage,
 )
@@ -127,7 +128,18 @@ class Records:
     def narrow(self, launch_id: str, restrictions: Restrictions, note: str) -> None:
         spec = self._live[launch_id].spec
         process, note = replace(spec.process, restrictions=restrictions), f"{spec.narrowed} {note}"
-        self.respecify(launch_id, replace(spec, process=process, narrowed=note.strip()))
+        servers = tuple(each for each in spec.servers if restrictions.tools.permits(f"{each}__*"))
+        spec = replace(spec, process=process, servers=servers, narrowed=note.strip())
+        self.respecify(launch_id, spec)
+
+    def move_to_model(self, launch_id: str, spec: LaunchSpec) -> None:
+        """Its failures on the old one do not count there."""
+        self.respecify(launch_id, spec)
+        launch = self._live[launch_id]
+        if launch.parking and launch.outage:
+            afresh = Outage(launch.outage.error, time.time(), time.time(), tries=0)
+            parking = replace(launch.parking, outage=afresh)
+            self._move(replace(launch, stage=Stage.QUEUED, parking=parking))
 
     def mark_seen(self, launch_id: str, *, collected: bool) -> None:
         if (launch := self.find(launch_id)) and launch.ending:
@@ -151,6 +163,12 @@ class Records:
 
     def requeue(self, launch_id: str) -> None:
         self._move(replace(self._live[launch_id], stage=Stage.QUEUED))
+
+    def send_back(self, launch_id: str) -> None:
+        """To the queue, as if it had not had this slot."""
+        launch = self._live[launch_id]
+        admitted_at = launch.admitted_at if launch.parking else 0
+        self._move(replace(launch, stage=Stage.QUEUED, admitted_at=admitted_at))
 
     def end(self, launch_id: str, ending: Ending) -> None:
         launch = self._live[launch_id]

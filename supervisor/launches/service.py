@@ -225,9 +225,17 @@ class Launches:
 
     def note_watched(self, projects: Collection[str | None]) -> None:
         """Those that a person has a console on. None stands for all."""
-        self._parts.answerers.watched = projects
-        for live in [each for each in self._live.values() if each.open_asks]:
-            live.review_asks()
+        before, self._parts.answerers.watched = self._parts.answerers.watched, projects
+        if not set(before) <= set(projects):
+            for live in [each for each in self._live.values() if each.open_asks]:
+                live.review_asks()
+
+    def note_parents_changed(self) -> None:
+        """What a parent has lost still binds its children once it has gone."""
+        with self._store.database.one_commit():
+            for launch in self.live():
+                if (lost := self._parts.gate.lost_tools(launch)) != launch.checkpoint.lost_tools:
+                    self._records.checkpoint(launch.id, lost_tools=lost)
 
     def count_subagents(self, launch_id: str, count: int) -> None:
         if self.is_live(launch_id):

@@ -155,7 +155,7 @@ class EntryPlanner:
             parent_title=one_line(caller.profile.session_name or "", 60),
             fallback=self._fallback(notes, is_capped=origin.budget is not None),
             no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
-            parent_lacked=granter.parent_lacks(),
+            parents_tools=granter.parents_tools(grant.restrictions),
             servers=granter.servers_for(grant.restrictions),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,

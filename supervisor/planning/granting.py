@@ -68,10 +68,14 @@ class Granter:
             notes.append("It has no tools.")
         return Grant(restrictions, originals, tuple(notes))
 
-    def parent_lacks(self) -> tuple[str, ...]:
-        """The tools that it cannot call now. Ours come and go with the `activation` setting."""
-        parent = reach.of_parent(self.caller.profile, self._child_tools, lists_its_tools=True)
-        return tuple(name for name in parent.limits.deny if name != "subagent_enable")
+    def parents_reach(self) -> Tools:
+        return reach.of_parent(self.caller.profile, self._child_tools, lists_its_tools=True).limits
+
+    def parents_tools(self, granted: Restrictions) -> tuple[str, ...]:
+        """Those that it shares with this child. Ours come and go with the `activation` setting."""
+        shared = self.parents_reach() & granted.tools & Tools(deny=("subagent*",))
+        known = dict.fromkeys((*tools.BUILT_IN, *self.caller.profile.tools))
+        return tuple(filter(shared.permits, known))
 
     async def confined(
         self, granted: Restrictions, sandbox: Sandbox, notes: list[str]

@@ -25,46 +25,51 @@ class ParentGate:
     ) -> None:
         self._pis, self._hooks, self._settings, self._probes = pis, hooks, settings, probes
         self._polled: set[ConnectedPi] = set()
-        self._lacking: dict[ConnectedPi, tuple[Caller, tuple[str, ...]]] = {}
-        """What each lacked as it was last described. Every queued launch asks at each review."""
+        self._reach: dict[ConnectedPi, Tools] = {}
+        """That of each as it was last described. Every queued launch asks at each review."""
+        pis.changes.subscribe(lambda _: self._reach.clear())
+
+    def lost_tools(self, launch: Launch) -> tuple[str, ...]:
+        if (pi := self._pis.parent_of(launch)) is None:
+            return launch.checkpoint.lost_tools
+        if pi not in self._reach:
+            self._reach[pi] = self._granter(launch, pi.caller).parents_reach()
+        lost = (name for name in launch.spec.parents_tools if not self._reach[pi].permits(name))
+        return tuple(filter(launch.spec.process.restrictions.tools.permits, lost))
+
+    async def refresh(self, launch: Launch) -> None:
+        if pi := self._pis.parent_of(launch):
+            await self._pis.refreshed(pi)
 
     def why_wait(self, launch: Launch) -> str:
         if self._hooks.is_due(launch.id):
             return "its parent Pi"
         pi = self._pis.parent_of(launch)
-        if pi is None or not _has_a_user(pi.caller):
+        needed = [name for name in self.lost_tools(launch) if name in _WORTH_WAITING_FOR]
+        if not needed or _has_no_user(pi):
             return ""
-        if not (needed := [e for e in self._lost(launch, pi) if e in _WORTH_WAITING_FOR]):
-            return ""
-        if pi not in self._polled:
+        if pi and pi not in self._polled:
             self._polled.add(pi)
             asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll, pi)
         return f"its parent to get {listing(needed)} back"
 
     async def permit(self, launch: Launch) -> Permit:
-        """A Pi says how it has changed before it runs the hook."""
-        if launch.spec.attachment is Attachment.NONE and (pi := self._pis.parent_of(launch)):
-            await self._pis.refreshed(pi)
+        if launch.spec.attachment is Attachment.NONE:  # A Pi that runs the hook says how it stands.
+            await self.refresh(launch)
         added = await self._hooks.run(launch)
         pi, allowed, notes = self._pis.parent_of(launch), launch.spec.process.restrictions, []
-        self._lacking.clear()  # The settings may have changed too.
-        if pi and (lost := self._lost(launch, pi)):
-            if not _has_a_user(pi.caller) and any(each in lost for each in _WORTH_WAITING_FOR):
+        self._reach.clear()  # The settings may have changed too.
+        if lost := self.lost_tools(launch):
+            if _has_no_user(pi) and any(each in lost for each in _WORTH_WAITING_FOR):
                 raise Refusal(f"Its parent lost {listing(lost)} before it could start.")
             notes.append(f"It lacks {listing(lost)}, which its parent lost before it started.")
-            allowed &= Restrictions(Tools(deny=tuple(lost)))
+            allowed &= Restrictions(Tools(deny=lost))
         sandbox = self._settings.load(launch.spec.limits.source).settings.sandbox
         if stricter(allowed.sandbox, sandbox) != allowed.sandbox:
             notes.append(f"It has the {sandbox} sandbox, which was set before it started.")
             caller = pi.caller if pi else await self._like_its_client(launch)
             allowed = await self._granter(launch, caller).confined(allowed, sandbox, notes)
         return Permit(added, allowed, " ".join(notes))
-
-    def _lost(self, launch: Launch, pi: ConnectedPi) -> list[str]:
-        if pi not in self._lacking or self._lacking[pi][0] is not pi.caller:
-            self._lacking[pi] = pi.caller, self._granter(launch, pi.caller).parent_lacks()
-        lost = (name for name in self._lacking[pi][1] if name not in launch.spec.parent_lacked)
-        return list(filter(launch.spec.process.restrictions.tools.permits, lost))
 
     def _granter(self, launch: Launch, caller: Caller) -> Granter:
         settings = self._settings.load(launch.spec.limits.source).settings
@@ -81,6 +86,6 @@ class ParentGate:
             pi.peer.send(ProfileWanted())
 
 
-def _has_a_user(caller: Caller) -> bool:
-    """Only a person leaves plan mode."""
-    return not caller.profile.headless and caller.parent_launch is None
+def _has_no_user(pi: ConnectedPi | None) -> bool:
+    """Only a person leaves plan mode. One may yet reopen a session that no Pi has open."""
+    return pi is not None and (pi.caller.profile.headless or pi.caller.parent_launch is not None)

@@ -45,7 +45,7 @@ class Providers:
         self._answered_at: dict[tuple[str, str], float] = {}
         self._forced: set[str] = set()
         for launch in live:
-            if (outage := launch.outage) and not outage.own_failures:
+            if (outage := launch.outage) and not outage.is_own:
                 provider = _Provider(outage.until, outage.since, outage.tries + 1)
                 self._troubled.setdefault(_key(launch), provider)
 
@@ -78,7 +78,7 @@ class Providers:
         if outage.own_failures >= most:
             return None
         until = time.time() + _pause(outage.own_failures)
-        return replace(outage, until=until, own_failures=outage.own_failures + 1)
+        return replace(outage, until=until, own_failures=outage.own_failures + 1, is_own=True)
 
     def _went_down(self, launch: Launch, outage: Outage, stated_end: float | None) -> Outage:
         provider, now = self._troubled.setdefault(_key(launch), _Provider()), time.time()
@@ -124,12 +124,12 @@ class Providers:
     def next_try(self, launch: Launch) -> float:
         """0 if nothing is known to be wrong."""
         provider, outage = self._troubled.get(_key(launch)), launch.outage
-        own = outage.until if outage and outage.own_failures else 0
+        own = outage.until if outage and outage.is_own else 0
         return max(provider.probe_at if provider else 0, own)
 
     def is_down(self, launch: Launch) -> bool:
         provider, outage = self._troubled.get(_key(launch)), launch.outage
-        return bool((provider and provider.failures) or (outage and outage.own_failures))
+        return bool((provider and provider.failures) or (outage and outage.is_own))
 
     def has_fallback(self, launch: Launch) -> bool:
         return launch.spec.fallback not in (None, launch.spec.process.model)

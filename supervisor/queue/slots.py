@@ -23,11 +23,8 @@ def admissible(
     admitted = []
     for launch, limits in live:
         has_room = could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
-        if (
-            has_room
-            and all(users.get(p, launch.id) == launch.id for p in worktrees_of(launch))
-            and lets_in(launch)
-        ):
+        is_free = all(users.get(path, launch.id) == launch.id for path in worktrees_of(launch))
+        if has_room and is_free and lets_in(launch):
             running[launch.spec.parent] += 1
             users |= dict.fromkeys(worktrees_of(launch), launch.id)
             admitted.append(launch)

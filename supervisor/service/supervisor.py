@@ -88,6 +88,7 @@ class Supervisor:
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)
         store.database.problems.subscribe(self._warn_everyone)
+        pis.changes.subscribe(lambda _: launches.note_parents_changed())
         launches.begin()
         orphans.review()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import replace
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.data import (
@@ -19,7 +20,7 @@ from pi_subagents.supervisor.data import (
     needs_once_ended,
 )
 from pi_subagents.supervisor.pi.messages import Usage
-from pi_subagents.supervisor.pi.profile import Model, Trust
+from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS, Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner.jobs import LastingProcess, ProcessTree, SessionFile
@@ -33,7 +34,7 @@ PROJECT_PARENT = "project:"
 
 
 class ProcessSpec(Data, frozen=True):
-    """All that shapes the child's process. A standby serves any launch with an equal one."""
+    """All that shapes the child's process. An early session serves any launch with an equal one."""
 
     client: str
     """Whose runner starts it, and so whose confinement and secrets it has."""
@@ -184,8 +185,8 @@ class LaunchSpec(Data, frozen=True):
     moved_from: str = ""
     narrowed: str = ""
     """What it lost between its launch and its start, as a note for its result."""
-    parent_lacked: tuple[str, ...] = ()
-    """The tools that its parent could not call when it was launched."""
+    parents_tools: tuple[str, ...] = DEFAULT_TOOLS
+    """Those that its parent could call when it was launched."""
     servers: tuple[str, ...] = ()
     """The namespaces of its parent's MCP servers that it may use."""
     no_ask: bool = False
@@ -240,6 +241,8 @@ class Checkpoint(Data, frozen=True):
     decisions: tuple[str, ...] = ()
     for_user: Ask | None = None
     """The open question that only the user may answer."""
+    lost_tools: tuple[str, ...] = ()
+    """Those of its own that its parent could no longer call, when that was last seen."""
 
 
 class RunStats(Data, frozen=True):
@@ -262,6 +265,8 @@ class Outage(Data, frozen=True):
     """How often in a row it has come back only to fail."""
     own_failures: int = 0
     """How many of its failures may be those of its own request, and not of the provider."""
+    is_own: bool = False
+    """Whether the latest is one of them."""
 
 
 class Parking(Data, frozen=True):
@@ -273,7 +278,7 @@ class Parking(Data, frozen=True):
     outage: Outage | None = None
     ask: Ask | None = None
     answer: str = ""
-    has_answered: bool = False
+    holds_an_answer: bool = False
     """Its findings hold a text with which it meant to end."""
     woke_at_size: int = 0
     """That of its session file when its next process started."""
@@ -320,7 +325,7 @@ class Launch(Data, frozen=True):
     """When its process started, and until then when it was submitted."""
     stage: Stage = Stage.QUEUED
     admitted_at: float = 0
-    """When it last left the queue; 0 if it never has."""
+    """When it last left the queue; 0 if it never has, or was sent back before it first ran."""
     workplace: Workplace | None = None
     checkpoint: Checkpoint = Checkpoint()
     parking: Parking | None = None
@@ -357,11 +362,10 @@ class Launch(Data, frozen=True):
     @property
     def stats_so_far(self) -> RunStats:
         """Those of its processes before the present one."""
-        if self.parking:
-            return self.parking.stats
         model, thinking = self.spec.process.model, self.spec.process.thinking
-        window, at = model.context_window, self.started_at
-        return RunStats(model.reference, thinking, context_window=window, last_event_at=at)
+        none_yet = RunStats("", thinking, last_event_at=self.started_at)
+        stats = self.parking.stats if self.parking else none_yet
+        return replace(stats, model=model.reference, context_window=model.context_window)
 
     def needs(self, worktree: Worktree | None) -> str:
         """As its row says, once it has ended."""
@@ -393,8 +397,8 @@ class Launch(Data, frozen=True):
 class SessionLease(Data, frozen=True):
     """A session file in use, and the processes that work in it.
 
-    A standby has one before it is a launch, and a launch keeps it until its sweep is done. So it is
-    how the next supervisor finds what this one leaves behind.
+    An early session has one before it is a launch, and a launch has it until its sweep is done.
+    So it is how the next supervisor finds what this one leaves behind.
     """
 
     client: str

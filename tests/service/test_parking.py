@@ -346,3 +346,60 @@ async def test_notify_hears_of_a_cap_and_of_a_question_that_no_parent_is_there_f
         ("question", "kept"),
         ("failure", "capped"),
     }
+
+
+async def test_a_parked_child_that_was_moved_shows_its_new_model(rig, shell):
+    row = await shell.launch()
+    await rig.child().asks("Delete?", forUser=True)
+    await asyncio.sleep(700)
+    await shell.request(requests.Retry(row.id, "small"))
+    assert (await shell.row(row.id)).model == "scripted/small"
+
+
+async def test_a_stated_outage_after_a_500_still_holds_the_queue_after_a_restart(rig, shell):
+    rig.settings(maxConcurrent=1)
+    await shell.launch("first")
+    await rig.child("first").finishes("", stop="error", error="500 Oops")
+    await asyncio.sleep(11)
+    await rig.child("first").finishes("", stop="error", error="429 Try again in 2h.")
+    await shell.launch("second")
+    await asyncio.sleep(1)
+    assert rig.running() == []
+    await rig.restart()
+    await asyncio.sleep(5)
+    assert rig.running() == []
+
+
+async def test_a_child_on_a_new_model_has_its_three_tries(rig, shell):
+    row = await shell.launch()
+    for _ in range(3):
+        await asyncio.sleep(25)
+        await rig.child().finishes("", stop="error", error="500 Oops")
+    await shell.request(requests.Retry(row.id, "small"))
+    await asyncio.sleep(1)
+    await rig.child().finishes("", stop="error", error="500 Oops")
+    await asyncio.sleep(1)
+    assert (await shell.row(row.id)).state == "parked"
+
+
+async def test_a_question_outlasts_a_restart_whichever_console_comes_back_first(rig, shell):
+    other = await rig.shell()
+    await shell.watch()
+    await (await rig.pi(mode="print")).request(requests.Call(entry()))
+    await rig.child().asks(forUser=True)
+    await rig.restart()
+    await other.request(requests.Watch(None, answers=False))
+    await shell.watch()
+    await asyncio.sleep(5)
+    assert (await shell.row("test-worker")).asks
+
+
+async def test_a_dialog_of_a_process_that_is_being_parked_is_dismissed(rig, shell):
+    await shell.launch()
+    child = rig.child()
+    await child.asks(forUser=True)
+    child.frozen = True
+    await asyncio.sleep(600.5)
+    child.frozen = False
+    await child.opens_dialog("confirm", title="Really abort?")
+    assert child.answers == [None]

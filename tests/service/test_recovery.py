@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches import live_launch
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
 from tests.support.fake_runner import FakeRunner
@@ -278,3 +279,14 @@ async def test_a_supervisor_that_dies_as_a_session_file_is_made_leaves_none(
     await rig.restart()
     await asyncio.sleep(10)
     assert list(rig.root.glob("sessions/subagents/*")) == []
+
+
+async def test_a_fault_while_deciding_still_gives_a_result(rig, shell, monkeypatch):
+    def fault(*_):
+        raise OSError("Anything")
+
+    row = await shell.launch()
+    monkeypatch.setattr(live_launch.LiveLaunch, "_parks_for", fault)
+    await rig.child().finishes()
+    rig._errors.found.clear()
+    assert (await shell.result(row.id)).error == "interrupted"

@@ -1,11 +1,14 @@
 """A child gets only what was allowed both at its launch and at its start."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
+from pi_subagents.supervisor.pi.profile import Flags
 from pi_subagents.supervisor.protocol import requests
 from tests.support.fake_runner import FakeRunner
+from tests.support.folders import entry
 
 PLANNING = ("read", "bash", "grep")
 USUAL = ("read", "bash", "edit", "write")
@@ -13,7 +16,7 @@ USUAL = ("read", "bash", "edit", "write")
 
 async def with_one_queued(rig, **profile):
     rig.settings(maxConcurrent=1)
-    parent = await rig.pi(**profile)
+    parent = await rig.pi("parent", **profile)
     for name in ("first", "queued"):
         await parent.request(requests.Call({"name": name, "task": "Work"}))
     return parent
@@ -122,3 +125,100 @@ async def test_a_child_that_is_kept_while_its_hook_runs_stays_kept(rig):
     await asyncio.sleep(0.1)
     row = await parent.row("test-worker")
     assert (row.kept, row.sandbox) == (True, "workspace")
+
+
+@pytest.mark.parametrize("how", ["reload", "close", "disconnect"])
+async def test_a_kept_child_that_waits_for_plan_mode_does_not_start_when_its_pi_goes(rig, how):
+    parent = await with_one_queued(rig)
+    await parent.request(requests.KeepAll())
+    parent.profile["active_tools"] = PLANNING
+    await rig.child("first").finishes()
+    await asyncio.sleep(10)
+    assert rig.running() == []
+    await getattr(parent, how)()
+    await asyncio.sleep(2)
+    assert rig.running() == []
+
+
+async def test_a_queued_child_is_bound_by_the_tools_flag_of_the_pi_that_takes_it_over(rig):
+    parent = await with_one_queued(rig, tools={"deploy": "/x.ts"}, active_tools=(*USUAL, "deploy"))
+    await parent.disconnect()
+    await rig.pi("parent", active_tools=USUAL, flags=Flags(tools=USUAL))
+    await rig.child("first").finishes()
+    await asyncio.sleep(1)
+    tools = rig.child("queued").assignment["entry"]["tools"]
+    assert tools.get("allow") is not None or "deploy" in tools["deny"]
+
+
+async def test_a_report_reaches_the_parent_if_its_reader_waited_for_plan_mode_and_never_ran(rig):
+    parent = await rig.pi()
+    await parent.tool("start", children=[entry("first"), entry("second", after=["first"])])
+    parent.profile["active_tools"] = PLANNING
+    await rig.child("first").finishes("Line one.\n" + "Padding. " * 100 + "\nTHE FINDING")
+    await asyncio.sleep(5)
+    assert (await parent.row("second")).state == "queued"
+    await parent.tool("stop", id="second")
+    await asyncio.sleep(5)
+    assert any("never ran" in str(mail) for mail in parent.received)
+
+
+async def test_stopping_a_step_that_waits_for_plan_mode_spares_a_worktree_in_use(rig, repo):
+    parent = await rig.pi()
+    steps = [entry("first", isolation="worktree"), entry("second", after=["first"])]
+    await parent.tool("start", children=steps)
+    await asyncio.sleep(1)
+    parent.profile["active_tools"] = PLANNING
+    await rig.child("first").finishes()
+    await asyncio.sleep(5)
+    assert (await parent.row("second")).state == "queued"
+    await parent.tool("send", id="first", message="One more question.")
+    await asyncio.sleep(1)
+    assert rig.running() == ["first"]
+    assert Path(rig.child("first").cwd).exists()
+    await parent.tool("stop", id="second")
+    await asyncio.sleep(5)
+    assert rig.running() == ["first"]
+    assert Path(rig.child("first").cwd).exists()
+
+
+async def test_a_child_that_waited_for_plan_mode_is_told_what_its_set_up_said(rig, repo):
+    rig.write("project/package.json", {"name": "x", "dependencies": {"y": "file:../y"}})
+    rig.write("project/inner/file", "")
+    rig.git("init", "-q", cwd=repo / "inner")
+    rig.settings(maxConcurrent=1)
+    parent = await rig.pi()
+    for name in ("first", "queued"):
+        await parent.start(name, isolation="worktree")
+    await asyncio.sleep(1)
+    advice = rig.child("first").prompts[0].partition("stash or reset.")[2]
+    assert advice.strip()
+    parent.profile["active_tools"] = PLANNING
+    await rig.child("first").finishes()
+    await asyncio.sleep(5)
+    parent.profile["active_tools"] = USUAL
+    await asyncio.sleep(5)
+    assert rig.child("queued").prompts[0].partition("stash or reset.")[2] == advice
+
+
+async def test_a_child_that_waited_for_plan_mode_copies_the_checkout_as_it_starts(rig, repo):
+    rig.settings(maxConcurrent=1)
+    parent = await rig.pi()
+    await parent.start("first")
+    await parent.start("queued", isolation="worktree")
+    parent.profile["active_tools"] = PLANNING
+    await rig.child("first").finishes()
+    await asyncio.sleep(5)
+    rig.write("project/later.txt", "")
+    parent.profile["active_tools"] = USUAL
+    await asyncio.sleep(5)
+    assert Path(rig.child("queued").cwd, "later.txt").exists()
+
+
+async def test_a_child_that_a_sandbox_took_its_servers_from_does_not_miss_them(rig):
+    tools = {"mcp__db__query": "builtin:mcp"}
+    await with_one_queued(rig, tools=tools, active_tools=(*USUAL, *tools))
+    rig.settings(maxConcurrent=1, sandbox="read-only")
+    await rig.child("first").finishes()
+    await asyncio.sleep(1)
+    assert "--no-mcp" in rig.child("queued").argv
+    assert not rig.child("queued").assignment.get("servers")

@@ -127,6 +127,10 @@ class FakeParent(FakeClient):
         await self.request(self._describe())
         return self
 
+    def _describe_if_changed(self):
+        if self._description() != self._described:
+            self._tell(self._describe())
+
     def _describe(self):
         self._described = self._description()
         return self._described
@@ -138,8 +142,7 @@ class FakeParent(FakeClient):
     def on_event(self, event):
         match event:
             case events.HookDue(launch):
-                if self._description() != self._described:
-                    self._tell(self._describe())
+                self._describe_if_changed()
                 self._tell(requests.HookRan(launch, {"env": {}, "extensions": []}))
             case events.ProfileWanted():
                 self._tell(self._describe())
@@ -199,12 +202,14 @@ class FakeParent(FakeClient):
         raise AssertionError(f"It was not refused: {reply}")
 
     async def reload(self):
+        self._describe_if_changed()
         await self.request(requests.Reloading())
         await self.disconnect()
 
     async def close(self):
         """As Pi quits."""
         self._is_quitting = True
+        self._describe_if_changed()
         await self.request(requests.Leave())
         await self.disconnect()
 

@@ -175,11 +175,9 @@ class WarmPool:
         is_early: bool = False,
     ) -> PiSession:
         await self._runners.ready(spec.client)
-        lease, known, timings = (
-            self._leases[lease_id],
-            self._runners.secrets(spec.client),
-            self._timings,
-        )
+        lease, known = self._leases[lease_id], self._runners.secrets(spec.client)
+        # The next supervisor gets the time to sweep first, since it can tell the parent.
+        grace = self._timings.term + self._timings.reconnect
         env = command_line.environment(spec, lease_id, lease.file.path, known, added)
         arguments = ("--session", lease.file.path, *command_line.arguments(spec, known, added))
         job = jobs.SpawnPi(
@@ -189,8 +187,7 @@ class WarmPool:
             env=dependencies.environment(worktree, env) if worktree else env,
             session_file=lease.file.path,
             spared=lease.spared,
-            # The next supervisor gets the time to sweep first, since it can tell the parent.
-            deadlines=jobs.Deadlines.after(timings.term + timings.reconnect, timings),
+            deadlines=jobs.Deadlines.after(grace, self._timings),
         )
         if pi := await self._take_loaded(spec, isolated=worktree is not None):
             pi.process.assign(replace(job, argv=arguments))

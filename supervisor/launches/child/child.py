@@ -132,6 +132,9 @@ class Child:
             case events.TextGrew() | events.CallGrew():  # Nearly all, and they move no machine.
                 self._tell(self, "grew")
                 return
+            case events.Asked(ask) if self.lifecycle.phase not in WORKING:
+                self.session.answer(ask.id, None)
+                return
             case events.Ready():
                 self._ready = event
             case events.Exited() if not self.concluded.is_set():
@@ -164,7 +167,8 @@ class Child:
         async def reply() -> None:
             self.session.answer(request_id, await work())
 
-        self._replies.start(reply())
+        if not self.concluded.is_set():
+            self._replies.start(reply())
 
     def count_subagents(self, count: int) -> None:
         """Its own children that run, or whose results it has not yet read."""
@@ -182,10 +186,8 @@ class Child:
         if phase is Phase.GONE:
             self.gone.set()
         self._arm()
-        is_waiting, is_concluded = (
-            self.asks.blocking or phase is Phase.WAITING,
-            self.concluded.is_set(),
-        )
+        is_concluded = self.concluded.is_set()
+        is_waiting = self.asks.blocking or phase is Phase.WAITING
         self._stopwatch.note(self._loop.time(), running=not is_concluded, waiting=is_waiting)
         self._news.append("changed")
         if is_concluded and not was_concluded:

@@ -260,7 +260,7 @@ class Lifecycle:
         work = report.work
         only_commands = bool(work.commands) and not (work.tasks or work.subagents or self._pending)
         if not report.is_done and not only_commands:
-            self.facts.has_answered = False
+            self.facts.meant_to_end = False
         if settled or self.facts.verdicts:
             self.facts.waiting_on = work.names()
         if settled:

@@ -32,10 +32,12 @@ class Facts:
     last_reply: events.Replied = field(default_factory=lambda: events.Replied("", None))
     turn_is_over: bool = False
     """The last message is a reply that made no call."""
-    has_answered: bool = False
+    meant_to_end: bool = False
     """It has meant to end, and has not waited for other work since."""
     verdicts: dict[str, events.Reported] = field(default_factory=dict)
     """By call. One reply may hold both a ping and a report."""
+    keep_running: tuple[str, ...] = ()
+    """It stands also if the call that named them was sent back."""
     check: CheckEntry | None = None
     """Its latest try."""
     data: Validated | None = None
@@ -57,6 +59,7 @@ class Facts:
                 self._hear_message(event)  # A verdict freezes the report; the model may go on.
             case events.Reported(call):
                 self.verdicts[call] = event
+                self.keep_running = event.keep_running or self.keep_running
             case CheckEntry():
                 self.check = event
             case Validated():
@@ -81,7 +84,7 @@ class Facts:
             case events.Replied(text, end, calls):
                 is_answer = end in _ANSWERED or any(e.tool == "subagent_done" for e in calls)
                 self.findings.add(text, is_answer=is_answer)
-                self.has_answered |= is_answer and bool(text.strip())
+                self.meant_to_end |= is_answer and bool(text.strip())
                 self.last_reply, self.turn_is_over = message, end not in (None, ReplyEnd.CALLS)
                 if end is not ReplyEnd.ABORTED:
                     self.signs.clear()
@@ -92,10 +95,6 @@ class Facts:
                 self.turn_is_over = False
 
     @property
-    def keep_running(self) -> tuple[str, ...]:
-        return tuple(name for each in self.verdicts.values() for name in each.keep_running)
-
-    @property
     def can_go_on(self) -> bool:
         return self.last_reply.end in _ANSWERED and not self.out_of_turns
 
@@ -103,7 +102,7 @@ class Facts:
     def owes_a_report(self) -> bool:
         """Its turn ended with an empty reply, and nothing before that was meant as an answer."""
         fell_silent = self.last_reply.end in _ANSWERED and not self.last_reply.text.strip()
-        return fell_silent and not self.has_answered and not self.verdicts
+        return fell_silent and not self.meant_to_end and not self.verdicts
 
 
 def judge(facts: Facts, stats: RunStats) -> Ending:
@@ -183,7 +182,7 @@ def _fault(facts: Facts) -> tuple[State, str, str] | None:
         return State.FAILED, "provider-error", error.text
     signs = f" Last seen: {' | '.join(facts.signs)}" if facts.signs else ""
     match facts.last_reply.end:
-        case ReplyEnd.ABORTED if facts.out_of_turns and facts.has_answered:
+        case ReplyEnd.ABORTED if facts.out_of_turns and facts.meant_to_end:
             return None  # An extension went on after its answer.
         case ReplyEnd.ABORTED | ReplyEnd.CALLS if facts.out_of_turns:
             return State.CANCELLED, "turn-limit", "It used its last turn and did not report."
