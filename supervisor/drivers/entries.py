@@ -86,7 +86,7 @@ class EntryReader:
                 case "subagent_missing_servers":
                     names = listing(msgspec.convert(entry.data, list[str]))
                     yield events.Noted(
-                        f"It worked without these MCP servers, which did not start for it: {names}."
+                        f"It ran without these MCP servers, which did not start for it: {names}."
                     )
 
     def _reply(self, message: Message) -> events.Replied:

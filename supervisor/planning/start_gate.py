@@ -61,12 +61,12 @@ class ParentGate:
         self._reach.clear()  # The settings may have changed too.
         if lost := self.lost_tools(launch):
             if _has_no_user(pi) and any(each in lost for each in _WORTH_WAITING_FOR):
-                raise Refusal(f"Its parent lost {listing(lost)} before it could start.")
-            notes.append(f"It lacks {listing(lost)}, which its parent lost before it started.")
+                raise Refusal(f"It never ran, since its parent no longer had {listing(lost)}.")
+            notes.append(f"It ran without the tools that its parent had lost: {listing(lost)}.")
             allowed &= Restrictions(Tools(deny=lost))
         sandbox = self._settings.load(launch.spec.limits.source).settings.sandbox
         if stricter(allowed.sandbox, sandbox) != allowed.sandbox:
-            notes.append(f"It has the {sandbox} sandbox, which was set before it started.")
+            notes.append(f"It ran in the {sandbox} sandbox, which the user had set meanwhile.")
             caller = pi.caller if pi else await self._like_its_client(launch)
             allowed = await self._granter(launch, caller).confined(allowed, sandbox, notes)
         return Permit(added, allowed, " ".join(notes))

@@ -75,7 +75,7 @@ async def test_under_a_one_shot_pi_it_fails(rig):
     parent.profile["active_tools"] = PLANNING
     await rig.child("first").finishes()
     result = await parent.result("queued")
-    assert result.error_message == "Its parent lost bash, edit, write before it could start."
+    assert result.error_message == "It never ran, since its parent no longer had bash, edit, write."
 
 
 async def test_any_other_lost_tool_is_withheld_and_named(rig):
@@ -85,7 +85,7 @@ async def test_any_other_lost_tool_is_withheld_and_named(rig):
     await asyncio.sleep(0.1)
     assert "deploy" in rig.child("queued").option("--exclude-tools")
     await rig.child("queued").finishes()
-    assert "It lacks deploy" in str((await parent.result("queued")).notes)
+    assert "had lost: deploy" in str((await parent.result("queued")).notes)
 
 
 @pytest.mark.parametrize("by_a_pi", [True, False])
