@@ -3,7 +3,6 @@
 import json
 import sys
 from pathlib import Path
-from typing import get_args
 
 from msgspec import inspect
 
@@ -13,7 +12,7 @@ from pi_subagents.supervisor.protocol import PROTOCOL, child, events, requests
 TARGET = Path(__file__).parents[1] / "extension" / "shared" / "protocol.ts"
 HEADING = "/** Generated from supervisor/protocol by scripts/generate_types.py. Do not edit. */"
 USED = (
-    *(requests.Hello, requests.Cancel, requests.RunnerFailed, *get_args(requests.PiRequest)),
+    *(requests.Hello, requests.Cancel, requests.RunnerFailed, *requests.PiRequest.__subclasses__()),
     *(requests.Start, requests.Send, requests.Retry, requests.Stop, requests.Answer),
 )
 PRIMITIVES = {
@@ -73,7 +72,7 @@ def generate():
     )
     aliases = [
         f"export type Protocol = {PROTOCOL};",
-        f"export type Event = {types.of(events.Event, sent=False)};",
+        f"export type Event = {types.of(events.ANY_EVENT, sent=False)};",
         f"export interface Requests {{\n{exchanges}}}",
     ]
     for each in (

@@ -3,6 +3,8 @@
 import json
 from datetime import datetime
 from enum import StrEnum
+from functools import reduce
+from operator import or_
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -29,6 +31,12 @@ def loads(text: str | bytes, kind: type[T]) -> T:
 def answer_type(asked: Data | type[Data]) -> Any:
     """The `T` of a `Request[T]` or a `Job[T]`."""
     return get_args(asked.__orig_bases__[0])[0]  # type: ignore[union-attr]
+
+
+def union_of(family: type[Data]) -> Any:
+    """Every kind of message that derives from this one, as a type that msgspec can read."""
+    kinds = family.__subclasses__()
+    return reduce(or_, map(union_of, kinds)) if kinds else family
 
 
 class State(StrEnum):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pi_subagents.supervisor.data import Data, Json, Update
+from pi_subagents.supervisor.data import Data, Json, Update, union_of
 from pi_subagents.supervisor.pi.messages import Usage
 
 AgentStatus = Literal["queued", "running", "completed", "failed", "stopped", "interrupted"]
@@ -45,23 +45,23 @@ class Mail(Data, frozen=True):
     lifecycle: AgentLifecycle | None = None
 
 
-class _Event(Data, frozen=True, tag_field="event"):
+class Event(Data, frozen=True, tag_field="event"):
     pass
 
 
-class Bye(_Event, frozen=True, tag="bye"):
+class Bye(Event, frozen=True, tag="bye"):
     """The supervisor leaves, and promises that it acted on no unanswered request."""
 
 
-class RunnerWanted(_Event, frozen=True, tag="runner"):
+class RunnerWanted(Event, frozen=True, tag="runner"):
     """The client is to start a runner."""
 
 
-class Updated(_Event, frozen=True, tag="update"):
+class Updated(Event, frozen=True, tag="update"):
     update: Update
 
 
-class MailDue(_Event, frozen=True, tag="mail"):
+class MailDue(Event, frozen=True, tag="mail"):
     items: tuple[Mail, ...]
     held: tuple[str, ...]
     """The ids of all its unplaced mail, so that it can forget a question that has closed."""
@@ -69,44 +69,33 @@ class MailDue(_Event, frozen=True, tag="mail"):
     """Those that wait for the rest of their batch. They join a turn, and start none."""
 
 
-class LifecycleChanged(_Event, frozen=True, tag="lifecycle"):
+class LifecycleChanged(Event, frozen=True, tag="lifecycle"):
     data: AgentLifecycle
 
 
-class HookDue(_Event, frozen=True, tag="hook"):
+class HookDue(Event, frozen=True, tag="hook"):
     """The parent is to run the launch hook for a child that is about to start."""
 
     launch: str
 
 
-class ProfileWanted(_Event, frozen=True, tag="profile"):
-    """Pi has no event for a change of tools, as by `/plan`."""
-
-
-class WidgetChanged(_Event, frozen=True, tag="widget"):
+class WidgetChanged(Event, frozen=True, tag="widget"):
     lines: tuple[str, ...]
     unfolded: tuple[str, ...]
 
 
-class Problem(_Event, frozen=True, tag="problem"):
+class Problem(Event, frozen=True, tag="problem"):
     text: str
 
 
-class Notice(_Event, frozen=True, tag="notice"):
+class Notice(Event, frozen=True, tag="notice"):
     """Unlike a problem, it is shown each time."""
 
     text: str
 
 
-Event = (
-    Bye
-    | RunnerWanted
-    | Updated
-    | MailDue
-    | LifecycleChanged
-    | HookDue
-    | WidgetChanged
-    | Problem
-    | Notice
-    | ProfileWanted
-)
+class ProfileWanted(Event, frozen=True, tag="profile"):
+    """Pi has no event for a change of tools, as by `/plan`."""
+
+
+ANY_EVENT = union_of(Event)

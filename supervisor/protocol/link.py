@@ -13,7 +13,7 @@ from pi_subagents.supervisor.data import Json, Update, answer_type, dumps
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, Unreachable
 from pi_subagents.supervisor.locations import VERSION, Home, require_own
 from pi_subagents.supervisor.protocol import PROTOCOL
-from pi_subagents.supervisor.protocol.events import Bye, Event, RunnerWanted, Updated
+from pi_subagents.supervisor.protocol.events import ANY_EVENT, Bye, RunnerWanted, Updated
 from pi_subagents.supervisor.protocol.replies import Welcome
 from pi_subagents.supervisor.protocol.requests import (
     Cancel,
@@ -93,10 +93,9 @@ class Link:
         except OSError:
             return False
         self._reading = asyncio.create_task(self._read(reader, self._writer))
+        hello = Hello(PROTOCOL, VERSION, hosts=self._hosts, client=self._client)
         try:
-            welcome = await self._exchange(
-                Hello(PROTOCOL, VERSION, hosts=self._hosts, client=self._client)
-            )
+            welcome = await self._exchange(hello)
         except Unreachable:
             return False
         except Refusal:
@@ -147,7 +146,7 @@ class Link:
                     if (reply := self._replies.get(message["seq"])) and not reply.done():
                         reply.set_result(message)
                     continue
-                match msgspec.convert(message, Event):
+                match msgspec.convert(message, ANY_EVENT):
                     case Bye():
                         ending = _SteppedDown()
                         break

@@ -15,18 +15,11 @@ from pi_subagents.supervisor.data import (
     Row,
     Spending,
     Unattended,
+    union_of,
 )
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.protocol import replies
 from pi_subagents.supervisor.protocol.events import Mail
-from pi_subagents.supervisor.protocol.replies import (
-    Briefing,
-    MenuItem,
-    Reopening,
-    Started,
-    ToolReply,
-    ToolWait,
-    Welcome,
-)
 
 T = TypeVar("T")
 Delivery = Literal["ask", "steer", "prompt"]
@@ -51,7 +44,7 @@ class ClientInfo(Data, frozen=True):
         return f"ClientInfo({self.id} in {self.cwd})"
 
 
-class Hello(Request[Welcome], frozen=True):
+class Hello(Request[replies.Welcome], frozen=True):
     """The first request. It only ever gains optional fields, so that any two versions can meet."""
 
     protocol: int
@@ -96,20 +89,21 @@ class OfferRunner(Request[None], frozen=True):
     secrets: Secrets | None
 
 
-# From a Pi, about itself and its own children.
+class PiRequest(Request[T], frozen=True):
+    """From a Pi, about itself and its own children."""
 
 
-class Describe(Request[tuple[str, ...]], frozen=True):
+class Describe(PiRequest[tuple[str, ...]], frozen=True):
     """The reply lists what is wrong with the settings or the store."""
 
     profile: Profile
 
 
-class Brief(Request[Briefing], frozen=True):
+class Brief(PiRequest[replies.Briefing], frozen=True):
     pass
 
 
-class Call(Request[ToolReply], frozen=True):
+class Call(PiRequest[replies.ToolReply], frozen=True):
     arguments: Json
     confirmed: tuple[str, ...] = ()
     metadata: dict[str, str] = {}
@@ -119,83 +113,66 @@ class Call(Request[ToolReply], frozen=True):
     """The last entry of the session, from which a fork starts."""
 
 
-class Wait(Request[ToolReply], frozen=True):
-    wait: ToolWait
+class Wait(PiRequest[replies.ToolReply], frozen=True):
+    wait: replies.ToolWait
 
 
-class HoldExit(Request[None], frozen=True):
+class HoldExit(PiRequest[None], frozen=True):
     wakeable: bool
     """False after a failed run, which Pi will not continue."""
 
 
-class Foresee(Request[None], frozen=True):
+class Foresee(PiRequest[None], frozen=True):
     sign: Literal["turn", "call", "end"]
     """A turn is under way, a call is streaming, or the turn has ended."""
     arguments: Json = {}
     """The call so far."""
 
 
-class HookRan(Request[None], frozen=True):
+class HookRan(PiRequest[None], frozen=True):
     launch: str
     data: Json
 
 
-class Fit(Request[list[Mail]], frozen=True):
+class Fit(PiRequest[list[Mail]], frozen=True):
     """As much of this mail as fits `room` bytes, cut if need be, and always the first message."""
 
     ids: tuple[str, ...]
     room: int
 
 
-class Placed(Request[None], frozen=True):
+class Placed(PiRequest[None], frozen=True):
     saved: tuple[str, ...]
     """Mail that the session file holds."""
     unsaved: tuple[str, ...] = ()
     """Mail that the model has and the file lacks. It is sent again when the session reopens."""
 
 
-class Menu(Request[list[MenuItem]], frozen=True):
+class Menu(PiRequest[list[replies.MenuItem]], frozen=True):
     pass
 
 
-class Reloading(Request[None], frozen=True):
+class Reloading(PiRequest[None], frozen=True):
     """This Pi is about to disconnect, and will be back."""
 
 
-class Leave(Request[str], frozen=True):
+class Leave(PiRequest[str], frozen=True):
     """The reply tells the user what was cancelled."""
 
 
-class AtStake(Request[int], frozen=True):
+class AtStake(PiRequest[int], frozen=True):
     """How many children would be stopped if this Pi left."""
 
 
-class KeepAll(Request[str], frozen=True):
+class KeepAll(PiRequest[str], frozen=True):
     pass
 
 
-PiRequest = (
-    Describe
-    | Brief
-    | Call
-    | Wait
-    | HoldExit
-    | Foresee
-    | HookRan
-    | Fit
-    | Placed
-    | Menu
-    | Reloading
-    | Leave
-    | AtStake
-    | KeepAll
-)
+class HumanRequest(Request[T], frozen=True):
+    """Or a program's. `child` is a name or a launch id; no `project` means every project."""
 
 
-# From a human or a program. `child` is a name or a launch id; no `project` means every project.
-
-
-class Start(Request[Started], frozen=True):
+class Start(HumanRequest[replies.Started], frozen=True):
     entry: Json
     parent: str | None = None
     private: bool = False
@@ -211,7 +188,7 @@ class Start(Request[Started], frozen=True):
     unattended: Unattended = Unattended()
 
 
-class Rerun(Request[Started], frozen=True):
+class Rerun(HumanRequest[replies.Started], frozen=True):
     """Resume what did not complete of a batch, a group or, by its id, one child."""
 
     name: str
@@ -220,23 +197,23 @@ class Rerun(Request[Started], frozen=True):
     unattended: Unattended = Unattended()
 
 
-class Members(Request[list[Row]], frozen=True):
+class Members(HumanRequest[list[Row]], frozen=True):
     """Of a batch or a group. A child's name gives that child."""
 
     name: str
     project: str | None = None
 
 
-class WaitForAll(Request[list[Result]], frozen=True):
+class WaitForAll(HumanRequest[list[Result]], frozen=True):
     name: str
     project: str | None = None
 
 
-class Status(Request[list[Row]], frozen=True):
+class Status(HumanRequest[list[Row]], frozen=True):
     project: str | None
 
 
-class History(Request[list[Row]], frozen=True):
+class History(HumanRequest[list[Row]], frozen=True):
     project: str | None
     limit: int
     """At most `MAX_HISTORY_PAGE` come at once."""
@@ -246,35 +223,35 @@ class History(Request[list[Row]], frozen=True):
     """Each must be somewhere in its record."""
 
 
-class Summarise(Request[Overview], frozen=True):
+class Summarise(HumanRequest[Overview], frozen=True):
     project: str | None
 
 
-class SumSpending(Request[list[Spending]], frozen=True):
+class SumSpending(HumanRequest[list[Spending]], frozen=True):
     project: str | None
     by: Grouping
     days: int
 
 
-class Prune(Request[Pruning], frozen=True):
+class Prune(HumanRequest[Pruning], frozen=True):
     project: str | None
     before: float
     deletes: bool
     """Otherwise it only says what would go."""
 
 
-class MarkSeen(Request[None], frozen=True):
+class MarkSeen(HumanRequest[None], frozen=True):
     ids: tuple[str, ...]
     collected: bool = False
     """A program has its result."""
 
 
-class Find(Request[Row], frozen=True):
+class Find(HumanRequest[Row], frozen=True):
     child: str
     project: str | None = None
 
 
-class Send(Request[Delivery], frozen=True):
+class Send(HumanRequest[Delivery], frozen=True):
     child: str
     message: str
     project: str | None = None
@@ -283,12 +260,12 @@ class Send(Request[Delivery], frozen=True):
     """False for words that were begun before any question that is open now."""
 
 
-class Stop(Request[Row], frozen=True):
+class Stop(HumanRequest[Row], frozen=True):
     child: str
     project: str | None = None
 
 
-class Retry(Request[list[Row]], frozen=True):
+class Retry(HumanRequest[list[Row]], frozen=True):
     """Try a parked child or batch now, on its own model or on another."""
 
     name: str
@@ -296,114 +273,81 @@ class Retry(Request[list[Row]], frozen=True):
     project: str | None = None
 
 
-class Keep(Request[list[Row]], frozen=True):
+class Keep(HumanRequest[list[Row]], frozen=True):
     """Let a child or a batch outlive its Pi."""
 
     name: str
     project: str | None = None
 
 
-class StopAll(Request[list[Row]], frozen=True):
+class StopAll(HumanRequest[list[Row]], frozen=True):
     project: str | None
 
 
-class WaitForResult(Request[Result], frozen=True):
+class WaitForResult(HumanRequest[Result], frozen=True):
     child: str
     project: str | None = None
 
 
-class Reopen(Request[Reopening], frozen=True):
+class Reopen(HumanRequest[replies.Reopening], frozen=True):
     child: str
     project: str | None = None
 
 
-class Changes(Request[list[FileChange]], frozen=True):
+class Changes(HumanRequest[list[FileChange]], frozen=True):
     child: str
     project: str | None = None
 
 
-class Merge(Request[MergeReport], frozen=True):
+class Merge(HumanRequest[MergeReport], frozen=True):
     children: tuple[str, ...]
     options: MergeOptions = MergeOptions()
 
 
-class CatchUp(Request[list[str]], frozen=True):
+class CatchUp(HumanRequest[list[str]], frozen=True):
     """Bring a worktree up to date with the checkout and the others. Gives the files in conflict."""
 
     child: str
     others: tuple[str, ...] = ()
 
 
-class UndoMerge(Request[str], frozen=True):
+class UndoMerge(HumanRequest[str], frozen=True):
     pass
 
 
-class Discard(Request[str], frozen=True):
+class Discard(HumanRequest[str], frozen=True):
     child: str
     project: str | None = None
 
 
-class Answer(Request[None], frozen=True):
+class Answer(HumanRequest[None], frozen=True):
     ask: str
     text: str | None
 
 
-class Hold(Request[None], frozen=True):
+class Hold(HumanRequest[None], frozen=True):
     ask: str
 
 
-class Pass(Request[None], frozen=True):
+class Pass(HumanRequest[None], frozen=True):
     ask: str
 
 
-class Agents(Request[Roster], frozen=True):
+class Agents(HumanRequest[Roster], frozen=True):
     check: bool = False
 
 
-class Models(Request[list[str]], frozen=True):
+class Models(HumanRequest[list[str]], frozen=True):
     pass
 
 
-class Watch(Request[None], frozen=True):
+class Watch(HumanRequest[None], frozen=True):
     project: str | None
     answers: bool = False
 
 
-class Follow(Request[None], frozen=True):
+class Follow(HumanRequest[None], frozen=True):
     child: str | None
 
 
-HumanRequest = (
-    Start
-    | Rerun
-    | Members
-    | WaitForAll
-    | Status
-    | History
-    | Summarise
-    | SumSpending
-    | Prune
-    | MarkSeen
-    | Find
-    | Send
-    | Stop
-    | Retry
-    | Keep
-    | StopAll
-    | WaitForResult
-    | Reopen
-    | Changes
-    | Merge
-    | CatchUp
-    | UndoMerge
-    | Discard
-    | Answer
-    | Hold
-    | Pass
-    | Agents
-    | Models
-    | Watch
-    | Follow
-)
-
-ClientRequest = Hello | Cancel | RunnerFailed | PiRequest | HumanRequest
+ANY_REQUEST = union_of(Request)

@@ -14,6 +14,7 @@ from pi_subagents.supervisor.data import (
     Ran,
     Validated,
     Worktree,
+    union_of,
 )
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.timings import Timings
@@ -204,13 +205,17 @@ class Census(Job[list[tuple[Identity, ...]]], frozen=True):
 # Worktrees.
 
 
-class LocateCheckout(Job[Checkout], frozen=True):
+class WorktreeJob(Job[T], frozen=True):
+    """One that runs git, or a command of the user's."""
+
+
+class LocateCheckout(WorktreeJob[Checkout], frozen=True):
     cwd: str
     env: Env
     agent_dir: str
 
 
-class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
+class PrepareWorktree(WorktreeJob[tuple[Worktree, str]], frozen=True):
     """Make it if it is not there. Gives it as it then is, and what its child must be told."""
 
     interruptible = True
@@ -222,7 +227,7 @@ class PrepareWorktree(Job[tuple[Worktree, str]], frozen=True):
     trusted: bool
 
 
-class NoteCheck(Job[None], frozen=True):
+class NoteCheck(WorktreeJob[None], frozen=True):
     """Just before a child's check and just after, so that what the check makes is no work."""
 
     worktree: Worktree
@@ -230,7 +235,7 @@ class NoteCheck(Job[None], frozen=True):
     has_ended: bool
 
 
-class InspectWorktree(Job[Worktree], frozen=True):
+class InspectWorktree(WorktreeJob[Worktree], frozen=True):
     """Report on an ended launch's worktree, and remove it if it holds nothing."""
 
     worktree: Worktree
@@ -242,12 +247,12 @@ class InspectWorktree(Job[Worktree], frozen=True):
     """Something else goes on in it."""
 
 
-class ListChanges(Job[list[FileChange]], frozen=True):
+class ListChanges(WorktreeJob[list[FileChange]], frozen=True):
     worktree: Worktree
     env: Env
 
 
-class ReadBranch(Job[str], frozen=True):
+class ReadBranch(WorktreeJob[str], frozen=True):
     """The one that its checkout is on."""
 
     worktree: Worktree
@@ -260,7 +265,7 @@ class FinishedWork(Data, frozen=True):
     session_files: tuple[str, ...]
 
 
-class MergeWorktrees(Job[MergeOutcome], frozen=True):
+class MergeWorktrees(WorktreeJob[MergeOutcome], frozen=True):
     children: tuple[FinishedWork, ...]
     env: Env
     options: MergeOptions
@@ -275,7 +280,7 @@ class MergeWorktrees(Job[MergeOutcome], frozen=True):
     """The merged worktrees that one of these is a copy of."""
 
 
-class LookLast(Job[LastLook], frozen=True):
+class LookLast(WorktreeJob[LastLook], frozen=True):
     child: FinishedWork
     env: Env
     removes: bool
@@ -284,7 +289,7 @@ class LookLast(Job[LastLook], frozen=True):
     """Its work must also still be in the checkout."""
 
 
-class CatchUpWorktree(Job[list[str]], frozen=True):
+class CatchUpWorktree(WorktreeJob[list[str]], frozen=True):
     """Gives the files in conflict."""
 
     child: FinishedWork
@@ -292,7 +297,7 @@ class CatchUpWorktree(Job[list[str]], frozen=True):
     env: Env
 
 
-class UndoLastMerge(Job[tuple[str, list[str]]], frozen=True):
+class UndoLastMerge(WorktreeJob[tuple[str, list[str]]], frozen=True):
     """Gives what was done, and the worktrees that had been merged."""
 
     checkout: str
@@ -301,32 +306,32 @@ class UndoLastMerge(Job[tuple[str, list[str]]], frozen=True):
     """All that it may concern."""
 
 
-class RecoverMerge(Job[None], frozen=True):
+class RecoverMerge(WorktreeJob[None], frozen=True):
     """Roll back a merge that was killed halfway."""
 
     checkout: str
     env: Env
 
 
-class Notify(Job[Ran], frozen=True):
+class Notify(WorktreeJob[Ran], frozen=True):
     command: str
     line: str
     env: Env
 
 
-class RunCheck(Job[Ran], frozen=True):
+class RunCheck(WorktreeJob[Ran], frozen=True):
     interruptible = True
     argv: tuple[str, ...]
     cwd: str
     env: Env
 
 
-class DiscardWorktree(Job[None], frozen=True):
+class DiscardWorktree(WorktreeJob[None], frozen=True):
     child: FinishedWork
     env: Env
 
 
-class ClearUp(Job[None], frozen=True):
+class ClearUp(WorktreeJob[None], frozen=True):
     halfway: tuple[Worktree, ...]
     """Those whose removal was cut off."""
     stores: tuple[str, ...]
@@ -334,23 +339,4 @@ class ClearUp(Job[None], frozen=True):
     env: Env
 
 
-ProcessJob = ListLeftovers | Sweep | Census
-SessionJob = OpenSessions | RestoreSession | SaveReports | PruneSessions
-WorktreeJob = (
-    LocateCheckout
-    | NoteCheck
-    | ReadBranch
-    | LookLast
-    | ClearUp
-    | PrepareWorktree
-    | InspectWorktree
-    | ListChanges
-    | MergeWorktrees
-    | CatchUpWorktree
-    | UndoLastMerge
-    | RecoverMerge
-    | RunCheck
-    | Notify
-    | DiscardWorktree
-)
-AnyJob = Probe | Validate | CheckSandbox | SpawnPi | ProcessJob | SessionJob | WorktreeJob
+ANY_JOB = union_of(Job)

@@ -27,7 +27,7 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
             channel.sendall(dumps(message).encode() + b"\n")
 
     try:
-        job = loads(lines.readline(), cast(type[Job[object]], jobs.AnyJob))
+        job: Job[object] = loads(lines.readline(), jobs.ANY_JOB)
         if isinstance(job, jobs.SpawnPi):
             Keeper(job, streams, lambda value: send({"value": value})).run(lines)
         else:
@@ -83,10 +83,10 @@ def _perform(job: Job[T], is_called_off: Callable[[], bool], adopter: Identity |
             from pi_subagents.supervisor.runner.probe import sandbox_problem
 
             return job.result(sandbox_problem(job))
-        case _:
+        case jobs.WorktreeJob():
             from pi_subagents.supervisor.runner.worktree_work import perform_on_worktree
 
-            return perform_on_worktree(cast(jobs.WorktreeJob, job), is_called_off, adopter)
+            return perform_on_worktree(job, is_called_off, adopter)
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,7 +31,7 @@ from pi_subagents.supervisor.worktrees.worktree import exists
 
 
 def perform_on_worktree(
-    job: jobs.WorktreeJob, is_called_off: Callable[[], bool], adopter: Identity | None
+    job: jobs.WorktreeJob[Any], is_called_off: Callable[[], bool], adopter: Identity | None
 ) -> object:
     match job:
         case jobs.LocateCheckout(cwd, env, agent_dir):

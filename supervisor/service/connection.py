@@ -6,20 +6,21 @@ import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
 from pi_subagents.supervisor.protocol.events import Event
-from pi_subagents.supervisor.protocol.requests import ClientRequest, OfferRunner
+from pi_subagents.supervisor.protocol.requests import (
+    ANY_REQUEST,
+    Request,
+)
 
 CONGESTED_BYTES = 256 << 10
 MAX_UNREAD_BYTES = 256 << 20
 _SEQUENCE = re.compile(rb'\{"seq": ?(\d{1,15})')
-
-AnyRequest = ClientRequest | OfferRunner
 
 
 class Connection:
@@ -58,7 +59,7 @@ class Connection:
     def close(self) -> None:
         self._writer.close()
 
-    async def requests(self) -> AsyncIterator[tuple[int | None, AnyRequest]]:
+    async def requests(self) -> AsyncIterator[tuple[int | None, Request[Any]]]:
         """A request that cannot be read is answered here, and the next one is read."""
         while (found := await self._line()) is not None:
             line, whole = found
@@ -70,7 +71,7 @@ class Connection:
                 fields = json.loads(line)
                 if isinstance(fields, dict) and isinstance(fields.get("seq"), int):
                     seq = fields["seq"]
-                request = msgspec.convert(fields, AnyRequest)
+                request = msgspec.convert(fields, ANY_REQUEST)
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 self.reply(seq, {"error": f"The request was refused: {error}."})
             else:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from msgspec import structs
 
@@ -24,7 +25,7 @@ from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.planning import roster
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for
 from pi_subagents.supervisor.protocol import requests
-from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery
+from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery, HumanRequest
 from pi_subagents.supervisor.service.human_starts import HumanStarts
 from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.pruning import prune
@@ -49,9 +50,7 @@ class FromHuman:
     subscribers: Subscribers
     hooks: LaunchHooks
 
-    async def handle(
-        self, request: requests.HumanRequest, peer: Peer, client: ClientInfo
-    ) -> object:
+    async def handle(self, request: HumanRequest[Any], peer: Peer, client: ClientInfo) -> object:
         launches = self.launches
         match request:
             case requests.Start():

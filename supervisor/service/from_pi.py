@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for, settings_source
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
-from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.protocol.requests import ClientInfo, PiRequest
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store.records import Launch
@@ -49,7 +50,7 @@ class FromPi:
     tool: Tool
     timings: Timings
 
-    async def handle(self, request: requests.PiRequest, peer: Peer, client: ClientInfo) -> object:
+    async def handle(self, request: PiRequest[Any], peer: Peer, client: ClientInfo) -> object:
         if isinstance(request, requests.Describe):
             caller = self._caller(request.profile, client)
             self.runners.describe(client.id, caller.profile.env, caller.profile.api_key)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import VERSION, Home
@@ -15,7 +16,7 @@ from pi_subagents.supervisor.pi.profile import version_key
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES, PROTOCOL, requests
 from pi_subagents.supervisor.protocol.events import Bye
 from pi_subagents.supervisor.protocol.replies import Welcome
-from pi_subagents.supervisor.protocol.requests import ClientRequest
+from pi_subagents.supervisor.protocol.requests import Request
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner.remote import RemoteRunner
 from pi_subagents.supervisor.service.connection import Connection
@@ -132,9 +133,7 @@ class Server:
         if not self._closed:
             self._supervisor.disconnect(connection)
 
-    async def _answer(
-        self, connection: Connection, seq: int | None, request: ClientRequest
-    ) -> None:
+    async def _answer(self, connection: Connection, seq: int | None, request: Request[Any]) -> None:
         starts = isinstance(request, requests.Call | requests.Start | requests.Foresee)
         if starts and self._is_displaced():
             self.retire()
@@ -167,7 +166,7 @@ class Server:
         if connection.greeted or not self._retiring.is_set() or self._busy:
             connection.reply(seq, reply)
 
-    async def _carry_out(self, connection: Connection, request: ClientRequest) -> object:
+    async def _carry_out(self, connection: Connection, request: Request[Any]) -> object:
         if isinstance(request, requests.Hello):
             return request.reply(self._greet(connection, request))
         if not connection.greeted:

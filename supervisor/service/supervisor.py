@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from pi_subagents.supervisor.data import Update
 from pi_subagents.supervisor.drivers.pi.driver import PiDriver
@@ -110,20 +111,18 @@ class Supervisor:
         self._from_pi.disconnect(peer)
         self.runners.client_disconnected(client.id, want_runner)
 
-    async def handle(
-        self,
-        request: requests.RunnerFailed | requests.PiRequest | requests.HumanRequest,
-        peer: Peer,
-    ) -> object:
+    async def handle(self, request: requests.Request[Any], peer: Peer) -> object:
         if peer not in self._clients:
             raise Refusal("This connection has not said which client it is.")
         client, _ = self._clients[peer]
-        if isinstance(request, requests.RunnerFailed):
-            self.runners.runner_failed(client.id, request.cause)
-            return None
-        if isinstance(request, requests.PiRequest):
-            return await self._from_pi.handle(request, peer, client)
-        return await self._from_human.handle(request, peer, client)
+        match request:
+            case requests.PiRequest():
+                return await self._from_pi.handle(request, peer, client)
+            case requests.HumanRequest():
+                return await self._from_human.handle(request, peer, client)
+            case requests.RunnerFailed(cause):
+                self.runners.runner_failed(client.id, cause)
+        return None
 
     def stop_everything(self) -> None:
         self.pool.drop_early()

@@ -36,7 +36,7 @@ class _Peer:
         self._client = client
 
     def send(self, event):
-        event = loads(dumps(event), events.Event)
+        event = loads(dumps(event), events.ANY_EVENT)
         asyncio.get_running_loop().call_soon(self._client.hear, self, event)
 
 
