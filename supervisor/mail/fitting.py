@@ -5,24 +5,21 @@ import os
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import context_budget
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Runners
 
 
-async def fit(
-    due: list[Mail], room: int, client: str, launches: Launches, runners: Runners
-) -> list[Mail]:
+async def fit(due: list[Mail], room: int, client: str, core: Core) -> list[Mail]:
     sizes = [context_budget.size_of(mail.content) for mail in due]
     fitted = list(zip(due, sizes, context_budget.shares(sizes, room), strict=False))
-    files = {_path(mail): _whole(mail, launches) for mail, size, share in fitted if share < size}
+    files = {_path(mail): _whole(mail, core) for mail, size, share in fitted if share < size}
     try:
         if files:
-            await runners.run(client, jobs.SaveReports(files))
+            await core.runners.run(client, jobs.SaveReports(files))
     except Refusal:
         files = {}  # The child's session file holds its words too.
     mails = []
@@ -38,8 +35,8 @@ def _path(mail: Mail) -> str:
     return os.path.join(folder, f"{mail.details['name']}-{mail.id}.message.md")
 
 
-def _whole(mail: Mail, launches: Launches) -> str:
+def _whole(mail: Mail, core: Core) -> str:
     """A very long report was already cut when its mail was written."""
-    if (launch := launches.find(mail.id)) and launch.ending and not launch.ending.passed_to:
+    if (launch := core.launches.find(mail.id)) and launch.ending and not launch.ending.passed_to:
         return messages.worded(rows.result(launch, launch.ending))
     return mail.content

@@ -2,30 +2,27 @@
 
 import asyncio
 
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Ask
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.mail import messages, waking
 from pi_subagents.supervisor.mail.outbox import Outbox
-from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
+from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.protocol.events import LifecycleChanged, Notice
-from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import PROJECT_PARENT, Ending, Launch, Nobody, Stage
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 
 class Reporting:
-    def __init__(self, store: Store, launches: Launches, pis: Pis, outbox: Outbox) -> None:
-        self._launches, self._pis, self._outbox = launches, pis, outbox
-        self._store, self._first_parked = store, waking.first_parked(launches)
+    def __init__(self, core: Core, outbox: Outbox) -> None:
+        self._core, self._outbox = core, outbox
+        self._first_parked = waking.first_parked(core.launches)
         self._announced_to: dict[str, ConnectedPi] = {}
         self._counting: asyncio.Handle | None = None
-        launches.events.subscribe(self._on_event)
-        launches.forgotten.subscribe(outbox.forget)
-        pis.changes.subscribe(lambda _: self._on_connections_changed())
+        core.launches.events.subscribe(self._on_event)
+        core.launches.forgotten.subscribe(outbox.forget)
+        core.pis.changes.subscribe(lambda _: self._on_connections_changed())
         outbox.placements.subscribe(lambda _: self._count_subagents())
 
     def tell_parent(self, launch: Launch, words: str) -> None:
@@ -54,8 +51,8 @@ class Reporting:
             case events.Parked() if launch.last_outage and self._first_parked(launch):
                 self.tell_parent(launch, messages.parked(launch, launch.last_outage))
             case events.BatchEnded():
-                members = self._store.members(labels.of_set(launch.spec.step.batch)) or [launch]
-                ended = [self._launches.row_of(each) for each in members if each.ending]
+                members = self._core.store.batch_of(launch) or [launch]
+                ended = [self._core.launches.row_of(each) for each in members if each.ending]
                 tally = messages.batch_ended(launch, members, ended)
                 self._outbox.post(waking.TALLY, launch, tally)
             case events.StoppedLate(note=note):
@@ -68,7 +65,7 @@ class Reporting:
             self._counting = asyncio.get_running_loop().call_soon(self._count_subagents)
 
     def _tell_user(self, launch: Launch, ask: Ask) -> None:
-        pi = self._pis.parent_of(self._launches.topmost(launch))
+        pi = self._core.pis.parent_of(self._core.launches.topmost(launch))
         if pi and not pi.caller.profile.headless:
             words = f"{launch.name} needs you: {one_line(ask.question)} Answer with /agents."
             pi.peer.send(Notice(words))
@@ -79,21 +76,21 @@ class Reporting:
         rule = waking.PASSED_ON if ending.passed_to else waking.RESULT
         self._outbox.post(rule, launch, messages.result(launch, ending))
         label = launch.spec.step.label
-        is_last_reader = not label or not self._launches.live_where(step=label)
+        is_last_reader = not label or not self._core.launches.live_where(step=label)
         if not launch.admitted_at and is_last_reader:
             self._post_unread_reports(launch)
 
     def _post_unread_reports(self, reader: Launch) -> None:
         """The parent had one line for each, since this launch was to read them."""
         for step in reader.spec.step.awaited:
-            for each in self._store.members(step.label):
+            for each in self._core.store.members(step.label):
                 if each.ending and each.ending.passed_to == (reader.spec.step.group or reader.name):
                     words = messages.worded(messages.result_for_model(each, each.ending))
                     mail = messages.note(each, f"{each.ending.passed_to} never ran. {words}")
                     self._outbox.post(waking.NEVER_READ, reader, mail)
 
     def _announce(self, launch: Launch) -> None:
-        if pi := self._pis.parent_of(launch):
+        if pi := self._core.pis.parent_of(launch):
             self._announced_to[launch.id] = pi
             if not launch.admitted_at or launch.stage is Stage.QUEUED:
                 event = messages.lifecycle(launch, "queued", launch.started_at)
@@ -102,8 +99,8 @@ class Reporting:
             pi.peer.send(LifecycleChanged(event))
 
     def _on_connections_changed(self) -> None:
-        for launch in self._launches.live():
-            is_new = self._pis.parent_of(launch) is not self._announced_to.get(launch.id)
+        for launch in self._core.launches.live():
+            is_new = self._core.pis.parent_of(launch) is not self._announced_to.get(launch.id)
             if is_new and not isinstance(launch.spec.report_to, Nobody):
                 self._announce(launch)
         self._count_subagents()
@@ -111,8 +108,8 @@ class Reporting:
     def _count_subagents(self) -> None:
         """A child that delegates is not done while it has children or unread results."""
         self._counting = None
-        for pi in self._pis.all():
+        for pi in self._core.pis.all():
             if parent_launch := pi.caller.parent_launch:
                 unread = self._outbox.unread_results(pi)
-                count = len(children_of(pi, self._launches, self._pis)) + len(unread)
-                self._launches.count_subagents(parent_launch.id, count)
+                count = len(self._core.children_of(pi)) + len(unread)
+                self._core.launches.count_subagents(parent_launch.id, count)

@@ -10,7 +10,6 @@ from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.rows import ended_row
 from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.children import children_of
 from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
 from pi_subagents.supervisor.protocol.events import WidgetChanged
 from pi_subagents.supervisor.store import labels
@@ -68,7 +67,8 @@ class Widgets:
             self._finished[launch.spec.parent] += 1
 
     def _widget(self, pi: ConnectedPi) -> WidgetChanged:
-        rows = [self._launches.row(each.id) for each in children_of(pi, self._launches, self._pis)]
+        on_session = self._launches.live_where(parent=pi.caller.parent)
+        rows = [self._launches.row(e.id) for e in on_session if self._pis.is_parent(pi, e)]
         batches = list(dict.fromkeys(row.batch for row in rows if row.batch))[:UNFOLDED_ROWS]
         headings = {batch: self._tally(batch, rows) for batch in batches}
         rows.sort(key=lambda row: (not row.asks, row.state is State.QUEUED, not row.waiting_on))

@@ -18,19 +18,16 @@ from pi_subagents.supervisor.calls.faults import (
     refusal_for_people,
 )
 from pi_subagents.supervisor.calls.parsing import CallEntry, ToolCall
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
 from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin, Plan
 from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, filled
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 _RECENT_CHILDREN = 100
@@ -42,10 +39,7 @@ _DISTURBED = (
 
 @dataclass(frozen=True)
 class CallPlanner:
-    store: Store
-    runners: Runners
-    launches: Launches
-    pis: Pis
+    core: Core
     planner: EntryPlanner
     origin: LaunchOrigin
     plans: list[Plan] = field(default_factory=list)
@@ -61,7 +55,7 @@ class CallPlanner:
         if entries[0].step is None:  # Otherwise it resumes a batch.
             name = naming.numbered(call.id, self._names) if call.id else ""
             self._names.add(name)
-            wiring = Wiring(entries, name, self._lookup.members, self.launches.worktrees.of)
+            wiring = Wiring(entries, name, self._lookup.members, self.core.launches.worktrees.of)
             entries = wiring.placed(self.planner.is_isolated)
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)
@@ -103,8 +97,8 @@ class CallPlanner:
         if not self.origin.by_human and not resumed:
             self._require_no_twin(wanted, plan.spec, specs[0])
         client = self.planner.caller.client
-        self.runners.keep_originals(client, plan.originals)
-        plan.spec.process.restrictions.unmasked(self.runners.secrets(client).originals)
+        self.core.runners.keep_originals(client, plan.originals)
+        plan.spec.process.restrictions.unmasked(self.core.runners.secrets(client).originals)
         self._names.update((name, *(spec.process.name for spec in specs)))
         self.plans.append(replace(plan, notes=notes + plan.notes, members=tuple(specs)))
         return self.plans[-1]
@@ -166,18 +160,18 @@ class CallPlanner:
         if not os.path.isfile(path):
             fault = f"The session file {path} does not exist. For a new child, name none."
             raise BadField(fault, as_new_child)
-        last, standing = self.store.latest_in(path), self.store.members(path)
-        worktree = self.launches.worktrees.of(last) if last else None
+        last, standing = self.core.store.latest_in(path), self.core.store.members(path)
+        worktree = self.core.launches.worktrees.of(last) if last else None
         return await asyncio.to_thread(resuming.recall, path, worktree, last, *standing)
 
     def _require_free(self, path: str) -> None:
         if any(plan.spec.process.resume == path for plan in self.plans):
             raise Refusal(f"{path} is resumed twice in this batch.")
-        for launch in (each for each in self.launches.live() if each.session.path == path):
+        for launch in (each for each in self.core.launches.live() if each.session.path == path):
             if launch in self._lookup.live():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')
             raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
-        if any(pi.caller.parent_launch is None for pi in self.pis.on_session(path)):
+        if any(pi.caller.parent_launch is None for pi in self.core.pis.on_session(path)):
             raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
 
     async def _require_good_schema(self, entry: CallEntry, spec: LaunchSpec) -> None:
@@ -187,7 +181,7 @@ class CallPlanner:
             and dumps(spec.schema) not in self._good_schemas
         ):
             with mended_as(replace(entry, schema=None)):
-                await self.runners.run(spec.process.client, jobs.Validate(spec.schema))
+                await self.core.runners.run(spec.process.client, jobs.Validate(spec.schema))
             self._good_schemas.add(dumps(spec.schema))
 
     def _require_no_twin(self, name: str, template: LaunchSpec, first: LaunchSpec) -> None:
@@ -206,11 +200,11 @@ class CallPlanner:
 
     @property
     def _lookup(self) -> Lookup:
-        return Lookup(self.launches, self.store, parent=self.planner.caller.parent)
+        return self.core.lookup(parent=self.planner.caller.parent)
 
     def _recent_children(self) -> list[Launch]:
         caller = self.planner.caller
-        recent = self.store.history(caller.project, _RECENT_CHILDREN, 0)
+        recent = self.core.store.history(caller.project, _RECENT_CHILDREN, 0)
         return [each for each in recent if each.spec.parent == caller.parent]
 
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.calls.parsing import SOME_TASK, CallEntry, ToolCall
 from pi_subagents.supervisor.launches.child import replay
-from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.store.store import Store
 
@@ -18,7 +17,7 @@ GO_ON = "You did not complete your task. Go on with it from where you stopped."
 
 async def call_for(chosen: Sequence[Launch], asked: CallEntry, store: Store) -> ToolCall | None:
     """With the unfinished steps before and after them. What is `asked` applies to each."""
-    batch = store.members(labels.of_set(chosen[0].spec.step.batch))
+    batch = store.batch_of(chosen[0])
     unfinished = [each for each in chosen if each.ending and not each.has_completed]
     others = [each for each in batch if each.ending and not each.has_completed]
     launches = with_waiters(_with_awaited(unfinished, others), others)

@@ -11,23 +11,21 @@ from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog
 from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.calls.parsing import ToolCall
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME, Home
-from pi_subagents.supervisor.parents.pis import Caller, Pis
+from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.pi.profile import Trust, require_supported
 from pi_subagents.supervisor.planning.call_plan import CallPlanner
 from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin
 from pi_subagents.supervisor.planning.probes import Probes
 from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store.records import (
     PROJECT_PARENT,
     Launch,
     Stage,
 )
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import dollars
 
 QUICK_SET_UP_SECONDS = 0.5
@@ -56,17 +54,8 @@ def catalog_for(
 
 
 class Submitter:
-    def __init__(
-        self,
-        home: Home,
-        store: Store,
-        runners: Runners,
-        launches: Launches,
-        pis: Pis,
-        probes: Probes,
-    ) -> None:
-        self._home, self._store, self._runners, self._launches = home, store, runners, launches
-        self._pis, self._probes = pis, probes
+    def __init__(self, core: Core, probes: Probes) -> None:
+        self._core, self._probes = core, probes
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def turn(self, parent: str) -> asyncio.Lock:
@@ -79,62 +68,61 @@ class Submitter:
         """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn."""
         prefix = "" if origin.by_human else "subagent start: "
         async with self.turn(caller.parent):
-            with self._runners.claim(caller.client):
+            with self._core.runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
                     self.require_room(planner, sum(len(e.each) or 1 for e in call.entries))
-                plans = await self.checker(planner, origin).check(call)
+                plans = await CallPlanner(self._core, planner, origin).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
                 with _refusing_with(prefix):
                     specs = [spec for plan in plans for spec in plan.members]
                     self.require_room(planner, len(specs))
-                    launches = await self._launches.submit(specs, planner.settings.keep_processes)
+                    launches = await self._core.launches.submit(
+                        specs, planner.settings.keep_processes
+                    )
         await self._until_under_way({each.id for each in launches})
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
         return [Accepted(each.id, notes.get(each.name, ())) for each in launches]
 
     async def planner(self, caller: Caller) -> EntryPlanner:
-        profile, source = caller.profile, settings_source(self._home, caller)
+        profile, source = caller.profile, settings_source(self._core.home, caller)
         require_supported(profile.version)
         if not os.path.isdir(profile.cwd):
             raise Refusal(
                 f"The supervisor cannot see {profile.cwd}, so it cannot read what restricts a child"
                 f" there. If it was started inside a sandbox, open `{NAME}` outside it."
             )
-        loaded = self._launches.settings.load(source)
+        loaded = self._core.launches.settings.load(source)
         if loaded.refusal:
             raise Refusal(loaded.refusal)
         found = await asyncio.to_thread(
-            catalog_for, self._home, profile.cwd, profile.trust, profile.env, loaded.settings
+            catalog_for, self._core.home, profile.cwd, profile.trust, profile.env, loaded.settings
         )
-        return EntryPlanner(self._home, caller, source, loaded.settings, found, self._probes)
-
-    def checker(self, planner: EntryPlanner, origin: LaunchOrigin) -> CallPlanner:
-        return CallPlanner(self._store, self._runners, self._launches, self._pis, planner, origin)
+        return EntryPlanner(self._core.home, caller, source, loaded.settings, found, self._probes)
 
     def require_room(self, planner: EntryPlanner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
-        if limit is not None and (spent := self._launches.spent(caller.account)) >= limit:
+        if limit is not None and (spent := self._core.launches.spent(caller.account)) >= limit:
             when = " today" if caller.account.startswith(PROJECT_PARENT) else ""
             raise Refusal(
                 f"The children have cost {dollars(spent)}{when}, which reaches maxCostUsd."
                 " Ask the user."
             )
-        if len(self._launches.live_where(parent=caller.parent)) + count > MAX_LIVE_CHILDREN:
+        if len(self._core.launches.live_where(parent=caller.parent)) + count > MAX_LIVE_CHILDREN:
             raise Refusal(f"A parent can have {MAX_LIVE_CHILDREN:,} children running or queued.")
-        if caller.parent_launch and not self._launches.is_listening(caller.parent_launch.id):
+        if caller.parent_launch and not self._core.launches.is_listening(caller.parent_launch.id):
             raise Refusal("You are ending, so you cannot start children.")
 
     async def _until_under_way(self, ids: Collection[str]) -> None:
         """A quick failure to start then belongs to the caller's own reply."""
 
         def preparing() -> list[Launch]:
-            live = self._launches.live()
+            live = self._core.launches.live()
             return [each for each in live if each.stage is Stage.PREPARING and each.id in ids]
 
-        events = self._launches.events
+        events = self._core.launches.events
         await events.until(lambda: not preparing(), QUICK_SET_UP_SECONDS)
         await events.until(lambda: all(each.workplace for each in preparing()), HOOK_SECONDS)
 

@@ -7,20 +7,18 @@ from typing import Any
 
 from msgspec import structs
 
-from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.batches.steps import outdated, with_waiters
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import prompts
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents import leaving
-from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
-from pi_subagents.supervisor.parents.pis import Caller, Peer, Pis
+from pi_subagents.supervisor.parents.pis import Caller, Peer
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.planning import roster
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for
@@ -33,25 +31,20 @@ from pi_subagents.supervisor.service.review import Review
 from pi_subagents.supervisor.service.subscribers import Subscribers
 from pi_subagents.supervisor.store import labels, totals
 from pi_subagents.supervisor.store.records import Launch
-from pi_subagents.supervisor.store.store import Store
 
 
 @dataclass(frozen=True)
 class FromHuman:
-    home: Home
-    store: Store
-    launches: Launches
-    pis: Pis
+    core: Core
     starts: HumanStarts
     submitter: Submitter
     reporting: Reporting
     review: Review
     merging: Merging
     subscribers: Subscribers
-    hooks: LaunchHooks
 
     async def handle(self, request: HumanRequest[Any], peer: Peer, client: ClientInfo) -> object:
-        launches = self.launches
+        launches = self.core.launches
         match request:
             case requests.Start():
                 return request.reply(await self.starts.start(request, client))
@@ -65,7 +58,7 @@ class FromHuman:
             case requests.Status(project):
                 return request.reply([launches.row(each.id) for each in launches.live(project)])
             case requests.History(project, limit, offset, only, words):
-                page = self.store.history(
+                page = self.core.store.history(
                     project,
                     max(0, min(limit, requests.MAX_HISTORY_PAGE)),
                     offset,
@@ -74,12 +67,12 @@ class FromHuman:
                 )
                 return request.reply([launches.row_of(each) for each in page if each.ending])
             case requests.Summarise(project):
-                return request.reply(totals.overview(self.store.database, project))
+                return request.reply(totals.overview(self.core.store.database, project))
             case requests.SumSpending(project, by, days):
-                return request.reply(totals.spending(self.store.database, project, by, days))
+                return request.reply(totals.spending(self.core.store.database, project, by, days))
             case requests.Prune(project, before, deletes):
                 freed = await self.review.prune(project, before, client, deletes=deletes)
-                pruning = await prune(request, freed, self.store, launches, client.id)
+                pruning = await prune(request, freed, self.core, client.id)
                 if deletes:
                     self.subscribers.start_over()
                 return request.reply(pruning)
@@ -97,7 +90,7 @@ class FromHuman:
                 return request.reply(await self._retry(chosen, model, client))
             case requests.Keep(name, project):
                 chosen = with_waiters(self._in(project).require_live_members(name), launches.live())
-                leaving.keep(chosen, launches, self.hooks)
+                leaving.keep(chosen, launches, self.core.hooks)
                 return request.reply([launches.row(each.id) for each in chosen])
             case requests.StopAll(project):
                 return request.reply(self._stop(launches.live(project)))
@@ -133,14 +126,14 @@ class FromHuman:
                 caller = self._open_pi(client) or await self.starts.like_client(client, client.cwd)
                 return request.reply([model.reference for model in caller.profile.models])
             case requests.Watch(project, answers):
-                damage = tuple(self.store.database.damage)
+                damage = tuple(self.core.store.database.damage)
                 self.subscribers.join(peer, project, damage, answers=answers)
             case requests.Follow(launch_id):
                 self.subscribers.follow(peer, launch_id)
         return None
 
     def _in(self, project: str | None) -> Lookup:
-        return Lookup(self.launches, self.store, project=project)
+        return self.core.lookup(project=project)
 
     def _worktrees(self, children: Sequence[str]) -> list[Worktree]:
         """Each of the children must have one."""
@@ -153,43 +146,45 @@ class FromHuman:
         lookup = self._in(project)
         if lookup.batch(name):
             chosen = lookup.require_live_members(name)
-            return self._stop(with_waiters(chosen, self.launches.live()))[0]
+            return self._stop(with_waiters(chosen, self.core.launches.live()))[0]
         launch = lookup.require_child(name)
-        in_session = self.store.all_in(launch.session.path)
+        in_session = self.core.store.all_in(launch.session.path)
         keeping = [each for each in in_session if each.ending and each.ending.processes]
         if launch.ending and keeping:
             for each in keeping:
-                await self.launches.stop_lasting_processes(each, client.id)
-            return self.launches.row(launch.id)
+                await self.core.launches.stop_lasting_processes(each, client.id)
+            return self.core.launches.row(launch.id)
         return self._stop([lookup.require_live_child(name)])[0]
 
     async def _retry(self, chosen: list[Launch], wanted: str, client: ClientInfo) -> list[Row]:
         first, model, priced = chosen[0], None, True
         if wanted:
-            pi = self.pis.parent_of(first)
+            pi = self.core.pis.parent_of(first)
             caller = pi.caller if pi else await self.starts.like_client(client, client.cwd)
-            own = self.launches.settings.load(first.spec.limits.source).settings
+            own = self.core.settings_of(first)
             model, _ = models.choose(wanted, "", caller.profile, own)
             if first.spec.limits.budget:
                 models.require_price(model, own)
             priced = models.is_priced(model, own)
-        if not (held := self.launches.retry((each.id for each in chosen), model, priced=priced)):
-            if self.launches.question(first.id):
+        if not (
+            held := self.core.launches.retry((each.id for each in chosen), model, priced=priced)
+        ):
+            if self.core.launches.question(first.id):
                 raise Refusal(f"{first.name} waits for an answer, not for its provider.")
             raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
-        return list(map(self.launches.row, held))
+        return list(map(self.core.launches.row, held))
 
     async def _results(self, name: str, project: str | None) -> list[Result]:
         if not (members := self._in(project).batch(name)):
             return [await self._result(name, project)]
-        steps, live = {each.spec.step.label for each in members}, self.launches.live
-        await self.launches.events.until(
+        steps, live = {each.spec.step.label for each in members}, self.core.launches.live
+        await self.core.launches.events.until(
             lambda: all(e.spec.private or e.spec.step.label not in steps for e in live())
         )
-        batch = self.store.members(labels.of_set(members[0].spec.step.batch))
+        batch = self.core.store.batch_of(members[0])
         batch.sort(key=lambda each: labels.position(each.spec.step.label))
         results = [
-            self.launches.result_of(e, e.ending)
+            self.core.launches.result_of(e, e.ending)
             for e in batch
             if e.ending and e.spec.step.label in steps
         ]
@@ -203,11 +198,13 @@ class FromHuman:
         message, interrupt = request.message, request.interrupt
         if not message.strip():
             raise Refusal("The message is empty.")
-        question = self.launches.question(launch.id)
+        question = self.core.launches.question(launch.id)
         if question and request.may_answer and not interrupt:
-            self.launches.answer(question.id, message, "user")
+            self.core.launches.answer(question.id, message, "user")
             return "ask"
-        delivery = self.launches.send(launch.id, prompts.from_user(message), interrupt=interrupt)
+        delivery = self.core.launches.send(
+            launch.id, prompts.from_user(message), interrupt=interrupt
+        )
         if not launch.spec.private:
             self.reporting.tell_parent(
                 launch, f"The user told your subagent {launch.name}: {message}"
@@ -215,31 +212,32 @@ class FromHuman:
         return delivery
 
     def _stop(self, launches: list[Launch]) -> list[Row]:
-        self.launches.stop((each.id for each in launches), Cause.HUMAN)
-        return [self.launches.row(each.id) for each in launches]
+        self.core.launches.stop((each.id for each in launches), Cause.HUMAN)
+        return [self.core.launches.row(each.id) for each in launches]
 
     async def _result(self, name_or_id: str, project: str | None) -> Result:
         """A name passes over side chats, to the result that still stands."""
-        row = self.launches.row(self._in(project).require_child(name_or_id).id)
+        row = self.core.launches.row(self._in(project).require_child(name_or_id).id)
         launch_id = row.id if name_or_id == row.id else row.reported_by or row.id
-        await self.launches.events.until(lambda: not self.launches.is_live(launch_id))
-        launch = self.launches.find(launch_id)
+        await self.core.launches.events.until(lambda: not self.core.launches.is_live(launch_id))
+        launch = self.core.launches.find(launch_id)
         if launch is None or launch.ending is None:
-            raise Refusal(f"No result is stored for {launch_id}. See {self.home.log}")
-        return self.launches.result_of(launch, launch.ending)
-
-    def _settings(self, client: ClientInfo) -> settings.Loaded:
-        return self.launches.settings.load(settings.source_for(self.home, client.env))
+            raise Refusal(f"No result is stored for {launch_id}. See {self.core.home.log}")
+        return self.core.launches.result_of(launch, launch.ending)
 
     def _open_pi(self, client: ClientInfo) -> Caller | None:
-        project, callers = project_of(client.cwd), (pi.caller for pi in self.pis.all())
+        project, callers = project_of(client.cwd), (pi.caller for pi in self.core.pis.all())
         return next(
             (each for each in callers if each.project == project and not each.parent_launch), None
         )
 
     async def _roster(self, client: ClientInfo, *, check: bool) -> Roster:
         """Without an open Pi, trying the definitions costs the start of one."""
-        home, loaded, caller = self.home, self._settings(client), self._open_pi(client)
+        home, loaded, caller = (
+            self.core.home,
+            self.core.load_settings(client.env),
+            self._open_pi(client),
+        )
         problems, planner, chosen = loaded.problems, None, loaded.settings
         try:
             if check and caller is None:

@@ -7,29 +7,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.causes import Cause
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.locations import Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.locations import project_of, with_absolute_paths
 from pi_subagents.supervisor.mail.fitting import fit
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents import leaving
-from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
-from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, Pis, parent_key
+from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Peer, parent_key
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for, settings_source
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
 from pi_subagents.supervisor.protocol.requests import ClientInfo, PiRequest
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.runner.sweep import MARKER
-from pi_subagents.supervisor.store.records import Launch
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import counted, one_line, printable
-from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.tool.actions import Tool
 from pi_subagents.supervisor.tool.previews import CallPreviews
 
@@ -38,25 +32,19 @@ MENU_HISTORY = 200
 
 @dataclass(frozen=True)
 class FromPi:
-    home: Home
-    store: Store
-    runners: Runners
-    launches: Launches
-    pis: Pis
+    core: Core
     outbox: Outbox
-    hooks: LaunchHooks
     submitter: Submitter
     previews: CallPreviews
     tool: Tool
-    timings: Timings
 
     async def handle(self, request: PiRequest[Any], peer: Peer, client: ClientInfo) -> object:
         if isinstance(request, requests.Describe):
             caller = self._caller(request.profile, client)
-            self.runners.describe(client.id, caller.profile.env, caller.profile.api_key)
-            self.pis.describe(peer, caller)
+            self.core.runners.describe(client.id, caller.profile.env, caller.profile.api_key)
+            self.core.pis.describe(peer, caller)
             return request.reply(self._problems(caller))
-        pi = self.pis.of_peer(peer)
+        pi = self.core.pis.of_peer(peer)
         if pi is None:
             raise Refusal("This connection has not described a Pi.")
         match request:
@@ -72,38 +60,35 @@ class FromPi:
             case requests.Foresee():
                 await self._foresee(request, pi)
             case requests.HookRan(launch, data):
-                self.hooks.answered(launch, data)
+                self.core.hooks.answered(launch, data)
             case requests.Placed(saved, unsaved):
                 self.outbox.placed(pi, saved, unsaved)
             case requests.Fit(ids, room):
                 unplaced = {mail.id: mail for mail in self.outbox.unplaced(pi)}
                 due = [unplaced[each] for each in ids if each in unplaced]
-                return request.reply(await fit(due, room, client.id, self.launches, self.runners))
+                return request.reply(await fit(due, room, client.id, self.core))
             case requests.Menu():
                 return request.reply(self._menu(pi))
             case requests.Reloading():
                 self.previews.forget(client.id)
-                self.pis.expect_back(pi)
+                self.core.pis.expect_back(pi)
             case requests.Leave():
                 return request.reply(await self._leave(pi))
             case requests.AtStake():
-                return request.reply(sum(map(leaving.would_stop, self._children(pi))))
+                return request.reply(sum(map(leaving.would_stop, self.core.children_of(pi))))
             case requests.KeepAll():
                 return request.reply(self._keep_all(pi))
         return None
 
     def disconnect(self, peer: Peer) -> None:
-        if pi := self.pis.of_peer(peer):
+        if pi := self.core.pis.of_peer(peer):
             self.previews.forget(pi.caller.client)
-            self.pis.disconnect(peer)
-
-    def _children(self, pi: ConnectedPi) -> list[Launch]:
-        return children_of(pi, self.launches, self.pis)
+            self.core.pis.disconnect(peer)
 
     def _keep_all(self, pi: ConnectedPi) -> str:
-        if (children := self._children(pi)) and not pi.caller.profile.session_file:
+        if (children := self.core.children_of(pi)) and not pi.caller.profile.session_file:
             raise Refusal("This session is not saved, so no result could wait for it.")
-        leaving.keep(children, self.launches, self.hooks)
+        leaving.keep(children, self.core.launches, self.core.hooks)
         return f"{counted(len(children), 'subagent')} will outlive Pi, and report here."
 
     async def _foresee(self, request: requests.Foresee, pi: ConnectedPi) -> None:
@@ -114,7 +99,7 @@ class FromPi:
                 await self.previews.call_grew(pi.caller, request.arguments)
             case "end":
                 await self.previews.turn_ended(pi.caller)
-        if self.pis.of_peer(pi.peer) is None:  # It left meanwhile.
+        if self.core.pis.of_peer(pi.peer) is None:  # It left meanwhile.
             self.previews.forget(pi.caller.client)
 
     def _caller(self, profile: Profile, client: ClientInfo) -> Caller:
@@ -122,51 +107,56 @@ class FromPi:
         env = with_absolute_paths(profile.env, client.cwd)
         profile = replace(profile, session_file=file, env=env)
         if profile.trust == "unasked":  # It had nothing to ask about, but definitions count too.
-            saved = program.saved_trust(self.home.agent_dir, profile.cwd)
+            saved = program.saved_trust(self.core.home.agent_dir, profile.cwd)
             profile = replace(profile, trust="declined" if saved == "declined" else "unasked")
-        parent, parent_launch = parent_key(profile), self.launches.find(profile.env.get(MARKER, ""))
+        parent, parent_launch = (
+            parent_key(profile),
+            self.core.launches.find(profile.env.get(MARKER, "")),
+        )
         if parent_launch is None or parent_launch.session.path != parent:
             return Caller(client.id, profile, parent, project_of(profile.cwd))
         # It is itself a child. It cannot tell its own trust, and has dropped its parent's key.
-        api_key = self.runners.secrets(parent_launch.client).api_key
+        api_key = self.core.runners.secrets(parent_launch.client).api_key
         profile = replace(profile, trust=parent_launch.spec.process.trust, api_key=api_key)
         return Caller(client.id, profile, parent, parent_launch.spec.project, parent_launch)
 
     def _problems(self, caller: Caller) -> tuple[str, ...]:
-        loaded = self.launches.settings.load(settings_source(self.home, caller))
-        return (*loaded.problems, *self.store.database.damage)
+        loaded = self.core.launches.settings.load(settings_source(self.core.home, caller))
+        return (*loaded.problems, *self.core.store.database.damage)
 
     async def _briefing(self, caller: Caller) -> Briefing:
         profile = caller.profile
-        settings = self.launches.settings.load(settings_source(self.home, caller)).settings
+        settings = self.core.launches.settings.load(
+            settings_source(self.core.home, caller)
+        ).settings
         found = await asyncio.to_thread(
-            catalog_for, self.home, profile.cwd, profile.trust, profile.env, settings
+            catalog_for, self.core.home, profile.cwd, profile.trust, profile.env, settings
         )
         on_demand = settings.activation == "on-demand"
         if not on_demand:  # Some providers give no sign of a call before it is whole.
-            self.runners.want(caller.client)
+            self.core.runners.want(caller.client)
         usable = (each for each in found.definitions.values() if each.is_usable)
         agents = {each.name: one_line(each.description, 100) for each in usable}
         problems = self._problems(caller)
         return Briefing(found.roster_message(), agents, on_demand=on_demand, problems=problems)
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
-        shown = [self.launches.row(each.id) for each in self._children(pi)]
-        nested = (each for each in self.launches.live() if each.spec.parent_launch)
+        shown = [self.core.launches.row(each.id) for each in self.core.children_of(pi)]
+        nested = (each for each in self.core.launches.live() if each.spec.parent_launch)
         below = (each for each in nested if each.spec.account == pi.caller.parent)
-        shown += [row for each in below if (row := self.launches.row(each.id)).asks]
-        for launch in self.store.history(pi.caller.project, MENU_HISTORY, 0):
+        shown += [row for each in below if (row := self.core.launches.row(each.id)).asks]
+        for launch in self.core.store.history(pi.caller.project, MENU_HISTORY, 0):
             if launch.spec.parent == pi.caller.parent and launch.ending:
-                shown.append(self.launches.row_of(launch))
+                shown.append(self.core.launches.row_of(launch))
         return [_menu_item(row) for row in sorted(shown, key=lambda row: not row.asks)]
 
     async def _leave(self, pi: ConnectedPi) -> str:
         """The session is closing: its children end, and it waits a while for their cleanup."""
-        launches, timings = self.launches, self.timings
+        launches, timings = self.core.launches, self.core.timings
         async with self.submitter.turn(pi.caller.parent):
             self.previews.forget(pi.caller.client)
             stopping = filter(leaving.would_stop, launches.uncleaned())
-            mine = [each for each in stopping if self.pis.parent_of(each) is pi]
+            mine = [each for each in stopping if self.core.pis.parent_of(each) is pi]
             own = [each.id for each in mine]
             launches.stop(own, Cause.PARENT_CLOSED)
         await launches.until_cleaned_up(own, timings.kill + timings.abandon + 1)

@@ -8,17 +8,15 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pi_subagents.supervisor import naming, settings
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.calls import parsing
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.drivers.pi.pool import WarmPool
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
-from pi_subagents.supervisor.parents.pis import Caller, Pis
+from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.pi import forking, program
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.planning import rerunning, resuming
@@ -38,7 +36,6 @@ from pi_subagents.supervisor.store.records import (
     ParentSession,
     ProcessSpec,
 )
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
@@ -48,11 +45,7 @@ SPARE_WAIT_SECONDS = 5
 
 @dataclass(frozen=True)
 class HumanStarts:
-    home: Home
-    store: Store
-    launches: Launches
-    pool: WarmPool
-    pis: Pis
+    core: Core
     probes: Probes
     submitter: Submitter
     reporting: Reporting
@@ -76,18 +69,18 @@ class HumanStarts:
                 return self._started(
                     [each.id for each in earlier], ("It had been started before.",)
                 )
-            if call := await rerunning.call_for(earlier, parsing.CallEntry(""), self.store):
+            if call := await rerunning.call_for(earlier, parsing.CallEntry(""), self.core.store):
                 await self._start(call, request, client, key)
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
 
     async def rerun(self, request: requests.Rerun, client: ClientInfo) -> Started:
-        lookup = Lookup(self.launches, self.store, project=project_of(client.cwd))
+        lookup = self.core.lookup(project=project_of(client.cwd))
         chosen = lookup.members(request.name)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
         asked = parsing.CallEntry(request.message)
-        if not (call := await rerunning.call_for(chosen, asked, self.store)):
+        if not (call := await rerunning.call_for(chosen, asked, self.core.store)):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         start = requests.Start(
             {}, chosen[0].spec.parent, confirmed=request.confirmed, unattended=request.unattended
@@ -95,7 +88,7 @@ class HumanStarts:
         return await self._start(call, start, client, chosen[0].spec.key)
 
     async def like_client(self, client: ClientInfo, folder: str) -> Caller:
-        loaded = self.launches.settings.load(settings.source_for(self.home, client.env))
+        loaded = self.core.load_settings(client.env)
         profile = await self.probes.of_client(client.id, folder, loaded.settings.exclude_extensions)
         project = project_of(profile.cwd)
         return Caller(client.id, profile, PROJECT_PARENT + project, project)
@@ -109,7 +102,7 @@ class HumanStarts:
         if request.fork:
             path = resuming.real_path(request.fork, client.cwd, client.env)
             conversation = await asyncio.to_thread(forking.read, path)
-        own = (pi.caller.parent for pi in self.pis.all() if pi.caller.client == client.id)
+        own = (pi.caller.parent for pi in self.core.pis.all() if pi.caller.client == client.id)
         parent = next(own, None) if request.for_caller else request.parent
         caller, attachment = await self._caller(parent, first, client)
         reports = not caller.parent.startswith(PROJECT_PARENT) and not request.private
@@ -125,7 +118,7 @@ class HumanStarts:
             budget=None if dollars is None else Budget(secrets.token_hex(6), dollars),
         )
         accepted = await self.submitter.start(caller, call, origin, request.confirmed)
-        if reports and (launch := self.launches.find(accepted[0].id)):
+        if reports and (launch := self.core.launches.find(accepted[0].id)):
             verb = "resumed" if first.session_file else "started"
             what = (
                 f"batch {launch.spec.step.batch_name}"
@@ -137,14 +130,14 @@ class HumanStarts:
         return self._started([each.id for each in accepted], tuple(notes))
 
     def _started(self, ids: Sequence[str], notes: tuple[str, ...]) -> Started:
-        rows = tuple(map(self.launches.row, ids))
+        rows = tuple(map(self.core.launches.row, ids))
         return Started(rows[0], notes, rows)
 
     def _with_key(self, key: str) -> list[Launch]:
         """A completed launch stands, also when its session has since been given more to do."""
-        last = {each.session.path: each for each in self.store.labelled(labels.of_key(key))}
+        last = {each.session.path: each for each in self.core.store.labelled(labels.of_key(key))}
         return [
-            e if e.has_completed else next(iter(self.store.members(path)), e)
+            e if e.has_completed else next(iter(self.core.store.members(path)), e)
             for path, e in last.items()
         ]
 
@@ -152,9 +145,9 @@ class HumanStarts:
         self, parent: str | None, entry: parsing.CallEntry, client: ClientInfo
     ) -> tuple[Caller, Attachment]:
         """A child of an open Pi is like that Pi, and as confined. Any other is like this client."""
-        if parent and (on_session := self.pis.on_session(parent)):
-            pi = self.pis.recipient(parent, client.id) or on_session[0]
-            return await self.pis.refreshed(pi), pi.caller.attachment
+        if parent and (on_session := self.core.pis.on_session(parent)):
+            pi = self.core.pis.recipient(parent, client.id) or on_session[0]
+            return await self.core.pis.refreshed(pi), pi.caller.attachment
         folder = self._folder_for(entry, client)
         if not entry.isolation and not entry.after:
             self._load_a_spare(client, folder)
@@ -165,7 +158,7 @@ class HumanStarts:
 
     def _load_a_spare(self, client: ClientInfo, folder: str) -> None:
         """The child's Pi can load while another is asked for its models and tools."""
-        loaded = self.launches.settings.load(settings.source_for(self.home, client.env))
+        loaded = self.core.load_settings(client.env)
         if not loaded.settings.exclude_extensions:
             likely = ProcessSpec(
                 client=client.id,
@@ -176,16 +169,16 @@ class HumanStarts:
                 restrictions=Restrictions(),
                 cwd=folder,
                 command=program.program_for(client.env, folder, ()),
-                trust=program.saved_trust(self.home.agent_dir, folder),
+                trust=program.saved_trust(self.core.home.agent_dir, folder),
             )
-            self.pool.load(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
+            self.core.pool.load(likely, 1, SPARE_WAIT_SECONDS, isolated=False)
 
     def _folder_for(self, entry: parsing.CallEntry, client: ClientInfo) -> str:
         """A resume belongs to the project that the child worked for, wherever the caller is."""
-        known = self.store.latest_in(entry.session_file) if entry.session_file else None
+        known = self.core.store.latest_in(entry.session_file) if entry.session_file else None
         if known is None:
             return client.cwd
-        worktree = self.launches.worktrees.of(known)
+        worktree = self.core.launches.worktrees.of(known)
         folder = str(source_of(worktree)) if worktree else known.cwd
         return folder if os.path.isdir(folder) else client.cwd
 

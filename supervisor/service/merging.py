@@ -7,32 +7,24 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import settings
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
 from pi_subagents.supervisor.launches import checks
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.locations import Home, project_of
+from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Deadlines, FinishedWork, ProcessTree
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.store import labels
-from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.timings import Timings
 from pi_subagents.supervisor.worktrees.merging import scratch
 from pi_subagents.supervisor.worktrees.worktree import exists, why_not_ready
 
 
 @dataclass(frozen=True)
 class Merging:
-    home: Home
-    store: Store
-    runners: Runners
-    launches: Launches
+    core: Core
     held: HeldWork
-    timings: Timings
 
     async def merge(
         self, chosen: Sequence[Worktree], options: MergeOptions, client: ClientInfo
@@ -41,11 +33,11 @@ class Merging:
             raise Refusal("Chosen files cannot be merged with their commits, or with a removal.")
         if options.markers and (options.commit or options.check):
             raise Refusal("Work with conflict markers can be neither committed nor checked.")
-        owner = self.launches.worktrees
+        owner = self.core.launches.worktrees
         turn = owner.turn_in(_checkout_of(chosen))
         async with turn, self.held.holding(chosen, "a merge") as works:
             reading = jobs.ReadBranch(works[0].worktree, client.env)
-            branch = await self.runners.run(client.id, reading)
+            branch = await self.core.runners.run(client.id, reading)
             elsewhere = _other_branch(works, branch)
             _require_consent(works, options, elsewhere)
             outcome = await self._land(works, options, branch, client)
@@ -57,7 +49,7 @@ class Merging:
                 tidying = (self._tidy_up(each, outcome, options, client) for each in works)
                 words = (report.message, elsewhere, *await asyncio.gather(*tidying))
                 report = replace(report, message=" ".join(filter(None, words)))
-        await self.launches.clear_up(client.id)
+        await self.core.launches.clear_up(client.id)
         ids = {work.name: self.held.latest(work.worktree).id for work in works}
         for work in works if report.landed else ():
             self.held.tell_parent(work.worktree, "merged the work of", report.message)
@@ -66,17 +58,17 @@ class Merging:
 
     async def catch_up(self, chosen: Sequence[Worktree], client: ClientInfo) -> list[str]:
         """The first, with the checkout and the others."""
-        turn = self.launches.worktrees.turn_in(_checkout_of(chosen))
+        turn = self.core.launches.worktrees.turn_in(_checkout_of(chosen))
         async with turn, self.held.holding(chosen, "a merge") as (own, *others):
             job = jobs.CatchUpWorktree(own, tuple(others), client.env)
-            return await self.runners.run(client.id, job)
+            return await self.core.runners.run(client.id, job)
 
     async def undo_merge(self, client: ClientInfo) -> str:
-        owner, checkout = self.launches.worktrees, project_of(client.cwd)
+        owner, checkout = self.core.launches.worktrees, project_of(client.cwd)
         async with owner.turn_in(checkout):
             existing = tuple(e for e in owner.existing() if e.checkout == checkout)
             job = jobs.UndoLastMerge(checkout, client.env, existing)
-            done, paths = await self.runners.run(client.id, job)
+            done, paths = await self.core.runners.run(client.id, job)
         for worktree in filter(None, map(owner.find, paths)):
             owner.note_undo(worktree.path)
             self.held.tell_parent(worktree, "took back the merge of")
@@ -86,13 +78,13 @@ class Merging:
         self, works: Sequence[FinishedWork], options: MergeOptions, branch: str, client: ClientInfo
     ) -> MergeOutcome:
         own_labels = (labels.of_worktree(work.worktree.path) for work in works)
-        launches = [each for label in own_labels for each in self.store.labelled(label)]
+        launches = [each for label in own_labels for each in self.core.store.labelled(label)]
         sources = (each.workplace.copy_of for each in launches if each.workplace)
-        copied = map(self.launches.worktrees.find, filter(None, sources))
+        copied = map(self.core.launches.worktrees.find, filter(None, sources))
         writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
         latest = [self.held.latest(work.worktree) for work in works]
-        own = self.launches.settings.load(settings.source_for(self.home, client.env)).settings
-        kill = self.timings.kill - self.timings.term
+        own = self.core.load_settings(client.env).settings
+        kill = self.core.timings.kill - self.core.timings.term
         job = jobs.MergeWorktrees(
             tuple(works),
             client.env,
@@ -101,22 +93,22 @@ class Merging:
             checks.shell(options.check, (e.spec.process.restrictions for e in writers)),
             trusted=all(each.spec.process.trust == "granted" for each in latest),
             spared=own.keep_processes,
-            deadlines=Deadlines(0, kill, kill + self.timings.abandon),
+            deadlines=Deadlines(0, kill, kill + self.core.timings.abandon),
             merged_before=tuple(each.path for each in copied if each and each.merged_at),
         )
         try:
-            return await self.runners.run(client.id, job)
+            return await self.core.runners.run(client.id, job)
         except Refusal:  # It may have been killed halfway.
             checkout = works[0].worktree.checkout
             sweep = jobs.Sweep(ProcessTree(scratch.name_for(checkout)), job.spared, job.deadlines)
             with suppress(Refusal):
-                await self.runners.run_or_do_here(client.id, sweep)
-                await self.runners.run(client.id, jobs.RecoverMerge(checkout, client.env))
+                await self.core.runners.run_or_do_here(client.id, sweep)
+                await self.core.runners.run(client.id, jobs.RecoverMerge(checkout, client.env))
             raise
 
     async def _note_carried(self, paths: Sequence[str], branch: str, client: ClientInfo) -> None:
         """The work of these has landed with a copy of it."""
-        owner = self.launches.worktrees
+        owner = self.core.launches.worktrees
         for worktree in filter(None, map(owner.find, paths)):
             owner.note_merge(worktree.path, branch, is_whole=False)
             with suppress(Refusal):

@@ -4,19 +4,16 @@ import asyncio
 import logging
 
 from pi_subagents.supervisor import tally
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import FAILURES, Ask, dumps
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.mail.waking import FirstOfEach, first_parked
-from pi_subagents.supervisor.parents.pis import Pis
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Claim, Runners
-from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.runner.registry import Claim
 from pi_subagents.supervisor.store.records import Ending, Launch
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import one_line
 
 log = logging.getLogger(__name__)
@@ -29,9 +26,8 @@ def _has_failed(ending: Ending | None) -> bool:
 
 
 class Notifying:
-    def __init__(self, store: Store, launches: Launches, runners: Runners, pis: Pis) -> None:
-        self._store, self._launches, self._runners = store, launches, runners
-        self._pis = pis
+    def __init__(self, core: Core) -> None:
+        self._core, launches = core, core.launches
         self._first_parked, self._first_failed = first_parked(launches), FirstOfEach(launches)
         self._failures: dict[str, list[Launch]] = {}
         """By parent, those that will be told together."""
@@ -43,15 +39,15 @@ class Notifying:
         match event:
             case events.AskOpened(ask=ask, for_people_only=True):
                 self._ask(launch, ask)
-            case events.QuestionForParent(ask=ask) if not self._pis.parent_of(launch):
+            case events.QuestionForParent(ask=ask) if not self._core.pis.parent_of(launch):
                 self._ask(launch, ask)
             case events.Parked() if launch.last_outage and self._first_parked(launch):
                 self._send(launch, "parked", launch.name, launch.last_outage.error)
             case events.Ended() if _has_failed(launch.ending) and self._command(launch):
                 self._gather(launch)
             case events.BatchEnded() if self._command(launch):
-                members = self._store.members(labels.of_set(launch.spec.step.batch))
-                total = tally.of([self._launches.row_of(each) for each in members or [launch]])
+                members = self._core.store.batch_of(launch)
+                total = tally.of([self._core.launches.row_of(each) for each in members or [launch]])
                 self._send(launch, "batch", total.name, f"{total.counts} ({total.cost})")
 
     def _ask(self, launch: Launch, ask: Ask) -> None:
@@ -64,7 +60,7 @@ class Notifying:
             self._failures[parent].append(launch)
         elif is_first:
             self._failures[parent] = [launch]
-            claim, loop = self._runners.claim(launch.client), asyncio.get_running_loop()
+            claim, loop = self._core.runners.claim(launch.client), asyncio.get_running_loop()
             loop.call_later(GATHER_SECONDS, self._send_failures, parent, claim)
 
     def _send_failures(self, parent: str, claim: Claim) -> None:
@@ -75,21 +71,21 @@ class Notifying:
             self._send(failed[0], "failure", names, listing(causes, 3))
 
     def _command(self, launch: Launch) -> str:
-        return self._launches.settings.load(launch.spec.limits.source).settings.notify
+        return self._core.settings_of(launch).notify
 
     def _send(self, launch: Launch, event: str, name: str, text: str, **more: object) -> None:
         if command := self._command(launch):
             about = {"event": event, "name": name, "text": one_line(text, 2_000), "id": launch.id}
             line = dumps(about | more | {"project": launch.spec.project}) + "\n"
-            claim = self._runners.claim(launch.client)
+            claim = self._core.runners.claim(launch.client)
             self._tasks.start(self._run(launch.client, command, line, claim))
 
     async def _run(self, client: str, command: str, line: str, claim: Claim) -> None:
         with claim:
             try:
-                await self._runners.ready(client)
-                job = jobs.Notify(command, line, self._runners.secrets(client).env)
-                ran = await self._runners.run(client, job)
+                await self._core.runners.ready(client)
+                job = jobs.Notify(command, line, self._core.runners.secrets(client).env)
+                ran = await self._core.runners.run(client, job)
             except Refusal as error:
                 log.warning("notify could not be run: %s", error)
                 return

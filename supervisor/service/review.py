@@ -11,31 +11,27 @@ from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import FileChange, Worktree
 from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.store.records import Launch
-from pi_subagents.supervisor.store.store import Store
 
 
 @dataclass(frozen=True)
 class Review:
-    store: Store
-    runners: Runners
-    launches: Launches
+    core: Core
     held: HeldWork
 
     def one_worktree_of(self, chosen: Sequence[Launch]) -> Worktree:
-        self.launches.worktrees.settle()
-        found = map(self.launches.worktrees.of, chosen)
+        self.core.launches.worktrees.settle()
+        found = map(self.core.launches.worktrees.of, chosen)
         existing = list({each.path: each for each in found if each and not each.pruned}.values())
         if not existing:
             names = listing((each.name for each in chosen), 5)
@@ -46,15 +42,15 @@ class Review:
         return existing[0]
 
     async def changes(self, worktree: Worktree, client: ClientInfo) -> list[FileChange]:
-        return await self.runners.run(client.id, jobs.ListChanges(worktree, client.env))
+        return await self.core.runners.run(client.id, jobs.ListChanges(worktree, client.env))
 
     async def discard(self, worktree: Worktree, client: ClientInfo) -> str:
         if inner := self.held.made_from(worktree.path):
             raise Refusal(f"Nothing was discarded. {inner[0]} Remove that one first.")
         async with self.held.holding([worktree], "a discard") as (work,):
-            with self.launches.worktrees.removing(worktree.path, is_discarded=True):
-                await self.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
-        await self.launches.clear_up(client.id)
+            with self.core.launches.worktrees.removing(worktree.path, is_discarded=True):
+                await self.core.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
+        await self.core.launches.clear_up(client.id)
         done = f"Removed {worktree.path} and the branch {worktree.branch}."
         self.held.tell_parent(worktree, "discarded the work of", done)
         return done
@@ -63,7 +59,7 @@ class Review:
         self, project: str | None, before: float, client: ClientInfo, *, deletes: bool
     ) -> list[str]:
         """Remove those that were merged by then, and hold nothing else. Returns their paths."""
-        owner, freed = self.launches.worktrees, []
+        owner, freed = self.core.launches.worktrees, []
         owner.settle()
         for worktree in owner.existing():
             is_due = worktree.merged and (worktree.merged_at or 0) < before
@@ -71,7 +67,7 @@ class Review:
                 with suppress(Refusal):  # It is in use, or its project is gone.
                     if await self._prune_one(worktree, client, deletes=deletes):
                         freed.append(worktree.path)
-        await self.launches.clear_up(client.id)
+        await self.core.launches.clear_up(client.id)
         return freed
 
     def follow_rename(self, folder: str) -> None:
@@ -79,20 +75,20 @@ class Review:
         project, names = project_of(folder), list[str]()
         with suppress(OSError):
             names = os.listdir(f"{project}/.git/worktrees")
-        for each in self.launches.worktrees.existing():
+        for each in self.core.launches.worktrees.existing():
             is_listed = os.path.basename(each.path) in names
             if is_listed and not each.in_use and not os.path.exists(each.checkout):
-                self.launches.worktrees.follow_rename(each.path, project)
+                self.core.launches.worktrees.follow_rename(each.path, project)
 
     async def reopening(self, launch: Launch, client: ClientInfo) -> Reopening:
-        row, path = self.launches.row(launch.id), launch.session.path
+        row, path = self.core.launches.row(launch.id), launch.session.path
         latest = await self._latest_at_rest(launch)
-        if worktree := self.launches.worktrees.of(latest):
+        if worktree := self.core.launches.worktrees.of(latest):
             if worktree.pruned:
                 raise Refusal(f"{row.name}'s worktree was removed. Resume it to get a new one.")
-            self.launches.worktrees.require_free(worktree.path)
+            self.core.launches.worktrees.require_free(worktree.path)
         session = await asyncio.to_thread(resuming.recall, path, worktree, latest)
-        restrictions = session.restrictions.unmasked(self.runners.secrets(client.id).originals)
+        restrictions = session.restrictions.unmasked(self.core.runners.secrets(client.id).originals)
         if restrictions.sandbox == "read-only":  # An interactive Pi has no sandbox.
             restrictions &= Restrictions(Tools(deny=("bash",)))
         model = ("--model", row.model, "--thinking", row.thinking)
@@ -107,10 +103,10 @@ class Review:
 
     async def _latest_at_rest(self, launch: Launch) -> Launch:
         while True:
-            latest = self.store.latest_in(launch.session.path) or launch
-            if self.launches.is_live(latest.id):
+            latest = self.core.store.latest_in(launch.session.path) or launch
+            if self.core.launches.is_live(latest.id):
                 advice = "Stop it first, or wait for it to end."
                 raise Refusal(f"{launch.name} is still running. {advice}")
-            if self.launches.is_cleaned_up(latest.id):
+            if self.core.launches.is_cleaned_up(latest.id):
                 return latest
-            await self.launches.until_cleaned_up([latest.id])
+            await self.core.launches.until_cleaned_up([latest.id])

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Update
 from pi_subagents.supervisor.drivers.pi.driver import PiDriver
 from pi_subagents.supervisor.drivers.pi.pool import WarmPool
@@ -58,33 +59,21 @@ class Supervisor:
         self.launches = launches = Launches(
             home.agent_dir, store, settings, runners, leases, PiDriver(pool), gate, timings
         )
+        core = Core(home, timings, store, runners, pool, launches, pis, hooks)
         outbox = Outbox(store, pis, Waking(launches, timings))
         self._subscribers = Subscribers(launches, pis)
-        reporting = Reporting(store, launches, pis, outbox)
+        reporting = Reporting(core, outbox)
         orphans = Orphans(launches, pis, timings)
-        Notifying(store, launches, runners, pis)
+        Notifying(core)
         Widgets(store, launches, pis)
-        submitter = Submitter(home, store, runners, launches, pis, probes)
-        previews = CallPreviews(store, runners, launches, pool, submitter, hooks, timings)
-        tool = Tool(store, launches, pis, outbox, submitter)
-        held = HeldWork(store, runners, launches, reporting)
-        self._review = review = Review(store, runners, launches, held)
-        self._from_pi = FromPi(
-            home, store, runners, launches, pis, outbox, hooks, submitter, previews, tool, timings
-        )
-        starts = HumanStarts(home, store, launches, pool, pis, probes, submitter, reporting)
+        submitter = Submitter(core, probes)
+        previews, tool = CallPreviews(core, submitter), Tool(core, outbox, submitter)
+        self._from_pi = FromPi(core, outbox, submitter, previews, tool)
+        held = HeldWork(core, reporting)
+        self._review, merging = Review(core, held), Merging(core, held)
+        starts = HumanStarts(core, probes, submitter, reporting)
         self._from_human = FromHuman(
-            home,
-            store,
-            launches,
-            pis,
-            starts,
-            submitter,
-            reporting,
-            review,
-            Merging(home, store, runners, launches, held, timings),
-            self._subscribers,
-            hooks,
+            core, starts, submitter, reporting, self._review, merging, self._subscribers
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)

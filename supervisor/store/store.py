@@ -121,6 +121,9 @@ class Store:
                 standing[each.session.path] = each
         return list(standing.values())
 
+    def batch_of(self, launch: Launch) -> list[Launch]:
+        return self.members(labels.of_set(launch.spec.step.batch))
+
     def history(
         self,
         project: str | None,

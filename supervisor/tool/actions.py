@@ -9,15 +9,13 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.causes import Cause
-from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.mail.outbox import Outbox
-from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
+from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.pi.forking import Conversation
 from pi_subagents.supervisor.planning import rerunning
 from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
@@ -26,7 +24,6 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.store.records import Launch, ParentSession
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.text import counted, one_line
 from pi_subagents.supervisor.tool import replies
 from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
@@ -34,13 +31,10 @@ from pi_subagents.supervisor.tool.status import StatusAction
 
 
 class Tool:
-    def __init__(
-        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, submitter: Submitter
-    ) -> None:
-        self._store, self._launches, self._pis = store, launches, pis
-        self._outbox, self._submitter = outbox, submitter
-        self._shown = ShownQuestions(launches, outbox)
-        self.status = StatusAction(store, launches, pis, outbox, self._shown)
+    def __init__(self, core: Core, outbox: Outbox, submitter: Submitter) -> None:
+        self._core, self._outbox, self._submitter = core, outbox, submitter
+        self._shown = ShownQuestions(core.launches, outbox)
+        self.status = StatusAction(core, outbox, self._shown)
 
     async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
         asked, parent = parsing.parse(request.arguments), pi.caller.parent
@@ -49,12 +43,12 @@ class Tool:
             return await self._start(pi, asked, request)
         async with self._submitter.turn(parent):
             pass  # Pi runs one turn's calls side by side, and an earlier one may start this child.
-        lookup = Lookup(self._launches, self._store, parent=parent)
+        lookup = self._core.lookup(parent=parent)
         if members := lookup.batch(reference):
             return await self._to_set(pi, asked, request, reference, members)
         if asked.action == "start":
             return await self._start(pi, asked, request)
-        children = children_of(pi, self._launches, self._pis)
+        children = self._core.children_of(pi)
         if not asked.id:
             return self._status(pi, asked, children)
         child = lookup.child(asked.id)
@@ -83,7 +77,8 @@ class Tool:
         accepted = await self._submitter.start(caller, asked, origin, request.confirmed)
         self._outbox.deliver(caller.parent)
         started = [
-            (self._launches[each.id], self._launches.row(each.id), each.notes) for each in accepted
+            (self._core.launches[each.id], self._core.launches.row(each.id), each.notes)
+            for each in accepted
         ]
         return replies.started(started, asked, waits=waits)
 
@@ -101,14 +96,14 @@ class Tool:
         if live and asked.action == "status":
             return self._status(pi, asked, live)
         if live and asked.action == "stop":
-            stopped = with_waiters(live, self._launches.live())
-            self._launches.stop(_ids(stopped), Cause.PARENT)
+            stopped = with_waiters(live, self._core.launches.live())
+            self._core.launches.stop(_ids(stopped), Cause.PARENT)
             words = f"Stopping {counted(len(stopped), 'helper')}. Their results will follow."
             return ToolReply(words, details | {"status": "stopping"})
         if live and asked.action == "send":
-            listening = [each for each in live if self._launches.is_listening(each.id)]
+            listening = [each for each in live if self._core.launches.is_listening(each.id)]
             for each in listening:
-                self._launches.send(each.id, _only_words(asked))
+                self._core.launches.send(each.id, _only_words(asked))
             words = f"Sent to the {len(listening):,} of {name} that have not ended."
             return ToolReply(words, details | {"status": "sent", "delivery": "steer"})
         has_unread = not set(self.status.unread(pi)).isdisjoint(_ids(members))
@@ -116,11 +111,11 @@ class Tool:
         if (
             resumes
             and not has_unread
-            and (call := await rerunning.call_for(members, asked.entries[0], self._store))
+            and (call := await rerunning.call_for(members, asked.entries[0], self._core.store))
         ):
             call = dataclasses.replace(call, wait=asked.wait, wait_ms=asked.wait_ms)
             return await self._start(pi, call, request)
-        standing = messages.standing([self._launches.row(each.id) for each in members], name)
+        standing = messages.standing([self._core.launches.row(each.id) for each in members], name)
         if resumes:
             why = (
                 "Read its results first."
@@ -152,10 +147,10 @@ class Tool:
         if asked.action == "status":
             return self._status(pi, asked, [child])
         if asked.action == "stop":
-            self._launches.stop([child.id], Cause.PARENT)
+            self._core.launches.stop([child.id], Cause.PARENT)
             words = f"Stopping {child.name}. Its result will follow."
             return ToolReply(words, details | {"status": "stopping"})
-        if not self._launches.is_listening(child.id):
+        if not self._core.launches.is_listening(child.id):
             words = _not_sent(child)
             return ToolReply(
                 words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
@@ -176,17 +171,19 @@ class Tool:
 
     def _send(self, child: Launch, message: str) -> tuple[Delivery, str]:
         """A message answers only the question that the model was last shown."""
-        shown, question = self._shown.take(child.id), self._launches.question(child.id)
+        shown, question = self._shown.take(child.id), self._core.launches.question(child.id)
         if question and question.id == shown:
-            self._launches.answer(question.id, message, "parent")
+            self._core.launches.answer(question.id, message, "parent")
             return "ask", f"Answered {child.name}'s question."
-        if (closed := self._launches.closed_ask(child.id, shown or "")) and closed.by != "parent":
+        if (
+            closed := self._core.launches.closed_ask(child.id, shown or "")
+        ) and closed.by != "parent":
             raise Refusal(
                 f"subagent send: not sent. {closed} Send again if {child.name} still needs it."
             )
-        delivery = self._launches.send(child.id, message)
+        delivery = self._core.launches.send(child.id, message)
         words = f"Sent to {child.name} as a {delivery}."
-        if any(ask.blocking for ask in self._launches.row(child.id).asks):
+        if any(ask.blocking for ask in self._core.launches.row(child.id).asks):
             words += " It will read it once its open question is answered."
         return delivery, words
 

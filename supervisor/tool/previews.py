@@ -6,19 +6,16 @@ from contextlib import suppress
 
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import CallEntry
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.drivers.pi.pool import NEXT_IN_LINE_SECONDS, WarmPool
+from pi_subagents.supervisor.drivers.pi.pool import NEXT_IN_LINE_SECONDS
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
-from pi_subagents.supervisor.launches.service import Launches
-from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller
+from pi_subagents.supervisor.planning.call_plan import CallPlanner
 from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
 from pi_subagents.supervisor.planning.submitting import Submitter
-from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Attachment, Nobody, ParentSession
-from pi_subagents.supervisor.store.store import Store
-from pi_subagents.supervisor.timings import Timings
 
 MOST_AHEAD = 4
 LONG_TASK_CHARACTERS = 800
@@ -27,31 +24,23 @@ _ORIGIN = LaunchOrigin(Nobody(), Attachment.OPEN)
 
 
 class CallPreviews:
-    def __init__(
-        self,
-        store: Store,
-        runners: Runners,
-        launches: Launches,
-        pool: WarmPool,
-        submitter: Submitter,
-        hooks: LaunchHooks,
-        timings: Timings,
-    ) -> None:
-        self._store, self._runners, self._launches, self._pool = store, runners, launches, pool
-        self._submitter, self._hooks, self._timings = submitter, hooks, timings
+    def __init__(self, core: Core, submitter: Submitter) -> None:
+        self._core, self._submitter = core, submitter
         self._streaming: set[str] = set()
         """The clients whose model is writing a call now."""
         self._last_reply: dict[str, str] = {}
         self._unforeseen = Counter[str]()
         """By project, how many launches of its last reply came with no warning."""
-        launches.events.subscribe(self._on_event)
+        core.launches.events.subscribe(self._on_event)
 
     async def turn_began(self, caller: Caller) -> None:
         """Some providers give no sign of a call until it is whole, and a short one is soon over."""
         if caller.parent_launch:
             return
-        last = self._store.history(caller.project, 1, 0, only="newest")
-        is_recent = any(e.ending and time.time() - e.ending.at < self._timings.lately for e in last)
+        last = self._core.store.history(caller.project, 1, 0, only="newest")
+        is_recent = any(
+            e.ending and time.time() - e.ending.at < self._core.timings.lately for e in last
+        )
         if is_recent:
             async with self._submitter.turn(caller.parent):
                 if not self._running(caller):
@@ -65,7 +54,9 @@ class CallPreviews:
         except Refusal:  # Such as half of a word.
             return
         # What a launch hook adds may change how a session opens.
-        entries = [] if self._hooks.has_listener(caller.client) else parsing.streamed_entries(call)
+        entries = (
+            [] if self._core.hooks.has_listener(caller.client) else parsing.streamed_entries(call)
+        )
         agent = call.entries[-1].agent if call.entries else ""
         async with self._submitter.turn(caller.parent):
             await self._prepare(caller, parsing.streamed_count(call), agent, entries)
@@ -73,14 +64,14 @@ class CallPreviews:
     async def turn_ended(self, caller: Caller) -> None:
         async with self._submitter.turn(caller.parent):
             self._streaming.discard(caller.client)
-            self._pool.drop_early(caller.client)
+            self._core.pool.drop_early(caller.client)
             if self._running(caller):
-                self._pool.let_go(caller.client, NEXT_IN_LINE_SECONDS)
+                self._core.pool.let_go(caller.client, NEXT_IN_LINE_SECONDS)
 
     def forget(self, client: str) -> None:
         self._streaming.discard(client)
-        self._pool.drop_early(client)
-        self._pool.let_go(client)
+        self._core.pool.drop_early(client)
+        self._core.pool.let_go(client)
 
     async def _prepare(
         self, caller: Caller, count: int, agent: str, entries: list[CallEntry]
@@ -88,29 +79,29 @@ class CallPreviews:
         """The call itself reports any fault."""
         if not count and not entries:
             return
-        with suppress(Refusal, OSError), self._runners.claim(caller.client):
+        with suppress(Refusal, OSError), self._core.runners.claim(caller.client):
             planner = await self._submitter.planner(caller)
             self._submitter.require_room(planner, 1)
             room = max(0, planner.settings.max_concurrent - self._running(caller))
-            checker = self._submitter.checker(planner, _ORIGIN)
+            checker = CallPlanner(self._core, planner, _ORIGIN)
             with suppress(Refusal):
                 for entry in entries[:room]:
                     plan = await checker.plan(entry)
                     if not plan.spec.isolated and not plan.confirmation:
-                        await self._pool.open_early(
+                        await self._core.pool.open_early(
                             plan.spec.process, planner.settings.keep_processes
                         )
-            lacking = min(count, room) - self._pool.count_early(caller.client)
+            lacking = min(count, room) - self._core.pool.count_early(caller.client)
             if count and room and entries and len(entries[-1].task) >= LONG_TASK_CHARACTERS:
                 lacking = max(lacking, 1)
             if lacking > 0:
                 # The agent's name may be only half written.
                 known = agent if agent in planner.catalog.definitions else ""
                 spec = (await checker.plan(CallEntry("Any task", known))).spec.process
-                self._pool.load(spec, lacking, self._timings.spare, isolated=False)
+                self._core.pool.load(spec, lacking, self._core.timings.spare, isolated=False)
 
     def _running(self, caller: Caller) -> int:
-        return sum(each.has_slot for each in self._launches.live_where(parent=caller.parent))
+        return sum(each.has_slot for each in self._core.launches.live_where(parent=caller.parent))
 
     def _on_event(self, event: events.LaunchEvent) -> None:
         spec = event.launch.spec

@@ -7,29 +7,24 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Json, Result, Row
-from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.mail.outbox import Outbox
-from pi_subagents.supervisor.parents.children import children_of
-from pi_subagents.supervisor.parents.pis import ConnectedPi, Pis
+from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.store.records import Launch
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.tool import replies
 from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
 
 
 class StatusAction:
-    def __init__(
-        self, store: Store, launches: Launches, pis: Pis, outbox: Outbox, shown: ShownQuestions
-    ) -> None:
-        self._launches, self._pis, self._outbox, self._shown = launches, pis, outbox, shown
-        self._store = store
+    def __init__(self, core: Core, outbox: Outbox, shown: ShownQuestions) -> None:
+        self._core, self._outbox, self._shown = core, outbox, shown
         self._news: Publisher[object] = Publisher()
         """All that a wait depends on: the children, which Pi has them, and their mail."""
-        for source in (launches.events, pis.changes, outbox.deliveries):
+        for source in (core.launches.events, core.pis.changes, outbox.deliveries):
             source.subscribe(self._news.publish)
 
     def now(self, pi: ConnectedPi, children: Sequence[Launch], details: Json) -> ToolReply:
@@ -39,17 +34,19 @@ class StatusAction:
         """The wait ends when its children have, when any child asks, or when the time is up."""
 
         def is_over() -> bool:
-            while unended and not self._launches.is_live(unended[-1]):
+            while unended and not self._core.launches.is_live(unended[-1]):
                 unended.pop()
-            groups = (self._launches.live_where(step=label) for label in wait.labels)
+            groups = (self._core.launches.live_where(step=label) for label in wait.labels)
             return not (unended or any(groups)) or self._needs_an_answer(pi)
 
         ids, unended = dict.fromkeys(wait.ids), list(wait.ids)
         await self._news.until(is_over, wait.ms and wait.ms / 1000)
-        added = (each for label in wait.labels for each in self._store.members(label))
+        added = (each for label in wait.labels for each in self._core.store.members(label))
         ids |= dict.fromkeys(each.id for each in added)
-        children = children_of(pi, self._launches, self._pis)
-        live = [each for each in children if each.id in ids or self._launches.question(each.id)]
+        children = self._core.children_of(pi)
+        live = [
+            each for each in children if each.id in ids or self._core.launches.question(each.id)
+        ]
         reply = self._reply(pi, live, self._results(ids), wait.details)
         rule = [replies.WAIT_RULE] if live and not is_over() else []
         return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
@@ -58,8 +55,8 @@ class StatusAction:
         """A one-shot parent may exit only when it has no live child and no unread mail."""
 
         def is_over() -> bool:
-            live = self._launches.live_where(parent=pi.caller.parent)
-            has_children = any(self._pis.is_parent(pi, each) for each in live)
+            live = self._core.launches.live_where(parent=pi.caller.parent)
+            has_children = any(self._core.pis.is_parent(pi, each) for each in live)
             return not has_children or (wakeable and self._outbox.wakes(pi))
 
         await self._news.until(is_over)
@@ -83,16 +80,18 @@ class StatusAction:
 
     def _show(self, children: Iterable[Launch]) -> list[Row]:
         """The rows for a reply. The model reads their questions, so its next `send` answers."""
-        rows = [self._launches.row(each.id) for each in children]
+        rows = [self._core.launches.row(each.id) for each in children]
         for row in rows:
             if (question := row.question) and question.with_parent:
                 self._shown.show(row.id, question.id)
         return rows
 
     def _needs_an_answer(self, pi: ConnectedPi) -> bool:
-        askers = filter(None, map(self._launches.find, self._shown.askers()))
+        askers = filter(None, map(self._core.launches.find, self._shown.askers()))
         asked = (
-            self._launches.question(each.id) for each in askers if self._pis.is_parent(pi, each)
+            self._core.launches.question(each.id)
+            for each in askers
+            if self._core.pis.is_parent(pi, each)
         )
         for question in (each for each in asked if each and each.with_parent):
             mail_id = messages.question_id(question.id)
@@ -101,5 +100,5 @@ class StatusAction:
         return False
 
     def _results(self, launch_ids: Iterable[str]) -> list[Result]:
-        found = filter(None, map(self._launches.find, launch_ids))
+        found = filter(None, map(self._core.launches.find, launch_ids))
         return [messages.result_for_model(e, e.ending) for e in found if e.ending]
