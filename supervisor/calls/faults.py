@@ -1,14 +1,14 @@
 """One refusal for all that is wrong with a start, with a call that would work in its place."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from operator import and_
 
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.calls.parsing import SAME_TASK, CallEntry
+from pi_subagents.supervisor.calls.parsing import SAME_TASK, CallEntry, ToolCall
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
 
@@ -34,31 +34,27 @@ def mended_as(mended: CallEntry) -> Iterator[None]:
         raise BadField(str(error), mended) from error
 
 
-def refusal_for_model(
-    faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool, would_work: bool
-) -> Refusal:
-    """`entries` are as mended, each with the faults that it had."""
-    lines = [f"- {fault}" for fault in _placed(faults, entries, batch=batch)]
+def refusal_for_model(call: ToolCall, *, would_work: bool) -> Refusal:
+    """Its entries are as mended, each with the faults that it had."""
+    entries, lines = call.entries, [f"- {fault}" for fault in _placed(call)]
     if would_work and len(entries) > _SHOWN_ENTRIES:
         first = next((each for each in entries if each.faults), entries[0])
         lines.append(f"Each entry would work in this form: {_written(_fields(first))}")
     elif would_work:
-        call = {"children": list(map(_fields, entries))} if batch else _fields(entries[0])
-        lines.append(f"This call would work: {_written(call)}")
+        fields = {"children": list(map(_fields, entries))} if call.batch else _fields(entries[0])
+        lines.append(f"This call would work: {_written(fields)}")
     return Refusal("\n".join(["subagent start: nothing was started.", *lines]))
 
 
-def refusal_for_people(
-    faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool
-) -> Refusal:
-    return Refusal(("\n" if batch else " ").join(_placed(faults, entries, batch=batch)))
+def refusal_for_people(call: ToolCall) -> Refusal:
+    return Refusal(("\n" if call.batch else " ").join(_placed(call)))
 
 
-def _placed(faults: Sequence[str], entries: Sequence[CallEntry], *, batch: bool) -> list[str]:
-    places: dict[str, list[str]] = {fault: [] for fault in faults}
-    for index, entry in enumerate(entries):
+def _placed(call: ToolCall) -> list[str]:
+    places: dict[str, list[str]] = {fault: [] for fault in call.faults}
+    for index, entry in enumerate(call.entries):
         for fault in entry.faults:
-            places.setdefault(fault, []).extend([f"children[{index}]"] if batch else [])
+            places.setdefault(fault, []).extend([f"children[{index}]"] if call.batch else [])
     lines = [f"{listing(at, 3)}: {fault}" if at else fault for fault, at in places.items()]
     if len(lines) > _SHOWN_FAULTS:
         lines[_SHOWN_FAULTS:] = [f"and {len(lines) - _SHOWN_FAULTS} more"]

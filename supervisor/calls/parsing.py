@@ -6,7 +6,7 @@ one refusal can name it with those that planning finds.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.limiting_keys import looks_like_a_restriction
@@ -22,8 +22,10 @@ from pi_subagents.supervisor.text import one_line
 MAX_BATCH = 2_000
 SOME_TASK, SAME_TASK = "<what it is to do>", "<your task, in full>"
 """Both stand in the calls that a refusal shows, and a weak model may copy them."""
+_AMBIGUOUS = "task beside children is ambiguous. Give it an entry, or make it context for all."
 
 T = TypeVar("T")
+_Meaning = Callable[[object], T | None]
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class CallEntry:
     """In a rerun, `task` may be a member's template, as in `LaunchSpec`."""
     faults: tuple[str, ...] = ()
 
+    def with_fault(self, fault: str, **mended: Any) -> "CallEntry":
+        return replace(self, faults=(*self.faults, fault), **mended)
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -78,9 +83,7 @@ class _FieldReader:
         self.fields: Fields = spelling.respelled(arguments)
         self.faults = [_unknown(key) for key in self.fields if key not in spelling.KNOWN]
 
-    def all(
-        self, field: str, meaning: Callable[[object], T | None], if_bad: T | None = None
-    ) -> list[T]:
+    def all(self, field: str, meaning: _Meaning[T], if_bad: T | None = None) -> list[T]:
         """`if_bad` stands for a restriction that cannot be read, in the call that is shown."""
         found = []
         for value in self.fields.get(field, ()):
@@ -92,9 +95,7 @@ class _FieldReader:
                 found += [if_bad] if if_bad else []
         return found
 
-    def one(
-        self, field: str, meaning: Callable[[object], T | None], if_bad: T | None = None
-    ) -> T | None:
+    def one(self, field: str, meaning: _Meaning[T], if_bad: T | None = None) -> T | None:
         found = self.all(field, meaning, if_bad)
         if len(found) > 1:
             self.faults.append(f"{field} is given twice, with different values.")
@@ -126,16 +127,15 @@ def parse(arguments: Json) -> ToolCall:
         return _about_a_child(reader, action, wait_ms)
     children = _children(reader)
     waits = _waits(reader, wait_ms) or any(_waits(each, None) for each in children)
+    call = ToolCall(action, wait=waits, wait_ms=wait_ms)
     own = _entry(reader, stands_alone=not children)
     entries = [entry for entry in map(_entry, children) if entry != CallEntry(task="")]
     if not entries:
-        return ToolCall(action, wait=waits, wait_ms=wait_ms, entries=(_complete(own),))
+        return replace(call, entries=(_complete(own),))
     faults = own.faults
     own_tasks = {each.task for each in entries} - {""}
     if own.task and own_tasks and own.task not in own_tasks:
-        faults += (
-            "task beside children is ambiguous. Give it an entry, or make it context for all.",
-        )
+        faults += (_AMBIGUOUS,)
         if all(each.task for each in entries):
             entries.insert(0, CallEntry(own.task))
     complete = []
@@ -143,15 +143,7 @@ def parse(arguments: Json) -> ToolCall:
         name = f"{own.name}-{number}" if own.name and entries[1:] else own.name
         complete.append(_complete(_with_defaults(entry, replace(own, name=name))))
     name = own.name if entries[1:] else ""
-    return ToolCall(
-        action,
-        wait=waits,
-        wait_ms=wait_ms,
-        entries=tuple(complete),
-        batch=True,
-        faults=faults,
-        id=name,
-    )
+    return replace(call, entries=tuple(complete), batch=True, faults=faults, id=name)
 
 
 def parse_start(fields: Json) -> ToolCall:
@@ -160,12 +152,9 @@ def parse_start(fields: Json) -> ToolCall:
     def meant(entry: object) -> object:
         if not isinstance(entry, dict):
             return entry
-        if empty := [
-            field
-            for field in ("each", "children")
-            if isinstance(entry.get(field), list) and spelling.is_blank(entry[field])
-        ]:
-            raise Refusal(f"{empty[0]} is empty, so there is nothing to start.")
+        for field in ("each", "children"):
+            if isinstance(entry.get(field), list) and spelling.is_blank(entry[field]):
+                raise Refusal(f"{field} is empty, so there is nothing to start.")
         return entry | {"tools": ["none"]} if entry.get("tools") in ([], [""]) else entry
 
     if isinstance(children := fields.get("children"), list):
@@ -185,14 +174,12 @@ def streamed_entries(call: ToolCall) -> list[CallEntry]:
     if call.action == "send":
         return [as_resume(call.entries[0], call.id)]
     for entry in () if call.faults else call.entries:
-        is_named = bool(entry.name or entry.id or entry.session_file)
-        may_grow = entry is call.entries[-1] and not naming.is_settled(entry.task)
         if entry.each or entry.after or entry.fork:
             continue
-        may_get_an_agent = entry is call.entries[-1] and not (
-            entry.agent or entry.id or entry.session_file
-        )
-        if entry.faults or may_get_an_agent or (may_grow and not is_named):
+        is_resume = entry.id or entry.session_file
+        has_its_name = entry.name or naming.is_settled(entry.task)
+        may_change = entry is call.entries[-1] and not (is_resume or (entry.agent and has_its_name))
+        if entry.faults or may_change:
             break
         entries.append(entry)
     return entries
@@ -329,4 +316,4 @@ def _complete(entry: CallEntry) -> CallEntry:
     if entry.task not in ("", SOME_TASK, SAME_TASK):
         task = f"{entry.task}\n\n{entry.context}" if entry.context else entry.task
         return replace(entry, task=task.strip(), context="")
-    return replace(entry, task=SOME_TASK, faults=(*entry.faults, "It needs task."))
+    return entry.with_fault("It needs task.", task=SOME_TASK)

@@ -104,11 +104,8 @@ def _unwrapped(arguments: Json, depth: int) -> list[tuple[str, object]]:
         word = normal(key)
         inner = decoded(value) if word in _WRAPPERS else value
         is_task = _OURS.get(word) == "task"
-        if (
-            depth
-            and isinstance(inner, dict)
-            and (word in _WRAPPERS or (is_task and _is_call(inner)))
-        ):
+        is_wrapper = word in _WRAPPERS or (is_task and _is_call(inner))
+        if depth and is_wrapper and isinstance(inner, dict):
             pairs += _unwrapped(inner, depth - 1)
         elif is_task and isinstance(value, list) and any(map(_is_call, value)):
             pairs.append(("children", value))

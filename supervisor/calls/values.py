@@ -123,11 +123,8 @@ def items(value: object) -> tuple[str, ...] | None:
     given = value.splitlines() if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or value == "<your list>":
         raise ValueError("a list of strings")
-    texts = [
-        e if isinstance(e, str) else json.dumps(e, ensure_ascii=False)
-        for e in given
-        if e is not None
-    ]
+    present = (each for each in given if each is not None)
+    texts = [e if isinstance(e, str) else json.dumps(e, ensure_ascii=False) for e in present]
     if len(texts) > MAX_ITEMS or any(len(text) > MAX_ITEM_CHARACTERS for text in texts):
         raise ValueError(f"at most {MAX_ITEMS:,} strings of {MAX_ITEM_CHARACTERS:,} characters")
     return tuple(text for text in texts if text.strip())
@@ -138,12 +135,8 @@ def steps(value: object) -> tuple[str, ...] | None:
     given = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(each, dict | list) for each in given):
         raise ValueError("a list of names")
-    names = (
-        name.strip().lstrip("@")
-        for each in given
-        if each is not None
-        for name in str(each).split(",")
-    )
+    written = ",".join(str(each) for each in given if each is not None)
+    names = (name.strip().lstrip("@") for name in written.split(","))
     return tuple(name for name in names if name.lower() not in ("", "none", "false"))
 
 

@@ -11,12 +11,8 @@ from msgspec import structs
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.batches import groups
-from pi_subagents.supervisor.calls.faults import (
-    BadField,
-    mended_as,
-    refusal_for_model,
-    refusal_for_people,
-)
+from pi_subagents.supervisor.calls import faults
+from pi_subagents.supervisor.calls.faults import BadField, mended_as
 from pi_subagents.supervisor.calls.parsing import CallEntry, ToolCall
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import dumps
@@ -61,18 +57,16 @@ class CallPlanner:
             entries[index] = await self._plan_mending(entry)
             await asyncio.sleep(0)  # A long batch must not hold up other clients.
         would_work = len(self.plans) == len(entries) and (wiring is None or wiring.is_mended)
-        disturbed = []
         if wiring and would_work:
             specs = [plan.spec for plan in self.plans]
-            disturbed = wiring.disturbed_checks(specs, self.planner.caller.profile.cwd)
-        for index in disturbed:
-            faults = (*entries[index].faults, _DISTURBED)
-            entries[index] = replace(entries[index], isolation="worktree", faults=faults)
+            for index in wiring.disturbed_checks(specs, self.planner.caller.profile.cwd):
+                entries[index] = entries[index].with_fault(_DISTURBED, isolation="worktree")
         if not call.faults and not any(entry.faults for entry in entries):
             return [self.plans[index] for index in wiring.order] if wiring else self.plans
+        mended = replace(call, entries=tuple(entries))
         if self.origin.by_human:
-            raise refusal_for_people(call.faults, entries, batch=call.batch)
-        raise refusal_for_model(call.faults, entries, batch=call.batch, would_work=would_work)
+            raise faults.refusal_for_people(mended)
+        raise faults.refusal_for_model(mended, would_work=would_work)
 
     async def plan(self, entry: CallEntry) -> Plan:
         entry, notes = self._with_session_file(self._with_agent(entry))
@@ -105,18 +99,18 @@ class CallPlanner:
 
     async def _plan_mending(self, entry: CallEntry) -> CallEntry:
         """Mends one field at a time until the entry can be planned. Returns it with its faults."""
-        faults = list(entry.faults)
+        found = list(entry.faults)
         while True:
             try:
                 await self.plan(entry)
             except OSError as error:
-                faults.append(f"{error.filename}: {error.strerror}.")
+                found.append(f"{error.filename}: {error.strerror}.")
             except Refusal as error:
-                faults.append(str(error))
+                found.append(str(error))
                 if isinstance(error, BadField) and error.mended != entry:
                     entry = error.mended
                     continue
-            return replace(entry, faults=tuple(dict.fromkeys(faults)))
+            return replace(entry, faults=tuple(dict.fromkeys(found)))
 
     def _with_agent(self, entry: CallEntry) -> CallEntry:
         defined = self.planner.catalog.definitions
@@ -133,10 +127,8 @@ class CallPlanner:
         if child and not entry.session_file:
             agent = child.spec.process.agent
             if entry.agent.lower() not in ("", agent.lower()):
-                fault = (
-                    f'id "{child.name}" would resume your {agent}. For a new child, leave it out.'
-                )
-                raise BadField(fault, replace(entry, id=""))
+                fault = f'id "{child.name}" would resume your {agent}.'
+                raise BadField(f"{fault} For a new child, leave it out.", replace(entry, id=""))
         if child:
             return replace(entry, session_file=child.session.path), ()
         if entry.session_file or reference.endswith(".jsonl"):
@@ -175,14 +167,12 @@ class CallPlanner:
             raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
 
     async def _require_good_schema(self, entry: CallEntry, spec: LaunchSpec) -> None:
-        if (
-            spec.schema
-            and spec.schema != groups.LIST_SCHEMA
-            and dumps(spec.schema) not in self._good_schemas
-        ):
+        if not spec.schema or spec.schema == groups.LIST_SCHEMA:
+            return
+        if (written := dumps(spec.schema)) not in self._good_schemas:
             with mended_as(replace(entry, schema=None)):
                 await self.core.runners.run(spec.process.client, jobs.Validate(spec.schema))
-            self._good_schemas.add(dumps(spec.schema))
+            self._good_schemas.add(written)
 
     def _require_no_twin(self, name: str, template: LaunchSpec, first: LaunchSpec) -> None:
         """Some models repeat a call many times, and each copy would be paid for."""

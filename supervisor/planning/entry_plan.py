@@ -30,13 +30,7 @@ from pi_subagents.supervisor.planning.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
-from pi_subagents.supervisor.store.records import (
-    Attachment,
-    Budget,
-    LaunchSpec,
-    Limits,
-    ProcessSpec,
-)
+from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
 from pi_subagents.supervisor.text import one_line
 
 BLOCKED_PARK_SECONDS = 600
@@ -55,7 +49,7 @@ class LaunchOrigin:
     """What a fork starts from."""
     key: str = ""
     unattended: Unattended = Unattended()  # noqa: RUF009 (it is frozen)
-    budget: Budget | None = None
+    budget: records.Budget | None = None
 
 
 @dataclass(frozen=True)
@@ -84,39 +78,33 @@ class EntryPlanner:
     async def plan(
         self, entry: CallEntry, name: str, resumed: ResumedSession | None, origin: LaunchOrigin
     ) -> Plan:
-        caller, settings = self.caller, self.settings
+        caller, profile, settings = self.caller, self.caller.profile, self.settings
         earlier = resumed.entry if resumed else LaunchEntry()
         definition = self._definition(entry, resumed)
         step, notes = step_fields.step(entry, name, resumed), list[str]()
         entry = step_fields.like_its_parent(entry, definition, resumed, origin.conversation)
         entry, cwd, check_in = self._placed(entry, resumed, notes)
-        isolated = (
-            definition.isolated
-            or entry.isolation == "worktree"
-            or (step.worktree_of is not None and not resumed)
-        )
+        follows_a_worktree = step.worktree_of is not None and not resumed
+        isolated = definition.isolated or entry.isolation == "worktree" or follows_a_worktree
         with mended_as(replace(entry, isolation="")):
             if resumed and isolated and not resumed.worktree:
                 raise Refusal("That session began with no worktree and cannot move into one.")
-            if isolated and not resumed and repository_root(Path(caller.profile.cwd)) is None:
-                raise Refusal(
-                    f"A worktree needs a git checkout, and {caller.profile.cwd} is in none."
-                )
+            if isolated and not resumed and repository_root(Path(profile.cwd)) is None:
+                raise Refusal(f"A worktree needs a git checkout, and {profile.cwd} is in none.")
         excluded = settings.exclude_extensions + definition.excluded_extensions
         granter = Granter(_without_extensions(caller, excluded), settings, self.probes)
-        grant = await granter.grant(
-            entry, definition, resumed.restrictions if resumed else Restrictions()
-        )
+        bound_before = resumed.restrictions if resumed else Restrictions()
+        grant = await granter.grant(entry, definition, bound_before)
         notes += grant.notes
         process = self._process(entry, name, definition, resumed, grant.restrictions, cwd, notes)
         isolated = isolated or bool(resumed and resumed.worktree)
-        process = await self._with_extensions(process, excluded, resumed, isolated=isolated)
+        source = resumed.source if resumed else cwd
+        process = await self._with_extensions(process, excluded, source, isolated=isolated)
         time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
         turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
-        parent_launch, skills = (
-            caller.parent_launch.spec if caller.parent_launch else None,
-            caller.profile.skills.values(),
-        )
+        parent_launch = caller.parent_launch.spec if caller.parent_launch else None
+        skills = profile.skills.values() if isolated else ()
+        unseen_tasks = resumed.unseen_tasks if resumed else ()
         if origin.budget:
             models.require_price(process.model, settings)
         spec = LaunchSpec(
@@ -137,29 +125,19 @@ class EntryPlanner:
             account=caller.account,
             report_to=origin.report_to,
             template=entry.task,
-            unseen_tasks=tuple(t for t in resumed.unseen_tasks if t not in entry.task)
-            if resumed
-            else (),
+            unseen_tasks=tuple(task for task in unseen_tasks if task not in entry.task),
             role="" if resumed and resumed.has_role else _role(definition, process.skills),
             color=definition.color,
-            check=None
-            if origin.private
-            else step_fields.check(
-                entry, definition, resumed, grant.restrictions, check_in, by_human=origin.by_human
-            ),
-            schema=None
-            if origin.private
-            else entry.schema or (resumed and resumed.schema) or definition.schema,
             step=step,
             key=origin.key,
-            parent_title=one_line(caller.profile.session_name or "", 60),
+            parent_title=one_line(profile.session_name or "", 60),
             fallback=self._fallback(notes, is_capped=origin.budget is not None),
             no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
             parents_tools=granter.parents_tools(grant.restrictions),
             servers=granter.servers_for(grant.restrictions),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
-            project_skills=tuple(e for e in skills if isolated and is_inside(e, caller.project)),
+            project_skills=tuple(each for each in skills if is_inside(each, caller.project)),
             attachment=origin.attachment,
             parent_launch=caller.parent_launch.id if caller.parent_launch else None,
             depth=caller.depth + 1,
@@ -168,6 +146,12 @@ class EntryPlanner:
             earlier=resumed.earlier if resumed else None,
             metadata=origin.metadata,
         )
+        if not origin.private:
+            check = step_fields.check(
+                entry, definition, resumed, grant.restrictions, check_in, by_human=origin.by_human
+            )
+            schema = entry.schema or (resumed and resumed.schema) or definition.schema
+            spec = structs.replace(spec, check=check, schema=schema)
         if entry.fork and origin.conversation:
             spec = step_fields.as_fork(spec, entry, definition, origin.conversation, notes)
         return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
@@ -227,10 +211,8 @@ class EntryPlanner:
             return self.catalog.find(agent)
         except Refusal as error:
             usable = (each.name for each in self.catalog.definitions.values() if each.is_usable)
-            mended = replace(
-                entry, agent=nearest(agent, usable) or "explore"
-            )  # When in doubt, less.
-            raise BadField(str(error), mended) from error
+            meant = nearest(agent, usable) or "explore"  # When in doubt, less.
+            raise BadField(str(error), replace(entry, agent=meant)) from error
 
     def _process(
         self,
@@ -289,18 +271,10 @@ class EntryPlanner:
         )
 
     async def _with_extensions(
-        self,
-        process: ProcessSpec,
-        excluded: tuple[str, ...],
-        resumed: ResumedSession | None,
-        *,
-        isolated: bool,
+        self, process: ProcessSpec, excluded: tuple[str, ...], folder: str, *, isolated: bool
     ) -> ProcessSpec:
         """A worktree's child gets those of the checkout, which it cannot edit."""
-        folder = resumed.source if resumed else process.cwd
-        has_own = any(
-            Path(folder, ".pi", each).exists() for each in ("settings.json", "extensions")
-        )
+        has_own = any(Path(folder, ".pi", e).exists() for e in ("settings.json", "extensions"))
         differs = isolated and process.trust == "granted" and has_own
         found = None
         if (excluded or differs) and not process.restrictions.no_extensions:

@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.locations import absolute, project_of
+from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.parents.pis import Caller
+from pi_subagents.supervisor.planning.resuming import real_path
 from pi_subagents.supervisor.text import one_line
 
 
 def chosen(cwd: str, caller: Caller) -> str:
     """A child's child stays within that child's folder, to which a sandbox may hold it."""
     profile = caller.profile
-    if "\0" in cwd or len(cwd) > 1024:
-        raise Refusal("cwd is not a path.")
-    folder = Path(os.path.realpath(absolute(cwd, profile.cwd, profile.env)))
+    folder = Path(real_path(cwd, profile.cwd, profile.env, "cwd"))
     top = os.path.realpath(profile.cwd) if caller.parent_launch else project_of(profile.cwd)
     if not folder.is_relative_to(top):
         raise Refusal(f'cwd must be inside {top}, and "{one_line(cwd)}" is not.')

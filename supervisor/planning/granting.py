@@ -56,12 +56,8 @@ class Granter:
             prompt=flags.prompt,
             sandbox=sandbox,
         ).masked(secrets.in_environment(profile.env))
-        lost = [
-            n
-            for n in DEFAULT_TOOLS
-            if restrictions.tools.permits(n) and not earlier.tools.permits(n)
-        ]
-        if lost:
+        granted = filter(restrictions.tools.permits, DEFAULT_TOOLS)
+        if lost := [name for name in granted if not earlier.tools.permits(name)]:
             notes.append(f"It lacks {listing(lost)}, as it did before. A new child would not.")
         restrictions = await self._enforceable(restrictions & earlier, notes)
         if restrictions.tools.describe() == "no tools":
@@ -81,15 +77,13 @@ class Granter:
         self, granted: Restrictions, sandbox: Sandbox, notes: list[str]
     ) -> Restrictions:
         tools = granted.tools.read_only() if sandbox == "read-only" else granted.tools
-        return await self._enforceable(
-            structs.replace(granted, tools=tools, sandbox=sandbox), notes
-        )
+        narrowed = structs.replace(granted, tools=tools, sandbox=sandbox)
+        return await self._enforceable(narrowed, notes)
 
     def servers_for(self, granted: Restrictions) -> tuple[str, ...]:
         """The namespaces of its parent's MCP servers that it may use."""
-        names = (
-            e for e in self.caller.profile.tools if e.startswith("mcp__") and not granted.no_mcp
-        )
+        offered = () if granted.no_mcp else self.caller.profile.tools
+        names = (name for name in offered if name.startswith("mcp__"))
         usable = (name.split("__")[1] for name in names if granted.tools.permits(name))
         return tuple(f"mcp__{server}" for server in dict.fromkeys(usable))
 
@@ -104,12 +98,8 @@ class Granter:
             return ()
         flags, parent_launch = profile.flags, self.caller.parent_launch
         # A child may have the flag only because we listed its extensions for it.
-        has_none = (
-            parent_launch.spec.process.restrictions.no_extensions
-            if parent_launch
-            else flags.no_extensions
-        )
-        if has_none and not set(definition.extensions) <= set(flags.extensions):
+        binding = parent_launch.spec.process.restrictions if parent_launch else flags
+        if binding.no_extensions and not set(definition.extensions) <= set(flags.extensions):
             raise Refusal(
                 f'"{definition.name}" loads extensions, and Pi runs with --no-extensions.'
             )

@@ -51,9 +51,9 @@ class ResumedSession:
         return naming.tidy(self.entry.name) or made_up
 
 
-def real_path(given: str, cwd: str, env: dict[str, str]) -> str:
+def real_path(given: str, cwd: str, env: dict[str, str], field: str = "sessionFile") -> str:
     if "\0" in given or len(given) > 1024:
-        raise Refusal("sessionFile is not a path.")
+        raise Refusal(f"{field} is not a path.")
     return os.path.realpath(absolute(given, cwd, env))
 
 
@@ -112,13 +112,8 @@ def _earlier(last: Launch) -> Earlier | None:
     if last.ending is None:
         return None
     row = rows.ended_row(last, last.ending)
-    return Earlier(
-        *row.spent,
-        row.state,
-        row.latest,
-        row.reported_by or last.id,
-        row.earlier_seconds + last.ending.stats.elapsed,
-    )
+    seconds = row.earlier_seconds + last.ending.stats.elapsed
+    return Earlier(*row.spent, row.state, row.latest, row.reported_by or last.id, seconds)
 
 
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:

@@ -54,10 +54,8 @@ def check(
             raise Refusal("A check needs bash, which this child lacks.")
         if entry.each or (resumed and resumed.item):
             command = groups.with_variable(command)
-    return Check(
-        f"cd {shlex.quote(f'./{folder}')} || exit\n{command}" if folder else command,
-        by_user=by_user,
-    )
+    moving = f"cd {shlex.quote(f'./{folder}')} || exit\n" if folder else ""
+    return Check(moving + command, by_user=by_user)
 
 
 def like_its_parent(
@@ -70,17 +68,13 @@ def like_its_parent(
     if not entry.fork or resumed:
         return replace(entry, fork=False)
     if conversation is None:
-        raise BadField(
-            "A fork needs a conversation that is saved in a file.", replace(entry, fork=False)
-        )
+        fault = "A fork needs a conversation that is saved in a file."
+        raise BadField(fault, replace(entry, fork=False))
     model = "" if entry.model.lower() in NO_WISH else entry.model
     if model or definition.model:
         return entry
-    return replace(
-        entry,
-        model=conversation.model,
-        thinking=entry.thinking or definition.thinking or conversation.thinking,
-    )
+    thinking = entry.thinking or definition.thinking or conversation.thinking
+    return replace(entry, model=conversation.model, thinking=thinking)
 
 
 def as_fork(

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from pi_subagents.supervisor import settings
@@ -21,22 +20,12 @@ from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrig
 from pi_subagents.supervisor.planning.probes import Probes
 from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.settings import Settings, SettingsSource
-from pi_subagents.supervisor.store.records import (
-    PROJECT_PARENT,
-    Launch,
-    Stage,
-)
+from pi_subagents.supervisor.store.records import PROJECT_PARENT, Launch, Stage
 from pi_subagents.supervisor.text import dollars
 
 QUICK_SET_UP_SECONDS = 0.5
 HOOK_SECONDS = 10
 """A Pi that is suspended does not run its launch hook."""
-
-
-@dataclass(frozen=True)
-class Accepted:
-    id: str
-    notes: tuple[str, ...]
 
 
 def settings_source(home: Home, caller: Caller) -> SettingsSource:
@@ -46,11 +35,11 @@ def settings_source(home: Home, caller: Caller) -> SettingsSource:
     return settings.source_for(home, caller.profile.env, caller.profile.concurrency)
 
 
-def catalog_for(
+async def catalog_for(
     home: Home, cwd: str, trust: Trust, env: Mapping[str, str], chosen: Settings
 ) -> Catalog:
-    """It reads files, so run it in a thread."""
-    return catalog.load(home.definitions, cwd, trust, chosen.agent_folders, env.get("HOME", "~"))
+    added, user_home = chosen.agent_folders, env.get("HOME", "~")
+    return await asyncio.to_thread(catalog.load, home.definitions, cwd, trust, added, user_home)
 
 
 class Submitter:
@@ -64,43 +53,40 @@ class Submitter:
 
     async def start(
         self, caller: Caller, call: ToolCall, origin: LaunchOrigin, confirmed: Collection[str]
-    ) -> list[Accepted]:
-        """Returns once each child runs, is queued, is slow to prepare, or has failed to spawn."""
+    ) -> dict[str, tuple[str, ...]]:
+        """Gives each launch's id and notes once it runs, is queued, is slow or has failed."""
+        core = self._core
         prefix = "" if origin.by_human else "subagent start: "
         async with self.turn(caller.parent):
-            with self._core.runners.claim(caller.client):
+            with core.runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
                     self.require_room(planner, sum(len(e.each) or 1 for e in call.entries))
-                plans = await CallPlanner(self._core, planner, origin).check(call)
+                plans = await CallPlanner(core, planner, origin).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
                 with _refusing_with(prefix):
                     specs = [spec for plan in plans for spec in plan.members]
                     self.require_room(planner, len(specs))
-                    launches = await self._core.launches.submit(
-                        specs, planner.settings.keep_processes
-                    )
+                    launches = await core.launches.submit(specs, planner.settings.keep_processes)
         await self._until_under_way({each.id for each in launches})
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
-        return [Accepted(each.id, notes.get(each.name, ())) for each in launches]
+        return {each.id: notes.get(each.name, ()) for each in launches}
 
     async def planner(self, caller: Caller) -> EntryPlanner:
-        profile, source = caller.profile, settings_source(self._core.home, caller)
+        home, profile = self._core.home, caller.profile
         require_supported(profile.version)
         if not os.path.isdir(profile.cwd):
             raise Refusal(
                 f"The supervisor cannot see {profile.cwd}, so it cannot read what restricts a child"
                 f" there. If it was started inside a sandbox, open `{NAME}` outside it."
             )
-        loaded = self._core.launches.settings.load(source)
+        loaded = self._core.launches.settings.load(source := settings_source(home, caller))
         if loaded.refusal:
             raise Refusal(loaded.refusal)
-        found = await asyncio.to_thread(
-            catalog_for, self._core.home, profile.cwd, profile.trust, profile.env, loaded.settings
-        )
-        return EntryPlanner(self._core.home, caller, source, loaded.settings, found, self._probes)
+        found = await catalog_for(home, profile.cwd, profile.trust, profile.env, loaded.settings)
+        return EntryPlanner(home, caller, source, loaded.settings, found, self._probes)
 
     def require_room(self, planner: EntryPlanner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd

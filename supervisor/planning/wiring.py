@@ -62,9 +62,8 @@ class Wiring:
             self._worktrees[label] = (_SEVERAL if entry.each else label) if own else ""
             if len(followed) == 1 and _SEVERAL not in followed:
                 ((worktree, awaited),) = followed.items()
-                self._steps[index] = structs.replace(
-                    self._steps[index], worktree_of=awaited, branches=own
-                )
+                step = self._steps[index]
+                self._steps[index] = structs.replace(step, worktree_of=awaited, branches=own)
                 self._worktrees[label] = self._worktrees[label] or worktree
         return [replace(e, step=step) for e, step in zip(self.entries, self._steps, strict=True)]
 
@@ -94,14 +93,9 @@ class Wiring:
 
     def _link(self, index: int) -> None:
         entry = self.entries[index]
-        after = [each for name in entry.after for each in self._named(name, index)]
-        items = [each for item in entry.each for each in self._item(item, index)]
-        step = structs.replace(
-            self._step,
-            label=self._labels[index],
-            after=tuple(dict.fromkeys(after)),
-            each=tuple(items),
-        )
+        after = tuple(dict.fromkeys(e for name in entry.after for e in self._named(name, index)))
+        items = tuple(each for item in entry.each for each in self._item(item, index))
+        step = structs.replace(self._step, label=self._labels[index], after=after, each=items)
         self._steps.append(step)
 
     def _named(self, written: str, index: int) -> list[Awaited]:
@@ -111,21 +105,17 @@ class Wiring:
         if launches := self._earlier(written):
             is_set = len(launches) > 1 or launches[0].spec.step.group == name
             label_of = {e.id: e.spec.step.label if is_set else e.session.path for e in launches}
-            for label in dict.fromkeys(label_of.values()):
-                self._worktrees[label] = self._shared_worktree(
-                    [e for e in launches if label_of[e.id] == label]
-                )
-            return [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
+            found = [Awaited(name, label) for label in dict.fromkeys(label_of.values())]
+            for each in found:
+                own = [e for e in launches if label_of[e.id] == each.label]
+                self._worktrees[each.label] = self._shared_worktree(own)
+            return found
         others = [each for n, each in enumerate(self._names) if each and n != index]
         near = nearest(name, others)
         self.is_mended &= bool(near)
         after = _mended(self.entries[index].after, written, near)
-        self._fault(
-            index,
-            f'after: no entry or child is named "{one_line(written, 80)}".'
-            f" Entries: {listing(others)}.",
-            after=after,
-        )
+        fault = f'after: no entry or child is named "{one_line(written, 80)}".'
+        self._fault(index, f"{fault} Entries: {listing(others)}.", after=after)
         return []
 
     def _in_call(self, written: str) -> list[Awaited]:
@@ -134,11 +124,8 @@ class Wiring:
         found = [n for n, each in enumerate(self._names) if name and each == name]
         found = [n for n, e in enumerate(self.entries) if e.written_name == written] or found
         if not found and not self._earlier(written):
-            found = [
-                n
-                for n, e in enumerate(self.entries)
-                if not e.name and e.agent.lower() == written.lower()
-            ]
+            unnamed = ((n, e) for n, e in enumerate(self.entries) if not e.name)
+            found = [n for n, e in unnamed if e.agent.lower() == written.lower()]
         return [Awaited(name or one_line(written, 40), self._labels[n]) for n in found]
 
     def _item(self, item: str, index: int) -> Sequence[str | Awaited]:
@@ -151,16 +138,14 @@ class Wiring:
             schema = self.entries[lister].schema or groups.LIST_SCHEMA
             self.entries[lister] = replace(self.entries[lister], schema=schema)
             if schema.get("type") != "array":
-                self._fault(
-                    lister, f"{item} needs a list, so its schema must be an array's.", schema=None
-                )
+                fault = f"{item} needs a list, so its schema must be an array's."
+                self._fault(lister, fault, schema=None)
         near = nearest(naming.tidy(item), filter(None, self._names), cutoff=0.75)
         if not listers and (near or len(self.entries[index].each) == 1):
             self.is_mended &= bool(near)
             each = _mended(self.entries[index].each, item, near and f"@{near}")
-            self._fault(
-                index, f'each: no entry of this call is named "{one_line(name, 80)}".', each=each
-            )
+            fault = f'each: no entry of this call is named "{one_line(name, 80)}".'
+            self._fault(index, fault, each=each)
         return listers or [item]
 
     def _awaited_by(self, index: int) -> list[int]:
@@ -186,13 +171,11 @@ class Wiring:
     def _shared_worktree(self, launches: Sequence[Launch]) -> str:
         paths = {e.path for e in map(self._worktree_of, launches) if e and not e.pruned}
         is_group = any(each.spec.step.group and not each.spec.step.worktree_of for each in launches)
-        return (
-            _SEVERAL if len(paths) > 1 or (paths and is_group and launches[1:]) else "".join(paths)
-        )
+        has_several = len(paths) > 1 or (paths and is_group and launches[1:])
+        return _SEVERAL if has_several else "".join(paths)
 
     def _fault(self, index: int, fault: str, **mended: Any) -> None:
-        entry = self.entries[index]
-        self.entries[index] = replace(entry, faults=(*entry.faults, fault), **mended)
+        self.entries[index] = self.entries[index].with_fault(fault, **mended)
 
 
 def _mended(values: tuple[str, ...], wrong: str, right: str) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Carries out what the console, the command line and the Python API ask."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -58,13 +57,8 @@ class FromHuman:
             case requests.Status(project):
                 return request.reply([launches.row(each.id) for each in launches.live(project)])
             case requests.History(project, limit, offset, only, words):
-                page = self.core.store.history(
-                    project,
-                    max(0, min(limit, requests.MAX_HISTORY_PAGE)),
-                    offset,
-                    only=only,
-                    words=words,
-                )
+                limit = max(0, min(limit, requests.MAX_HISTORY_PAGE))
+                page = self.core.store.history(project, limit, offset, only=only, words=words)
                 return request.reply([launches.row_of(each) for each in page if each.ending])
             case requests.Summarise(project):
                 return request.reply(totals.overview(self.core.store.database, project))
@@ -103,9 +97,8 @@ class FromHuman:
                 worktree = self.review.one_worktree_of(self._in(project).require_members(name))
                 return request.reply(await self.review.changes(worktree, client))
             case requests.Merge(names, options):
-                return request.reply(
-                    await self.merging.merge(self._worktrees(names), options, client)
-                )
+                worktrees = self._worktrees(names)
+                return request.reply(await self.merging.merge(worktrees, options, client))
             case requests.CatchUp(name, others):
                 worktrees = self._worktrees((name, *others))
                 return request.reply(await self.merging.catch_up(worktrees, client))
@@ -166,9 +159,8 @@ class FromHuman:
             if first.spec.limits.budget:
                 models.require_price(model, own)
             priced = models.is_priced(model, own)
-        if not (
-            held := self.core.launches.retry((each.id for each in chosen), model, priced=priced)
-        ):
+        held = self.core.launches.retry((each.id for each in chosen), model, priced=priced)
+        if not held:
             if self.core.launches.question(first.id):
                 raise Refusal(f"{first.name} waits for an answer, not for its provider.")
             raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
@@ -183,16 +175,13 @@ class FromHuman:
         )
         batch = self.core.store.batch_of(members[0])
         batch.sort(key=lambda each: labels.position(each.spec.step.label))
-        results = [
-            self.core.launches.result_of(e, e.ending)
-            for e in batch
-            if e.ending and e.spec.step.label in steps
-        ]
-        notes = outdated(batch)
-        return [
-            structs.replace(r, notes=(*r.notes, notes[r.id])) if r.id in notes else r
-            for r in results
-        ]
+        notes, results = outdated(batch), []
+        for each in batch:
+            if each.ending and each.spec.step.label in steps:
+                result = self.core.launches.result_of(each, each.ending)
+                more = (notes[each.id],) if each.id in notes else ()
+                results.append(structs.replace(result, notes=result.notes + more))
+        return results
 
     def _send(self, launch: Launch, request: requests.Send) -> Delivery:
         message, interrupt = request.message, request.interrupt
@@ -202,13 +191,11 @@ class FromHuman:
         if question and request.may_answer and not interrupt:
             self.core.launches.answer(question.id, message, "user")
             return "ask"
-        delivery = self.core.launches.send(
-            launch.id, prompts.from_user(message), interrupt=interrupt
-        )
+        prompt = prompts.from_user(message)
+        delivery = self.core.launches.send(launch.id, prompt, interrupt=interrupt)
         if not launch.spec.private:
-            self.reporting.tell_parent(
-                launch, f"The user told your subagent {launch.name}: {message}"
-            )
+            words = f"The user told your subagent {launch.name}: {message}"
+            self.reporting.tell_parent(launch, words)
         return delivery
 
     def _stop(self, launches: list[Launch]) -> list[Row]:
@@ -227,17 +214,12 @@ class FromHuman:
 
     def _open_pi(self, client: ClientInfo) -> Caller | None:
         project, callers = project_of(client.cwd), (pi.caller for pi in self.core.pis.all())
-        return next(
-            (each for each in callers if each.project == project and not each.parent_launch), None
-        )
+        return next((e for e in callers if e.project == project and not e.parent_launch), None)
 
     async def _roster(self, client: ClientInfo, *, check: bool) -> Roster:
         """Without an open Pi, trying the definitions costs the start of one."""
-        home, loaded, caller = (
-            self.core.home,
-            self.core.load_settings(client.env),
-            self._open_pi(client),
-        )
+        home, caller = self.core.home, self._open_pi(client)
+        loaded = self.core.load_settings(client.env)
         problems, planner, chosen = loaded.problems, None, loaded.settings
         try:
             if check and caller is None:
@@ -246,7 +228,7 @@ class FromHuman:
         except Refusal as refusal:
             problems = tuple(dict.fromkeys((*problems, str(refusal))))
         trust = caller.profile.trust if caller else program.saved_trust(home.agent_dir, client.cwd)
-        found = await asyncio.to_thread(catalog_for, home, client.cwd, trust, client.env, chosen)
+        found = await catalog_for(home, client.cwd, trust, client.env, chosen)
         user_home = client.env.get("HOME", "~")
         return Roster(
             await roster.agents_in(found, planner and replace(planner, catalog=found)),

@@ -1,6 +1,5 @@
 """Carries out what a parent's extension asks."""
 
-import asyncio
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +22,7 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
 from pi_subagents.supervisor.protocol.requests import ClientInfo, PiRequest
 from pi_subagents.supervisor.runner.sweep import MARKER
+from pi_subagents.supervisor.settings import Loaded
 from pi_subagents.supervisor.text import counted, one_line, printable
 from pi_subagents.supervisor.tool.actions import Tool
 from pi_subagents.supervisor.tool.previews import CallPreviews
@@ -43,7 +43,7 @@ class FromPi:
             caller = self._caller(request.profile, client)
             self.core.runners.describe(client.id, caller.profile.env, caller.profile.api_key)
             self.core.pis.describe(peer, caller)
-            return request.reply(self._problems(caller))
+            return request.reply(self._problems(self._settings(caller)))
         pi = self.core.pis.of_peer(peer)
         if pi is None:
             raise Refusal("This connection has not described a Pi.")
@@ -109,10 +109,8 @@ class FromPi:
         if profile.trust == "unasked":  # It had nothing to ask about, but definitions count too.
             saved = program.saved_trust(self.core.home.agent_dir, profile.cwd)
             profile = replace(profile, trust="declined" if saved == "declined" else "unasked")
-        parent, parent_launch = (
-            parent_key(profile),
-            self.core.launches.find(profile.env.get(MARKER, "")),
-        )
+        parent = parent_key(profile)
+        parent_launch = self.core.launches.find(profile.env.get(MARKER, ""))
         if parent_launch is None or parent_launch.session.path != parent:
             return Caller(client.id, profile, parent, project_of(profile.cwd))
         # It is itself a child. It cannot tell its own trust, and has dropped its parent's key.
@@ -120,24 +118,21 @@ class FromPi:
         profile = replace(profile, trust=parent_launch.spec.process.trust, api_key=api_key)
         return Caller(client.id, profile, parent, parent_launch.spec.project, parent_launch)
 
-    def _problems(self, caller: Caller) -> tuple[str, ...]:
-        loaded = self.core.launches.settings.load(settings_source(self.core.home, caller))
+    def _settings(self, caller: Caller) -> Loaded:
+        return self.core.launches.settings.load(settings_source(self.core.home, caller))
+
+    def _problems(self, loaded: Loaded) -> tuple[str, ...]:
         return (*loaded.problems, *self.core.store.database.damage)
 
     async def _briefing(self, caller: Caller) -> Briefing:
-        profile = caller.profile
-        settings = self.core.launches.settings.load(
-            settings_source(self.core.home, caller)
-        ).settings
-        found = await asyncio.to_thread(
-            catalog_for, self.core.home, profile.cwd, profile.trust, profile.env, settings
-        )
-        on_demand = settings.activation == "on-demand"
+        home, profile, loaded = self.core.home, caller.profile, self._settings(caller)
+        found = await catalog_for(home, profile.cwd, profile.trust, profile.env, loaded.settings)
+        on_demand = loaded.settings.activation == "on-demand"
         if not on_demand:  # Some providers give no sign of a call before it is whole.
             self.core.runners.want(caller.client)
         usable = (each for each in found.definitions.values() if each.is_usable)
         agents = {each.name: one_line(each.description, 100) for each in usable}
-        problems = self._problems(caller)
+        problems = self._problems(loaded)
         return Briefing(found.roster_message(), agents, on_demand=on_demand, problems=problems)
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
@@ -168,10 +163,9 @@ def _menu_item(row: Row) -> MenuItem:
     question = None
     if row.asks:
         ask = row.asks[0]
-        if ask.kind in ("select", "confirm"):
-            question = MenuQuestion(ask.id, printable(ask.question), ask.options)
-        else:
-            question = MenuQuestion(ask.id, printable("\n".join((ask.question, *ask.options))), ())
+        is_choice = ask.kind in ("select", "confirm")
+        words = ask.question if is_choice else "\n".join((ask.question, *ask.options))
+        question = MenuQuestion(ask.id, printable(words), ask.options if is_choice else ())
     label = one_line(f"{row.name} ({row.id}) · {row.state} · {row.activity or row.title}", 120)
     return MenuItem(
         label,

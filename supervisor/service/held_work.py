@@ -30,9 +30,8 @@ class HeldWork:
         owner, paths = self.core.launches.worktrees, [each.path for each in chosen]
         with owner.hold(paths, holder):
             ended = (each for each in self.core.launches.uncleaned() if each.ending)
-            await self.core.launches.until_cleaned_up(
-                [each.id for each in ended if any(is_inside(each.cwd, path) for path in paths)]
-            )
+            inside = [each.id for each in ended if any(is_inside(each.cwd, path) for path in paths)]
+            await self.core.launches.until_cleaned_up(inside)
             yield self._finished_works(chosen)
 
     async def look_last(

@@ -53,30 +53,22 @@ class HumanStarts:
     async def start(self, request: requests.Start, client: ClientInfo) -> Started:
         if not request.key:
             return await self._start(_call(request.entry, client), request, client, key="")
-        asked = [
-            request.run or project_of(client.cwd),
-            request.key,
-            client.cwd,
-            request.entry,
-            request.fork,
-        ]
+        scope = request.run or project_of(client.cwd)
+        asked = [scope, request.key, client.cwd, request.entry, request.fork]
         key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         async with self.submitter.turn(key):
             if not (earlier := self._with_key(key)):
                 return await self._start(_call(request.entry, client), request, client, key)
             is_live = any(each.ending is None for each in earlier)
             if is_live or all(each.has_completed for each in earlier):
-                return self._started(
-                    [each.id for each in earlier], ("It had been started before.",)
-                )
+                return self._started([e.id for e in earlier], ("It had been started before.",))
             if call := await rerunning.call_for(earlier, parsing.CallEntry(""), self.core.store):
                 await self._start(call, request, client, key)
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
 
     async def rerun(self, request: requests.Rerun, client: ClientInfo) -> Started:
-        lookup = self.core.lookup(project=project_of(client.cwd))
-        chosen = lookup.members(request.name)
+        chosen = self.core.lookup(project=project_of(client.cwd)).members(request.name)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
         asked = parsing.CallEntry(request.message)
@@ -118,16 +110,13 @@ class HumanStarts:
             budget=None if dollars is None else Budget(secrets.token_hex(6), dollars),
         )
         accepted = await self.submitter.start(caller, call, origin, request.confirmed)
-        if reports and (launch := self.core.launches.find(accepted[0].id)):
+        ids = list(accepted)
+        if reports and (launch := self.core.launches.find(ids[0])):
             verb = "resumed" if first.session_file else "started"
-            what = (
-                f"batch {launch.spec.step.batch_name}"
-                if accepted[1:]
-                else f"subagent {launch.name}"
-            )
+            what = f"batch {launch.spec.step.batch_name}" if ids[1:] else f"subagent {launch.name}"
             self.reporting.tell_parent(launch, f"The user {verb} your {what}: {first.task}")
-        notes = dict.fromkeys(note for each in accepted for note in each.notes)
-        return self._started([each.id for each in accepted], tuple(notes))
+        notes = dict.fromkeys(note for own in accepted.values() for note in own)
+        return self._started(ids, tuple(notes))
 
     def _started(self, ids: Sequence[str], notes: tuple[str, ...]) -> Started:
         rows = tuple(map(self.core.launches.row, ids))
@@ -158,8 +147,7 @@ class HumanStarts:
 
     def _load_a_spare(self, client: ClientInfo, folder: str) -> None:
         """The child's Pi can load while another is asked for its models and tools."""
-        loaded = self.core.load_settings(client.env)
-        if not loaded.settings.exclude_extensions:
+        if not self.core.load_settings(client.env).settings.exclude_extensions:
             likely = ProcessSpec(
                 client=client.id,
                 name="spare",

@@ -84,7 +84,6 @@ class Merging:
         writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
         latest = [self.held.latest(work.worktree) for work in works]
         own = self.core.load_settings(client.env).settings
-        kill = self.core.timings.kill - self.core.timings.term
         job = jobs.MergeWorktrees(
             tuple(works),
             client.env,
@@ -93,7 +92,7 @@ class Merging:
             checks.shell(options.check, (e.spec.process.restrictions for e in writers)),
             trusted=all(each.spec.process.trust == "granted" for each in latest),
             spared=own.keep_processes,
-            deadlines=Deadlines(0, kill, kill + self.core.timings.abandon),
+            deadlines=Deadlines.after(0, self.core.timings),
             merged_before=tuple(each.path for each in copied if each and each.merged_at),
         )
         try:

@@ -29,6 +29,7 @@ MAX_SOCKET_PATH_BYTES = 100
 MAX_WAITS = 4_096
 _LOOK_SECONDS = 5
 _RETIRING_LOOK_SECONDS = 0.02
+_ONLY_WAIT = (requests.Wait, requests.HoldExit, requests.WaitForResult, requests.WaitForAll)
 
 
 class Server:
@@ -83,11 +84,10 @@ class Server:
     async def _until_unneeded(self) -> None:
         """It looks rather than listens, so that no change that it misses can keep it for ever."""
         clock, launches = asyncio.get_running_loop().time, self._supervisor.launches
+        seconds = min(_LOOK_SECONDS, self._timings.unused)
         while not self._retiring.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._retiring.wait(), min(_LOOK_SECONDS, self._timings.unused)
-                )
+                await asyncio.wait_for(self._retiring.wait(), seconds)
             if self._is_displaced():
                 self.retire()
             elif self._busy or self._hosted or self._connections:
@@ -144,12 +144,8 @@ class Server:
             return
         if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
-        only_waits = isinstance(
-            request,
-            requests.Wait | requests.HoldExit | requests.WaitForResult | requests.WaitForAll,
-        )
         is_checking = isinstance(request, requests.Merge) and request.options.check
-        if (only_waits or is_checking) and (task := asyncio.current_task()):
+        if (isinstance(request, _ONLY_WAIT) or is_checking) and (task := asyncio.current_task()):
             connection.waits[seq] = task
         self._requests_under_way += 1
         try:
@@ -184,10 +180,10 @@ class Server:
         if not self._hosted and (newer or (hello.hosts and not self._supervisor.launches.busy)):
             self.retire()
         if hello.protocol > PROTOCOL:
-            remedy = (
-                "Close its console." if self._hosted else "It leaves when its children have ended."
-            )
-            raise Refusal(f"An older supervisor ({VERSION}) is still at work. {remedy}")
+            older = f"An older supervisor ({VERSION}) is still at work."
+            if self._hosted:
+                raise Refusal(f"{older} Close its console.")
+            raise Refusal(f"{older} It leaves when its children have ended.")
         if hello.protocol < PROTOCOL or hello.client is None:
             raise Refusal(
                 f"The supervisor ({VERSION}) is newer. Restart this program, or /reload Pi."

@@ -36,7 +36,7 @@ class Subscribers:
         self._subscribers: dict[Peer, _Subscriber] = {}
         self._timer: asyncio.TimerHandle | None = None
         launches.row_changes.subscribe(self._on_row_changed)
-        pis.changes.subscribe(lambda _: self._on_pis_changed())
+        pis.changes.subscribe(lambda _: self.tell_all(Update(pis=pis.shown())))
 
     def join(
         self, peer: Peer, project: str | None, problems: tuple[str, ...], *, answers: bool
@@ -67,9 +67,6 @@ class Subscribers:
 
     def _live_rows(self, project: str | None) -> tuple[Row, ...]:
         return tuple(self._launches.row(each.id) for each in self._launches.live(project))
-
-    def _on_pis_changed(self) -> None:
-        self.tell_all(Update(pis=self._pis.shown()))
 
     def _note_watched(self) -> None:
         people = (each for each in self._subscribers.values() if each.answers)

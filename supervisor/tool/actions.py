@@ -38,14 +38,14 @@ class Tool:
 
     async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
         asked, parent = parsing.parse(request.arguments), pi.caller.parent
-        reference = asked.id if asked.action != "start" else _resumed_by(asked)
+        reference = _reference(asked)
         if asked.action == "start" and not reference:
             return await self._start(pi, asked, request)
         async with self._submitter.turn(parent):
             pass  # Pi runs one turn's calls side by side, and an earlier one may start this child.
         lookup = self._core.lookup(parent=parent)
         if members := lookup.batch(reference):
-            return await self._to_set(pi, asked, request, reference, members)
+            return await self._to_set(pi, asked, request, members)
         if asked.action == "start":
             return await self._start(pi, asked, request)
         children = self._core.children_of(pi)
@@ -56,8 +56,8 @@ class Tool:
             live = listing(dict.fromkeys(each.spec.step.group or each.name for each in children))
             return ToolReply(f'No child "{one_line(asked.id, 80)}". Live: {live}.', _gone(asked))
         if child.ending is None:
-            return self._to_live_child(pi, asked, child, children)
-        if asked.action != "send" or child.id in self.status.unread(pi):
+            return self._to_live_child(pi, asked, child)
+        if asked.action != "send" or child.id in self._outbox.unread_results(pi):
             return self._about_ended_child(asked, child)
         entry = parsing.as_resume(asked.entries[0], child.session.path)
         resume = ToolCall("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
@@ -76,22 +76,15 @@ class Tool:
         )
         accepted = await self._submitter.start(caller, asked, origin, request.confirmed)
         self._outbox.deliver(caller.parent)
-        started = [
-            (self._core.launches[each.id], self._core.launches.row(each.id), each.notes)
-            for each in accepted
-        ]
+        launches = self._core.launches
+        started = [(launches[each], launches.row(each), notes) for each, notes in accepted.items()]
         return replies.started(started, asked, waits=waits)
 
     async def _to_set(
-        self,
-        pi: ConnectedPi,
-        asked: ToolCall,
-        request: requests.Call,
-        reference: str,
-        members: list[Launch],
+        self, pi: ConnectedPi, asked: ToolCall, request: requests.Call, members: list[Launch]
     ) -> ToolReply:
         """About a batch or a group."""
-        name, live = one_line(reference, 80), [each for each in members if each.ending is None]
+        name, live = one_line(_reference(asked), 80), [e for e in members if e.ending is None]
         details: Json = {"action": asked.action, "id": members[0].spec.step.batch, "name": name}
         if live and asked.action == "status":
             return self._status(pi, asked, live)
@@ -106,43 +99,28 @@ class Tool:
                 self._core.launches.send(each.id, _only_words(asked))
             words = f"Sent to the {len(listening):,} of {name} that have not ended."
             return ToolReply(words, details | {"status": "sent", "delivery": "steer"})
-        has_unread = not set(self.status.unread(pi)).isdisjoint(_ids(members))
-        resumes = asked.action in ("send", "start")
-        if (
-            resumes
-            and not has_unread
-            and (call := await rerunning.call_for(members, asked.entries[0], self._core.store))
-        ):
-            call = dataclasses.replace(call, wait=asked.wait, wait_ms=asked.wait_ms)
-            return await self._start(pi, call, request)
-        standing = messages.standing([self._core.launches.row(each.id) for each in members], name)
-        if resumes:
-            why = (
-                "Read its results first."
-                if has_unread
-                else "To give a child more work, send to that child."
-            )
-            standing = f"Nothing was resumed. {why}\n{standing}"
+        has_unread = not set(self._outbox.unread_results(pi)).isdisjoint(_ids(members))
+        refusal = ""
+        if asked.action in ("send", "start"):
+            if has_unread:
+                refusal = "Nothing was resumed. Read its results first.\n"
+            elif call := await rerunning.call_for(members, asked.entries[0], self._core.store):
+                call = dataclasses.replace(call, wait=asked.wait, wait_ms=asked.wait_ms)
+                return await self._start(pi, call, request)
+            else:
+                refusal = "Nothing was resumed. To give a child more work, send to that child.\n"
+        rows = [self._core.launches.row(each.id) for each in members]
+        standing = refusal + messages.standing(rows, name)
         reply = self.status.now(pi, live, details)
         return replace(reply, text=f"{standing}\n{reply.text}" if has_unread or live else standing)
 
     def _status(self, pi: ConnectedPi, asked: ToolCall, children: list[Launch]) -> ToolReply:
-        reply = self.status.now(pi, children, {"action": "status"})
-        if asked.wait and children:
-            return replace(
-                reply,
-                wait=ToolWait(
-                    _ids(children),
-                    asked.wait_ms,
-                    {"action": "status"},
-                    labels=replies.growing(children),
-                ),
-            )
-        return reply
+        details = {"action": "status"}
+        reply = self.status.now(pi, children, details)
+        wait = ToolWait(_ids(children), asked.wait_ms, details, labels=replies.growing(children))
+        return replace(reply, wait=wait) if asked.wait and children else reply
 
-    def _to_live_child(
-        self, pi: ConnectedPi, asked: ToolCall, child: Launch, children: list[Launch]
-    ) -> ToolReply:
+    def _to_live_child(self, pi: ConnectedPi, asked: ToolCall, child: Launch) -> ToolReply:
         details: Json = {"action": asked.action, "id": child.id, "name": child.name}
         if asked.action == "status":
             return self._status(pi, asked, [child])
@@ -151,23 +129,15 @@ class Tool:
             words = f"Stopping {child.name}. Its result will follow."
             return ToolReply(words, details | {"status": "stopping"})
         if not self._core.launches.is_listening(child.id):
-            words = _not_sent(child)
-            return ToolReply(
-                words, _gone(asked), ToolWait((child.id,), None, _gone(asked), (words,))
-            )
+            words, gone = _not_sent(child), _gone(asked)
+            return ToolReply(words, gone, ToolWait((child.id,), None, gone, (words,)))
         delivery, words = self._send(child, _only_words(asked))
         details |= {"status": "sent", "delivery": delivery}
+        wait = ToolWait((child.id,), asked.wait_ms, details, (words,)) if asked.wait else None
         if pi.caller.profile.headless and delivery == "ask":
-            return ToolReply(
-                words,
-                details,
-                ToolWait(_ids(children), None, details, (words,), replies.growing(children)),
-            )
-        if asked.wait:
-            return ToolReply(
-                words, details, ToolWait((child.id,), asked.wait_ms, details, (words,))
-            )
-        return ToolReply(words, details)
+            children = self._core.children_of(pi)
+            wait = ToolWait(_ids(children), None, details, (words,), replies.growing(children))
+        return ToolReply(words, details, wait)
 
     def _send(self, child: Launch, message: str) -> tuple[Delivery, str]:
         """A message answers only the question that the model was last shown."""
@@ -175,9 +145,8 @@ class Tool:
         if question and question.id == shown:
             self._core.launches.answer(question.id, message, "parent")
             return "ask", f"Answered {child.name}'s question."
-        if (
-            closed := self._core.launches.closed_ask(child.id, shown or "")
-        ) and closed.by != "parent":
+        closed = self._core.launches.closed_ask(child.id, shown or "")
+        if closed and closed.by != "parent":
             raise Refusal(
                 f"subagent send: not sent. {closed} Send again if {child.name} still needs it."
             )
@@ -199,24 +168,18 @@ class Tool:
 
 def _only_words(send: ToolCall) -> str:
     (sent,) = send.entries
-    if any(
-        (
-            sent.tools,
-            sent.isolation,
-            sent.timeout_ms,
-            sent.max_turns,
-            sent.check,
-            sent.after,
-            sent.schema,
-        )
-    ):
+    limits = sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns
+    if limits or sent.check or sent.after or sent.schema:
         raise Refusal("Not sent: a running child's limits cannot change. Give only id and message.")
     return sent.task
 
 
-def _resumed_by(start: ToolCall) -> str:
-    entry = start.entries[0]
-    return "" if start.batch or entry.agent else entry.id or entry.session_file
+def _reference(asked: ToolCall) -> str:
+    """To the child or batch that it is about, or that a start resumes."""
+    if asked.action != "start":
+        return asked.id
+    entry = asked.entries[0]
+    return "" if asked.batch or entry.agent else entry.id or entry.session_file
 
 
 def _not_sent(child: Launch) -> str:

@@ -38,10 +38,8 @@ class CallPreviews:
         if caller.parent_launch:
             return
         last = self._core.store.history(caller.project, 1, 0, only="newest")
-        is_recent = any(
-            e.ending and time.time() - e.ending.at < self._core.timings.lately for e in last
-        )
-        if is_recent:
+        lately = time.time() - self._core.timings.lately
+        if any(each.ending and each.ending.at > lately for each in last):
             async with self._submitter.turn(caller.parent):
                 if not self._running(caller):
                     count = min(max(self._unforeseen[caller.project], 1), MOST_AHEAD)
@@ -54,9 +52,8 @@ class CallPreviews:
         except Refusal:  # Such as half of a word.
             return
         # What a launch hook adds may change how a session opens.
-        entries = (
-            [] if self._core.hooks.has_listener(caller.client) else parsing.streamed_entries(call)
-        )
+        has_hook = self._core.hooks.has_listener(caller.client)
+        entries = [] if has_hook else parsing.streamed_entries(call)
         agent = call.entries[-1].agent if call.entries else ""
         async with self._submitter.turn(caller.parent):
             await self._prepare(caller, parsing.streamed_count(call), agent, entries)
@@ -88,9 +85,8 @@ class CallPreviews:
                 for entry in entries[:room]:
                     plan = await checker.plan(entry)
                     if not plan.spec.isolated and not plan.confirmation:
-                        await self._core.pool.open_early(
-                            plan.spec.process, planner.settings.keep_processes
-                        )
+                        spared = planner.settings.keep_processes
+                        await self._core.pool.open_early(plan.spec.process, spared)
             lacking = min(count, room) - self._core.pool.count_early(caller.client)
             if count and room and entries and len(entries[-1].task) >= LONG_TASK_CHARACTERS:
                 lacking = max(lacking, 1)

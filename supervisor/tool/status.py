@@ -27,9 +27,6 @@ class StatusAction:
         for source in (core.launches.events, core.pis.changes, outbox.deliveries):
             source.subscribe(self._news.publish)
 
-    def now(self, pi: ConnectedPi, children: Sequence[Launch], details: Json) -> ToolReply:
-        return self._reply(pi, children, [], details)
-
     async def after(self, pi: ConnectedPi, wait: ToolWait) -> ToolReply:
         """The wait ends when its children have, when any child asks, or when the time is up."""
 
@@ -44,10 +41,8 @@ class StatusAction:
         added = (each for label in wait.labels for each in self._core.store.members(label))
         ids |= dict.fromkeys(each.id for each in added)
         children = self._core.children_of(pi)
-        live = [
-            each for each in children if each.id in ids or self._core.launches.question(each.id)
-        ]
-        reply = self._reply(pi, live, self._results(ids), wait.details)
+        live = [e for e in children if e.id in ids or self._core.launches.question(e.id)]
+        reply = self.now(pi, live, wait.details, self._results(ids))
         rule = [replies.WAIT_RULE] if live and not is_over() else []
         return msgspec.structs.replace(reply, text="\n".join([*wait.notes, reply.text, *rule]))
 
@@ -62,15 +57,11 @@ class StatusAction:
         await self._news.until(is_over)
         self._outbox.deliver(pi.caller.parent)
 
-    def unread(self, pi: ConnectedPi) -> list[str]:
-        """The launches whose results its model has not seen."""
-        return self._outbox.unread_results(pi)
-
-    def _reply(
-        self, pi: ConnectedPi, live: Sequence[Launch], awaited: list[Result], details: Json
+    def now(
+        self, pi: ConnectedPi, live: Sequence[Launch], details: Json, awaited: Sequence[Result] = ()
     ) -> ToolReply:
         self._outbox.deliver(pi.caller.parent)
-        ready, rows = self._results(self.unread(pi)), self._show(live)
+        ready, rows = self._results(self._outbox.unread_results(pi)), self._show(live)
         following = {result.id for result in ready}
         seen = [result for result in awaited if result.id not in following]
         words = replies.overview(ready, seen, rows)
@@ -87,12 +78,9 @@ class StatusAction:
         return rows
 
     def _needs_an_answer(self, pi: ConnectedPi) -> bool:
-        askers = filter(None, map(self._core.launches.find, self._shown.askers()))
-        asked = (
-            self._core.launches.question(each.id)
-            for each in askers
-            if self._core.pis.is_parent(pi, each)
-        )
+        launches, pis = self._core.launches, self._core.pis
+        askers = filter(None, map(launches.find, self._shown.askers()))
+        asked = (launches.question(each.id) for each in askers if pis.is_parent(pi, each))
         for question in (each for each in asked if each and each.with_parent):
             mail_id = messages.question_id(question.id)
             if question.blocking or any(mail.id == mail_id for mail in self._outbox.unplaced(pi)):
