@@ -218,9 +218,8 @@ class Client:
         rows: list[Row] = []
         scope = self._scope(everywhere)
         while len(rows) < limit:
-            page = await self.link.request(
-                requests.History(scope, limit - len(rows), offset + len(rows), only, words)
-            )
+            request = requests.History(scope, limit - len(rows), offset + len(rows), only, words)
+            page = await self.link.request(request)
             rows += page
             if len(page) < MAX_HISTORY_PAGE:
                 break
@@ -313,10 +312,8 @@ class Client:
 
     async def _waiting(self, request: requests.Request[_T]) -> _T:
         for _ in range(_RECONNECTS):
-            try:
+            with suppress(Unreachable):  # The next supervisor concludes what this one left.
                 return await self.link.request(request)
-            except Unreachable:
-                continue  # The next supervisor concludes what this one left.
         return await self.link.request(request)
 
     async def events(self, *, everywhere: bool = False) -> AsyncIterator[Row]:

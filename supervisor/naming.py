@@ -43,9 +43,8 @@ def _telling_words(task: str) -> list[str]:
 
 def of_member(group: str, item: str) -> str:
     """A path is told by its end, and anything else by its start."""
-    words = (
-        _words(item[:TASK_CHARACTERS])[:4] if " " in item else _words(item[-TASK_CHARACTERS:])[-3:]
-    )
+    start, end = item[:TASK_CHARACTERS], item[-TASK_CHARACTERS:]
+    words = _words(start)[:4] if " " in item else _words(end)[-3:]
     return tidy("-".join([_cut(group, MAX_CHARACTERS // 2), *words]))
 
 

@@ -1,6 +1,5 @@
 """The user's settings file. A mistake in it never lifts a limit."""
 
-import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Data, Json, Sandbox
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, write_atomically
 from pi_subagents.supervisor.text import one_line
 
@@ -130,11 +129,8 @@ def load(source: SettingsSource, last_good: Json | None = None) -> Loaded:
     if reading.values is None and not reading.problems and last_good and path.exists():
         reading = _Reading(problems=[f"{path} is empty. To have the defaults, write {{}} in it."])
     problems, broken = list(reading.problems), reading.values is None and bool(reading.problems)
-    if broken:
-        values = last_good
-    elif reading.values is None:
-        values = None
-    else:
+    values = last_good if broken else None
+    if reading.values is not None:
         kept = {key: value for key, value in (last_good or {}).items() if key in reading.bad_keys}
         values = kept | reading.values
     unknown = [key for key in _LIMITS if key in reading.bad_keys and key not in (values or {})]
@@ -216,8 +212,8 @@ def _parse(path: Path, text: str) -> _Reading:
                 reading.problems.append(str(error))
         elif name != "$schema":
             problem = f'{path}: there is no setting "{one_line(name)}".'
-            if near := difflib.get_close_matches(lower_case, _BY_LOWER_CASE, n=1, cutoff=0.75):
-                reading.bad_keys.add(meant := _BY_LOWER_CASE[near[0]])
+            if near := nearest(lower_case, _BY_LOWER_CASE, cutoff=0.75):
+                reading.bad_keys.add(meant := _BY_LOWER_CASE[near])
                 problem += f' Did you mean "{meant}"?'
             reading.problems.append(problem)
     return reading

@@ -60,9 +60,7 @@ class Catalog:
         room = ROSTER_CHARACTERS - sum(len(each.name) + 4 for each in usable)
         share = min(200, room // max(1, len(usable)))
         if share >= 30:
-            lines = "\n".join(
-                f"{each.name}: {one_line(each.description, share)}" for each in usable
-            )
+            lines = "\n".join(f"{e.name}: {one_line(e.description, share)}" for e in usable)
         else:
             lines = listing((each.name for each in usable), most=200)
         return f"<subagent-roster>\nValues for subagent's agent:\n{lines}\n</subagent-roster>"

@@ -30,15 +30,8 @@ _TEXT_KEYS = {
     "check": "check",
 }
 DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
-_OTHER_KEYS = (
-    "schema",
-    "thinking",
-    "isolation",
-    "skills",
-    "extensions",
-    "excludeextensions",
-    "tools",
-)
+_LIST_KEYS = ("tools", "skills", "extensions", "excludeextensions")
+_OTHER_KEYS = (*_LIST_KEYS, "schema", "thinking", "isolation")
 _SWITCHES = {"enabled": "false", "disable": "true", "disabled": "true"}
 """Each with the value that turns a definition off."""
 _KEYS = {*_TEXT_KEYS, *_SWITCHES, *limiting_keys.KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
@@ -85,7 +78,7 @@ class Definition:
 
 
 def read(path: Path, scope: Scope) -> Definition | None:
-    """None for a file that is not meant as a definition. Raises Unreadable."""
+    """None for a file that is not meant as a definition. Raises Unreadable or OSError."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(1, "the file is larger than 1 MB")
@@ -93,8 +86,6 @@ def read(path: Path, scope: Scope) -> Definition | None:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise Unreadable(line, "the file is not UTF-8; save it as UTF-8") from error
-    except OSError as error:
-        raise Unreadable(1, error.strerror or "the file cannot be read") from error
     if "\0" in text:
         raise Unreadable(1, "the file holds NUL bytes, as UTF-16 does; save it as UTF-8")
     parts = frontmatter.split(text, _KEYS)
@@ -118,11 +109,8 @@ def read(path: Path, scope: Scope) -> Definition | None:
     if name != path.stem and "edit" in (allow := definition.tools.allow or ()):
         definition = replace(definition, tools=Tools((*allow, "write"), definition.tools.deny))
     asks_for_commands = any(limiting_keys.asks_for_commands(*each) for each in seen.items())
-    if (
-        definition.sandbox == "read-only"
-        and definition.tools.allow is None
-        and not asks_for_commands
-    ):
+    lists_tools = definition.tools.allow is not None
+    if definition.sandbox == "read-only" and not lists_tools and not asks_for_commands:
         definition = replace(definition, tools=definition.tools & Tools(READING))
     return replace(definition, name=one_line(definition.name, 80) or name)
 
@@ -134,9 +122,8 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
     if key in TURN_KEYS or (key == "steps" and str(value).isdecimal()):  # OpenCode's spelling.
         limits = filter(None, (definition.max_turns, _count(value)))
         return replace(definition, max_turns=min(limits, default=0))
-    if (
-        key in ("run", "runconfig") and isinstance(value, dict) and "max_turns" in value
-    ):  # Gemini's.
+    is_geminis = key in ("run", "runconfig")
+    if is_geminis and isinstance(value, dict) and "max_turns" in value:
         return _with(definition, "maxturns", replace(field, value=value["max_turns"]))
     if key in DENY_KEYS:
         return replace(definition, tools=definition.tools & Tools(deny=tools.names_in(value)))
@@ -154,9 +141,7 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
             return replace(definition, isolated=isolation == "worktree")
         case "schema" if isinstance(value, dict):
             return replace(definition, schema=value)
-        case "schema" if str(value).lstrip().startswith("{") or ":" in str(value).replace(
-            "://", ""
-        ):
+        case "schema" if re.search(r"^\s*\{|:(?!//)", str(value)):  # Not a mere name or URL.
             raise ValueError("expected a JSON Schema, as YAML or JSON")
         case "skills":
             return replace(definition, skills=_items(value))
@@ -165,9 +150,8 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
                 raise ValueError("a project cannot drop an extension, which may be a gate")
             return replace(definition, excluded_extensions=_items(value))
         case "extensions" if str(value).lower() in _TRUTHS:
-            return replace(
-                definition, without_extension_tools=str(value).lower() in ("false", "no")
-            )
+            is_off = str(value).lower() in ("false", "no")
+            return replace(definition, without_extension_tools=is_off)
         case "extensions":
             return replace(definition, extensions=_extensions(value, definition.scope))
     if difflib.get_close_matches(key, ("tools", *DENY_KEYS), cutoff=0.85):
@@ -204,9 +188,7 @@ def _choice(value: object, choices: tuple[str, ...]) -> str:
 
 def _items(value: object) -> tuple[str, ...]:
     items = [_text(item) for item in value] if isinstance(value, list) else _text(value).split(",")
-    return tuple(
-        item.strip() for item in items if item.strip().lower() not in ("", "none", "false")
-    )
+    return tuple(e for e in map(str.strip, items) if e.lower() not in ("", "none", "false"))
 
 
 def _extensions(value: object, scope: Scope) -> tuple[str, ...]:

@@ -60,13 +60,9 @@ def _as_yaml(source: str, first_line: int) -> list[Field]:
         if not isinstance(root, yaml.MappingNode):
             return []
         return [
-            Field(
-                key.value,
-                plain_yaml.value_of(value, key.value),
-                first_line + key.start_mark.line,
-            )
-            for key, value in root.value
-            if isinstance(key, yaml.ScalarNode)
+            Field(k.value, plain_yaml.value_of(v, k.value), first_line + k.start_mark.line)
+            for k, v in root.value
+            if isinstance(k, yaml.ScalarNode)
         ]
     except plain_yaml.TooLarge as error:
         raise Unreadable(first_line, f"the frontmatter {error}") from error

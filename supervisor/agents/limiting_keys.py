@@ -1,31 +1,24 @@
 """The keys by which other products limit an agent, as limits of ours. An unclear one is a fault."""
 
 import re
-from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents import tools
 from pi_subagents.supervisor.agents.frontmatter import normal
+from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.data import Sandbox
 from pi_subagents.supervisor.text import one_line
 
-
-@dataclass(frozen=True)
-class Limit:
-    tools: Tools = Tools()  # noqa: RUF009 (it is frozen)
-    sandbox: Sandbox = "none"
-
-
-_NONE = Limit()
-_READ_ONLY = Limit(sandbox="read-only")
-_WORKSPACE = Limit(sandbox="workspace")
+_NONE = Restrictions()
+_READ_ONLY = Restrictions(sandbox="read-only")
+_WORKSPACE = Restrictions(sandbox="workspace")
 _ON, _OFF = "true yes on", "false no off none"
 _SANDBOXES = {
     "readonly": _READ_ONLY,
     f"workspace workspacewrite {_ON}": _WORKSPACE,
     f"dangerfullaccess {_OFF}": _NONE,
 }
-_CHOICES: dict[str, dict[str, Limit]] = {
+_CHOICES: dict[str, dict[str, Restrictions]] = {
     "sandbox": _SANDBOXES,
     "sandboxmode": _SANDBOXES,
     "readonly": {_ON: _READ_ONLY, _OFF: _NONE},
@@ -34,7 +27,7 @@ _CHOICES: dict[str, dict[str, Limit]] = {
         "default acceptedits auto dontask bypasspermissions delegate": _NONE,
     },
     "toolprofile": {"readonly read review plan": _READ_ONLY, "full default all coding": _NONE},
-    "spawning": {_ON: _NONE, _OFF: Limit(Tools(deny=("subagent",)))},
+    "spawning": {_ON: _NONE, _OFF: Restrictions(Tools(deny=("subagent",)))},
 }
 KEYS = (*_CHOICES, "permission", "permissions")
 _RESTRICTION = re.compile(
@@ -44,7 +37,7 @@ _RESTRICTION = re.compile(
 )
 
 
-def limit_in(key: str, value: object) -> Limit | None:
+def limit_in(key: str, value: object) -> Restrictions | None:
     """None for a key that limits nothing. `key` is without capitals and separators."""
     if key in ("permission", "permissions"):
         return _permissions(value)
@@ -75,7 +68,7 @@ def looks_like_a_restriction(key: str) -> bool:
     return _RESTRICTION.search(normal(key)) is not None
 
 
-def _permissions(value: object) -> Limit:
+def _permissions(value: object) -> Restrictions:
     """OpenCode's. We can neither ask nor match commands, so all but a plain `allow` denies."""
     rules = value if isinstance(value, dict) else {"*": value}
     allowed, denied = list[str](), list[str]()
@@ -89,6 +82,6 @@ def _permissions(value: object) -> Limit:
     if "edit" in denied:
         sandbox = "read-only"
     if "*" in denied:
-        return Limit(Tools(tools.names_in(allowed)), sandbox)
-    no_tools = ("external_directory", "doom_loop")
-    return Limit(Tools(deny=tools.names_in([n for n in denied if n not in no_tools])), sandbox)
+        return Restrictions(Tools(tools.names_in(allowed)), sandbox=sandbox)
+    named = [name for name in denied if name not in ("external_directory", "doom_loop")]
+    return Restrictions(Tools(deny=tools.names_in(named)), sandbox=sandbox)

@@ -20,10 +20,8 @@ NO_WISH = ("default", "auto", "any")
 def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> tuple[Model, str]:
     """The model and thinking level for a launch; an empty wish leaves the choice to us."""
     classes = {name.lower(): models for name, models in settings.model_classes.items()}
-    if wanted.lower() in classes:
-        return _first_usable(
-            f'class "{wanted}"', classes[wanted.lower()], thinking, profile, settings
-        )
+    if members := classes.get(wanted.lower()):
+        return _first_usable(f'class "{wanted}"', members, thinking, profile, settings)
     if not wanted and settings.model_pool:
         return _first_usable("modelPool", settings.model_pool, thinking, profile, settings)
     model, suffix = _find(wanted or "inherit", profile)
@@ -98,14 +96,11 @@ def _find(wanted: str, profile: Profile) -> tuple[Model | None, str]:
     if name in ("inherit", "same", "current", "parent"):
         name = (profile.model or "").lower()
     provider, _, family = name.rpartition("/")
+    of_provider = (model for model in profile.models if provider in ("", model.provider.lower()))
     matches = (
         [model for model in profile.models if model.reference.lower() == name]
         or [model for model in profile.models if model.id.lower() == name]
-        or [
-            model
-            for model in profile.models
-            if provider in ("", model.provider.lower()) and _in_family(model, family)
-        ]
+        or [model for model in of_provider if _in_family(model, family)]
     )
     best = max(matches, key=lambda m: (_preference(m, profile), _plainest_newest(m)), default=None)
     return best, suffix

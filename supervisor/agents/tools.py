@@ -78,6 +78,7 @@ class Tools(Data, frozen=True):
     def resolved(self, known: Collection[str]) -> tuple["Tools", list[str]]:
         """These limits in Pi's own spelling, and the names that match no tool."""
         spelling = {name.lower(): name for name in (*_ALWAYS_KNOWN, *known)}
+        every_tool = (*spelling.values(), *MCP_TOOLS)
 
         def spelled(names: Iterable[str]) -> tuple[str, ...]:
             return _unique(ours for name in names for ours in _in_pi(name, spelling))
@@ -90,9 +91,7 @@ class Tools(Data, frozen=True):
                 continue
             # A pattern that would take our own tools is spelled out without them.
             wide = any(fnmatchcase(own, name) for own in CHILD_TOOLS)
-            matches = [
-                n for n in (*spelling.values(), *MCP_TOOLS) if fnmatchcase(n.lower(), name.lower())
-            ]
+            matches = [n for n in every_tool if fnmatchcase(n.lower(), name.lower())]
             missed = [n for n in matches if wide or not fnmatchcase(n, name)]
             if not wide:
                 deny.append(name)
@@ -105,7 +104,7 @@ class Tools(Data, frozen=True):
             for name in (*(allow or ()), *deny)
             if not name.startswith("mcp__")
             and name.lower() not in spelling
-            and not any(fnmatchcase(tool, name) for tool in (*spelling.values(), *MCP_TOOLS))
+            and not any(fnmatchcase(tool, name) for tool in every_tool)
         ]
         if "*" in self.deny:
             allow = ()

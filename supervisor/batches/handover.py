@@ -55,10 +55,8 @@ def _body(launch: Launch) -> str:
     if ending is None:
         return ""
     parts = [f"Item: {one_line(item)}" if item else "", ending.error_message, ending.report]
-    if (
-        ending.data is not None
-        and (data := json.dumps(ending.data, ensure_ascii=False)) != ending.report
-    ):
+    data = json.dumps(ending.data, ensure_ascii=False)
+    if ending.data is not None and data != ending.report:
         parts.append(f"Data: {data}")
     if (tree := ending.worktree) and not tree.pruned:
         parts.append(f"Its work is in the worktree {tree.path}: {tree.diffstat or 'unread'}.")

@@ -139,9 +139,7 @@ def question_closed(launch: Launch, closed: Closed) -> Mail:
 
 
 def note(launch: Launch, words: str) -> Mail:
-
-    mail_id = f"note-{secrets.token_hex(16)}"
-    return Mail(mail_id, "subagent_note", words, _about(launch))
+    return Mail(f"note-{secrets.token_hex(16)}", "subagent_note", words, _about(launch))
 
 
 def lifecycle(launch: Launch, status: AgentStatus, at: float) -> AgentLifecycle:

@@ -57,10 +57,9 @@ def copy(fork: Fork, path: Path) -> None:
             }
             session_file.append(path, {"type": "message", "message": result})
     said = [f"{e.role}: {e.text}" for e in messages if e.role in ("user", "assistant") and e.text]
-    about = {"session": fork.session, "messages": len(messages)}
-    session_file.append_custom(
-        path, MARKER, about | {"text": "\n\n".join(said)[-_SHOWN_CHARACTERS:]}
-    )
+    shown = "\n\n".join(said)[-_SHOWN_CHARACTERS:]
+    about = {"session": fork.session, "messages": len(messages), "text": shown}
+    session_file.append_custom(path, MARKER, about)
 
 
 def _branch(path: str, leaf: str | None) -> list[tuple[Entry, bytes]]:

@@ -69,9 +69,7 @@ def set_up_times(agent_dir: Path, cwd: str, more: Iterable[str] = ()) -> tuple[i
     """They change when Pi's settings or the extensions that it finds do."""
     files = [agent_dir / name for name in _PI_FILES]
     files += [Path(cwd, ".pi", name) for name in _PROJECT_FILES]
-    return tuple(
-        os.stat(each).st_mtime_ns for each in (*map(str, files), *more) if os.path.exists(each)
-    )
+    return tuple(os.stat(e).st_mtime_ns for e in (*map(str, files), *more) if os.path.exists(e))
 
 
 def saved_trust(agent_dir: Path, cwd: str) -> Trust:
@@ -91,9 +89,8 @@ def saved_trust(agent_dir: Path, cwd: str) -> Trust:
 
 def without(sources: Iterable[str], excluded: Collection[str]) -> tuple[str, ...]:
     """An extension is named by its whole source, its package, its folder or its file."""
-    names = [
-        re.escape(re.sub("^(npm|git):", "", n)) for n in excluded if n.strip() not in ("", "index")
-    ]
+    meant = (name for name in excluded if name.strip() not in ("", "index"))
+    names = [re.escape(re.sub("^(npm|git):", "", name)) for name in meant]
     named = re.compile(rf"(^|[/:])({'|'.join(names)})(\.[cm]?[jt]s$|[/@]|$)", re.IGNORECASE)
     kept = (source for source in sources if source not in excluded)
     return tuple(source for source in kept if not (names and named.search(_own_part(source))))

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -52,10 +53,8 @@ class Link:
     async def request(self, request: Request[T]) -> T:
         while True:
             await self.connect()
-            try:
+            with suppress(_SteppedDown):
                 return await self._exchange(request)
-            except _SteppedDown:
-                continue
 
     async def connect(self) -> None:
         async with self._connecting:

@@ -5,6 +5,7 @@ subreaper: a daemon that forks twice and wipes its environment still ends up und
 which tells whose it is.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -21,20 +22,11 @@ from pi_subagents.supervisor.runner.jobs import RELEASE, Identity, ProcessTree, 
 
 _PR_SET_CHILD_SUBREAPER = 36
 
-if sys.platform == "linux":
-    import ctypes
-
-    def _become_subreaper() -> None:
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-else:
-
-    def _become_subreaper() -> None:
-        """Other systems have no subreaper. The marker and the census have to do."""
-
 
 def adopt_orphans() -> Identity:
     """Returns this process, under which they then are."""
-    _become_subreaper()
+    if sys.platform == "linux":  # Others have no subreaper. The marker and the census have to do.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     return sweep.identify(os.getpid())
 
 

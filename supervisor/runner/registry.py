@@ -5,7 +5,8 @@ connection nor a runner, and the time for either to come back has passed.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -62,7 +63,7 @@ class Runners:
         self.lost: Publisher[str] = Publisher()
         """The id of a client that has work and can have no runner."""
         self._agent_dir, self._timings = agent_dir, timings
-        self._clients: dict[str, _Client] = {}
+        self._clients = defaultdict[str, _Client](_Client)
         self._tasks = Tasks()
 
     # What the connections report.
@@ -70,7 +71,7 @@ class Runners:
     def client_connected(
         self, client_id: str, want_runner: WantRunner, env: dict[str, str]
     ) -> None:
-        client = self._client(client_id)
+        client = self._clients[client_id]
         client.connections.append(want_runner)
         client.secrets, client.failure = replace(client.secrets, env=env), None
         self._review(client_id)
@@ -80,13 +81,11 @@ class Runners:
         self._review(client_id)
 
     def runner_connected(self, client_id: str, runner: Runner, secrets: Secrets | None) -> None:
-        client = self._client(client_id)
+        client = self._clients[client_id]
         if secrets:  # It comes from the supervisor before this one.
             own = client.secrets
-            originals = secrets.originals | own.originals
-            client.secrets = Secrets(
-                own.env or secrets.env, own.api_key or secrets.api_key, originals
-            )
+            env, api_key = own.env or secrets.env, own.api_key or secrets.api_key
+            client.secrets = Secrets(env, api_key, secrets.originals | own.originals)
         if client.runner:
             runner.dismiss()
             return
@@ -97,20 +96,18 @@ class Runners:
             self._tasks.start(self._hand_over_secrets(client, runner))
 
     def runner_failed(self, client_id: str, cause: str) -> None:
-        if not self._client(client_id).runner:
+        if not self._clients[client_id].runner:
             self._give_up(client_id, f"The runner could not start. {cause}")
 
     def describe(
         self, client_id: str, env: dict[str, str], api_key: tuple[str, str] | None
     ) -> None:
-        client = self._client(client_id)
+        client = self._clients[client_id]
         client.secrets = replace(client.secrets, env=env, api_key=api_key)
 
-    def keep_originals(self, client_id: str, originals: Mapping[str, str]) -> None:
-        client = self._client(client_id)
-        client.secrets = replace(
-            client.secrets, originals={**client.secrets.originals, **originals}
-        )
+    def keep_originals(self, client_id: str, originals: dict[str, str]) -> None:
+        client = self._clients[client_id]
+        client.secrets = replace(client.secrets, originals=client.secrets.originals | originals)
 
     def dismiss_all(self) -> None:
         for client in list(self._clients.values()):
@@ -132,7 +129,7 @@ class Runners:
 
     def claim(self, client_id: str) -> Claim:
         """Until it is released the client has work, so it gets a runner and keeps it."""
-        client = self._client(client_id)
+        client = self._clients[client_id]
         client.claims += 1
         self._review(client_id)
 
@@ -187,11 +184,6 @@ class Runners:
                 await runner.hold(client.secrets)
             except NotTaken:
                 runner.dismiss()
-
-    def _client(self, client_id: str) -> _Client:
-        if client_id not in self._clients:
-            self._clients[client_id] = _Client()
-        return self._clients[client_id]
 
     def _runner_gone(self, client_id: str, client: _Client) -> None:
         client.runner = client.held = None

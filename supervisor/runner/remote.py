@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from io import FileIO
 from typing import TypeVar, cast
 
@@ -37,23 +37,19 @@ class RemoteRunner:
         self._callbacks.append(callback)
 
     async def run(self, job: Job[T]) -> T:
-        channel = await self._open(jobs.RUN, job)
-        try:
-            return cast(T, msgspec.convert(await channel.receive(), answer_type(job)))
-        except asyncio.CancelledError:
-            await channel.hang_up()
-            raise
-        finally:
-            channel.close()
+        with closing(await self._open(jobs.RUN, job)) as channel:
+            try:
+                return cast(T, msgspec.convert(await channel.receive(), answer_type(job)))
+            except asyncio.CancelledError:
+                await channel.hang_up()
+                raise
 
     async def hold(self, secrets: Secrets) -> None:
-        channel = await self._open(jobs.HOLD_SECRETS, secrets)
-        try:
-            await channel.receive()
-        except RunnerLost as error:
-            raise NotTaken(str(error)) from error
-        finally:
-            channel.close()
+        with closing(await self._open(jobs.HOLD_SECRETS, secrets)) as channel:
+            try:
+                await channel.receive()
+            except RunnerLost as error:
+                raise NotTaken(str(error)) from error
 
     async def spawn(self, job: SpawnPi, listener: ProcessListener) -> RemoteProcess:
         """Pi's streams are our own pipes, so it sees their end if the supervisor dies."""

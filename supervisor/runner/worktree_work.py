@@ -1,6 +1,6 @@
 """The jobs that run git."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -116,10 +116,7 @@ def _look_last(job: jobs.LookLast) -> LastLook:
 
 
 @contextmanager
-def _locked(
-    children: Iterable[FinishedWork], env: Mapping[str, str]
-) -> Iterator[dict[str, Worktree]]:
-    children = list(children)
+def _locked(children: Sequence[FinishedWork], env: jobs.Env) -> Iterator[dict[str, Worktree]]:
     for child in children:
         _require_closed(child)
         migration.upgrade(child.worktree, env)

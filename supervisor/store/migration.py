@@ -72,18 +72,14 @@ def _from_format_2(db: sqlite3.Connection, agent_dir: Path) -> None:
 
 
 def _with_workplace(old: Json) -> tuple[records.Launch, Worktree]:
-    launch, worktree = (
-        msgspec.convert(old, records.Launch),
-        msgspec.convert(old["worktree"], Worktree),
-    )
+    launch = msgspec.convert(old, records.Launch)
+    worktree = msgspec.convert(old["worktree"], Worktree)
     # Release 0.1.0 made it in a folder of the first checkout.
     worktree = replace(worktree, primary=worktree.primary or str(Path(worktree.path).parents[1]))
     copy_of = old["upon"]["path"] if old.get("upon") else ""
     place = records.Workplace(worktree.path, worktree.subfolder, copy_of)
-    ending = launch.ending and replace(
-        launch.ending,
-        worktree=replace(worktree, writer=launch.as_writer(), ready=launch.has_completed),
-    )
+    as_left = replace(worktree, writer=launch.as_writer(), ready=launch.has_completed)
+    ending = launch.ending and replace(launch.ending, worktree=as_left)
     return replace(launch, workplace=place, ending=ending), worktree
 
 
@@ -125,9 +121,8 @@ def _from_format_1(db: sqlite3.Connection) -> None:
     for parent, text in db.execute("SELECT parent, mail FROM old_mail ORDER BY rowid"):
         with _skipping_damage():
             session = _session(parent.decode(errors="surrogatepass"))
-            db.execute(
-                *schema.insert_mail(records.Envelope(session, _NO_CLIENT, loads(text, Mail)))
-            )
+            envelope = records.Envelope(session, _NO_CLIENT, loads(text, Mail))
+            db.execute(*schema.insert_mail(envelope))
     for (text,) in db.execute("SELECT lease FROM old_leases"):
         with _skipping_damage():
             db.execute(*schema.save_lease(_lease(json.loads(text))))

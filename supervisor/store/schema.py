@@ -71,10 +71,8 @@ def insert_launch(launch: Launch, worktree: Worktree | None, record: str = "") -
 def update_launch(launch: Launch, worktree: Worktree | None, record: str = "") -> Statement:
     """It inserts a live launch whose row was lost with a damaged file."""
     insert, values = insert_launch(launch, worktree, record)
-    changes = ", ".join(
-        f"{e} = excluded.{e}"
-        for e in ("project", "name", "kept", "ended", "needs", "uncollected", "record")
-    )
+    columns = ("project", "name", "kept", "ended", "needs", "uncollected", "record")
+    changes = ", ".join(f"{each} = excluded.{each}" for each in columns)
     return f"{insert} ON CONFLICT (id) DO UPDATE SET {changes}", values
 
 
@@ -108,16 +106,10 @@ def save_lease(lease: SessionLease) -> Statement:
 def add_spending(launch: Launch, day: str, output_tokens: float, cost: float) -> Statement:
     spec = launch.spec
     about = (spec.account, spec.project, spec.process.agent, spec.process.model.reference)
-    return (
+    budget = spec.limits.budget and spec.limits.budget.id
+    statement = (
         "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (launch, day) DO UPDATE SET"
-        " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost",
-        (
-            launch.id,
-            day,
-            *map(key, about),
-            int(output_tokens),
-            cost,
-            spec.limits.budget and spec.limits.budget.id,
-        ),
+        " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost"
     )
+    return statement, (launch.id, day, *map(key, about), int(output_tokens), cost, budget)

@@ -93,7 +93,7 @@ class Store:
         return next(iter(found), None)
 
     def all_in(self, session_file: str) -> list[Launch]:
-        return self._launches("session_file = ?", key(session_file))
+        return self._launches("session_file = ? ORDER BY rowid", key(session_file))
 
     def labelled(self, label: str) -> list[Launch]:
         """The oldest first."""
@@ -104,19 +104,11 @@ class Store:
 
         A side chat never does, and nor does a follow-up to a step that has completed.
         """
-        if label.startswith("/"):
-            launches = self._launches("session_file = ? ORDER BY rowid", key(label))
-        else:
-            launches = self.labelled(label)
+        is_file = label.startswith("/")
         standing: dict[str, Launch] = {}
-        for each in launches:
+        for each in self.all_in(label) if is_file else self.labelled(label):
             old = standing.get(each.session.path)
-            is_settled = (
-                old
-                and old.has_completed
-                and each.spec.step.resumed_singly
-                and label != each.session.path
-            )
+            is_settled = old and old.has_completed and each.spec.step.resumed_singly and not is_file
             if not each.spec.private and not is_settled:
                 standing[each.session.path] = each
         return list(standing.values())

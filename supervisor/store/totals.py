@@ -47,9 +47,8 @@ def overview(database: Database, project: str | None) -> Overview:
         f" FROM ledger WHERE {where}"
     )
     ((tokens, cost, today),) = database.read(query, day_of(time.time()), *values)
-    return Overview(
-        sum(needs.values()), {k: n for k, n in needs.items() if k}, int(tokens), cost, today
-    )
+    reasons = {reason: count for reason, count in needs.items() if reason}
+    return Overview(sum(needs.values()), reasons, int(tokens), cost, today)
 
 
 def spending(database: Database, project: str | None, by: str, days: int) -> list[Spending]:
@@ -75,11 +74,10 @@ def older_than(
         f"SELECT session_file, {_BATCH}, {_IS_NEEDED}, needs != '' FROM launches"
         f" WHERE replaced = 0 AND ended < ? AND {where} AND json_valid(record) LIMIT ? OFFSET ?"
     )
+    found = database.read(query, _labels(going), before, *values, limit, offset)
     return [
         OldChild(_text(file), batch or "", is_needed=bool(needed), is_unseen=bool(unseen))
-        for file, batch, needed, unseen in database.read(
-            query, _labels(going), before, *values, limit, offset
-        )
+        for file, batch, needed, unseen in found
     ]
 
 
@@ -98,11 +96,8 @@ def own_files(database: Database, session_file: str) -> list[str]:
         " WHERE session_file = ?"
     )
     launches, folder = database.read(query, key(session_file)), session_file.rpartition("/")[0]
-    files = [
-        f"{folder}/{name}-{own}.{kind}.md"
-        for own, name, _ in launches
-        for kind in ("report", "message")
-    ]
+    stems = (f"{folder}/{name}-{own}" for own, name, _ in launches)
+    files = [f"{stem}.{kind}.md" for stem in stems for kind in ("report", "message")]
     is_ours = any(created or session_file.endswith(f"-{own}.jsonl") for own, _, created in launches)
     return [*files, session_file] if is_ours else files
 
@@ -116,11 +111,8 @@ def forget(database: Database, session_files: Sequence[str]) -> None:
             dumps(session_files),
         )
         for each in map(key, session_files):
-            database.write(
-                "DELETE FROM labels WHERE launch IN"
-                " (SELECT id FROM launches WHERE session_file = ?)",
-                each,
-            )
+            own = "SELECT id FROM launches WHERE session_file = ?"
+            database.write(f"DELETE FROM labels WHERE launch IN ({own})", each)
             database.write("DELETE FROM launches WHERE session_file = ?", each)
         database.write(
             "DELETE FROM worktrees WHERE NOT kept AND NOT EXISTS"

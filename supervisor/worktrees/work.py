@@ -54,10 +54,9 @@ class Work:
         stamps = listing.ignored_stamps(top, found)
         new = [path for path, stamp in stamps.items() if self.began.ignored.get(path) != stamp]
         new = [path for path in new if not _is_same(f"{top}/{path}", f"{checkout}/{path}")]
-        patched = [
-            e for e in self.worktree.patched if e not in found and os.path.exists(f"{top}/{e}")
-        ]
-        return sorted({*new, *found.dependencies, *found.unreadable} - self.litter | {*patched})
+        unlisted = (path for path in self.worktree.patched if path not in found)
+        patched = {path for path in unlisted if os.path.exists(f"{top}/{path}")}
+        return sorted({*new, *found.dependencies, *found.unreadable} - self.litter | patched)
 
     def inner_histories(self) -> list[str]:
         """The repositories that it has made, and the submodules that it has committed in."""

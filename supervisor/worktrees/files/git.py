@@ -47,7 +47,7 @@ class Git:
         env = {**without_repository(self.env), "GIT_OPTIONAL_LOCKS": "0", **self.variables}
         try:
             command = ["git", "-C", self.folder, *self.options, *arguments]
-            return _run(command, env, TIMEOUT_SECONDS, stdin)
+            return _run(command, env, stdin)
         except OSError as error:
             raise Refusal(f"Cannot run git: {error}") from error
 
@@ -114,9 +114,6 @@ class Git:
     def path_of(self, name: str) -> str:
         return self("rev-parse", "--path-format=absolute", "--git-path", name)
 
-    def common_folder(self) -> str:
-        return self("rev-parse", "--path-format=absolute", "--git-common-dir")
-
     @contextmanager
     def scratch_index(self, copy_of: str = "") -> Iterator["Git"]:
         """The same checkout with an index of its own, so that what is staged stays as it is."""
@@ -130,7 +127,7 @@ class Git:
 
     def registry_lock(self) -> AbstractContextManager[None]:
         """git's worktree commands trip over each other's half-made entries."""
-        return folder_lock(self.common_folder())
+        return folder_lock(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
 @contextmanager
@@ -145,25 +142,23 @@ def folder_lock(folder: str, *, shared: bool = False) -> Iterator[None]:
         os.close(fd)
 
 
-def _run(
-    command: list[str], env: Mapping[str, str], timeout: float, stdin: bytes
-) -> subprocess.CompletedProcess[bytes]:
+def _run(argv: list[str], env: dict[str, str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
     # Files, not pipes: a hook's background job would hold a pipe open long after git has ended.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         process = subprocess.Popen(
-            command, env=env, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
+            argv, env=env, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
         )
         # With a time-out of its own, `communicate` would poll, and see the end late.
-        (watchdog := threading.Timer(timeout, process.kill)).start()
+        (watchdog := threading.Timer(TIMEOUT_SECONDS, process.kill)).start()
         try:
             process.communicate(stdin)
         finally:
             watchdog.cancel()
         if process.returncode == -signal.SIGKILL:
-            raise Refusal(f"git was killed, as it is after {timeout:g} seconds.")
+            raise Refusal(f"git was killed, as it is after {TIMEOUT_SECONDS:g} seconds.")
         out.seek(0)
         err.seek(0)
-        return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
+        return subprocess.CompletedProcess(argv, process.returncode, out.read(), err.read())
 
 
 def require_recent(git: Git) -> None:
