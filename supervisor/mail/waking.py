@@ -18,14 +18,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.batches.steps import with_waiters
+from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.publisher import Publisher
-from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.store.records import Attachment, Envelope, Launch, ParentSession, Stage
-from pi_subagents.supervisor.timings import Timings
 
 
 class Rule(NamedTuple):
@@ -56,14 +55,14 @@ def join_of(launch: Launch) -> str:
 
 
 class Waking:
-    def __init__(self, launches: Launches, timings: Timings) -> None:
+    def __init__(self, core: Core) -> None:
         self.changes: Publisher[str] = Publisher()
         """The parent whose mail may no longer be held back."""
-        self._launches, self._timings = launches, timings
+        self._core, self._launches = core, core.launches
         self._timers: dict[tuple[str, str], asyncio.TimerHandle] = {}
         """By parent and join."""
         self._overdue: set[tuple[str, str]] = set()
-        launches.events.subscribe(self._on_event)
+        core.launches.events.subscribe(self._on_event)
 
     def envelope(self, rule: Rule, launch: Launch, mail: Mail) -> Envelope:
         mail = replace(mail, wake=rule.wakes, steer=rule.steers or self._always_steers(launch))
@@ -72,7 +71,7 @@ class Waking:
 
     def pause(self, rule: Rule, parent: str) -> float:
         has_children = any(not e.spec.private for e in self._launches.live_where(parent=parent))
-        return self._timings.siblings if rule.pauses and has_children else 0
+        return self._core.timings.siblings if rule.pauses and has_children else 0
 
     def held_back(self, due: Collection[Envelope]) -> set[str]:
         """The ids of the mail that waits for more."""
@@ -89,13 +88,13 @@ class Waking:
         spec, failed_to_start = launch.spec, launch.ending and launch.ending.error == "start-failed"
         if spec.attachment is Attachment.ONE_SHOT or spec.parent_launch or failed_to_start:
             return True
-        return self._settings(launch).deliver == "steer"
+        return self._core.settings_of(launch).deliver == "steer"
 
     def _holds(self, parent: str, join: str) -> bool:
         members = [e for e in self._launches.live_where(parent=parent) if join_of(e) == join]
         if not members or (key := (parent, join)) in self._overdue:
             return False
-        seconds = self._settings(members[0]).join_minutes * 60
+        seconds = self._core.settings_of(members[0]).join_minutes * 60
         if not seconds or not self._can_move(members, seconds):
             return False
         if key not in self._timers:
@@ -108,9 +107,6 @@ class Waking:
         if any(each.stage is not Stage.WAITING and not is_stuck(each) for each in members):
             return True
         return len(with_waiters(filter(is_stuck, members), members)) < len(members)
-
-    def _settings(self, launch: Launch) -> Settings:
-        return self._launches.settings.load(launch.spec.limits.source).settings
 
     def _give_up(self, parent: str, join: str) -> None:
         self._overdue.add((parent, join))

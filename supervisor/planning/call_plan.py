@@ -51,7 +51,7 @@ class CallPlanner:
         if entries[0].step is None:  # Otherwise it resumes a batch.
             name = naming.numbered(call.id, self._names) if call.id else ""
             self._names.add(name)
-            wiring = Wiring(entries, name, self._lookup.members, self.core.launches.worktrees.of)
+            wiring = Wiring(entries, name, self._lookup)
             entries = wiring.placed(self.planner.is_isolated)
         for index, entry in enumerate(entries):
             entries[index] = await self._plan_mending(entry)

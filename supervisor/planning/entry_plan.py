@@ -82,7 +82,9 @@ class EntryPlanner:
         earlier = resumed.entry if resumed else LaunchEntry()
         definition = self._definition(entry, resumed)
         step, notes = step_fields.step(entry, name, resumed), list[str]()
-        entry = step_fields.like_its_parent(entry, definition, resumed, origin.conversation)
+        entry = replace(entry, fork=entry.fork and not resumed)
+        if entry.fork:
+            entry = step_fields.like_its_parent(entry, definition, origin.conversation)
         entry, cwd, check_in = self._placed(entry, resumed, notes)
         follows_a_worktree = step.worktree_of is not None and not resumed
         isolated = definition.isolated or entry.isolation == "worktree" or follows_a_worktree
@@ -94,9 +96,8 @@ class EntryPlanner:
         excluded = settings.exclude_extensions + definition.excluded_extensions
         granter = Granter(_without_extensions(caller, excluded), settings, self.probes)
         bound_before = resumed.restrictions if resumed else Restrictions()
-        grant = await granter.grant(entry, definition, bound_before)
-        notes += grant.notes
-        process = self._process(entry, name, definition, resumed, grant.restrictions, cwd, notes)
+        restrictions, originals = await granter.grant(entry, definition, bound_before, notes)
+        process = self._process(entry, name, definition, resumed, restrictions, cwd, notes)
         isolated = isolated or bool(resumed and resumed.worktree)
         source = resumed.source if resumed else cwd
         process = await self._with_extensions(process, excluded, source, isolated=isolated)
@@ -133,8 +134,8 @@ class EntryPlanner:
             parent_title=one_line(profile.session_name or "", 60),
             fallback=self._fallback(notes, is_capped=origin.budget is not None),
             no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
-            parents_tools=granter.parents_tools(grant.restrictions),
-            servers=granter.servers_for(grant.restrictions),
+            parents_tools=granter.parents_tools(restrictions),
+            servers=granter.servers_for(restrictions),
             priced=models.is_priced(process.model, settings),
             isolated=isolated,
             project_skills=tuple(each for each in skills if is_inside(each, caller.project)),
@@ -147,14 +148,13 @@ class EntryPlanner:
             metadata=origin.metadata,
         )
         if not origin.private:
-            check = step_fields.check(
-                entry, definition, resumed, grant.restrictions, check_in, by_human=origin.by_human
-            )
+            earlier_check = resumed.check if resumed else None
+            check = step_fields.check(entry, definition, spec, earlier_check, check_in)
             schema = entry.schema or (resumed and resumed.schema) or definition.schema
             spec = structs.replace(spec, check=check, schema=schema)
         if entry.fork and origin.conversation:
             spec = step_fields.as_fork(spec, entry, definition, origin.conversation, notes)
-        return Plan(spec, tuple(notes), self._confirmation(definition), grant.originals)
+        return Plan(spec, tuple(notes), self._confirmation(definition), originals)
 
     def _park_seconds(self, origin: LaunchOrigin) -> float:
         seconds = self.settings.park_hours * 3600

@@ -26,27 +26,23 @@ _SEE_CHILD_TOOLS = "The user can grant more with the childTools setting."
 
 
 @dataclass(frozen=True)
-class Grant:
-    restrictions: Restrictions
-    originals: dict[str, str]
-    """The secrets that are masked in them."""
-    notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Granter:
     caller: Caller
     settings: Settings
     probes: Probes
 
-    async def grant(self, entry: CallEntry, definition: Definition, earlier: Restrictions) -> Grant:
-        """`earlier` is what bound the session that it resumes."""
-        profile, parent_launch, notes = self.caller.profile, self.caller.parent_launch, list[str]()
+    async def grant(
+        self, entry: CallEntry, definition: Definition, earlier: Restrictions, notes: list[str]
+    ) -> tuple[Restrictions, dict[str, str]]:
+        """With the secrets that are masked in them. `earlier` bound the session that it resumes."""
+        profile, parent_launch = self.caller.profile, self.caller.parent_launch
         sandbox = stricter(definition.sandbox, self.settings.sandbox, earlier.sandbox)
         if parent_launch:
             sandbox = stricter(sandbox, parent_launch.spec.process.restrictions.sandbox)
         flags, brought = profile.flags, await self._tools_brought_by(definition)
-        wanted = self._wanted(entry, definition, sandbox, brought, notes)
+        wanted, unusable = self._wanted(entry, definition, sandbox, brought)
+        if unusable:
+            notes.append(f"These tools do not exist here: {', '.join(unusable)}.")
         restrictions, originals = Restrictions(
             self._within_reach(entry, wanted, brought, notes),
             flags.extensions + definition.extensions,
@@ -62,7 +58,7 @@ class Granter:
         restrictions = await self._enforceable(restrictions & earlier, notes)
         if restrictions.tools.describe() == "no tools":
             notes.append("It has no tools.")
-        return Grant(restrictions, originals, tuple(notes))
+        return restrictions, originals
 
     def parents_reach(self) -> Tools:
         return reach.of_parent(self.caller.profile, self._child_tools, lists_its_tools=True).limits
@@ -106,13 +102,9 @@ class Granter:
         return await self.probes.tools_of(self.caller.client, definition.extensions, profile)
 
     def _wanted(
-        self,
-        entry: CallEntry,
-        definition: Definition,
-        sandbox: Sandbox,
-        brought: tuple[str, ...],
-        notes: list[str],
-    ) -> Tools:
+        self, entry: CallEntry, definition: Definition, sandbox: Sandbox, brought: tuple[str, ...]
+    ) -> tuple[Tools, list[str]]:
+        """With the names that stand for no tool."""
         profile, own = self.caller.profile, definition.tools
         known = [*profile.tools, *brought, *self.settings.child_tools]
         if own.allow is not None:
@@ -131,9 +123,7 @@ class Granter:
             added = [n for n, source in profile.tools.items() if not source.startswith("builtin:")]
             own &= Tools(deny=("mcp__*", *(n for n in added if n not in _NOT_ADDED)))
         unusable += [name for name in own.allow or () if self._is_missing_server(name)]
-        if unusable:
-            notes.append(f"These tools do not exist here: {', '.join(unusable)}.")
-        return own.without(unusable)
+        return own.without(unusable), unusable
 
     def _is_missing_server(self, name: str) -> bool:
         profile = self.caller.profile

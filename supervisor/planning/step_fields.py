@@ -32,41 +32,30 @@ def step(entry: CallEntry, name: str, resumed: ResumedSession | None) -> Step:
 
 
 def check(
-    entry: CallEntry,
-    definition: Definition,
-    resumed: ResumedSession | None,
-    restrictions: Restrictions,
-    folder: str,
-    *,
-    by_human: bool,
+    entry: CallEntry, definition: Definition, spec: LaunchSpec, earlier: Check | None, folder: str
 ) -> Check | None:
     """A project's command is no more trusted than a model's."""
     if entry.check:
-        command, by_user = entry.check, by_human
-    elif resumed and resumed.check:
-        command, by_user = resumed.check.command, resumed.check.by_user
+        command, by_user = entry.check, spec.by_human
+    elif earlier:
+        command, by_user = earlier.command, earlier.by_user
     else:
         command, by_user = definition.check, definition.scope != "project"
     if not command:
         return None
     with mended_as(replace(entry, check="")):
-        if not by_user and not restrictions.tools.permits("bash"):
+        if not by_user and not spec.process.restrictions.tools.permits("bash"):
             raise Refusal("A check needs bash, which this child lacks.")
-        if entry.each or (resumed and resumed.item):
+        if entry.each or spec.process.item:
             command = groups.with_variable(command)
     moving = f"cd {shlex.quote(f'./{folder}')} || exit\n" if folder else ""
     return Check(moving + command, by_user=by_user)
 
 
 def like_its_parent(
-    entry: CallEntry,
-    definition: Definition,
-    resumed: ResumedSession | None,
-    conversation: Conversation | None,
+    entry: CallEntry, definition: Definition, conversation: Conversation | None
 ) -> CallEntry:
     """A fork has its conversation's model, whatever the pool says."""
-    if not entry.fork or resumed:
-        return replace(entry, fork=False)
     if conversation is None:
         fault = "A fork needs a conversation that is saved in a file."
         raise BadField(fault, replace(entry, fork=False))

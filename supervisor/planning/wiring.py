@@ -13,8 +13,8 @@ from msgspec import structs
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.batches import groups
 from pi_subagents.supervisor.calls.parsing import CallEntry
-from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import listing, nearest
+from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Awaited, Launch, LaunchSpec, Step
 from pi_subagents.supervisor.text import one_line
@@ -24,15 +24,10 @@ _SEVERAL = "several"
 
 
 class Wiring:
-    def __init__(
-        self,
-        entries: Sequence[CallEntry],
-        name: str,
-        earlier: Callable[[str], list[Launch]],
-        worktree_of: Callable[[Launch], Worktree | None],
-    ) -> None:
-        """`earlier` finds this parent's child or group by its name. Faults go into `entries`."""
-        self.entries, self._earlier, self._worktree_of = list(entries), earlier, worktree_of
+    def __init__(self, entries: Sequence[CallEntry], name: str, lookup: Lookup) -> None:
+        """`lookup` finds this parent's earlier children and groups. Faults go into `entries`."""
+        self.entries, self._earlier = list(entries), lookup.members
+        self._worktree_of = lookup.launches.worktrees.of
         self.is_mended = True
         """Whether the entries, with their faults mended, still make the job that was meant."""
         self._steps: list[Step] = []

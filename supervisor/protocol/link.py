@@ -13,16 +13,10 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.data import Json, Update, answer_type, dumps
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, Unreachable
 from pi_subagents.supervisor.locations import VERSION, Home, require_own
-from pi_subagents.supervisor.protocol import PROTOCOL
+from pi_subagents.supervisor.protocol import PROTOCOL, requests
 from pi_subagents.supervisor.protocol.events import ANY_EVENT, Bye, RunnerWanted, Updated
 from pi_subagents.supervisor.protocol.replies import Welcome
-from pi_subagents.supervisor.protocol.requests import (
-    Cancel,
-    ClientInfo,
-    Hello,
-    Request,
-    RunnerFailed,
-)
+from pi_subagents.supervisor.protocol.requests import ClientInfo, Request
 from pi_subagents.supervisor.publisher import Tasks
 
 T = TypeVar("T")
@@ -92,7 +86,7 @@ class Link:
         except OSError:
             return False
         self._reading = asyncio.create_task(self._read(reader, self._writer))
-        hello = Hello(PROTOCOL, VERSION, hosts=self._hosts, client=self._client)
+        hello = requests.Hello(PROTOCOL, VERSION, hosts=self._hosts, client=self._client)
         try:
             welcome = await self._exchange(hello)
         except Unreachable:
@@ -111,7 +105,7 @@ class Link:
     async def _start_runner(self) -> None:
         arguments = (daemon.RUNNER, str(self._home.agent_dir), self._client.id)
         if cause := await asyncio.to_thread(daemon.start, *arguments, env=self._client.env):
-            self._write(next(self._sequence), RunnerFailed(cause))
+            self._write(next(self._sequence), requests.RunnerFailed(cause))
 
     async def _exchange(self, request: Request[T]) -> T:
         if self._writer is None:
@@ -122,7 +116,7 @@ class Link:
         try:
             reply = await self._replies[seq]
         except asyncio.CancelledError:
-            self._write(next(self._sequence), Cancel(seq))
+            self._write(next(self._sequence), requests.Cancel(seq))
             raise
         finally:
             del self._replies[seq]

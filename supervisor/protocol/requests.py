@@ -2,21 +2,8 @@
 
 from typing import Generic, Literal, TypeVar
 
-from pi_subagents.supervisor.data import (
-    Data,
-    FileChange,
-    Json,
-    MergeOptions,
-    MergeReport,
-    Overview,
-    Pruning,
-    Result,
-    Roster,
-    Row,
-    Spending,
-    Unattended,
-    union_of,
-)
+from pi_subagents.supervisor import data
+from pi_subagents.supervisor.data import Data, Json, MergeOptions, Row, Unattended, union_of
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol import replies
 from pi_subagents.supervisor.protocol.events import Mail
@@ -204,7 +191,7 @@ class Members(HumanRequest[list[Row]], frozen=True):
     project: str | None = None
 
 
-class WaitForAll(HumanRequest[list[Result]], frozen=True):
+class WaitForAll(HumanRequest[list[data.Result]], frozen=True):
     name: str
     project: str | None = None
 
@@ -223,17 +210,17 @@ class History(HumanRequest[list[Row]], frozen=True):
     """Each must be somewhere in its record."""
 
 
-class Summarise(HumanRequest[Overview], frozen=True):
+class Summarise(HumanRequest[data.Overview], frozen=True):
     project: str | None
 
 
-class SumSpending(HumanRequest[list[Spending]], frozen=True):
+class SumSpending(HumanRequest[list[data.Spending]], frozen=True):
     project: str | None
     by: Grouping
     days: int
 
 
-class Prune(HumanRequest[Pruning], frozen=True):
+class Prune(HumanRequest[data.Pruning], frozen=True):
     project: str | None
     before: float
     deletes: bool
@@ -284,7 +271,7 @@ class StopAll(HumanRequest[list[Row]], frozen=True):
     project: str | None
 
 
-class WaitForResult(HumanRequest[Result], frozen=True):
+class WaitForResult(HumanRequest[data.Result], frozen=True):
     child: str
     project: str | None = None
 
@@ -294,12 +281,12 @@ class Reopen(HumanRequest[replies.Reopening], frozen=True):
     project: str | None = None
 
 
-class Changes(HumanRequest[list[FileChange]], frozen=True):
+class Changes(HumanRequest[list[data.FileChange]], frozen=True):
     child: str
     project: str | None = None
 
 
-class Merge(HumanRequest[MergeReport], frozen=True):
+class Merge(HumanRequest[data.MergeReport], frozen=True):
     children: tuple[str, ...]
     options: MergeOptions = MergeOptions()
 
@@ -333,7 +320,7 @@ class Pass(HumanRequest[None], frozen=True):
     ask: str
 
 
-class Agents(HumanRequest[Roster], frozen=True):
+class Agents(HumanRequest[data.Roster], frozen=True):
     check: bool = False
 
 

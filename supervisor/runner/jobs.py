@@ -2,20 +2,8 @@
 
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pi_subagents.supervisor.data import (
-    Checkout,
-    Data,
-    FileChange,
-    Fork,
-    Json,
-    LastLook,
-    MergeOptions,
-    MergeOutcome,
-    Ran,
-    Validated,
-    Worktree,
-    union_of,
-)
+from pi_subagents.supervisor import data
+from pi_subagents.supervisor.data import Data, Fork, Json, Worktree, union_of
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.timings import Timings
 
@@ -58,7 +46,7 @@ class CheckSandbox(Job[str | None], frozen=True):
     env: Env
 
 
-class Validate(Job[Validated], frozen=True):
+class Validate(Job[data.Validated], frozen=True):
     """With no candidates, only the schema itself is judged."""
 
     interruptible = True
@@ -209,7 +197,7 @@ class WorktreeJob(Job[T], frozen=True):
     """One that runs git, or a command of the user's."""
 
 
-class LocateCheckout(WorktreeJob[Checkout], frozen=True):
+class LocateCheckout(WorktreeJob[data.Checkout], frozen=True):
     cwd: str
     env: Env
     agent_dir: str
@@ -247,7 +235,7 @@ class InspectWorktree(WorktreeJob[Worktree], frozen=True):
     """Something else goes on in it."""
 
 
-class ListChanges(WorktreeJob[list[FileChange]], frozen=True):
+class ListChanges(WorktreeJob[list[data.FileChange]], frozen=True):
     worktree: Worktree
     env: Env
 
@@ -265,10 +253,10 @@ class FinishedWork(Data, frozen=True):
     session_files: tuple[str, ...]
 
 
-class MergeWorktrees(WorktreeJob[MergeOutcome], frozen=True):
+class MergeWorktrees(WorktreeJob[data.MergeOutcome], frozen=True):
     children: tuple[FinishedWork, ...]
     env: Env
-    options: MergeOptions
+    options: data.MergeOptions
     branch: str
     check: tuple[str, ...]
     """The command that runs `options.check`."""
@@ -280,7 +268,7 @@ class MergeWorktrees(WorktreeJob[MergeOutcome], frozen=True):
     """The merged worktrees that one of these is a copy of."""
 
 
-class LookLast(WorktreeJob[LastLook], frozen=True):
+class LookLast(WorktreeJob[data.LastLook], frozen=True):
     child: FinishedWork
     env: Env
     removes: bool
@@ -313,13 +301,13 @@ class RecoverMerge(WorktreeJob[None], frozen=True):
     env: Env
 
 
-class Notify(WorktreeJob[Ran], frozen=True):
+class Notify(WorktreeJob[data.Ran], frozen=True):
     command: str
     line: str
     env: Env
 
 
-class RunCheck(WorktreeJob[Ran], frozen=True):
+class RunCheck(WorktreeJob[data.Ran], frozen=True):
     interruptible = True
     argv: tuple[str, ...]
     cwd: str

@@ -26,16 +26,8 @@ from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo
-from pi_subagents.supervisor.store import labels
-from pi_subagents.supervisor.store.records import (
-    PROJECT_PARENT,
-    Attachment,
-    Budget,
-    Launch,
-    Nobody,
-    ParentSession,
-    ProcessSpec,
-)
+from pi_subagents.supervisor.store import labels, records
+from pi_subagents.supervisor.store.records import PROJECT_PARENT, Attachment, Launch
 from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
@@ -99,7 +91,9 @@ class HumanStarts:
         caller, attachment = await self._caller(parent, first, client)
         reports = not caller.parent.startswith(PROJECT_PARENT) and not request.private
         origin = LaunchOrigin(
-            report_to=ParentSession(caller.profile.session_id) if reports else Nobody(),
+            report_to=records.ParentSession(caller.profile.session_id)
+            if reports
+            else records.Nobody(),
             attachment=attachment,
             by_human=True,
             private=request.private,
@@ -107,7 +101,7 @@ class HumanStarts:
             conversation=conversation,
             key=key,
             unattended=request.unattended,
-            budget=None if dollars is None else Budget(secrets.token_hex(6), dollars),
+            budget=None if dollars is None else records.Budget(secrets.token_hex(6), dollars),
         )
         accepted = await self.submitter.start(caller, call, origin, request.confirmed)
         ids = list(accepted)
@@ -148,7 +142,7 @@ class HumanStarts:
     def _load_a_spare(self, client: ClientInfo, folder: str) -> None:
         """The child's Pi can load while another is asked for its models and tools."""
         if not self.core.load_settings(client.env).settings.exclude_extensions:
-            likely = ProcessSpec(
+            likely = records.ProcessSpec(
                 client=client.id,
                 name="spare",
                 agent="spare",

@@ -9,8 +9,6 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store import totals
 
-_PAGE = 500
-
 
 async def prune(
     request: requests.Prune, worktrees: Sequence[str], core: Core, client: str
@@ -19,9 +17,7 @@ async def prune(
     database, offset = core.store.database, 0
     children = size = spared = unopened = 0
     needed_batches = totals.batches_in_need(database, worktrees)
-    while page := totals.older_than(
-        database, request.project, request.before, worktrees, _PAGE, offset
-    ):
+    while page := totals.older_than(database, request, worktrees, offset):
         busy = needed_batches | _in_use(core)
         old = [e for e in page if not e.is_needed and busy.isdisjoint((e.session_file, e.batch))]
         files = {each.session_file: totals.own_files(database, each.session_file) for each in old}

@@ -60,7 +60,7 @@ class Supervisor:
             home.agent_dir, store, settings, runners, leases, PiDriver(pool), gate, timings
         )
         core = Core(home, timings, store, runners, pool, launches, pis, hooks)
-        outbox = Outbox(store, pis, Waking(launches, timings))
+        outbox = Outbox(store, pis, Waking(core))
         self._subscribers = Subscribers(launches, pis)
         reporting = Reporting(core, outbox)
         orphans = Orphans(launches, pis, timings)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pi_subagents.supervisor.data import Overview, Spending, dumps
+from pi_subagents.supervisor.protocol.requests import Prune
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.schema import day_of, key
 
+_PAGE = 500
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
 _BATCH = "json_extract(record, '$.spec.step.batch')"
 _NO_PERSON_HAD = (
@@ -62,19 +64,15 @@ def spending(database: Database, project: str | None, by: str, days: int) -> lis
 
 
 def older_than(
-    database: Database,
-    project: str | None,
-    before: float,
-    going: Sequence[str],
-    limit: int,
-    offset: int,
+    database: Database, request: Prune, going: Sequence[str], offset: int
 ) -> list[OldChild]:
-    where, values = _of(project)
+    """One page of them."""
+    where, values = _of(request.project)
     query = (
         f"SELECT session_file, {_BATCH}, {_IS_NEEDED}, needs != '' FROM launches"
         f" WHERE replaced = 0 AND ended < ? AND {where} AND json_valid(record) LIMIT ? OFFSET ?"
     )
-    found = database.read(query, _labels(going), before, *values, limit, offset)
+    found = database.read(query, _labels(going), request.before, *values, _PAGE, offset)
     return [
         OldChild(_text(file), batch or "", is_needed=bool(needed), is_unseen=bool(unseen))
         for file, batch, needed, unseen in found
