@@ -3,7 +3,7 @@
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -87,16 +87,13 @@ def recall(
         said = (each.message for each in session_file.entries_from(file, 0))
         has_role = data is not None and any(each and each.role == "user" for each in said)
     restrictions &= Restrictions(entry.tools, sandbox=entry.sandbox)
+    session = ResumedSession(path, entry, cwd, restrictions, has_role=has_role)
     if last is None:
-        return ResumedSession(path, entry, cwd, restrictions, has_role=has_role)
+        return session
     standing = standing or last
     has_listed = standing.has_completed and standing.spec.schema == LIST_SCHEMA
-    return ResumedSession(
-        path,
-        entry,
-        cwd,
-        restrictions,
-        has_role=has_role,
+    return replace(
+        session,
         worktree=worktree,
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),

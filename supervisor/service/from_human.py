@@ -64,10 +64,10 @@ class FromHuman:
                 return request.reply(totals.overview(self.core.store.database, project))
             case requests.SumSpending(project, by, days):
                 return request.reply(totals.spending(self.core.store.database, project, by, days))
-            case requests.Prune(project, before, deletes):
-                freed = await self.review.prune(project, before, client, deletes=deletes)
+            case requests.Prune():
+                freed = await self.review.prune(request, client)
                 pruning = await prune(request, freed, self.core, client.id)
-                if deletes:
+                if request.deletes:
                     self.subscribers.start_over()
                 return request.reply(pruning)
             case requests.MarkSeen(ids, collected):
@@ -118,9 +118,8 @@ class FromHuman:
             case requests.Models():
                 caller = self._open_pi(client) or await self.starts.like_client(client, client.cwd)
                 return request.reply([model.reference for model in caller.profile.models])
-            case requests.Watch(project, answers):
-                damage = tuple(self.core.store.database.damage)
-                self.subscribers.join(peer, project, damage, answers=answers)
+            case requests.Watch():
+                self.subscribers.join(peer, request, tuple(self.core.store.database.damage))
             case requests.Follow(launch_id):
                 self.subscribers.follow(peer, launch_id)
         return None

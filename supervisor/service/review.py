@@ -18,7 +18,7 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.protocol.replies import Reopening
-from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.protocol.requests import ClientInfo, Prune
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.service.held_work import HeldWork
 from pi_subagents.supervisor.store.records import Launch
@@ -55,17 +55,15 @@ class Review:
         self.held.tell_parent(worktree, "discarded the work of", done)
         return done
 
-    async def prune(
-        self, project: str | None, before: float, client: ClientInfo, *, deletes: bool
-    ) -> list[str]:
+    async def prune(self, request: Prune, client: ClientInfo) -> list[str]:
         """Remove those that were merged by then, and hold nothing else. Returns their paths."""
         owner, freed = self.core.launches.worktrees, []
         owner.settle()
         for worktree in owner.existing():
-            is_due = worktree.merged and (worktree.merged_at or 0) < before
-            if is_due and project in (None, worktree.checkout):
+            is_due = worktree.merged and (worktree.merged_at or 0) < request.before
+            if is_due and request.project in (None, worktree.checkout):
                 with suppress(Refusal):  # It is in use, or its project is gone.
-                    if await self._prune_one(worktree, client, deletes=deletes):
+                    if await self._prune_one(worktree, client, deletes=request.deletes):
                         freed.append(worktree.path)
         await self.core.launches.clear_up(client.id)
         return freed

@@ -8,6 +8,7 @@ from pi_subagents.supervisor.launches.events import RowChanged
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.parents.pis import Peer, Pis
 from pi_subagents.supervisor.protocol.events import Updated
+from pi_subagents.supervisor.protocol.requests import Watch
 
 INTERVAL_SECONDS = 0.1
 """For the child that a subscriber follows."""
@@ -38,12 +39,10 @@ class Subscribers:
         launches.row_changes.subscribe(self._on_row_changed)
         pis.changes.subscribe(lambda _: self.tell_all(Update(pis=pis.shown())))
 
-    def join(
-        self, peer: Peer, project: str | None, problems: tuple[str, ...], *, answers: bool
-    ) -> None:
-        self._subscribers[peer] = _Subscriber(project, answers=answers)
+    def join(self, peer: Peer, watch: Watch, problems: tuple[str, ...]) -> None:
+        self._subscribers[peer] = _Subscriber(watch.project, answers=watch.answers)
         self._note_watched()
-        rows = self._live_rows(project)
+        rows = self._live_rows(watch.project)
         peer.send(Updated(Update(rows, complete=True, pis=self._pis.shown(), problems=problems)))
 
     def start_over(self) -> None:
