@@ -28,7 +28,7 @@ export function previewCalls(pi: ExtensionAPI, link: () => Link | undefined): vo
 	const later = (ms: number, act: () => void) => setTimeout(guarded(act), ms).unref();
 
 	pi.on("turn_start", () => {
-		if (pi.getActiveTools().includes("subagent")) turnTimer = later(TURN_MS, () => link()?.tell("foresee", { sign: "turn" }));
+		if (pi.getActiveTools().includes("subagent")) turnTimer = later(TURN_MS, () => link()?.tell("preview", { sign: "turn" }));
 	});
 	pi.on("message_update", ({ assistantMessageEvent: event }) => {
 		const call = event.type === "toolcall_delta" ? event.partial.content[event.contentIndex] : undefined;
@@ -39,7 +39,7 @@ export function previewCalls(pi: ExtensionAPI, link: () => Link | undefined): vo
 		callTimer ??= later(CALL_MS, () => {
 			callTimer = undefined;
 			link()?.describe();
-			link()?.tell("foresee", { sign: "call", arguments: latest });
+			link()?.tell("preview", { sign: "call", arguments: latest });
 		});
 	});
 	pi.on("message_end", ({ message }) => {
@@ -48,7 +48,7 @@ export function previewCalls(pi: ExtensionAPI, link: () => Link | undefined): vo
 		callTimer = undefined;
 	});
 	pi.on("turn_end", () => {
-		if (progress) link()?.tell("foresee", { sign: "end" });
+		if (progress) link()?.tell("preview", { sign: "end" });
 		progress = "";
 	});
 }

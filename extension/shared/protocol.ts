@@ -13,7 +13,7 @@ export interface Requests {
 	call: { fields: Call; reply: ToolReply };
 	wait: { fields: Wait; reply: ToolReply };
 	holdexit: { fields: HoldExit; reply: null };
-	foresee: { fields: Foresee; reply: null };
+	preview: { fields: Preview; reply: null };
 	hookran: { fields: HookRan; reply: null };
 	fit: { fields: Fit; reply: Array<Mail> };
 	placed: { fields: Placed; reply: null };
@@ -156,7 +156,7 @@ export interface HoldExit {
 	wakeable: boolean;
 }
 
-export interface Foresee {
+export interface Preview {
 	sign: "call" | "end" | "turn";
 	arguments?: Record<string, any>;
 }

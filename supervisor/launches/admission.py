@@ -9,22 +9,14 @@ from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.parts import Parts
-from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.queue import slots
-from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.store.records import Launch, Stage
 
 
 class Admission:
-    def __init__(
-        self,
-        parts: Parts,
-        settings: CurrentSettings,
-        worktrees: Worktrees,
-        live: Mapping[str, LiveLaunch],
-    ) -> None:
-        self._parts, self._settings, self._worktrees, self._live = parts, settings, worktrees, live
+    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch]) -> None:
+        self._parts, self._settings, self._live = parts, parts.settings, live
         self._records, self._providers = parts.records, parts.providers
 
     def review(self) -> None:
@@ -36,7 +28,7 @@ class Admission:
             elif providers.is_hopeless(launch):
                 self._live[launch.id].stop(Cause.OUTAGE)
         limited = self._settings.with_limits(live())
-        for launch in slots.admissible(limited, self._worktrees.held(), self._lets_in):
+        for launch in slots.admissible(limited, self._parts.worktrees.held(), self._lets_in):
             self._live[launch.id].admit()
         for launch, count in slots.next_to_start(live(), self._is_held_back):
             isolated = launch.workplace is not None
@@ -55,9 +47,7 @@ class Admission:
     def retry(self, launches: Iterable[Launch], model: Model | None, *, priced: bool) -> list[str]:
         """Returns those that a provider was holding back. With no model, one of them probes."""
         idle = (e for e in launches if slots.could_start(e) or (model and not e.has_slot))
-        held = [
-            each for each in idle if self._providers.is_down(each) or each.stage is Stage.PARKED
-        ]
+        held = [e for e in idle if self._providers.is_down(e) or e.stage is Stage.PARKED]
         if model:
             for launch in held:
                 self._move(launch, model, priced=priced)
@@ -76,7 +66,7 @@ class Admission:
             waiting_on = ("its provider",) if launch.stage is Stage.QUEUED else ()
             due = self._providers.next_try(launch)
             return replace(row, retry_at=due if due > time.time() else 0, waiting_on=waiting_on)
-        cause = self._worktrees.holder_of(launch) or self._parts.gate.why_wait(launch)
+        cause = self._parts.worktrees.holder_of(launch) or self._parts.gate.why_wait(launch)
         return replace(row, waiting_on=(cause,)) if cause else row
 
     def _lets_in(self, launch: Launch) -> bool:

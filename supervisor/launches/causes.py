@@ -13,11 +13,7 @@ class Cause(Enum):
     SKIPPED = State.CANCELLED, "skipped", "It was skipped: what it waited for did not complete."
     NO_ITEMS = State.CANCELLED, "skipped", "It was skipped: the list that it waited for is empty."
     PARKED = State.CANCELLED, "interrupted", "It was being parked."
-    OUTAGE = (
-        State.FAILED,
-        "provider-error",
-        "Its provider is unavailable for longer than it may wait.",
-    )
+    OUTAGE = State.FAILED, "provider-error", "Its provider is down for longer than it may wait."
     BUDGET = State.CANCELLED, "cost-limit", "It reached the cost that its caller allowed."
     COST = State.CANCELLED, "cost-limit", "The children's total cost reached maxCostUsd."
     PARENT_CLOSED = State.CANCELLED, "interrupted", "Its parent's session closed."

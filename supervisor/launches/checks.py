@@ -41,7 +41,7 @@ async def _run(parts: Parts, launch: Launch) -> Ran:
         await parts.runners.ready(launch.client)
         env = parts.runners.secrets(launch.client).env | {MARKER: launch.id}
         env |= groups.environment(launch.spec.process.item)
-        if worktree := parts.worktree_steps.worktree_of(launch):
+        if worktree := parts.worktrees.of(launch):
             env = dependencies.environment(worktree, env)
         return await parts.runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
     except Refusal as error:

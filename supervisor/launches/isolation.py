@@ -30,9 +30,6 @@ class WorktreeSteps:
         self._worktrees, self._runners = worktrees, runners
         self._in_check: set[str] = set()
 
-    def worktree_of(self, launch: Launch) -> Worktree | None:
-        return self._worktrees.of(launch)
-
     async def prepare(self, launch: Launch) -> str:
         """Returns what the child must be told. This may be cancelled at any point."""
         if (place := launch.workplace) is None:
@@ -138,11 +135,8 @@ class WorktreeSteps:
         owner.note_contents(seen)
 
     def _binding(self, launch: Launch) -> Worktree | None:
-        return (
-            self._worktrees.around(launch)
-            if launch.workplace or launch.spec.parent_launch
-            else None
-        )
+        may_have_one = launch.workplace or launch.spec.parent_launch
+        return self._worktrees.around(launch) if may_have_one else None
 
     async def _env(self, launch: Launch) -> dict[str, str]:
         await self._runners.ready(launch.client)

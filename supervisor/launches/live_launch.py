@@ -233,7 +233,7 @@ class LiveLaunch:
                 return
             if permit.note:
                 self._records.narrow(self.id, permit.restrictions, permit.note)
-            worktree = steps.worktree_of(self._launch)
+            worktree = parts.worktrees.of(self._launch)
             session = await parts.driver.open(self._launch, permit.added, worktree)
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.
             launch, facts = self._launch, self._earlier_facts()

@@ -9,7 +9,9 @@ from pi_subagents.supervisor.drivers.interface import Additions, Driver
 from pi_subagents.supervisor.launches.answerers import Answerers
 from pi_subagents.supervisor.launches.isolation import WorktreeSteps
 from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.leases import Leases
+from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.queue.providers import Providers
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch
@@ -44,7 +46,9 @@ class StartGate(Protocol):
 @dataclass(frozen=True)
 class Parts:
     store: Store
+    settings: CurrentSettings
     records: Records
+    worktrees: Worktrees
     leases: Leases
     runners: Runners
     driver: Driver

@@ -57,7 +57,7 @@ async def first_prompt(parts: Parts, launch: Launch, advice: str) -> str:
     """`advice` is what the set-up of its worktree has to say."""
     if launch.parking:
         return _after_parking(launch.parking)
-    task = _task(launch, parts.worktree_steps.worktree_of(launch), advice)
+    task = _task(launch, parts.worktrees.of(launch), advice)
     return "\n\n".join(filter(None, (*task, await _earlier_reports(parts, launch))))
 
 

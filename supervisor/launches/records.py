@@ -174,10 +174,9 @@ class Records:
         launch = self._live[launch_id]
         if ending.status is State.COMPLETED and (reader := self._reader_of(launch)):
             ending = replace(ending, passed_to=reader.spec.step.group or reader.name)
-        is_news = not (
-            launch.spec.private or ending.passed_to or ending.error in ("stopped", "skipped")
-        )
-        has_no_parent = isinstance(launch.spec.report_to, Nobody) and not launch.spec.private
+        spec = launch.spec
+        is_news = not (spec.private or ending.passed_to or ending.error in ("stopped", "skipped"))
+        has_no_parent = isinstance(spec.report_to, Nobody) and not spec.private
         ending = replace(ending, unseen=is_news, uncollected=has_no_parent)
         self._move(replace(launch, stage=Stage.ENDED, ending=ending))
 

@@ -48,7 +48,7 @@ async def completed(parts: Parts, launch: Launch, ending: Ending, leftovers: Lef
         error_message=message,
         processes=leftovers.lasting,
         notes=tuple(secrets.mask(note, known) for note in notes),
-        worktree=steps.worktree_of(launch),
+        worktree=parts.worktrees.of(launch),
     )
 
 

@@ -64,11 +64,13 @@ class Launches:
         self._store, self._runners, self._leases = store, runners, leases
         self._records = records = Records(store)
         self.events, self.row_changes = records.events, records.row_changes
-        self.forgotten = records.forgotten
+        self.forgotten, self.ledger = records.forgotten, records.ledger
         self.settings, self.worktrees = settings, Worktrees(store, records)
         self._parts = parts = Parts(
             store,
+            settings,
             records,
+            self.worktrees,
             leases,
             runners,
             driver,
@@ -80,9 +82,9 @@ class Launches:
         )
         self._live: dict[str, LiveLaunch] = {}
         """Each lasts until its sweep is done."""
-        self._intake = Intake(agent_dir, parts, self.worktrees)
-        self._waiting = Waiting(store, records, self.worktrees, self._live, self._fan_out)
-        self._admission = Admission(parts, settings, self.worktrees, self._live)
+        self._intake = Intake(agent_dir, parts)
+        self._waiting = Waiting(parts, self._live, self._fan_out)
+        self._admission = Admission(parts, self._live)
         self._overlaps: dict[str, str] = {}
         self._is_review_due, self._tasks = False, Tasks()
         self.events.subscribe(self._on_event)
@@ -143,28 +145,26 @@ class Launches:
         """The live ones, and ended ones whose processes may not all be gone."""
         return [self._records[launch_id] for launch_id in self._live]
 
-    async def until_cleaned_up(
-        self, launch_ids: Iterable[str], seconds: float | None = None
-    ) -> None:
+    async def until_cleaned_up(self, ids: Iterable[str], seconds: float | None = None) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                for launch_id in launch_ids:
+                for launch_id in ids:
                     await self._leases.until_released(launch_id)
 
     def row(self, launch_id: str) -> Row:
         return self.row_of(self._records[launch_id])
 
     def row_of(self, launch: Launch) -> Row:
-        row = rows.ended_row(launch, launch.ending) if launch.ending else self._live_row(launch)
+        if launch.ending:
+            row = rows.ended_row(launch, launch.ending)
+        else:
+            row = self._admission.explained(launch, self._live[launch.id].row())
+            row = replace(row, overlap=self._overlaps.get(launch.id, ""))
         return replace(row, worktree=self.worktrees.of(launch)) if launch.workplace else row
 
     def result_of(self, launch: Launch, ending: Ending) -> Result:
         """With its worktree as that is now."""
         return replace(rows.result(launch, ending), worktree=self.worktrees.of(launch))
-
-    def _live_row(self, launch: Launch) -> Row:
-        row = replace(self._live[launch.id].row(), overlap=self._overlaps.get(launch.id, ""))
-        return self._admission.explained(launch, row)
 
     def message_in_progress(self, launch_id: str) -> Live | None:
         return self._live[launch_id].message_in_progress() if self.is_live(launch_id) else None
@@ -176,23 +176,13 @@ class Launches:
     def closed_ask(self, launch_id: str, ask_id: str) -> Closed | None:
         return self._live[launch_id].closed_asks.get(ask_id)
 
-    def spent(self, account: str) -> float:
-        return self._records.ledger.spent(account)
-
     # Commands.
 
     async def submit(self, specs: Sequence[LaunchSpec], spared: tuple[str, ...]) -> list[Launch]:
         """Record the launches of one client, all or none."""
         client = specs[0].process.client
         with self._runners.claim(client):
-            self._require_writable_store()
             taken = await self._intake.take_in(client, specs, spared)
-            try:
-                self._intake.require_free(taken)
-                self._require_writable_store()
-            except Refusal:
-                await self._intake.undo(taken)
-                raise
             with self._store.database.one_commit():
                 self._record(taken, spared)
                 self._review()
@@ -270,10 +260,8 @@ class Launches:
         if launch.ending:
             seen = tuple(each.identity for each in launch.ending.processes)
             at_once = jobs.Deadlines.after(0, self._parts.timings)
-            sweep = jobs.Sweep(
-                jobs.ProcessTree(launch.id, seen=seen), self._spared(launch), at_once
-            )
-            await self._runners.run(client, sweep)
+            tree = jobs.ProcessTree(launch.id, seen=seen)
+            await self._runners.run(client, jobs.Sweep(tree, self._spared(launch), at_once))
             self._records.forget_processes(launch.id)
 
     async def clear_up(self, client: str) -> None:
@@ -293,17 +281,16 @@ class Launches:
 
     async def _fan_out(self, launch: Launch, specs: Sequence[LaunchSpec]) -> None:
         """The launch takes the first spec and the others are added, all or none."""
-        if len(self.live_where(parent=launch.spec.parent)) + len(specs) > MAX_LIVE_CHILDREN:
-            raise Refusal(
-                f"Its {len(specs):,} items would make over {MAX_LIVE_CHILDREN:,} children."
-            )
+        count, most = len(specs), MAX_LIVE_CHILDREN
+        if len(self.live_where(parent=launch.spec.parent)) + count > most:
+            raise Refusal(f"Its {count:,} items would make over {most:,} children.")
         spared = self._leases[launch.id].spared
         try:
             taken = await self._intake.take_in(launch.client, specs[1:], spared)
         except RunnerLost:  # Its client starts another.
             taken = await self._intake.take_in(launch.client, specs[1:], spared)
         if not self.is_listening(launch.id):
-            await self._intake.undo(taken)
+            await self._intake.undo(each.launch.id for each in taken)
             return
         with self._store.database.one_commit():
             self._records.release(launch.id, specs[0])
@@ -394,7 +381,3 @@ class Launches:
 
     def _spared(self, launch: Launch) -> tuple[str, ...]:
         return self.settings.load(launch.spec.limits.source).settings.keep_processes
-
-    def _require_writable_store(self) -> None:
-        if problem := self._store.check_writable():
-            raise Refusal(f"Nothing was started, since its result could not be kept. {problem}")

@@ -12,31 +12,23 @@ from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
-from pi_subagents.supervisor.launches.records import Records
-from pi_subagents.supervisor.launches.worktrees import Worktrees
+from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage
-from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
+_FanOut = Callable[[Launch, Sequence[LaunchSpec]], Awaitable[None]]
 _Members = Callable[[str], list[Launch]]
 
 
 class Waiting:
-    def __init__(
-        self,
-        store: Store,
-        records: Records,
-        worktrees: Worktrees,
-        live: Mapping[str, LiveLaunch],
-        fan_out: Callable[[Launch, Sequence[LaunchSpec]], Awaitable[None]],
-    ) -> None:
-        self._store, self._records, self._live, self._fan_out = store, records, live, fan_out
-        self._worktrees = worktrees
+    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch], fan_out: _FanOut) -> None:
+        self._store, self._records, self._worktrees = parts.store, parts.records, parts.worktrees
+        self._live, self._fan_out = live, fan_out
         self._handled: set[str] = set()
         """Those that are becoming groups, or ending."""
         self._tasks, self._last_judge = Tasks(), ""
-        records.events.subscribe(self._on_event)
+        self._records.events.subscribe(self._on_event)
 
     def review(self) -> None:
         live, members = self._records.live(), cache(self._store.members)

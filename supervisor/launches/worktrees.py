@@ -1,6 +1,6 @@
 """The one owner of worktree records: who holds each, whether it is ready, and what became of it.
 
-A launch holds its worktree from its admission to its end, and `scheduling` has the next one wait.
+A launch holds its worktree from its admission to its end, and the next one waits in the queue.
 Its own children work under that hold. Anything else takes a `hold`, which is refused by name while
 a launch needs the worktree, and keeps launches waiting meanwhile.
 """
@@ -64,21 +64,15 @@ class Worktrees:
     def around(self, launch: Launch) -> Worktree | None:
         """Its own, or the one that its folder is in, as for the child of an isolated child."""
         folders = map(str, (Path(launch.cwd), *Path(launch.cwd).parents))
-        return self.of(launch) or next(
-            (self._existing[e] for e in folders if e in self._existing), None
-        )
+        return self.of(launch) or next(filter(None, map(self._existing.get, folders)), None)
 
     def existing(self) -> list[Worktree]:
         return list(self._existing.values())
 
     def held(self) -> list[str]:
         """By no launch of their own. A launch's children may take a moment longer to end."""
-        live, is_live = self._records.live(), self._records.is_live
-        orphans = (
-            e
-            for e in live
-            if e.spec.parent_launch and not e.workplace and not is_live(e.spec.parent_launch)
-        )
+        nested = (e for e in self._records.live() if e.spec.parent_launch and not e.workplace)
+        orphans = (e for e in nested if not self._records.is_live(e.spec.parent_launch or ""))
         return [*self._holds, *(each.path for each in map(self.around, orphans) if each)]
 
     def holder_of(self, launch: Launch) -> str:
@@ -109,9 +103,8 @@ class Worktrees:
         for path in paths:
             self.require_free(path)
             if users := [each.name for each in self.needed_by(path)]:
-                raise Refusal(
-                    f"That worktree is still needed by {listing(users, 5)}. Wait, or stop that."
-                )
+                names = listing(users, 5)
+                raise Refusal(f"That worktree is still needed by {names}. Wait, or stop that.")
         self._holds |= dict.fromkeys(paths, holder)
         try:
             yield
@@ -214,9 +207,7 @@ class Worktrees:
             self._change(worktree.path, writer=launch.as_writer(), merged=False)
 
     def _store_for(self, worktree: Worktree) -> str:
-        others = (
-            each.store for each in self._existing.values() if each.checkout == worktree.checkout
-        )
+        others = (each.store for each in self.made_from(worktree.checkout))
         folder = os.path.dirname(worktree.store or worktree.path)
         return next(others, os.path.join(folder, f"base-{os.urandom(6).hex()}"))
 

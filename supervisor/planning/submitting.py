@@ -90,7 +90,10 @@ class Submitter:
 
     def require_room(self, planner: EntryPlanner, count: int) -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
-        if limit is not None and (spent := self._core.launches.spent(caller.account)) >= limit:
+        if (
+            limit is not None
+            and (spent := self._core.launches.ledger.spent(caller.account)) >= limit
+        ):
             when = " today" if caller.account.startswith(PROJECT_PARENT) else ""
             raise Refusal(
                 f"The children have cost {dollars(spent)}{when}, which reaches maxCostUsd."

@@ -109,7 +109,7 @@ class HoldExit(PiRequest[None], frozen=True):
     """False after a failed run, which Pi will not continue."""
 
 
-class Foresee(PiRequest[None], frozen=True):
+class Preview(PiRequest[None], frozen=True):
     sign: Literal["turn", "call", "end"]
     """A turn is under way, a call is streaming, or the turn has ended."""
     arguments: Json = {}

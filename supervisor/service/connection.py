@@ -13,10 +13,7 @@ import msgspec
 from pi_subagents.supervisor.data import Json, dumps
 from pi_subagents.supervisor.protocol import MAX_REQUEST_BYTES
 from pi_subagents.supervisor.protocol.events import Event
-from pi_subagents.supervisor.protocol.requests import (
-    ANY_REQUEST,
-    Request,
-)
+from pi_subagents.supervisor.protocol.requests import ANY_REQUEST, Request
 
 CONGESTED_BYTES = 256 << 10
 MAX_UNREAD_BYTES = 256 << 20

@@ -57,8 +57,8 @@ class FromPi:
                 return request.reply(await self.tool.status.after(pi, wait))
             case requests.HoldExit(wakeable):
                 await self.tool.status.hold_exit(pi, wakeable=wakeable)
-            case requests.Foresee():
-                await self._foresee(request, pi)
+            case requests.Preview():
+                await self._preview(request, pi)
             case requests.HookRan(launch, data):
                 self.core.hooks.answered(launch, data)
             case requests.Placed(saved, unsaved):
@@ -91,7 +91,7 @@ class FromPi:
         leaving.keep(children, self.core.launches, self.core.hooks)
         return f"{counted(len(children), 'subagent')} will outlive Pi, and report here."
 
-    async def _foresee(self, request: requests.Foresee, pi: ConnectedPi) -> None:
+    async def _preview(self, request: requests.Preview, pi: ConnectedPi) -> None:
         match request.sign:
             case "turn":
                 await self.previews.turn_began(pi.caller)

@@ -134,7 +134,7 @@ class Server:
             self._supervisor.disconnect(connection)
 
     async def _answer(self, connection: Connection, seq: int | None, request: Request[Any]) -> None:
-        starts = isinstance(request, requests.Call | requests.Start | requests.Foresee)
+        starts = isinstance(request, requests.Call | requests.Start | requests.Preview)
         if starts and self._is_displaced():
             self.retire()
             if not self._supervisor.launches.busy:

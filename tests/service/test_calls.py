@@ -300,7 +300,7 @@ async def test_an_early_session_needs_no_name_once_enough_of_the_task_is_there(r
     rig.allow_spares()
     parent, task = await rig.pi(), "Read the module and its tests, then say what is untested. " * 3
     for length, booted in ((10, ["a spare"]), (65, ["read-module-its"])):
-        await parent.request(requests.Foresee("call", {"agent": "explore", "task": task[:length]}))
+        await parent.request(requests.Preview("call", {"agent": "explore", "task": task[:length]}))
         assert rig.running() == booted
     await parent.tool("start", agent="explore", task=task)
     assert len(rig.children) == 1

@@ -55,7 +55,7 @@ async def storm(rig, seed, steps=150):
             match act:
                 case "call" | "standby":
                     await parent.request(
-                        requests.Foresee("call", {"action": "start", "children": batch[:2]})
+                        requests.Preview("call", {"action": "start", "children": batch[:2]})
                     )
                     if act == "call":
                         started += (await parent.tool("start", children=batch))["children"]

@@ -261,7 +261,7 @@ async def test_a_start_for_a_suspended_pi_returns_and_can_be_stopped(rig):
     assert (await console.result(row.id)).status == "cancelled"
 
 
-@pytest.mark.parametrize("asked", [requests.Call, partial(requests.Foresee, "call")])
+@pytest.mark.parametrize("asked", [requests.Call, partial(requests.Preview, "call")])
 async def test_a_supervisor_that_dies_as_a_session_file_is_made_leaves_none(
     rig, monkeypatch, asked
 ):

@@ -22,11 +22,11 @@ async def test_an_unwanted_early_session_leaves_no_file_changed(rig, parent, how
 
     before = files()
     fields = {"action": "send", "id": "test-worker", "message": "Wo"} if resumes else entry()
-    await parent.request(requests.Foresee("call", {"action": "start", **fields}))
+    await parent.request(requests.Preview("call", {"action": "start", **fields}))
     rig.child()._entry("booted", {})
     assert files() != before
     if how == "no call":
-        await parent.request(requests.Foresee("end"))
+        await parent.request(requests.Preview("end"))
     elif how == "expired":
         await asyncio.sleep(301)
     elif how == "supervisor killed":
@@ -42,9 +42,9 @@ async def test_an_unwanted_early_session_leaves_no_file_changed(rig, parent, how
 async def test_an_early_session_serves_only_the_call_that_it_was_opened_for(
     rig, parent, change, booted
 ):
-    await parent.request(requests.Foresee("call", {"action": "start", **entry(task="Wo")}))
+    await parent.request(requests.Preview("call", {"action": "start", **entry(task="Wo")}))
     await parent.start(**change)
-    await parent.request(requests.Foresee("end"))
+    await parent.request(requests.Preview("end"))
     assert len(rig.children) == booted
     assert rig.running() == ["test-worker"]
     assert rig.child().prompts[0].startswith("Work")
@@ -54,7 +54,7 @@ async def test_no_more_sessions_open_early_than_there_are_free_slots(rig, parent
     rig.settings(maxConcurrent=2)
     await parent.start("first-one")
     children = [entry("second-one"), entry("third-one")]
-    await parent.request(requests.Foresee("call", {"action": "start", "children": children}))
+    await parent.request(requests.Preview("call", {"action": "start", "children": children}))
     assert rig.running() == ["first-one", "second-one"]
 
 
@@ -70,28 +70,28 @@ async def parent(rig):
 
 async def test_each_entry_gets_a_spare_as_it_appears_whatever_its_fields(rig, parent):
     for count in (1, 2, 3):
-        await parent.request(requests.Foresee("call", {"children": [{"task": "Wo"}] * count}))
+        await parent.request(requests.Preview("call", {"children": [{"task": "Wo"}] * count}))
         assert len(rig.running()) == count
     await parent.tool("start", children=[{"task": "Wo"}, {"task": "Wo"}, entry(tools=["read"])])
     assert [child.was_spare for child in rig.children] == [True] * 3
 
 
 async def test_a_turn_gets_spares_only_where_there_was_delegation_lately(rig, parent):
-    await parent.request(requests.Foresee("turn"))
-    await parent.request(requests.Foresee("call", {"action": "status"}))
-    await parent.request(requests.Foresee("end"))
+    await parent.request(requests.Preview("turn"))
+    await parent.request(requests.Preview("call", {"action": "status"}))
+    await parent.request(requests.Preview("end"))
     assert rig.children == []
     await parent.tool("start", children=[entry("first"), entry("second")])
     await rig.child("first").finishes()
-    await parent.request(requests.Foresee("turn"))
+    await parent.request(requests.Preview("turn"))
     assert spares(rig) == 0  # Not while a child runs.
     await rig.child("second").finishes()
-    await parent.request(requests.Foresee("turn"))
+    await parent.request(requests.Preview("turn"))
     assert spares(rig) == 2  # As many as came with no warning.
     await asyncio.sleep(301)
     assert spares(rig) == 0
     await asyncio.sleep(3_600)
-    await parent.request(requests.Foresee("turn"))
+    await parent.request(requests.Preview("turn"))
     assert spares(rig) == 0
 
 
@@ -123,7 +123,7 @@ async def test_one_waits_for_a_worktree_with_no_extension_loaded(rig, parent):
 
 async def test_one_that_loaded_other_extensions_or_has_died_is_not_used(rig, parent):
     rig.define("fitted", f"extensions: [{rig.write('own.js', '')}]")
-    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    await parent.request(requests.Preview("call", {"task": "Wo"}))
     await parent.start("fitted-one", agent="fitted")
     await rig.child("a spare").crashes()
     await parent.start("plain-one")
@@ -132,14 +132,14 @@ async def test_one_that_loaded_other_extensions_or_has_died_is_not_used(rig, par
 
 
 async def test_they_go_with_their_pi(rig, parent):
-    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    await parent.request(requests.Preview("call", {"task": "Wo"}))
     await parent.disconnect()
     await asyncio.sleep(0.1)
     assert rig.running() == []
 
 
 async def test_a_spare_does_not_keep_a_runners_failure_alive(rig, parent):
-    await parent.request(requests.Foresee("call", {"task": "Wo"}))
+    await parent.request(requests.Preview("call", {"task": "Wo"}))
     parent.offer = lambda _: rig.supervisor.runners.runner_failed(parent.id, "No memory.")
     await parent.kill_runner()
     assert "No memory." in await parent.refusal(task="Work")
@@ -150,7 +150,7 @@ async def test_a_spare_does_not_keep_a_runners_failure_alive(rig, parent):
 async def test_spares_load_the_extensions_of_the_agent_that_is_named(rig, parent):
     rig.define("fitted", f"extensions: [{rig.write('own.js', '')}]")
     call = {"agent": "fitted", "each": ["a", "b"], "task": "Work"}
-    await parent.request(requests.Foresee("call", call))
+    await parent.request(requests.Preview("call", call))
     await parent.tool("start", **call)
     assert [child.was_spare for child in rig.children] == [True, True]
 

@@ -43,12 +43,8 @@ class _Spare:
     serves: Preload | tuple[ProcessSpec, Secrets]
     starting: asyncio.Future[PiSession | None]
     claim: Claim | None = None
-    """On its runner, while it has a session."""
+    """On its runner. It has one in the second stage."""
     expiry: asyncio.TimerHandle | None = None
-
-    @property
-    def has_session(self) -> bool:
-        return not isinstance(self.serves, Preload)
 
     @property
     def has_died(self) -> bool:
@@ -219,7 +215,7 @@ class WarmPool:
 
     def _of(self, client: str | None, *, with_session: bool = False) -> list[_Spare]:
         own = (each for each in self._spares if client in (None, each.client))
-        return [each for each in own if each.has_session == with_session]
+        return [each for each in own if bool(each.claim) == with_session]
 
     def _preload(self, spec: ProcessSpec, *, isolated: bool) -> Preload | None:
         known = self._runners.secrets(spec.client)

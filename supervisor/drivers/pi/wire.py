@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from itertools import islice
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
@@ -16,26 +16,26 @@ log = logging.getLogger(__name__)
 MAX_LINE_BYTES = 256 << 20
 
 
-class _Tagged(Data, frozen=True, tag_field="type"):
+class Record(Data, frozen=True, tag_field="type"):
     pass
 
 
-class Response(_Tagged, frozen=True, tag="response"):
+class Response(Record, frozen=True, tag="response"):
     id: str = ""
     success: bool = False
     error: str = ""
     data: Any = None
 
 
-class RunStarted(_Tagged, frozen=True, tag="agent_start"):
+class RunStarted(Record, frozen=True, tag="agent_start"):
     pass
 
 
-class RunSettled(_Tagged, frozen=True, tag="agent_settled"):
+class RunSettled(Record, frozen=True, tag="agent_settled"):
     pass
 
 
-class MessageStarted(_Tagged, frozen=True, tag="message_start"):
+class MessageStarted(Record, frozen=True, tag="message_start"):
     message: Message
 
 
@@ -44,15 +44,15 @@ class Delta(Data, frozen=True):
     delta: str = ""
 
 
-class MessageGrew(_Tagged, frozen=True, tag="message_update"):
+class MessageGrew(Record, frozen=True, tag="message_update"):
     assistant_message_event: Delta
 
 
-class MessageEnded(_Tagged, frozen=True, tag="message_end"):
+class MessageEnded(Record, frozen=True, tag="message_end"):
     message: Message
 
 
-class ToolStarted(_Tagged, frozen=True, tag="tool_execution_start"):
+class ToolStarted(Record, frozen=True, tag="tool_execution_start"):
     tool_call_id: str
     tool_name: str
     args: Any = None
@@ -62,32 +62,32 @@ class ToolOutput(Data, frozen=True):
     content: Content = None
 
 
-class ToolGrew(_Tagged, frozen=True, tag="tool_execution_update"):
+class ToolGrew(Record, frozen=True, tag="tool_execution_update"):
     tool_call_id: str
     partial_result: ToolOutput | None = None
 
 
-class ToolEnded(_Tagged, frozen=True, tag="tool_execution_end"):
+class ToolEnded(Record, frozen=True, tag="tool_execution_end"):
     tool_call_id: str
     tool_name: str
     is_error: bool = False
 
 
-class QueueChanged(_Tagged, frozen=True, tag="queue_update"):
+class QueueChanged(Record, frozen=True, tag="queue_update"):
     steering: tuple[str, ...] = ()
 
 
-class EntryAppended(_Tagged, frozen=True, tag="entry_appended"):
+class EntryAppended(Record, frozen=True, tag="entry_appended"):
     entry: Entry
 
 
-class RetryStarted(_Tagged, frozen=True, tag="auto_retry_start"):
+class RetryStarted(Record, frozen=True, tag="auto_retry_start"):
     attempt: int = 0
     max_attempts: int = 0
     error_message: str = ""
 
 
-class CompactionStarted(_Tagged, frozen=True, tag="compaction_start"):
+class CompactionStarted(Record, frozen=True, tag="compaction_start"):
     pass
 
 
@@ -95,15 +95,15 @@ class Compaction(Data, frozen=True):
     usage: Usage | None = None
 
 
-class CompactionEnded(_Tagged, frozen=True, tag="compaction_end"):
+class CompactionEnded(Record, frozen=True, tag="compaction_end"):
     result: Compaction | None = None
 
 
-class ExtensionFailed(_Tagged, frozen=True, tag="extension_error"):
+class ExtensionFailed(Record, frozen=True, tag="extension_error"):
     error: str = ""
 
 
-class UiRequest(_Tagged, frozen=True, tag="extension_ui_request"):
+class UiRequest(Record, frozen=True, tag="extension_ui_request"):
     id: str
     method: str
     title: str = ""
@@ -116,26 +116,7 @@ class UiRequest(_Tagged, frozen=True, tag="extension_ui_request"):
     status_text: str | None = None
 
 
-Record = (
-    Response
-    | RunStarted
-    | RunSettled
-    | MessageStarted
-    | MessageGrew
-    | MessageEnded
-    | ToolStarted
-    | ToolGrew
-    | ToolEnded
-    | QueueChanged
-    | EntryAppended
-    | RetryStarted
-    | CompactionStarted
-    | CompactionEnded
-    | ExtensionFailed
-    | UiRequest
-)
-
-_TYPES: dict[bytes, type[Record]] = {t.__struct_config__.tag.encode(): t for t in get_args(Record)}
+_TYPES = {str(t.__struct_config__.tag).encode(): t for t in Record.__subclasses__()}
 _OPENING = re.compile(rb'\{(?:"id":"[^"]*",)?"type":"(\w+)"')
 # These repeat whole messages, images and all, and can run to many megabytes.
 _REPEATS = (b"agent_end", b"turn_end")

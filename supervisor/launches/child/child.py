@@ -17,23 +17,8 @@ from pi_subagents.supervisor.data import Ask, Row, State
 from pi_subagents.supervisor.drivers import events
 from pi_subagents.supervisor.drivers.events import Event
 from pi_subagents.supervisor.drivers.interface import Session
-from pi_subagents.supervisor.launches.child.asks import (
-    AskEffect,
-    AskNews,
-    Asks,
-    LongUnanswered,
-    Respond,
-)
-from pi_subagents.supervisor.launches.child.lifecycle import (
-    WORKING,
-    Deliver,
-    Effect,
-    Input,
-    Lifecycle,
-    Pending,
-    Phase,
-    Say,
-)
+from pi_subagents.supervisor.launches.child import asks, lifecycle
+from pi_subagents.supervisor.launches.child.lifecycle import WORKING, Lifecycle, Phase, Say
 from pi_subagents.supervisor.launches.child.outcome import Facts, judge
 from pi_subagents.supervisor.launches.child.progress import Progress, Stopwatch
 from pi_subagents.supervisor.protocol.child import Assignment, PendingWork, Task
@@ -41,7 +26,8 @@ from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.store.records import Ending, Launch, RunStats
 from pi_subagents.supervisor.timings import Timings
 
-News = Event | AskNews | Literal["grew", "changed", "concluded"]
+News = Event | asks.AskNews | Literal["grew", "changed", "concluded"]
+_Effect = lifecycle.Effect | asks.AskEffect
 _STATES = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
 
 
@@ -59,7 +45,7 @@ class Child:
         self.session, self.facts, self._tell = session, facts, tell
         prompts = (task, *launch.checkpoint.unread)
         self.lifecycle = Lifecycle(facts, prompts, timings, self._loop.time(), self._so_far.active)
-        self.asks = Asks(launch.spec.process.ask_timeout_ms / 1000)
+        self.asks = asks.Asks(launch.spec.process.ask_timeout_ms / 1000)
         self.progress = Progress(launch.cwd, self._so_far)
         self.concluded, self.gone = asyncio.Event(), asyncio.Event()
         self._ready = events.Ready(launch.spec.process.model, launch.spec.process.thinking)
@@ -142,8 +128,8 @@ class Child:
         self._news.append(event)
         self.handle(event)
 
-    def handle(self, event: Input) -> None:
-        effects: list[Effect | AskEffect] = []
+    def handle(self, event: lifecycle.Input) -> None:
+        effects: list[_Effect] = []
         if isinstance(event, Say) and event.interrupts and self.lifecycle.phase is Phase.RUNNING:
             effects += self.asks.cancel()
         self.apply([*effects, *self.lifecycle.handle(event, self._loop.time())])
@@ -175,7 +161,7 @@ class Child:
         self._subagents = count
         self.apply([])
 
-    def apply(self, effects: Iterable[Effect | AskEffect]) -> None:
+    def apply(self, effects: Iterable[_Effect]) -> None:
         """News goes last, so that whoever hears it finds this child in a finished state."""
         was_concluded = self.concluded.is_set()
         self._carry_out(effects)
@@ -195,14 +181,14 @@ class Child:
         while self._news:
             self._tell(self, self._news.pop(0))
 
-    def _carry_out(self, effects: Iterable[Effect | AskEffect]) -> None:
+    def _carry_out(self, effects: Iterable[_Effect]) -> None:
         for effect in effects:
             match effect:
-                case Respond(ask_id, text):
+                case asks.Respond(ask_id, text):
                     self.session.answer(ask_id, text)
                 case Say():
                     self._carry_out(self.lifecycle.handle(effect, self._loop.time()))
-                case Deliver(text):
+                case lifecycle.Deliver(text):
                     self.session.prompt(text)
                 case "cancel":
                     self.session.cancel()
@@ -223,9 +209,8 @@ class Child:
         if work != self._pending and self.lifecycle.phase in WORKING:
             self._pending = work
             self.session.note_pending(work)
-            self._carry_out(
-                self.lifecycle.handle(Pending(work != PendingWork()), self._loop.time())
-            )
+            pending = lifecycle.Pending(work != PendingWork())
+            self._carry_out(self.lifecycle.handle(pending, self._loop.time()))
 
     def _arm(self) -> None:
         deadlines = [at for at in (self.lifecycle.deadline, self.asks.deadline) if at is not None]
@@ -239,6 +224,6 @@ class Child:
     def _tick(self) -> None:
         self._timer, now, question = None, self._loop.time(), self.asks.question
         if question and question.for_user and (self.lifecycle.deadline or math.inf) <= now:
-            self.apply([LongUnanswered(question)])  # Waiting for the user uses up no budget.
+            self.apply([asks.LongUnanswered(question)])  # Waiting for the user uses up no budget.
         else:
             self.apply([*self.asks.tick(now), *self.lifecycle.handle("tick", now)])

@@ -146,10 +146,9 @@ class Lifecycle:
                 self._ready = True
             case events.StartFailed(message):
                 self._fail("start-failed", message)
-            case Mark.ACCEPTED | Mark.INTERCEPTED | events.Rejected() if (
-                self._in_flight is not None
-            ):
-                self._prompt_answered(event, self._in_flight)
+            case Mark.ACCEPTED | Mark.INTERCEPTED | events.Rejected():
+                if self._in_flight is not None:
+                    self._prompt_answered(event, self._in_flight)
             case Mark.CANCELLED if self.phase is Phase.STOPPING:
                 self._effects.append("close")
             case Mark.CANCELLED:
@@ -312,9 +311,8 @@ class Lifecycle:
             case "silence" if self._pending:
                 self.phase = Phase.WAITING
             case "silence":
-                self.facts.notes.append(
-                    "It went silent after its last run, so it was ended as it stood."
-                )
+                note = "It went silent after its last run, so it was ended as it stood."
+                self.facts.notes.append(note)
                 self._conclude()
             case "remind":
                 self._reminded_of.update(self._commands)

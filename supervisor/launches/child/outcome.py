@@ -17,6 +17,8 @@ from pi_subagents.supervisor.protocol.child import CheckEntry
 from pi_subagents.supervisor.store.records import Ending, LaunchSpec, RunStats
 from pi_subagents.supervisor.text import counted, one_line
 
+_Fault = tuple[State, str, str]
+"""A status, an error code and its message."""
 _OUTPUT_SHOWN = 2_000
 _ANSWERED = (ReplyEnd.ANSWERED, ReplyEnd.CUT_OFF)
 
@@ -119,36 +121,31 @@ def _by_its_data(ending: Ending, facts: Facts) -> Ending:
         return ending
     if data.faults:
         message = f"Its data does not match the schema:\n{data.faults}"
-        return replace(
-            ending, status=State.FAILED, exit_code=1, error="invalid-data", error_message=message
-        )
-    report = ending.report or json.dumps(data.value, ensure_ascii=False)
-    return replace(
-        ending, status=State.COMPLETED, report=report, exit_code=0, error=None, error_message=None
-    )
+        return _with_fault(ending, (State.FAILED, "invalid-data", message))
+    ending = replace(ending, report=ending.report or json.dumps(data.value, ensure_ascii=False))
+    return replace(ending, status=State.COMPLETED, exit_code=0, error=None, error_message=None)
 
 
 def _by_its_check(ending: Ending, facts: Facts) -> Ending:
-    last = facts.check
-    has_ended = last is not None and last.state != "running"
-    passed = last is not None and last.state == "passed"
-    check = CheckResult(
-        passed, last.attempt if last else 0, last.exit_code if last and has_ended else None
-    )
-    ending = replace(ending, check=check)
+    last = facts.check or CheckEntry("running", "", 0, None, "")
+    has_ended, passed = last.state != "running", last.state == "passed"
+    exit_code = last.exit_code if has_ended else None
+    ending = replace(ending, check=CheckResult(passed, last.attempt, exit_code))
     if passed or ending.status is not State.COMPLETED:
         return ending
-    status, error, message = State.FAILED, "check-failed", "It ended before its check had run."
-    if last and has_ended:
-        how = (
-            "was not allowed to run"
-            if last.exit_code is None
-            else f"failed {counted(last.attempt, 'time')}"
-        )
+    if facts.cause and not has_ended:
+        return _with_fault(ending, facts.cause.value)
+    message = "It ended before its check had run."
+    if has_ended:
+        times = counted(last.attempt, "time")
+        how = "was not allowed to run" if exit_code is None else f"failed {times}"
         message = f"The check `{one_line(last.command)}` {how}:\n{last.output[-_OUTPUT_SHOWN:]}"
-    elif facts.cause:
-        status, error, message = facts.cause.value
-    return replace(ending, status=status, exit_code=1, error=error, error_message=message)
+    return _with_fault(ending, (State.FAILED, "check-failed", message))
+
+
+def _with_fault(ending: Ending, fault: _Fault, exit_code: int = 1) -> Ending:
+    status, error, message = fault
+    return replace(ending, status=status, exit_code=exit_code, error=error, error_message=message)
 
 
 def _by_how_it_stopped(facts: Facts, stats: RunStats) -> Ending:
@@ -159,11 +156,7 @@ def _by_how_it_stopped(facts: Facts, stats: RunStats) -> Ending:
     if verdicts and (report or any(pings)):
         return replace(ending, ping="\n\n".join(pings) if pings else None)
     if fault := _fault(facts):
-        status, error, message = fault
-        exit_code = facts.exit_code or 1
-        return replace(
-            ending, status=status, exit_code=exit_code, error=error, error_message=message
-        )
+        return _with_fault(ending, fault, facts.exit_code or 1)
     if facts.last_reply.end is ReplyEnd.CUT_OFF:
         notes = ("The report was cut off at the model's output limit.", *notes)
     elif facts.abilities.has_child_tools:
@@ -171,7 +164,7 @@ def _by_how_it_stopped(facts: Facts, stats: RunStats) -> Ending:
     return replace(ending, notes=notes)
 
 
-def _fault(facts: Facts) -> tuple[State, str, str] | None:
+def _fault(facts: Facts) -> _Fault | None:
     if facts.verdicts:
         return State.IDLE, "no-report", "It said that it was done, and gave no report."
     if facts.cause:
@@ -190,11 +183,8 @@ def _fault(facts: Facts) -> tuple[State, str, str] | None:
             message = f"One of its extensions aborted its run.{signs or ' It gave no reason.'}"
             return State.CANCELLED, "aborted", message
         case ReplyEnd.CALLS:
-            return (
-                State.FAILED,
-                "tool-boundary",
-                f"It stopped after a tool call, unfinished.{signs}",
-            )
+            message = f"It stopped after a tool call, unfinished.{signs}"
+            return State.FAILED, "tool-boundary", message
     if not facts.findings.last:
         return State.IDLE, "no-report", "It ended without saying anything."
     if facts.owes_a_report:

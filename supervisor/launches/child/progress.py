@@ -75,9 +75,8 @@ class Progress:
 
     def live(self, launch_id: str) -> Live:
         tools = tuple(RunningTool(call, self._outputs.get(call, "")) for call in self.tools)
-        return Live(
-            launch_id, self._timestamp, "".join(self._thinking), self.unfinished_text, tools
-        )
+        thinking = "".join(self._thinking)
+        return Live(launch_id, self._timestamp, thinking, self.unfinished_text, tools)
 
     def update(self, event: Event) -> None:
         match event:

@@ -9,13 +9,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.tools import BUILT_IN, CHILD_TOOLS
-from pi_subagents.supervisor.drivers.events import (
-    CallBegan,
-    CallResult,
-    MessageRead,
-    Replied,
-    ReplyEnd,
-)
+from pi_subagents.supervisor.drivers import events
+from pi_subagents.supervisor.drivers.events import CallBegan, CallResult, ReplyEnd
 from pi_subagents.supervisor.launches.child import reminders
 from pi_subagents.supervisor.pi.messages import argument_of
 from pi_subagents.supervisor.text import one_line
@@ -77,17 +72,17 @@ class Repetition:
         self._is_warned = self._is_warned or is_due
         return is_due
 
-    def hear(self, message: MessageRead | Replied | CallResult) -> None:
+    def hear(self, message: events.MessageRead | events.Replied | CallResult) -> None:
         match message:
-            case MessageRead(text, from_extension=False) if reminders.LOOP_WARNING in text:
+            case events.MessageRead(text, from_extension=False) if reminders.LOOP_WARNING in text:
                 self._read_warning_at = self._cycle()[0] if self._is_warned else None
-            case MessageRead(text):
+            case events.MessageRead(text):
                 self._prompted_by = hash(text)
-            case Replied(text, ReplyEnd.ANSWERED, calls=()):
+            case events.Replied(text, ReplyEnd.ANSWERED, calls=()):
                 # An extension may answer each answer, and so keep a child going without any call.
                 answer, prompt = hash(text), self._prompted_by
                 self._add(_Step(answer, prompt, "its answer", is_patient=False, is_futile=True))
-            case Replied(calls=calls):
+            case events.Replied(calls=calls):
                 self._calls, self._results = list(calls), []
                 is_new = all(step.calls != _hash_of(self._calls) for step in self._steps)
                 self.is_unchanged = self.is_unchanged and not is_new
