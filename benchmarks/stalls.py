@@ -11,6 +11,7 @@ from tests.support.world import until
 
 DEFINITIONS = 1_000
 ENTRIES = 200
+ITEMS = list(map(str, range(2_000)))
 
 
 async def timed(world, work):
@@ -42,12 +43,19 @@ async def trial():
                 lambda: Path(parent.file).read_bytes().count(b'"subagent_result"') == ENTRIES
             )
 
+        async def stop_group():
+            await world.api.stop("many")
+            await world.api.wait_all("many")
+
+        group = partial(parent.tool, "start", **entry("many", "hang", "fake", each=ITEMS))
         figures = {}
         for name, work in (
             (f"One call with {ENTRIES} entries", partial(parent.tool, "start", children=children)),
             ("Listing the definitions", world.api.agents),
             ("Listing the children", world.api.status),
             ("Stopping all, until the parent has every result", stop_all),
+            (f"One call with {len(ITEMS):,} items", group),
+            ("Stopping those, until each has its result", stop_group),
         ):
             figures[name, "took"], figures[name, "longest"] = await timed(world, work)
         return figures

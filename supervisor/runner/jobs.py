@@ -185,7 +185,7 @@ class Sweep(Job[Leftovers], frozen=True):
 
 
 class Census(Job[list[tuple[Identity, ...]]], frozen=True):
-    """The living members of each family."""
+    """The living members of each tree."""
 
     trees: tuple[ProcessTree, ...]
 

@@ -18,7 +18,7 @@ BOOTED = """if (inChild) pi.on("session_start", () => {
 
 
 async def stream(world, parent, **arguments):
-    """The call streams whole but does not end. Returns its gate and the standby's pid."""
+    """The call streams whole but does not end. Returns its gate and the early pid."""
     gate, booted = world.gate(), world.root / "booted"
     booted.unlink(missing_ok=True)
     await parent.idle()
@@ -28,7 +28,7 @@ async def stream(world, parent, **arguments):
     return gate, await world.pid_in("../booted")
 
 
-async def test_a_standby_becomes_the_child_and_is_like_a_cold_one(world):
+async def test_an_early_session_becomes_the_child_and_is_like_a_cold_one(world):
     world.extension(BOOTED)
     world.model.on("Work", "Done.")
     parent = await world.pi()
@@ -53,7 +53,7 @@ async def test_a_standby_becomes_the_child_and_is_like_a_cold_one(world):
     ("how", "kind"), [("aborted", "resume"), ("invalid", "launch"), ("supervisor killed", "resume")]
 )
 @pytest.mark.own_supervisor
-async def test_an_unwanted_standby_leaves_no_file_changed(world, how, kind):
+async def test_an_unwanted_early_session_leaves_no_file_changed(world, how, kind):
     world.extension(BOOTED)
     parent = await world.pi()
     earlier = Path((await parent.delegate("Done."))["sessionFile"])

@@ -14,7 +14,7 @@ from tests.support.rig import Rig
 
 WEIGHTS = {
     "call": 6,
-    "standby": 2,
+    "early": 2,
     "finish": 8,
     "work": 3,
     "ask": 3,
@@ -53,7 +53,7 @@ async def storm(rig, seed, steps=150):
             batch[1]["each"], batch[2]["after"] = ["a", "b"], [batch[1]["name"]]
         with suppress(Refusal):
             match act:
-                case "call" | "standby":
+                case "call" | "early":
                     await parent.request(
                         requests.Preview("call", {"action": "start", "children": batch[:2]})
                     )

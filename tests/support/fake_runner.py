@@ -192,9 +192,9 @@ class FakeRunner:
                 return self._rig.sandbox_problem
             case jobs.Census(trees):
                 return [() for _ in trees]
-            case jobs.ListLeftovers(family):
-                return jobs.Leftovers(children[family.launch].leftovers)
-            case jobs.Sweep(family) if child := children.get(family.launch):
+            case jobs.ListLeftovers(tree):
+                return jobs.Leftovers(children[tree.launch].leftovers)
+            case jobs.Sweep(tree) if child := children.get(tree.launch):
                 return jobs.Leftovers(child.leftovers + child.late_leftovers, (), child.survivors)
             case jobs.Sweep():
                 return jobs.Leftovers()
