@@ -55,6 +55,7 @@ def _body(launch: Launch) -> str:
     if ending is None:
         return ""
     parts = [f"Item: {one_line(item)}" if item else "", ending.error_message, ending.report]
+    parts += ending.ran_without
     data = json.dumps(ending.data, ensure_ascii=False)
     if ending.data is not None and data != ending.report:
         parts.append(f"Data: {data}")

@@ -186,7 +186,7 @@ class Remarked(Data, frozen=True):
 
 
 class Noted(Data, frozen=True):
-    """Something that its result must say."""
+    """What it has to do without, as its result must say."""
 
     text: str
 

@@ -40,11 +40,13 @@ def read(text: str, answer: ProviderAnswer | None) -> ProviderError:
     codes = [each.lower() for each in (*_CODE.findall(both), *_LEADING_CODE.findall(text[:200]))]
     statuses = [str(seen.status), *map("".join, _STATUS.findall(text[:200])), *codes]
     status = next((int(each) for each in statuses if re.fullmatch(r"[45]\d\d", each)), None)
+    # A refusal of the request itself may quote that request, with any wait that it mentions.
+    says_when = both if status is None or status in (403, 408, 429) or status >= 500 else ""
     return ProviderError(
         text or "The model failed.",
         status,
         frozenset(codes) - _NO_CODES,
-        wait_seconds=_wait_seconds(seen, both),
+        wait_seconds=_wait_seconds(seen, says_when),
         resets_at=_resets_at(seen, both),
         is_unanswered=seen.is_unanswered,
     )

@@ -31,7 +31,8 @@ def start_of_long(report: str) -> str | None:
 async def completed(parts: Parts, launch: Launch, ending: Ending, leftovers: Leftovers) -> Ending:
     """With the report on its worktree, which is removed if it holds nothing."""
     known = parts.runners.known_secrets(launch.client)
-    notes = [*ending.notes, *_process_notes(leftovers), *_history_notes(launch)]
+    notes = [*ending.ran_without, *ending.notes, *_process_notes(leftovers)]
+    notes += _history_notes(launch)
     report, message = ending.report or ending.ping or "", ending.error_message
     report_file = await _save_if_long(parts, launch, report)
     steps = parts.worktree_steps
@@ -85,8 +86,6 @@ def _history_notes(launch: Launch) -> list[str]:
     spec, checkpoint = launch.spec, launch.checkpoint
     notes = [f'Nobody answered its question: "{one_line(e, 2000)}"' for e in checkpoint.unanswered]
     notes += [f"The parent's model, not the user, answered {e}." for e in checkpoint.decisions]
-    if spec.narrowed:
-        notes.append(spec.narrowed)
     if spec.moved_from:
         notes.append(f"It was moved from {spec.moved_from} to {spec.process.model.reference}.")
     if launch.outage:

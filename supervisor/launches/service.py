@@ -131,10 +131,14 @@ class Launches:
         """Whether a message sent now can still be read."""
         return self.is_live(launch_id) and self._live[launch_id].is_listening
 
+    def is_held_back(self, launch: Launch) -> bool:
+        """Whether it cannot start until the user changes something."""
+        return not launch.has_slot and bool(self._parts.gate.why_wait(launch))
+
     def is_stuck(self, launch: Launch, seconds: float) -> bool:
         """Whether it waits for a person, or for its provider for longer than this."""
         is_put_off = self._parts.providers.next_try(launch) > time.time() + seconds
-        if not launch.has_slot and (is_put_off or self._parts.gate.why_wait(launch)):
+        if self.is_held_back(launch) or (is_put_off and not launch.has_slot):
             return True
         return self._live[launch.id].blocks_on_a_person
 

@@ -60,6 +60,7 @@ def result(launch: Launch, ending: Ending) -> Mail:
     words = worded(replace(details, report="") if is_only_a_ping else details)
     if ending.passed_to:
         words = f"{launch.name} completed, and reported to {ending.passed_to}."
+        words = " ".join((words, *ending.ran_without))
     usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
     billed, fields = usage if bill != Usage() else None, msgspec.to_builtins(details)
     ended = lifecycle(launch, _final_status(ending), ending.at)

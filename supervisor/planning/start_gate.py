@@ -51,7 +51,7 @@ class ParentGate:
         if pi and pi not in self._polled:
             self._polled.add(pi)
             asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll, pi)
-        return f"its parent to get {listing(needed)} back"
+        return f"its parent, which cannot give it {listing(needed)} now"
 
     async def permit(self, launch: Launch) -> Permit:
         if launch.spec.attachment is Attachment.NONE:  # A Pi that runs the hook says how it stands.

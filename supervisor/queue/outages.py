@@ -37,7 +37,7 @@ class PassingError:
 def judge(error: ProviderError, now: float) -> PassingError | None:
     if error.wait_seconds is not None:
         return PassingError(now + error.wait_seconds)
-    if error.resets_at is not None:
+    if error.resets_at is not None and error.resets_at > now:
         return PassingError(error.resets_at)
     if error.codes & _EMPTY_ACCOUNT:
         return None

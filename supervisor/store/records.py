@@ -304,6 +304,8 @@ class Ending(Data, frozen=True):
     """It has no parent, and no program has waited for it."""
     processes: tuple[LastingProcess, ...] = ()
     notes: tuple[str, ...] = ()
+    ran_without: tuple[str, ...] = ()
+    """The notes on tools and servers that it lacked, which go wherever its report does not, too."""
     worktree: Worktree | None = None
     """As this launch left it."""
 

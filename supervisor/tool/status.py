@@ -14,7 +14,7 @@ from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.publisher import Publisher
-from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.store.records import Launch, Stage
 from pi_subagents.supervisor.tool import replies
 from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
 
@@ -28,13 +28,15 @@ class StatusAction:
             source.subscribe(self._news.publish)
 
     async def after(self, pi: ConnectedPi, wait: ToolWait) -> ToolReply:
-        """The wait ends when its children have, when any child asks, or when the time is up."""
+        """It ends when its children have or cannot start, when any asks, or when time is up."""
 
         def is_over() -> bool:
             while unended and not self._core.launches.is_live(unended[-1]):
                 unended.pop()
             groups = (self._core.launches.live_where(step=label) for label in wait.labels)
-            return not (unended or any(groups)) or self._needs_an_answer(pi)
+            if not (unended or any(groups)) or self._needs_an_answer(pi):
+                return True
+            return bool(unended) and self._are_held_back(pi, reversed(unended))
 
         ids, unended = dict.fromkeys(wait.ids), list(wait.ids)
         await self._news.until(is_over, wait.ms and wait.ms / 1000)
@@ -76,6 +78,23 @@ class StatusAction:
             if (question := row.question) and question.with_parent:
                 self._shown.show(row.id, question.id)
         return rows
+
+    def _are_held_back(self, pi: ConnectedPi, launch_ids: Iterable[str]) -> bool:
+        """A step that waits for others is too, if none of this parent's children can move."""
+        launches = self._core.launches
+
+        def can_move(launch: Launch) -> bool:
+            return launch.stage is not Stage.WAITING and not launches.is_held_back(launch)
+
+        live = (launches[each] for each in launch_ids if launches.is_live(each))
+        has_steps = False
+        for launch in live:
+            if can_move(launch):
+                return False
+            has_steps |= launch.stage is Stage.WAITING
+        others = launches.live_where(parent=pi.caller.parent)
+        is_any_held = any(map(launches.is_held_back, others))
+        return is_any_held and not (has_steps and any(map(can_move, others)))
 
     def _needs_an_answer(self, pi: ConnectedPi) -> bool:
         launches, pis = self._core.launches, self._core.pis

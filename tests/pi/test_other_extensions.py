@@ -30,7 +30,7 @@ async def test_a_queued_child_waits_while_its_parent_is_in_plan_mode(world):
     await parent.prompt("/plan")
     gate.set()
     await parent.result(first)
-    row = await world.row(queued, lambda row: "back" in row.activity)
+    row = await world.row(queued, lambda row: "cannot give" in row.activity)
     assert (row.state, world.model.asked(queued["cue"])) == ("queued", [])
     await parent.prompt("/plan")
     assert (await parent.result(queued))["status"] == "completed"

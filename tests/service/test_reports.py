@@ -99,6 +99,14 @@ async def test_an_empty_reply_is_asked_once_for_the_report(rig, second, status, 
     assert not any("never read" in note for note in result.get("notes", ()))
 
 
+async def test_a_brief_finding_survives_a_brief_verdict(rig):
+    async def story(child):
+        await child.uses("bash", saying=FOUND, command="rm scratch")
+        await child.says("", ("subagent_done", {"report": "详见上文"}))
+
+    assert (await reported(rig, story))["report"] == f"{FOUND}\n\n详见上文"
+
+
 async def test_findings_outlast_much_narration(rig):
     async def story(child):
         await child.uses("ls", saying=LONG)
@@ -106,7 +114,9 @@ async def test_findings_outlast_much_narration(rig):
             await child.uses("read", saying=f"Checking {number}.", path=str(number))
         await child.says("", ("subagent_done", {"report": "Nothing more."}))
 
-    assert (await reported(rig, story))["report"] == f"{LONG.strip()}\n\nNothing more."
+    assert (await reported(rig, story))[
+        "report"
+    ] == f"{LONG.strip()}\n\nChecking 8.\n\nNothing more."
 
 
 async def test_a_verdict_with_no_report_at_all_is_no_success(rig):

@@ -30,7 +30,7 @@ async def test_a_child_that_lost_its_tools_to_plan_mode_waits_without_a_slot(rig
     row = await parent.row("queued")
     assert (row.state, row.activity) == (
         "queued",
-        "waits on its parent to get bash, edit, write back",
+        "waits on its parent, which cannot give it bash, edit, write now",
     )
     assert rig.running() == ["reader"]
 
@@ -222,3 +222,26 @@ async def test_a_child_that_a_sandbox_took_its_servers_from_does_not_miss_them(r
     await asyncio.sleep(1)
     assert "--no-mcp" in rig.child("queued").argv
     assert not rig.child("queued").assignment.get("servers")
+
+
+async def test_a_wait_for_children_that_wait_for_their_parent_returns_and_says_why(rig):
+    parent = await rig.pi()
+    steps = [entry("first"), entry("second", after=["first"]), entry("third", after=["second"])]
+    await parent.tool("start", children=steps)
+    parent.profile["active_tools"] = PLANNING
+    waiting = asyncio.create_task(parent.tool("status", wait=True))
+    await asyncio.sleep(5)
+    assert not waiting.done()
+    await rig.child("first").finishes()
+    assert "which cannot give it bash" in (await waiting)["text"]
+
+
+async def test_what_a_step_ran_without_reaches_the_next_step_and_the_parent(rig):
+    parent = await rig.pi()
+    await parent.tool("start", children=[entry("first"), entry("second", after=["first"])])
+    rig.child("first")._entry("subagent_missing_servers", ["docs"])
+    await rig.child("first").finishes()
+    await rig.child("second").finishes()
+    await asyncio.sleep(1)
+    assert "did not start for it: docs" in rig.child("second").prompts[0]
+    assert "did not start for it: docs" in parent.mail()[0].content

@@ -67,6 +67,8 @@ def test_what_passes(error, seconds):
         "429 insufficient_quota: You exceeded your current quota, check your billing details.",
         "APIError: 400 invalid_request_error: messages.429.content is empty",
         "402 Insufficient Balance",
+        "400 Invalid message: def backoff(retry_after=3600)  # Try again in 5 minutes.",
+        "400 Invalid message: the token was valid until 2020-01-01 at 09:00 UTC",
         'OpenAI API error (404): {"code":"model_not_found","message":"Temporarily unavailable"}',
         "Azure OpenAI API error (401): Access denied. Connection error.",
         '{"type":"error","error":{"type":"invalid_request_error","message":"Server busy"}}',

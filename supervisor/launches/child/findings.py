@@ -29,13 +29,9 @@ class Findings:
     def report(self, given: str = "") -> str:
         """`given` is what the child put in `subagent_done`."""
         main = given or self.last
-        if len(main) >= BRIEF_CHARACTERS:
-            front = self._among(but=main)
-        elif given:
-            front = self._among(self._longest, but=main)
-        else:
-            front = self._among(self._longest, self._before_last, but=main)
-        return "\n\n".join([*front, main])
+        before = self._before_last if main == self.last else self.last
+        others = (self._longest, before) if len(main) < BRIEF_CHARACTERS else ()
+        return "\n\n".join([*self._among(*others, but=main), main])
 
     def _among(self, *others: str, but: str) -> list[str]:
         """The answers and these others, in the order in which they were said."""

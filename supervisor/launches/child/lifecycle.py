@@ -311,8 +311,7 @@ class Lifecycle:
             case "silence" if self._pending:
                 self.phase = Phase.WAITING
             case "silence":
-                note = "It went silent after its last run, so it was ended as it stood."
-                self.facts.notes.append(note)
+                self.facts.went_silent = True
                 self._conclude()
             case "remind":
                 self._reminded_of.update(self._commands)

@@ -46,7 +46,7 @@ class Facts:
     out_of_turns: bool = False
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
     """What extensions have said, and calls have failed with, since its last whole reply."""
-    notes: list[str] = field(default_factory=list)
+    ran_without: list[str] = field(default_factory=list)
     # The lifecycle adds the rest.
     cause: Cause | None = None
     failure: tuple[str, str] | None = None
@@ -54,6 +54,7 @@ class Facts:
     exit_code: int | None = None
     waiting_on: tuple[str, ...] = ()
     unread: list[str] = field(default_factory=list)
+    went_silent: bool = False
 
     def hear(self, event: Event) -> None:
         match event:
@@ -71,7 +72,7 @@ class Facts:
             case events.Remarked(text):
                 self.signs.append(one_line(text, 300))
             case events.Noted(text):
-                self.notes.append(text)
+                self.ran_without.append(text)
 
     def hear_failed_call(self, call: str) -> None:
         """A verdict that was blocked, or that failed its check, is only an earlier answer."""
@@ -108,7 +109,8 @@ class Facts:
 
 
 def judge(facts: Facts, stats: RunStats) -> Ending:
-    ending = _by_how_it_stopped(facts, stats)
+    ran_without = tuple(filter(None, (facts.spec.narrowed, *facts.ran_without)))
+    ending = replace(_by_how_it_stopped(facts, stats), ran_without=ran_without)
     if facts.spec.schema is not None:
         ending = _by_its_data(ending, facts)
     return _by_its_check(ending, facts) if facts.spec.check else ending
@@ -204,4 +206,6 @@ def _notes(facts: Facts) -> tuple[str, ...]:
         names = ", ".join(facts.waiting_on)
         notes.append(f"It still had work under way, which was stopped: {names}.")
     notes += [f'It never read this message: "{one_line(text, 2000)}"' for text in facts.unread]
-    return (*notes, *facts.notes)
+    if facts.went_silent:
+        notes.append("It went silent after its last run, so it was ended as it stood.")
+    return tuple(notes)
