@@ -18,6 +18,7 @@ import type { Assignment, Control } from "./shared/protocol.ts";
 import { reads } from "./shared/reads.ts";
 
 const ASK_TITLE = "pi-subagents-tui:ask";
+const NO_ANSWER = "No answer arrived. Silence is never consent: if the user had to decide this, ask again before you act.";
 const ORPHAN_EXIT_MS = 15_000;
 const GUIDANCE = [
 	"You are a subagent: another agent gave you this task, and sees only your report. Make it complete and self-contained.",
@@ -148,6 +149,6 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 		}),
 		// Without the signal, an abort would hang on the open dialog.
 		execute: async (_id, args, signal, _update, ctx) =>
-			said((await ctx.ui.input(ASK_TITLE, JSON.stringify(asGiven(args as object)), { signal })) ?? "No answer arrived."),
+			said((await ctx.ui.input(ASK_TITLE, JSON.stringify(asGiven(args as object)), { signal })) ?? NO_ANSWER),
 	});
 }

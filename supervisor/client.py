@@ -39,7 +39,13 @@ from pi_subagents.supervisor.errors import (
     Unreachable,
     listing,
 )
-from pi_subagents.supervisor.locations import RUN_VARIABLE, Home, project_of, with_absolute_paths
+from pi_subagents.supervisor.locations import (
+    AS_MODEL_VARIABLE,
+    RUN_VARIABLE,
+    Home,
+    project_of,
+    with_absolute_paths,
+)
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.link import Link
 from pi_subagents.supervisor.protocol.replies import Reopening, Started
@@ -51,6 +57,7 @@ _Path = str | os.PathLike[str]
 _Confirm = Callable[[str], Awaitable[bool]]
 _T = TypeVar("_T")
 _RECONNECTS = 3
+_SET_FOR_A_MODEL = ("PI_SESSION_ID", "PI_SUBAGENT_LAUNCH", AS_MODEL_VARIABLE)
 _starts = Counter[str]()
 """How often this process, with any client, has made each request."""
 
@@ -70,6 +77,7 @@ class Client:
         start_supervisor: bool = True,
         hosts: bool = False,
         no_ask: bool = False,
+        as_model: bool = False,
     ) -> None:
         self.unattended = Unattended(no_ask=no_ask)
         """It holds for all that this client starts."""
@@ -77,7 +85,10 @@ class Client:
         self.env = with_absolute_paths(os.environ if env is None else env, self.cwd)
         self.home = Home(agent_dir or self.env.get("PI_CODING_AGENT_DIR"))
         self.env["PI_CODING_AGENT_DIR"] = str(self.home.agent_dir)
-        itself = requests.ClientInfo(f"{os.getpid()}-{os.urandom(8).hex()}", self.cwd, self.env)
+        self.is_model = not hosts and (as_model or any(map(self.env.get, _SET_FOR_A_MODEL)))
+        """What it does is a model's act. Only a console hosts, and that is always a person's."""
+        own_id = f"{os.getpid()}-{os.urandom(8).hex()}"
+        itself = requests.ClientInfo(own_id, self.cwd, self.env, self.is_model)
         self.link = Link(self.home, itself, start=start_supervisor, hosts=hosts)
 
     async def __aenter__(self) -> Self:

@@ -18,6 +18,8 @@ _PATH_VARIABLES = (
 )
 
 
+AS_MODEL_VARIABLE = "PI_SUBAGENT_AS_MODEL"
+"""By which `--as-model` reaches the clients of a script under `run`."""
 RUN_VARIABLE = "PI_SUBAGENT_RUN"
 """Holds the id of the `run` that a script's keys belong to."""
 

@@ -33,6 +33,7 @@ export interface ClientInfo {
 	id: string;
 	cwd: string;
 	env: Record<string, string>;
+	isModel?: boolean;
 }
 
 export interface Hello {

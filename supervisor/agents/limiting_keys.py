@@ -29,6 +29,12 @@ _CHOICES: dict[str, dict[str, Restrictions]] = {
     "toolprofile": {"readonly read review plan": _READ_ONLY, "full default all coding": _NONE},
     "spawning": {_ON: _NONE, _OFF: Restrictions(Tools(deny=("subagent",)))},
 }
+_OPENCODE_RULES = (
+    *("*", "read", "edit", "write", "bash", "glob", "grep", "find", "list", "ls", "task", "skill"),
+    *("lsp", "webfetch", "websearch", "external_directory"),
+)
+"""Those that may have patterns. Denying all of one keeps whatever its patterns ask."""
+_NO_TOOLS = ("path", "paths", "file", "files", "filesystem", "network", "commands", "tools")
 KEYS = (*_CHOICES, "permission", "permissions")
 _RESTRICTION = re.compile(
     "permi|sandbox|readonly|restrict|den(y|ied)|disallow|forbid|blocked|approval|(white|black)list"
@@ -76,6 +82,9 @@ def _permissions(value: object) -> Restrictions:
         verdicts = {normal(str(e)) for e in (rule.values() if isinstance(rule, dict) else [rule])}
         if not verdicts <= {"allow", "ask", "deny"}:
             raise ValueError("each rule must be allow, ask or deny")
+        is_a_tool = name.lower() in _OPENCODE_RULES or not isinstance(rule, dict)
+        if verdicts != {"allow"} and (not is_a_tool or normal(name) in _NO_TOOLS):
+            raise ValueError(f'"{one_line(name, 40)}" is no tool, and only tools can be denied')
         names = ["edit", "write"] if name.lower() == "edit" else [name]
         (allowed if verdicts == {"allow"} else denied).extend(names)
     sandbox: Sandbox = "workspace" if "external_directory" in denied else "none"

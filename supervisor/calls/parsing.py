@@ -57,6 +57,8 @@ class CallEntry:
     schema: Json | None = None
     step: Step | None = None
     """What `each` and `after` come to, once the names are known."""
+    is_rerun: bool = False
+    """Its task is ours or an old one, and any words of a person in it are already marked."""
     placeholders: int = 0
     """In a rerun, `task` may be a member's template, as in `LaunchSpec`."""
     faults: tuple[str, ...] = ()

@@ -3,12 +3,25 @@
 from collections.abc import Collection
 
 from pi_subagents.supervisor.data import Ask
+from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.child.asks import Answerer
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.store.records import Attachment, Launch, Nobody
 
 MAX_QUESTIONS_TO_PARENT = 10
 """Each costs the parent a turn, and two models can keep that up for ever."""
+
+
+def require_may_answer(ask: Ask, by: Answerer) -> None:
+    if by != "user" and _is_for_people_only(ask):
+        raise Refusal(
+            "Only the user may answer that, and this is a model's command. Tell the user."
+        )
+
+
+def _is_for_people_only(ask: Ask) -> bool:
+    return ask.for_user or ask.kind != "question"
 
 
 class Answerers:
@@ -28,7 +41,7 @@ class Answerers:
     def head_start(self, launch: Launch, ask: Ask, put_to_parent: int) -> float | None:
         """A person's seconds before the parent is asked, or None if it is not."""
         spec = launch.spec
-        if ask.kind != "question" or ask.for_user or put_to_parent >= MAX_QUESTIONS_TO_PARENT:
+        if _is_for_people_only(ask) or put_to_parent >= MAX_QUESTIONS_TO_PARENT:
             return None
         if isinstance(spec.report_to, Nobody) or spec.no_ask:
             return None

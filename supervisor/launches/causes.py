@@ -9,6 +9,7 @@ class Cause(Enum):
     """Each has the status, the error code and the words of its result."""
 
     PARENT = State.CANCELLED, "stopped", "The parent stopped it."
+    COMMAND = State.CANCELLED, "stopped", "A model's command stopped it."
     HUMAN = State.CANCELLED, "stopped", "The user stopped it."
     SKIPPED = State.CANCELLED, "skipped", "It was skipped: what it waited for did not complete."
     NO_ITEMS = State.CANCELLED, "skipped", "It was skipped: the list that it waited for is empty."

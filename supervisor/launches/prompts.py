@@ -9,11 +9,12 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.batches import handover
 from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.data import Worktree
+from pi_subagents.supervisor.launches.child.asks import SILENCE
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store.records import Launch, Parking
-from pi_subagents.supervisor.text import duration
+from pi_subagents.supervisor.text import duration, one_line
 
 _FORK = (
     "You are the fork, and that is your only task. You cannot delegate. The original conversation"
@@ -86,6 +87,8 @@ def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
         paragraphs.append(
             f"You were interrupted before you could read this earlier task:\n\n{unseen}"
         )
+    for question in spec.silence:
+        paragraphs.append(f'The user did not answer this: "{one_line(question, 2000)}" {SILENCE}')
     paragraphs.append(spec.role)
     if spec.schema:
         schema = json.dumps(spec.schema, ensure_ascii=False)

@@ -191,8 +191,10 @@ class Records:
     def note_asked(self, launch_id: str, ask: Ask) -> None:
         before = self._live[launch_id].checkpoint
         unanswered = tuple(dict.fromkeys((*before.unanswered, ask.question)))
-        for_user = ask if ask.for_user else before.for_user
-        self.checkpoint(launch_id, urgent=True, unanswered=unanswered, for_user=for_user)
+        self.checkpoint(launch_id, urgent=True, unanswered=unanswered)
+        if ask.for_user:
+            silence = tuple(dict.fromkeys((*before.silence, ask.question)))
+            self.checkpoint(launch_id, for_user=ask, silence=silence)
 
     def note_closed(self, launch_id: str, closed: Closed) -> None:
         before, ask = self._live[launch_id].checkpoint, closed.ask
@@ -201,6 +203,7 @@ class Records:
             launch_id,
             urgent=True,
             unanswered=tuple(e for e in before.unanswered if e != ask.question or not closed.by),
+            silence=tuple(e for e in before.silence if e != ask.question or not closed.by),
             decisions=(*before.decisions, decision) if closed.by == "parent" else before.decisions,
             for_user=None if ask.for_user else before.for_user,
         )

@@ -13,7 +13,7 @@ from pi_subagents.supervisor.drivers.interface import Driver
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events, rows
 from pi_subagents.supervisor.launches.admission import Admission
-from pi_subagents.supervisor.launches.answerers import Answerers
+from pi_subagents.supervisor.launches.answerers import Answerers, require_may_answer
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.child.asks import Answerer, Closed
 from pi_subagents.supervisor.launches.events import LaunchEvent, RowChanged
@@ -208,6 +208,7 @@ class Launches:
 
     def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
         asker, ask = self._open_ask(ask_id)
+        require_may_answer(ask, by)
         asker.answer(ask, text, by)
 
     def hold(self, ask_id: str) -> None:

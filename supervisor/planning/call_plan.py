@@ -64,7 +64,7 @@ class CallPlanner:
         if not call.faults and not any(entry.faults for entry in entries):
             return [self.plans[index] for index in wiring.order] if wiring else self.plans
         mended = replace(call, entries=tuple(entries))
-        if self.origin.by_human:
+        if not self.origin.by_tool:
             raise faults.refusal_for_people(mended)
         raise faults.refusal_for_model(mended, would_work=would_work)
 
@@ -79,7 +79,7 @@ class CallPlanner:
         if entry.placeholders:  # It keeps the text that it shares with the rest of its group.
             spec = structs.replace(plan.spec, template=entry.task, placeholders=entry.placeholders)
             plan = replace(plan, spec=spec)
-        if name != wanted and self.origin.by_human and not plan.spec.step.batch:
+        if name != wanted and not self.origin.by_tool and not plan.spec.step.batch:
             raise Refusal(f'A live child is already named "{wanted}". Choose another name.')
         if name != wanted and entry.name:
             notes += (f'It has this name because "{wanted}" is taken.',)
@@ -88,7 +88,7 @@ class CallPlanner:
         items = [item for item in step.each if isinstance(item, str)]
         is_known = items and len(items) == len(step.each)
         specs = groups.members(plan.spec, items, taken) if is_known else [plan.spec]
-        if not self.origin.by_human and not resumed:
+        if self.origin.by_tool and not resumed:
             self._require_no_twin(wanted, plan.spec, specs[0])
         client = self.planner.caller.client
         self.core.runners.keep_originals(client, plan.originals)

@@ -31,7 +31,7 @@ from pi_subagents.supervisor.protocol.child import LaunchEntry
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store import records
 from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
-from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.text import one_line, printable
 
 BLOCKED_PARK_SECONDS = 600
 
@@ -42,6 +42,8 @@ class LaunchOrigin:
 
     report_to: records.Nobody | records.ParentSession
     attachment: Attachment
+    by_tool: bool = True
+    """Otherwise by the console, the command line or Python."""
     by_human: bool = False
     private: bool = False
     metadata: dict[str, str] = field(default_factory=dict)
@@ -142,7 +144,8 @@ class EntryPlanner:
             attachment=origin.attachment,
             parent_launch=caller.parent_launch.id if caller.parent_launch else None,
             depth=caller.depth + 1,
-            by_human=origin.by_human,
+            by_human=origin.by_human and not entry.is_rerun,
+            silence=resumed.silence if resumed else (),
             private=origin.private,
             earlier=resumed.earlier if resumed else None,
             metadata=origin.metadata,
@@ -154,7 +157,7 @@ class EntryPlanner:
             spec = structs.replace(spec, check=check, schema=schema)
         if entry.fork and origin.conversation:
             spec = step_fields.as_fork(spec, entry, definition, origin.conversation, notes)
-        return Plan(spec, tuple(notes), self._confirmation(definition), originals)
+        return Plan(spec, tuple(notes), self._confirmation(definition, spec), originals)
 
     def _park_seconds(self, origin: LaunchOrigin) -> float:
         seconds = self.settings.park_hours * 3600
@@ -302,7 +305,7 @@ class EntryPlanner:
             return "declined"
         return program.saved_trust(self.home.agent_dir, folder)
 
-    def _confirmation(self, definition: Definition) -> str | None:
+    def _confirmation(self, definition: Definition, spec: LaunchSpec) -> str | None:
         if definition.scope != "project":
             return None
         known = self.caller.profile.tools
@@ -311,13 +314,18 @@ class EntryPlanner:
             shadowed = shadowed.shadows
         question = f'Start this project\'s agent "{definition.name}" ({definition.path})?'
         question += f" It gets {own.describe()}."
+        runs = spec.check.command if spec.check and definition.check else ""
+        runs_untrusted = bool(runs) and self.caller.profile.trust != "granted"
         if shadowed and _exceeds(definition, shadowed, known):
             before = shadowed.tools_among(known)[0].describe()
             confined = f" in the {shadowed.sandbox} sandbox" if shadowed.sandbox != "none" else ""
             question += f" It replaces the {shadowed.scope} one, which gets {before}{confined}."
-        elif not self.settings.confirm_project_agents:
+        elif not (self.settings.confirm_project_agents or runs_untrusted):
             return None
-        return one_line(question, 2000)
+        question = one_line(question, 2000)
+        if runs_untrusted:  # It must be seen whole.
+            question += f" You have not trusted this project, and its check runs: {printable(runs)}"
+        return question
 
 
 def _without_extensions(caller: Caller, excluded: tuple[str, ...]) -> Caller:

@@ -49,6 +49,7 @@ def _entry(launch: Launch, asked: CallEntry, with_message: Callable[[str], str])
         tools=asked.tools,
         check=asked.check,
         task=with_message(GO_ON if has_begun else spec.template),
+        is_rerun=True,
         placeholders=0 if has_begun else spec.placeholders,
         session_file=launch.session.path,
         timeout_ms=asked.timeout_ms or (spec.limits.time_seconds or 0) * 1000,

@@ -33,6 +33,7 @@ class ResumedSession:
     worktree: Worktree | None = None
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
+    silence: tuple[str, ...] = ()
     check: Check | None = None
     schema: Json | None = None
     step: Step = Step()  # noqa: RUF009 (it is frozen)
@@ -97,6 +98,7 @@ def recall(
         worktree=worktree,
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),
+        silence=_silence(last),
         check=standing.spec.check,
         schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
@@ -111,6 +113,11 @@ def _earlier(last: Launch) -> Earlier | None:
     row = rows.ended_row(last, last.ending)
     seconds = row.earlier_seconds + last.ending.stats.elapsed
     return Earlier(*row.spent, row.state, row.latest, row.reported_by or last.id, seconds)
+
+
+def _silence(last: Launch) -> tuple[str, ...]:
+    own = last.checkpoint.silence
+    return own if replay.has_begun(last) else (*last.spec.silence, *own)
 
 
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:

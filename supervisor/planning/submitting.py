@@ -56,7 +56,7 @@ class Submitter:
     ) -> dict[str, tuple[str, ...]]:
         """Gives each launch's id and notes once it runs, is queued, is slow or has failed."""
         core = self._core
-        prefix = "" if origin.by_human else "subagent start: "
+        prefix = "subagent start: " if origin.by_tool else ""
         async with self.turn(caller.parent):
             with core.runners.claim(caller.client):
                 with _refusing_with(prefix):

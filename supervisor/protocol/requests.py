@@ -26,6 +26,12 @@ class ClientInfo(Data, frozen=True):
     """It stays the same through reconnections and reloads. A Pi's is `pid-namespace-random`."""
     cwd: str
     env: dict[str, str]
+    is_model: bool = False
+    """It is a command that a model ran, so what it does is not the user's act."""
+
+    @property
+    def actor(self) -> str:
+        return "A model's command" if self.is_model else "The user"
 
     def __repr__(self) -> str:
         return f"ClientInfo({self.id} in {self.cwd})"

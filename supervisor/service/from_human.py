@@ -76,7 +76,7 @@ class FromHuman:
                 return request.reply(launches.row(self._in(project).require_child(name).id))
             case requests.Send(name, _, project):
                 launch = self._in(project).require_live_child(name)
-                return request.reply(self._send(launch, request))
+                return request.reply(self._send(launch, request, client))
             case requests.Stop(name, project):
                 return request.reply(await self._stop_named(name, project, client))
             case requests.Retry(name, model, project):
@@ -87,7 +87,7 @@ class FromHuman:
                 leaving.keep(chosen, launches, self.core.hooks)
                 return request.reply([launches.row(each.id) for each in chosen])
             case requests.StopAll(project):
-                return request.reply(self._stop(launches.live(project)))
+                return request.reply(self._stop(launches.live(project), client))
             case requests.WaitForResult(name, project):
                 return request.reply(await self._result(name, project))
             case requests.Reopen(name, project):
@@ -108,7 +108,7 @@ class FromHuman:
                 worktree = self.review.one_worktree_of(self._in(project).require_members(name))
                 return request.reply(await self.review.discard(worktree, client))
             case requests.Answer(ask, text):
-                launches.answer(ask, text, "user")
+                self._answer(ask, text, client)
             case requests.Hold(ask):
                 launches.hold(ask)
             case requests.Pass(ask):
@@ -119,7 +119,8 @@ class FromHuman:
                 caller = self._open_pi(client) or await self.starts.like_client(client, client.cwd)
                 return request.reply([model.reference for model in caller.profile.models])
             case requests.Watch():
-                self.subscribers.join(peer, request, tuple(self.core.store.database.damage))
+                watch = structs.replace(request, answers=request.answers and not client.is_model)
+                self.subscribers.join(peer, watch, tuple(self.core.store.database.damage))
             case requests.Follow(launch_id):
                 self.subscribers.follow(peer, launch_id)
         return None
@@ -138,7 +139,7 @@ class FromHuman:
         lookup = self._in(project)
         if lookup.batch(name):
             chosen = lookup.require_live_members(name)
-            return self._stop(with_waiters(chosen, self.core.launches.live()))[0]
+            return self._stop(with_waiters(chosen, self.core.launches.live()), client)[0]
         launch = lookup.require_child(name)
         in_session = self.core.store.all_in(launch.session.path)
         keeping = [each for each in in_session if each.ending and each.ending.processes]
@@ -146,7 +147,7 @@ class FromHuman:
             for each in keeping:
                 await self.core.launches.stop_lasting_processes(each, client.id)
             return self.core.launches.row(launch.id)
-        return self._stop([lookup.require_live_child(name)])[0]
+        return self._stop([lookup.require_live_child(name)], client)[0]
 
     async def _retry(self, chosen: list[Launch], wanted: str, client: ClientInfo) -> list[Row]:
         first, model, priced = chosen[0], None, True
@@ -182,23 +183,27 @@ class FromHuman:
                 results.append(structs.replace(result, notes=result.notes + more))
         return results
 
-    def _send(self, launch: Launch, request: requests.Send) -> Delivery:
+    def _send(self, launch: Launch, request: requests.Send, client: ClientInfo) -> Delivery:
         message, interrupt = request.message, request.interrupt
         if not message.strip():
             raise Refusal("The message is empty.")
         question = self.core.launches.question(launch.id)
         if question and request.may_answer and not interrupt:
-            self.core.launches.answer(question.id, message, "user")
+            self._answer(question.id, message, client)
             return "ask"
-        prompt = prompts.from_user(message)
+        prompt = message if client.is_model else prompts.from_user(message)
         delivery = self.core.launches.send(launch.id, prompt, interrupt=interrupt)
         if not launch.spec.private:
-            words = f"The user told your subagent {launch.name}: {message}"
+            words = f"{client.actor} told your subagent {launch.name}: {message}"
             self.reporting.tell_parent(launch, words)
         return delivery
 
-    def _stop(self, launches: list[Launch]) -> list[Row]:
-        self.core.launches.stop((each.id for each in launches), Cause.HUMAN)
+    def _answer(self, ask_id: str, text: str | None, client: ClientInfo) -> None:
+        self.core.launches.answer(ask_id, text, "parent" if client.is_model else "user")
+
+    def _stop(self, launches: list[Launch], client: ClientInfo) -> list[Row]:
+        cause = Cause.COMMAND if client.is_model else Cause.HUMAN
+        self.core.launches.stop((each.id for each in launches), cause)
         return [self.core.launches.row(each.id) for each in launches]
 
     async def _result(self, name_or_id: str, project: str | None) -> Result:

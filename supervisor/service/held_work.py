@@ -63,9 +63,9 @@ class HeldWork:
         found = self.core.store.latest_in(worktree.writer.session_file)
         return found or self.core.store.working_in(worktree.path)[-1]
 
-    def tell_parent(self, worktree: Worktree, did: str, more: str = "") -> None:
+    def tell_parent(self, worktree: Worktree, client: ClientInfo, did: str, more: str = "") -> None:
         launch = self.latest(worktree)
-        words = f"The user {did} your subagent {launch.name}. {more}"
+        words = f"{client.actor} {did} your subagent {launch.name}. {more}"
         self.reporting.tell_parent(launch, words.strip())
 
     def _finished_works(self, chosen: Sequence[Worktree]) -> tuple[FinishedWork, ...]:

@@ -13,7 +13,8 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
+from pi_subagents.supervisor.launches.prompts import from_user
 from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents.pis import Caller
@@ -63,7 +64,8 @@ class HumanStarts:
         chosen = self.core.lookup(project=project_of(client.cwd)).members(request.name)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
-        asked = parsing.CallEntry(request.message)
+        is_typed = bool(request.message) and not client.is_model
+        asked = parsing.CallEntry(from_user(request.message) if is_typed else request.message)
         if not (call := await rerunning.call_for(chosen, asked, self.core.store)):
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         start = requests.Start(
@@ -95,7 +97,8 @@ class HumanStarts:
             if reports
             else records.Nobody(),
             attachment=attachment,
-            by_human=True,
+            by_tool=False,
+            by_human=not client.is_model,
             private=request.private,
             metadata=request.metadata,
             conversation=conversation,
@@ -103,12 +106,18 @@ class HumanStarts:
             unattended=request.unattended,
             budget=None if dollars is None else records.Budget(secrets.token_hex(6), dollars),
         )
-        accepted = await self.submitter.start(caller, call, origin, request.confirmed)
+        confirmed = () if client.is_model else request.confirmed
+        try:
+            accepted = await self.submitter.start(caller, call, origin, confirmed)
+        except NeedsConfirmation as question:
+            if client.is_model:
+                raise Refusal(f"Only the user may confirm this: {question}") from None
+            raise
         ids = list(accepted)
         if reports and (launch := self.core.launches.find(ids[0])):
             verb = "resumed" if first.session_file else "started"
             what = f"batch {launch.spec.step.batch_name}" if ids[1:] else f"subagent {launch.name}"
-            self.reporting.tell_parent(launch, f"The user {verb} your {what}: {first.task}")
+            self.reporting.tell_parent(launch, f"{client.actor} {verb} your {what}: {first.task}")
         notes = dict.fromkeys(note for own in accepted.values() for note in own)
         return self._started(ids, tuple(notes))
 

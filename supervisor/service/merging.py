@@ -52,7 +52,7 @@ class Merging:
         await self.core.launches.clear_up(client.id)
         ids = {work.name: self.held.latest(work.worktree).id for work in works}
         for work in works if report.landed else ():
-            self.held.tell_parent(work.worktree, "merged the work of", report.message)
+            self.held.tell_parent(work.worktree, client, "merged the work of", report.message)
         conflicting = ids.get(report.conflicting, "")
         return replace(report, children=tuple(ids.values()), conflicting=conflicting)
 
@@ -71,7 +71,7 @@ class Merging:
             done, paths = await self.core.runners.run(client.id, job)
         for worktree in filter(None, map(owner.find, paths)):
             owner.note_undo(worktree.path)
-            self.held.tell_parent(worktree, "took back the merge of")
+            self.held.tell_parent(worktree, client, "took back the merge of")
         return done
 
     async def _land(

@@ -52,7 +52,7 @@ class Review:
                 await self.core.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
         await self.core.launches.clear_up(client.id)
         done = f"Removed {worktree.path} and the branch {worktree.branch}."
-        self.held.tell_parent(worktree, "discarded the work of", done)
+        self.held.tell_parent(worktree, client, "discarded the work of", done)
         return done
 
     async def prune(self, request: Prune, client: ClientInfo) -> list[str]:

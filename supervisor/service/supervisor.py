@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Update
 from pi_subagents.supervisor.drivers.pi.driver import PiDriver
@@ -87,7 +89,7 @@ class Supervisor:
             peer.send(RunnerWanted())
 
         self.disconnect(peer)
-        client = ClientInfo(client.id, client.cwd, with_absolute_paths(client.env, client.cwd))
+        client = replace(client, env=with_absolute_paths(client.env, client.cwd))
         self._clients[peer] = client, want_runner
         self._review.follow_rename(client.cwd)
         self.runners.client_connected(client.id, want_runner, client.env)

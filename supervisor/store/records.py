@@ -172,6 +172,8 @@ class LaunchSpec(Data, frozen=True):
     """How many of those stand for it. Any further ones are plain text."""
     unseen_tasks: tuple[str, ...] = ()
     """Those of earlier launches that ended before the child had read them."""
+    silence: tuple[str, ...] = ()
+    """The questions for the user that earlier launches left with no answer."""
     role: str = ""
     """What follows the task: the definition's body, on a first launch."""
     color: str = ""
@@ -199,6 +201,7 @@ class LaunchSpec(Data, frozen=True):
     """The launch that is its parent, if that is itself a child."""
     depth: int = 1
     by_human: bool = False
+    """A person typed its task."""
     private: bool = False
     earlier: Earlier | None = None
     metadata: dict[str, str] = {}
@@ -241,6 +244,8 @@ class Checkpoint(Data, frozen=True):
     decisions: tuple[str, ...] = ()
     for_user: Ask | None = None
     """The open question that only the user may answer."""
+    silence: tuple[str, ...] = ()
+    """Those of `unanswered` that were for the user."""
     lost_tools: tuple[str, ...] = ()
     """Those of its own that its parent could no longer call, when that was last seen."""
 

@@ -12,7 +12,10 @@ _ASK_TITLE = "pi-subagents-tui:ask"
 _CHECK_TITLE = "pi-subagents-tui:check"
 _CONTROL = "/subagent-control "
 _TRIES = 3
-_NO_ANSWER = "No answer arrived."
+_NO_ANSWER = (
+    "No answer arrived. Silence is never consent: if the user had to decide this, ask again before"
+    " you act."
+)
 _WHEN_ABORTED = {"bash": "Command aborted", "caller_ask": _NO_ANSWER}
 
 

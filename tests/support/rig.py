@@ -51,7 +51,7 @@ class FakeClient:
 
     async def connect(self):
         self.peer = _Peer(self)
-        info = requests.ClientInfo(self.id, self.cwd, self.env)
+        info = requests.ClientInfo(self.id, self.cwd, self.env, "PI_SESSION_ID" in self.env)
         self.rig.supervisor.connect(self.peer, info)
         return self
 

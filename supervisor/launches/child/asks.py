@@ -15,7 +15,8 @@ from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.child.lifecycle import Say
 from pi_subagents.supervisor.text import duration, one_line
 
-NO_CONSENT = "The user cannot be reached, so you have no consent. Say so in your report."
+SILENCE = "Silence is never consent, so ask again before you act on it."
+NO_CONSENT = "The user cannot be reached, so you have no consent: silence never is. Report that."
 
 Answerer = Literal["user", "parent"]
 
