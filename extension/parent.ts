@@ -10,7 +10,7 @@ import { Hooks } from "./parent/hooks.ts";
 import { Link, ownFile } from "./parent/link.ts";
 import { Mailbox } from "./parent/mailbox.ts";
 import { CONCURRENCY_FLAG, commandLine, noteFirstTools, profileOf } from "./parent/profile.ts";
-import { askBeforeLeaving, keep } from "./parent/switching.ts";
+import { askBeforeLeaving, askToGoOn, keep } from "./parent/switching.ts";
 import { DESCRIPTION, type Session, subagentTool, waiting } from "./parent/tool.ts";
 import { guarded } from "./shared/guard.ts";
 import type { Json } from "./shared/json.ts";
@@ -51,6 +51,7 @@ export default function parent(pi: ExtensionAPI, python: string, { nested = fals
 		} else if (event.event === "lifecycle") hooks?.announce(event.data);
 		else if (event.event === "problem") warn(ctx, event.text);
 		else if (event.event === "profile") session!.link.describe({ evenIfUnchanged: true });
+		else if (event.event === "dormant") guarded(askToGoOn)(session!, event.count);
 		else if (event.event === "notice") ctx.ui.notify(printable(event.text), "warning");
 	}
 

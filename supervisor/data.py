@@ -306,6 +306,8 @@ class Row(Data, frozen=True):
     """Says which calls it keeps repeating."""
     worktree: Worktree | None = None
     metadata: dict[str, str] = {}
+    dormant: bool = False
+    """Its client has gone, as in a reboot, and it never goes on by itself."""
 
     @property
     def live(self) -> bool:
@@ -341,7 +343,7 @@ class Row(Data, frozen=True):
         """What the child is doing, as one printable line."""
         if self.asks:
             return text.one_line(self.asks[0].question)
-        if self.state is State.PARKED:
+        if self.state is State.PARKED and not self.waiting_on:
             at = self.retry_at
             when = f"at {datetime.fromtimestamp(at):%H:%M:%S}" if at else "next"
             return text.one_line(f"retries {when} · {self.latest}")

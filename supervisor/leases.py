@@ -89,6 +89,9 @@ class Leases:
         finally:
             self.release(lease_id)
 
+    def hand_to(self, lease_id: str, client: str) -> None:
+        self._save(replace(self._by_id[lease_id], client=client))
+
     def release(self, lease_id: str) -> None:
         self._by_id.pop(lease_id, None)
         self._store.drop_lease(lease_id)

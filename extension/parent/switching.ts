@@ -1,4 +1,4 @@
-/** Before an interactive Pi leaves its session, asks what is to become of the children. */
+/** Asks what is to become of the children, as Pi leaves a session or comes back to one. */
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Session } from "./tool.ts";
@@ -20,6 +20,12 @@ export function askBeforeLeaving(pi: ExtensionAPI, current: () => Session | unde
 	}
 	pi.on("session_before_switch", ask);
 	pi.on("session_before_fork", ask);
+}
+
+export async function askToGoOn({ ctx, link }: Session, count: number): Promise<void> {
+	const waiting = count === 1 ? "A subagent of this session is" : `${count} subagents of this session are`;
+	if (await ctx.ui.confirm("Subagents", `${waiting} waiting, with unfinished work. Go on with it?`)) await link.request("goon", {});
+	else ctx.ui.notify("It stays as it is. /agents can answer, retry or stop each.");
 }
 
 export async function keep({ ctx, link }: Session): Promise<boolean> {

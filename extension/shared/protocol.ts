@@ -2,7 +2,7 @@
 
 export type Protocol = 3;
 
-export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice | ProfileWanted;
+export type Event = Bye | RunnerWanted | Updated | MailDue | LifecycleChanged | HookDue | WidgetChanged | Problem | Notice | DormantFound | ProfileWanted;
 
 export interface Requests {
 	hello: { fields: Hello; reply: Welcome };
@@ -21,6 +21,7 @@ export interface Requests {
 	reloading: { fields: Reloading; reply: null };
 	leave: { fields: Leave; reply: string };
 	atstake: { fields: AtStake; reply: number };
+	goon: { fields: GoOn; reply: null };
 	keepall: { fields: KeepAll; reply: string };
 	start: { fields: Start; reply: Started };
 	send: { fields: Send; reply: "ask" | "prompt" | "steer" };
@@ -253,6 +254,9 @@ export interface Leave {
 export interface AtStake {
 }
 
+export interface GoOn {
+}
+
 export interface KeepAll {
 }
 
@@ -380,6 +384,7 @@ export interface Row {
 	loop: string;
 	worktree: Worktree | null;
 	metadata: Record<string, string>;
+	dormant: boolean;
 }
 
 export interface Started {
@@ -483,6 +488,11 @@ export interface Problem {
 export interface Notice {
 	event: "notice";
 	text: string;
+}
+
+export interface DormantFound {
+	event: "dormant";
+	count: number;
 }
 
 export interface ProfileWanted {

@@ -1,5 +1,7 @@
 """Reviews the live launches: which leave the queue, move to another model, or are stopped."""
 
+import resource
+import sys
 import time
 from collections.abc import Iterable, Mapping
 
@@ -13,13 +15,26 @@ from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.queue import slots
 from pi_subagents.supervisor.store.records import Launch, Stage
 
+_OWN_DESCRIPTORS = 96
+"""For the store, clients, spares and jobs."""
+_DESCRIPTORS_OF_A_CHILD = 8
+"""As it is spawned. It then keeps half of them."""
+
+
+def _most_processes() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    return max(1, (limit - _OWN_DESCRIPTORS) // _DESCRIPTORS_OF_A_CHILD)
+
 
 class Admission:
     def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch]) -> None:
         self._parts, self._settings, self._live = parts, parts.settings, live
         self._records, self._providers = parts.records, parts.providers
+        self._room = 0
+        """For how many more processes this review has descriptors."""
 
-    def review(self) -> None:
+    def review(self, *, only_nested: bool) -> None:
         providers, live = self._providers, self._records.live
         providers.review(live())
         for launch in [e for e in live() if slots.could_start(e) and providers.is_down(e)]:
@@ -28,7 +43,12 @@ class Admission:
             elif providers.is_hopeless(launch):
                 self._live[launch.id].stop(Cause.OUTAGE)
         limited = self._settings.with_limits(live())
-        for launch in slots.admissible(limited, self._parts.worktrees.held(), self._lets_in):
+        self._room = _most_processes() - sum(each.has_processes for each in self._live.values())
+
+        def lets_in(launch: Launch) -> bool:
+            return bool(launch.spec.parent_launch or not only_nested) and self._lets_in(launch)
+
+        for launch in slots.admissible(limited, self._parts.worktrees.held(), lets_in):
             self._live[launch.id].admit()
         for launch, count in slots.next_to_start(live(), self._is_held_back):
             isolated = launch.workplace is not None
@@ -59,6 +79,8 @@ class Admission:
         """With what keeps a launch from starting."""
         if launch.stage is Stage.RUNNING:
             return row
+        if launch.checkpoint.is_dormant:
+            return replace(row, waiting_on=(self._parts.gate.why_wait(launch),), dormant=True)
         if launch.stage is Stage.WAITING:
             names = dict.fromkeys(each.name for each in launch.spec.step.awaited)
             return replace(row, waiting_on=tuple(names))
@@ -72,7 +94,17 @@ class Admission:
     def _lets_in(self, launch: Launch) -> bool:
         if not self._live[launch.id].is_listening or self._parts.gate.why_wait(launch):
             return False
-        return self._providers.lets_in(launch)
+        if self._room <= 0 and not self._is_awaited_by_its_parent(launch):
+            return False
+        is_let_in = self._providers.lets_in(launch)
+        self._room -= is_let_in
+        return is_let_in
+
+    def _is_awaited_by_its_parent(self, launch: Launch) -> bool:
+        """If parents took all the room, none of them could ever end."""
+        siblings = self._records.live_where(parent_launch=launch.spec.parent_launch or "-")
+        is_first = next(filter(slots.could_start, siblings), None) is launch
+        return is_first and not any(each.has_slot for each in siblings)
 
     def _is_held_back(self, launch: Launch) -> bool:
         return self._providers.is_down(launch) or bool(self._parts.gate.why_wait(launch))

@@ -35,7 +35,8 @@ class Answerers:
 
     def can_reach_a_person(self, launch: Launch) -> bool:
         """One may yet open a console, unless a one-shot Pi is waiting to exit."""
-        is_one_shot = self._records.topmost(launch).spec.attachment is Attachment.ONE_SHOT
+        topmost = self._records.with_ancestors(launch)[-1]
+        is_one_shot = topmost.spec.attachment is Attachment.ONE_SHOT
         return not launch.spec.no_ask and (self.is_watched(launch) or not is_one_shot)
 
     def head_start(self, launch: Launch, ask: Ask, put_to_parent: int) -> float | None:

@@ -36,8 +36,12 @@ class Parked(LaunchEvent):
     pass
 
 
+class FellDormant(LaunchEvent):
+    pass
+
+
 class Respecified(LaunchEvent):
-    """It is to outlive its Pi, has moved to another model, or has lost some of its rights."""
+    """It has another client or model, is to outlive its Pi, or has lost some of its rights."""
 
 
 class BatchEnded(LaunchEvent):

@@ -28,6 +28,7 @@ from pi_subagents.supervisor.pi.secrets import mask_error
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
+from pi_subagents.supervisor.runner.registry import Claim
 from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS
 from pi_subagents.supervisor.store.records import Ending, Launch, Outage, Parking, RunStats, Stage
 from pi_subagents.supervisor.text import one_line
@@ -51,6 +52,9 @@ class LiveLaunch:
         self._advice = ""
         """What the set-up of its worktree had to say."""
         self._put_to_parent = 0
+        self._claim: Claim | None = None
+        """On its client's runner, unless it is dormant."""
+        self._claim_runner(None if launch.checkpoint.is_dormant else launch.client)
 
     @property
     def _launch(self) -> Launch:
@@ -64,6 +68,23 @@ class LiveLaunch:
         if self._child:
             return self._child.lifecycle.listening
         return self._ending is None and not self._is_recovering
+
+    @property
+    def is_recovering(self) -> bool:
+        return self._is_recovering
+
+    @property
+    def has_processes(self) -> bool:
+        """Or may have, or is being ended."""
+        return bool(self._unswept or self._ending or self._launch.has_slot)
+
+    @property
+    def may_change_hands(self) -> bool:
+        return self._child is None and self._ending is None
+
+    @property
+    def asks_the_user(self) -> bool:
+        return any(ask.for_user for ask in self.open_asks)
 
     @property
     def open_asks(self) -> list[Ask]:
@@ -113,6 +134,31 @@ class LiveLaunch:
             if not self._is_recovering:  # Its session file may yet show that it had finished.
                 self._records.checkpoint(self.id, stopped_by=cause.name)
             self._end_unstarted(cause=cause)
+
+    def make_dormant(self) -> None:
+        """It gives up any process, and keeps its question for the user."""
+        child = self._child
+        if child and child.lifecycle.listening:
+            question = child.asks.question
+            self._park(child.facts, child.stats, ask=question if self.asks_the_user else None)
+        if self._child is None and self._ending is None:
+            self._records.make_dormant(self.id)
+            self._claim_runner(None)
+            if self._starting:
+                self._starting.cancel()
+
+    def lose_runner(self) -> None:
+        """A client that is there and can start no runner would not do better later."""
+        launch = self._launch
+        if self._child or self._parts.runners.is_connected(launch.client):
+            self.stop(Cause.RUNNER_LOST)
+        else:
+            self.make_dormant()
+
+    def hand_to(self, client: str) -> None:
+        self._claim_runner(client)
+        self._parts.leases.hand_to(self.id, client)
+        self._records.hand_to(self.id, client)
 
     def fail(self, message: str) -> None:
         if self._child:
@@ -183,6 +229,8 @@ class LiveLaunch:
                 stats = self._child.stats if self._child else self._launch.stats_so_far
                 await self._end(judge(facts, stats), Leftovers())
             await self._end_processes()
+        finally:
+            self._claim_runner(None)
 
     async def _run(self) -> None:
         if self._is_recovering or self._launch.parking:  # Its last sweep may have been cut short.
@@ -201,6 +249,10 @@ class LiveLaunch:
                 raise RuntimeError("Its process has ended, and nothing was decided.")
             if self._ending is None and self._unswept:  # It is parked.
                 await self._end_processes()
+            elif self._ending is None and self._launch.has_slot:  # It has to wait after all.
+                self._admitted.clear()
+                await self._end_processes()
+                self._records.send_back(self.id)
         await self._parts.take_turn()
         await self._finish(self._ending)
 
@@ -217,19 +269,19 @@ class LiveLaunch:
         return None
 
     async def _start(self) -> None:
-        """This is cancelled as soon as an ending is decided."""
+        """It may start nothing, and is cancelled if the launch is to end or falls dormant."""
         await self._admitted.wait()
         self._admitted.clear()
         parts, steps = self._parts, self._parts.worktree_steps
         try:
             if self._launch.workplace:  # A copy that had to wait would grow stale.
                 await parts.gate.refresh(self._launch)
-                if await self._is_sent_back():
-                    return
+            if parts.gate.why_wait(self._launch):
+                return
             self._advice = await steps.prepare(self._launch) or self._advice
             task = await prompts.first_prompt(parts, self._launch, self._advice)
             permit = await parts.gate.permit(self._launch)
-            if await self._is_sent_back():
+            if parts.gate.why_wait(self._launch):
                 return
             if permit.note:
                 self._records.narrow(self.id, permit.restrictions, permit.note)
@@ -241,19 +293,13 @@ class LiveLaunch:
             self._child = self._unswept = child
             child.begin(prompts.assignment(launch, steps.rules_for(launch)))
         except RunnerLost:
-            self.stop(Cause.RUNNER_LOST)
+            self.lose_runner()
         except Exception as error:
+            if self._child is None and parts.gate.why_wait(self._launch):
+                return  # As when its folder went away meanwhile.
             if not isinstance(error, Refusal):
                 log.exception("Could not start %s", self._launch.name)
             self.fail(str(error))
-
-    async def _is_sent_back(self) -> bool:
-        """Whether its parent makes it wait, for which it gives up its slot."""
-        if not self._parts.gate.why_wait(self._launch):
-            return False
-        await self._end_processes()
-        self._records.send_back(self.id)
-        return True
 
     async def _finish(self, ending: Ending) -> None:
         """The result goes at once, but a worktree is inspected only when nothing writes to it."""
@@ -339,8 +385,10 @@ class LiveLaunch:
                 self._records.events.publish(events.QuestionForParent(launch, ask))
             case Closed():
                 self._note_closed(news)
-            case asks.LongUnanswered(ask):
-                self._park(child.facts, child.stats, ask=ask)
+            case asks.LongUnanswered(ask, is_urgent):
+                # Its own children run under its process, and would end with it.
+                if is_urgent or not self._records.live_where(parent_launch=self.id):
+                    self._park(child.facts, child.stats, ask=ask)
 
     def _parks_for(self, ending: Ending, facts: Facts) -> bool:
         """Whether this is an outage that will pass in time, for which it is now parked."""
@@ -382,6 +430,11 @@ class LiveLaunch:
         self._ending = judge(facts, launch.stats_so_far)
         if self._starting:
             self._starting.cancel()
+
+    def _claim_runner(self, client: str | None) -> None:
+        old, self._claim = self._claim, self._parts.runners.claim(client) if client else None
+        if old:
+            old.release()
 
     def _new_facts(self) -> Facts:
         spec = self._launch.spec

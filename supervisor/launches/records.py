@@ -85,10 +85,10 @@ class Records:
         (key,) = tie.items()
         return self._by_tie.get(key, {}).values()
 
-    def topmost(self, launch: Launch) -> Launch:
-        while launch.spec.parent_launch and (parent_launch := self.find(launch.spec.parent_launch)):
-            launch = parent_launch
-        return launch
+    def with_ancestors(self, launch: Launch) -> list[Launch]:
+        """It, the launch that is its parent, and so on upwards."""
+        parent = self.find(launch.spec.parent_launch) if launch.spec.parent_launch else None
+        return [launch, *self.with_ancestors(parent)] if parent else [launch]
 
     def add(self, launch: Launch) -> None:
         self._hold(launch)
@@ -124,6 +124,21 @@ class Records:
         self._save(launch := replace(self._live[launch_id], spec=spec))
         self.events.publish(events.Respecified(launch))
         self.row_changes.publish(RowChanged(launch, urgent=True))
+
+    def make_dormant(self, launch_id: str) -> None:
+        if not self._live[launch_id].checkpoint.is_dormant:
+            self.checkpoint(launch_id, urgent=True, is_dormant=True)
+            self.events.publish(events.FellDormant(self._live[launch_id]))
+
+    def hand_to(self, launch_id: str, client: str) -> None:
+        """The time for which it had no client is not part of any outage."""
+        launch = self._live[launch_id]
+        if launch.parking and launch.outage:
+            outage = replace(launch.outage, since=time.time())
+            self._hold(replace(launch, parking=replace(launch.parking, outage=outage)))
+        self.checkpoint(launch_id, is_dormant=False)
+        process = replace(launch.spec.process, client=client)
+        self.respecify(launch_id, replace(launch.spec, process=process))
 
     def narrow(self, launch_id: str, restrictions: Restrictions, note: str) -> None:
         spec = self._live[launch_id].spec

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.data import Ask, Live, Result, Row
 from pi_subagents.supervisor.drivers.interface import Driver
 from pi_subagents.supervisor.errors import Refusal
@@ -33,13 +34,14 @@ from pi_subagents.supervisor.queue.providers import Providers
 from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.interface import RunnerLost
-from pi_subagents.supervisor.runner.registry import Claim, Runners
+from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import (
     Attachment,
     Ending,
     Launch,
     LaunchSpec,
     SessionLease,
+    Stage,
 )
 from pi_subagents.supervisor.store.store import Store
 from pi_subagents.supervisor.timings import Timings
@@ -86,7 +88,8 @@ class Launches:
         self._waiting = Waiting(parts, self._live, self._fan_out)
         self._admission = Admission(parts, self._live)
         self._overlaps: dict[str, str] = {}
-        self._is_review_due, self._tasks = False, Tasks()
+        self._is_review_due = self._is_handing_over = False
+        self._tasks = Tasks()
         self.events.subscribe(self._on_event)
         records.spending.subscribe(lambda _: self._admission.enforce_budgets())
         self.worktrees.released.subscribe(lambda _: self._review_soon())
@@ -106,7 +109,9 @@ class Launches:
 
     @property
     def busy(self) -> bool:
-        return len(self._leases) > 0
+        """A dormant launch needs no supervisor, and nor does any that this one is handing over."""
+        resting = (e for e in self.live() if e.checkpoint.is_dormant or self._is_handing_over)
+        return len(self._leases) > sum(not self._live[each.id].has_processes for each in resting)
 
     def live(self, project: str | None = None) -> list[Launch]:
         return [each for each in self._records.live() if project in (None, each.spec.project)]
@@ -122,7 +127,7 @@ class Launches:
         return self._records.live_where(**tie)
 
     def topmost(self, launch: Launch) -> Launch:
-        return self._records.topmost(launch)
+        return self._records.with_ancestors(launch)[-1]
 
     def is_live(self, launch_id: str) -> bool:
         return self._records.is_live(launch_id)
@@ -199,6 +204,51 @@ class Launches:
                 if self.is_live(launch_id):
                     self._live[launch_id].stop(cause)
 
+    def put_aside(
+        self, launches: Sequence[Launch], cause: Cause, *, with_idle: bool
+    ) -> list[Launch]:
+        """Those that a question for the user holds up fall dormant, and the rest are stopped.
+
+        `with_idle` spares those that hold no process too. Returns the stopped ones.
+        """
+        live, chosen, holders = self.live(), {each.id for each in launches}, []
+        for launch in (each for each in live if self._live[each.id].asks_the_user):
+            line = self._records.with_ancestors(launch)
+            holders += line if chosen.intersection(each.id for each in line) else []
+        spared = {each.id: each for each in with_waiters(holders, live)}
+        if with_idle:
+            spared |= {e.id: e for e in launches if e.stage is not Stage.RUNNING}
+        stopped = [each for each in launches if each.id not in spared]
+        with self._store.database.one_commit():
+            for launch_id in filter(self.is_live, spared):
+                self._live[launch_id].make_dormant()
+            self.stop((each.id for each in stopped), cause)
+        return stopped
+
+    def needs_a_client(self, launch: Launch) -> bool:
+        """Just after a restart, its own may yet come back."""
+        is_unserved = not self._runners.can_serve(launch.client)
+        return self.is_live(launch.id) and (launch.checkpoint.is_dormant or is_unserved)
+
+    def hand_to(self, client: str, launches: Iterable[Launch]) -> None:
+        """Those that need a client go on with this one's runner, environment and keys."""
+        with self._store.database.one_commit():
+            for launch in [each for each in launches if self.needs_a_client(each)]:
+                if self._live[launch.id].may_change_hands:
+                    self._live[launch.id].hand_to(client)
+        self._review_soon()
+
+    async def until_recovered(self, launches: Iterable[Launch]) -> None:
+        """Until it is known how those that ran under the last supervisor stand."""
+        found = [self._live[each.id] for each in launches if self.is_live(each.id)]
+        await self.events.until(
+            lambda: not any(e.is_recovering and self.is_live(e.id) for e in found)
+        )
+
+    def hand_over(self) -> None:
+        """What holds no process is left to the next supervisor, unless a running child needs it."""
+        self._is_handing_over = True
+
     def send(self, launch_id: str, text: str, *, interrupt: bool = False) -> Delivery:
         """A `steer` goes into a run, and a `prompt` starts one."""
         if not self.is_listening(launch_id):
@@ -206,10 +256,12 @@ class Launches:
             raise Refusal(f"{name} is ending. Resume {path} once it has reported.")
         return self._live[launch_id].send(text, interrupt=interrupt)
 
-    def answer(self, ask_id: str, text: str | None, by: Answerer) -> None:
+    def answer(self, ask_id: str, text: str | None, by: Answerer) -> Launch:
+        """Returns the launch that had asked."""
         asker, ask = self._open_ask(ask_id)
         require_may_answer(ask, by)
         asker.answer(ask, text, by)
+        return self[asker.id]
 
     def hold(self, ask_id: str) -> None:
         asker, ask = self._open_ask(ask_id)
@@ -309,16 +361,15 @@ class Launches:
         self._live[launch.id] = live = LiveLaunch(launch, self._parts)
         if launch.id not in self._leases:  # It was lost with a damaged store.
             self._leases.add(launch.id, launch.client, launch.session, self._spared(launch))
-        self._tasks.start(self._run(live, self._runners.claim(launch.client)))
+        self._tasks.start(self._run(live))
         return live
 
-    async def _run(self, live: LiveLaunch, claim: Claim) -> None:
-        with claim:
-            try:
-                await live.run()
-            finally:
-                del self._live[live.id]
-                self._leases.release(live.id)
+    async def _run(self, live: LiveLaunch) -> None:
+        try:
+            await live.run()
+        finally:
+            del self._live[live.id]
+            self._leases.release(live.id)
 
     async def _clear_inherited(self, lease: SessionLease) -> None:
         """That of an early session, or of a launch whose sweep was cut short."""
@@ -340,7 +391,9 @@ class Launches:
             self._review_soon()
 
     def _on_runner_lost(self, client: str) -> None:
-        self.stop((each.id for each in self.live() if each.client == client), Cause.RUNNER_LOST)
+        with self._store.database.one_commit():
+            for launch in [each for each in self.live() if each.client == client]:
+                self._live[launch.id].lose_runner()
 
     def _review_soon(self) -> None:
         async def review_in_turn() -> None:
@@ -355,7 +408,7 @@ class Launches:
     def _review(self) -> None:
         self._admission.enforce_budgets()
         self._waiting.review()
-        self._admission.review()
+        self._admission.review(only_nested=self._is_handing_over)
 
     async def _review_regularly(self) -> None:
         """For what changes with no event: the settings file, the disk and the process table."""

@@ -34,7 +34,8 @@ class Waiting:
         live, members = self._records.live(), cache(self._store.members)
         busy = {each.spec.step.label for each in live if not each.spec.private}
         for launch in live:
-            is_due = launch.stage is Stage.WAITING and not launch.checkpoint.stopped_by
+            is_put_aside = launch.checkpoint.stopped_by or launch.checkpoint.is_dormant
+            is_due = launch.stage is Stage.WAITING and not is_put_aside
             awaited = (each.label for each in launch.spec.step.awaited)
             if is_due and launch.id not in self._handled and busy.isdisjoint(awaited):
                 self._release(launch, members)

@@ -43,7 +43,13 @@ TALLY = Rule(joins=True, pauses=True)
 NOTE = Rule(steers=True)
 
 
-_MAY_GET_STUCK = (events.AskOpened, events.Parked, events.Requeued, events.Respecified)
+_MAY_GET_STUCK = (
+    events.AskOpened,
+    events.Parked,
+    events.Requeued,
+    events.Respecified,
+    events.FellDormant,
+)
 
 
 def join_of(launch: Launch) -> str:

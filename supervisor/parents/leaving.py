@@ -1,17 +1,20 @@
-"""What becomes of a Pi's children when it leaves: they are stopped, unless the user keeps them."""
+"""What becomes of a Pi's children when it leaves: they are stopped, unless they are kept or ask."""
 
 import shlex
 from collections.abc import Sequence
 
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.service import Launches
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
+from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.store.records import Attachment, Launch
 from pi_subagents.supervisor.text import counted, printable
 
 
 def would_stop(launch: Launch) -> bool:
-    return launch.spec.attachment in (Attachment.OPEN, Attachment.ONE_SHOT)
+    is_attached = launch.spec.attachment in (Attachment.OPEN, Attachment.ONE_SHOT)
+    return is_attached and not launch.checkpoint.is_dormant
 
 
 def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> None:
@@ -22,7 +25,20 @@ def keep(chosen: Sequence[Launch], launches: Launches, hooks: LaunchHooks) -> No
             launches.attach(launch.id, Attachment.NONE if is_plain else Attachment.KEPT)
 
 
-def farewell(stopped: Sequence[Launch]) -> str:
+def leave(children: Sequence[Launch], launches: Launches, profile: Profile) -> list[Launch]:
+    """Returns those that it stops. The others wait for its session, if that can be reopened."""
+    if profile.headless or not profile.session_file:
+        launches.stop((each.id for each in children), Cause.PARENT_CLOSED)
+        return list(children)
+    return launches.put_aside(children, Cause.PARENT_CLOSED, with_idle=False)
+
+
+def farewell(stopped: Sequence[Launch], dormant: Sequence[Launch]) -> str:
+    waiting = f"{counted(len(dormant), 'subagent')} will go on when you reopen this session."
+    return "\n".join(filter(None, (_cancelled(stopped), waiting if dormant else "")))
+
+
+def _cancelled(stopped: Sequence[Launch]) -> str:
     if not stopped:
         return ""
     names = dict.fromkeys(each.spec.step.batch_name or each.name for each in stopped)

@@ -1,4 +1,4 @@
-"""Stops children whose Pi has gone away."""
+"""Stops the running children of a Pi that has gone away. The others wait for its session."""
 
 import asyncio
 
@@ -15,6 +15,7 @@ class Orphans:
     def __init__(self, launches: Launches, pis: Pis, timings: Timings) -> None:
         self._launches, self._pis, self._timings = launches, pis, timings
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._overdue: list[str] = []
         launches.events.subscribe(self._on_event)
         pis.changes.subscribe(lambda _: self.review())
 
@@ -36,9 +37,22 @@ class Orphans:
         elif attachment in (Attachment.NONE, Attachment.KEPT) or self._pis.parent_of(launch):
             self._forget(launch.id)
         elif launch.id not in self._timers:
-            self._timers[launch.id] = asyncio.get_running_loop().call_later(
-                self._timings.orphan, self._launches.stop, [launch.id], Cause.ORPHANED
+            loop = asyncio.get_running_loop()
+            self._timers[launch.id] = loop.call_later(
+                self._timings.orphan, self._give_up, launch.id
             )
+
+    def _give_up(self, launch_id: str) -> None:
+        self._overdue.append(launch_id)
+        if not self._overdue[1:]:  # With the others whose time is up.
+            asyncio.get_running_loop().call_later(self._timings.siblings, self._put_aside)
+
+    def _put_aside(self) -> None:
+        ids, self._overdue = [each for each in self._overdue if each in self._timers], []
+        orphans = [self._launches[each] for each in ids]
+        unsaved = (each.id for each in orphans if not each.spec.parent.startswith("/"))
+        self._launches.stop(unsaved, Cause.ORPHANED)  # No Pi can reopen their session.
+        self._launches.put_aside(orphans, Cause.ORPHANED, with_idle=True)
 
     def _forget(self, launch_id: str) -> None:
         if timer := self._timers.pop(launch_id, None):

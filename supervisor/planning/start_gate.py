@@ -1,11 +1,14 @@
 """Holds a launch, as it starts, to what its parent and the settings allow by then."""
 
 import asyncio
+import os
+import shlex
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.parts import Permit
+from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.parents.launch_hook import LaunchHooks
 from pi_subagents.supervisor.parents.pis import Caller, ConnectedPi, Pis
 from pi_subagents.supervisor.planning.granting import Granter
@@ -25,6 +28,7 @@ class ParentGate:
     ) -> None:
         self._pis, self._hooks, self._settings, self._probes = pis, hooks, settings, probes
         self._polled: set[ConnectedPi] = set()
+        self._away_since: dict[str, float] = {}
         self._reach: dict[ConnectedPi, Tools] = {}
         """That of each as it was last described. Every queued launch asks at each review."""
         pis.changes.subscribe(lambda _: self._reach.clear())
@@ -45,6 +49,12 @@ class ParentGate:
         if self._hooks.is_due(launch.id):
             return "its parent Pi"
         pi = self._pis.parent_of(launch)
+        if launch.checkpoint.is_dormant and launch.has_a_pi and pi is None:
+            return f"its Pi session; go on with: pi --session {shlex.quote(launch.spec.account)}"
+        if launch.checkpoint.is_dormant:
+            return f"you; go on with: {NAME} retry {launch.spec.step.batch_name or launch.name}"
+        if self._is_away(launch):
+            return "its folder, which is away"
         needed = [name for name in self.lost_tools(launch) if name in _WORTH_WAITING_FOR]
         if not needed or _has_no_user(pi):
             return ""
@@ -70,6 +80,15 @@ class ParentGate:
             caller = pi.caller if pi else await self._like_its_client(launch)
             allowed = await self._granter(launch, caller).confined(allowed, sandbox, notes)
         return Permit(added, allowed, " ".join(notes))
+
+    def _is_away(self, launch: Launch) -> bool:
+        """A disk may come back, and is waited for as long as an outage is."""
+        folder = launch.spec.project if launch.workplace else launch.spec.process.cwd
+        if os.path.isdir(folder):
+            self._away_since.pop(folder, None)
+            return False
+        now = asyncio.get_running_loop().time()
+        return now < self._away_since.setdefault(folder, now) + launch.spec.limits.park_seconds
 
     def _granter(self, launch: Launch, caller: Caller) -> Granter:
         settings = self._settings.load(launch.spec.limits.source).settings

@@ -94,6 +94,12 @@ class Notice(Event, frozen=True, tag="notice"):
     text: str
 
 
+class DormantFound(Event, frozen=True, tag="dormant"):
+    """The user is to be asked whether this many of the session's children shall go on."""
+
+    count: int
+
+
 class ProfileWanted(Event, frozen=True, tag="profile"):
     """Pi has no event for a change of tools, as by `/plan`."""
 

@@ -157,6 +157,10 @@ class AtStake(PiRequest[int], frozen=True):
     """How many children would be stopped if this Pi left."""
 
 
+class GoOn(PiRequest[None], frozen=True):
+    """With its dormant children."""
+
+
 class KeepAll(PiRequest[str], frozen=True):
     pass
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.drivers.events import ProviderError
 from pi_subagents.supervisor.queue import outages
+from pi_subagents.supervisor.queue.awake import AwakeTime
 from pi_subagents.supervisor.store.records import Launch, Outage
 
 FIRST_PAUSE_SECONDS = 10
@@ -44,6 +45,7 @@ class Providers:
         self._troubled: dict[tuple[str, str], _Provider] = {}
         self._answered_at: dict[tuple[str, str], float] = {}
         self._forced: set[str] = set()
+        self._awake = AwakeTime()
         for launch in live:
             if (outage := launch.outage) and not outage.is_own:
                 provider = _Provider(outage.until, outage.since, outage.tries + 1)
@@ -69,7 +71,8 @@ class Providers:
             found = self._failed_alone(launch, outage, TRIES_WHILE_OTHERS_ARE_ANSWERED - 1)
         else:
             found = self._went_down(launch, outage, passing.until)
-        if found and found.until > found.since + limit and not self.has_fallback(launch):
+        is_too_late = found and found.until > self._awake.after(found.since, limit)
+        if is_too_late and not self.has_fallback(launch):
             return None
         return found
 
@@ -106,7 +109,7 @@ class Providers:
         if provider is None or provider.since is None:
             return False
         waits_since = max(provider.since, launch.started_at)
-        return provider.probe_at > waits_since + launch.spec.limits.park_seconds
+        return provider.probe_at > self._awake.after(waits_since, launch.spec.limits.park_seconds)
 
     def lets_in(self, launch: Launch) -> bool:
         """Ask this last: a launch that it lets in counts as a probe."""
@@ -139,8 +142,12 @@ class Providers:
 
     def review(self, live: Collection[Launch]) -> None:
         """Forget the probes that hold no slot, and the providers that no launch waits for."""
+        self._awake.look()
         if self._troubled:
-            used, trying = set(map(_key, live)), {each.id for each in live if each.has_slot}
+            used, trying = (
+                {_key(each) for each in live if not each.checkpoint.is_dormant},
+                {each.id for each in live if each.has_slot},
+            )
             self._troubled = {key: each for key, each in self._troubled.items() if key in used}
             for provider in self._troubled.values():
                 provider.probes = {k: probe for k, probe in provider.probes.items() if k in trying}

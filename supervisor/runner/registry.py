@@ -121,6 +121,14 @@ class Runners:
         client = self._clients.get(client_id)
         return client.secrets if client else Secrets()
 
+    def is_connected(self, client_id: str) -> bool:
+        return client_id in self._clients and bool(self._clients[client_id].connections)
+
+    def can_serve(self, client_id: str) -> bool:
+        """Whether it has a runner, or could start one."""
+        client = self._clients.get(client_id)
+        return client is not None and bool(client.runner or client.connections)
+
     def known_secrets(self, client_id: str) -> list[str]:
         """Those to be masked in what its children's errors say."""
         held = self.secrets(client_id)

@@ -23,6 +23,7 @@ from pi_subagents.supervisor.planning import roster
 from pi_subagents.supervisor.planning.submitting import Submitter, catalog_for
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Delivery, HumanRequest
+from pi_subagents.supervisor.service.dormant import Dormant
 from pi_subagents.supervisor.service.human_starts import HumanStarts
 from pi_subagents.supervisor.service.merging import Merging
 from pi_subagents.supervisor.service.pruning import prune
@@ -41,6 +42,7 @@ class FromHuman:
     review: Review
     merging: Merging
     subscribers: Subscribers
+    dormant: Dormant
 
     async def handle(self, request: HumanRequest[Any], peer: Peer, client: ClientInfo) -> object:
         launches = self.core.launches
@@ -159,8 +161,13 @@ class FromHuman:
             if first.spec.limits.budget:
                 models.require_price(model, own)
             priced = models.is_priced(model, own)
+        going_on = [each.id for each in self.dormant.go_on(chosen, client)]
         held = self.core.launches.retry((each.id for each in chosen), model, priced=priced)
-        if not held:
+        if not (held := list(dict.fromkeys(held + going_on))):
+            if first.checkpoint.is_dormant:
+                raise Refusal(
+                    f"{first.name} waits on {self.core.launches.row_of(first).waiting_on[0]}"
+                )
             if self.core.launches.question(first.id):
                 raise Refusal(f"{first.name} waits for an answer, not for its provider.")
             raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
@@ -199,10 +206,12 @@ class FromHuman:
         return delivery
 
     def _answer(self, ask_id: str, text: str | None, client: ClientInfo) -> None:
-        self.core.launches.answer(ask_id, text, "parent" if client.is_model else "user")
+        asker = self.core.launches.answer(ask_id, text, "parent" if client.is_model else "user")
+        self.dormant.go_on([asker], client)
 
     def _stop(self, launches: list[Launch], client: ClientInfo) -> list[Row]:
         cause = Cause.COMMAND if client.is_model else Cause.HUMAN
+        self.core.launches.hand_to(client.id, launches)  # For the last look at their worktrees.
         self.core.launches.stop((each.id for each in launches), cause)
         return [self.core.launches.row(each.id) for each in launches]
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.locations import project_of, with_absolute_paths
 from pi_subagents.supervisor.mail.fitting import fit
 from pi_subagents.supervisor.mail.outbox import Outbox
@@ -22,6 +21,7 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Briefing, MenuItem, MenuQuestion
 from pi_subagents.supervisor.protocol.requests import ClientInfo, PiRequest
 from pi_subagents.supervisor.runner.sweep import MARKER
+from pi_subagents.supervisor.service.dormant import Dormant
 from pi_subagents.supervisor.settings import Loaded
 from pi_subagents.supervisor.text import counted, one_line, printable
 from pi_subagents.supervisor.tool.actions import Tool
@@ -37,6 +37,7 @@ class FromPi:
     submitter: Submitter
     previews: CallPreviews
     tool: Tool
+    dormant: Dormant
 
     async def handle(self, request: PiRequest[Any], peer: Peer, client: ClientInfo) -> object:
         if isinstance(request, requests.Describe):
@@ -76,6 +77,8 @@ class FromPi:
                 return request.reply(await self._leave(pi))
             case requests.AtStake():
                 return request.reply(sum(map(leaving.would_stop, self.core.children_of(pi))))
+            case requests.GoOn():
+                self.dormant.go_on_in(pi)
             case requests.KeepAll():
                 return request.reply(self._keep_all(pi))
         return None
@@ -152,11 +155,13 @@ class FromPi:
             self.previews.forget(pi.caller.client)
             stopping = filter(leaving.would_stop, launches.uncleaned())
             mine = [each for each in stopping if self.core.pis.parent_of(each) is pi]
-            own = [each.id for each in mine]
-            launches.stop(own, Cause.PARENT_CLOSED)
+            live = [each for each in mine if not each.ending]
+            stopped = leaving.leave(live, launches, pi.caller.profile)
+        own = [each.id for each in (*stopped, *(each for each in mine if each.ending))]
         await launches.until_cleaned_up(own, timings.kill + timings.abandon + 1)
         self.outbox.deliver(pi.caller.parent)
-        return leaving.farewell([e for e in mine if not e.ending and not e.spec.private])
+        dormant = [each for each in self.core.children_of(pi) if each.checkpoint.is_dormant]
+        return leaving.farewell([each for each in stopped if not each.spec.private], dormant)
 
 
 def _menu_item(row: Row) -> MenuItem:
@@ -174,6 +179,6 @@ def _menu_item(row: Row) -> MenuItem:
         session_file=row.session_file,
         parent=row.parent,
         ask=question,
-        parked=row.state is State.PARKED,
+        parked=row.state is State.PARKED or row.dormant,
         steps="".join(f"\n  {each}" for each in row.steps),
     )

@@ -27,6 +27,7 @@ from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.service.dormant import Dormant
 from pi_subagents.supervisor.store import labels, records
 from pi_subagents.supervisor.store.records import PROJECT_PARENT, Attachment, Launch
 from pi_subagents.supervisor.text import one_line
@@ -42,6 +43,7 @@ class HumanStarts:
     probes: Probes
     submitter: Submitter
     reporting: Reporting
+    dormant: Dormant
 
     async def start(self, request: requests.Start, client: ClientInfo) -> Started:
         if not request.key:
@@ -50,13 +52,16 @@ class HumanStarts:
         asked = [scope, request.key, client.cwd, request.entry, request.fork]
         key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         async with self.submitter.turn(key):
+            await self.core.launches.until_recovered(self._with_key(key))
             if not (earlier := self._with_key(key)):
                 return await self._start(_call(request.entry, client), request, client, key)
-            is_live = any(each.ending is None for each in earlier)
-            if is_live or all(each.has_completed for each in earlier):
+            live = [each for each in earlier if each.ending is None]
+            goes_on = any(map(self.core.launches.needs_a_client, live))
+            if (live and not goes_on) or all(each.has_completed for each in earlier):
                 return self._started([e.id for e in earlier], ("It had been started before.",))
             if call := await rerunning.call_for(earlier, parsing.CallEntry(""), self.core.store):
                 await self._start(call, request, client, key)
+            self.dormant.go_on(live, client)  # Last, or a step would be skipped for those.
             notes = ("What had not completed was resumed.",)
             return self._started([each.id for each in self._with_key(key)], notes)
 
@@ -66,12 +71,17 @@ class HumanStarts:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
         is_typed = bool(request.message) and not client.is_model
         asked = parsing.CallEntry(from_user(request.message) if is_typed else request.message)
-        if not (call := await rerunning.call_for(chosen, asked, self.core.store)):
+        started, live = None, [each for each in chosen if each.ending is None]
+        if call := await rerunning.call_for(chosen, asked, self.core.store):
+            spec, confirmed = chosen[0].spec, request.confirmed
+            start = requests.Start(
+                {}, spec.parent, confirmed=confirmed, unattended=request.unattended
+            )
+            started = await self._start(call, start, client, spec.key)
+        going_on = self.dormant.go_on(live, client)
+        if not started and not going_on:
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
-        start = requests.Start(
-            {}, chosen[0].spec.parent, confirmed=request.confirmed, unattended=request.unattended
-        )
-        return await self._start(call, start, client, chosen[0].spec.key)
+        return started or self._started([each.id for each in going_on], ())
 
     async def like_client(self, client: ClientInfo, folder: str) -> Caller:
         loaded = self.core.load_settings(client.env)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_SOCKET_PATH_BYTES = 100
 MAX_WAITS = 4_096
 _LOOK_SECONDS = 5
-_RETIRING_LOOK_SECONDS = 0.02
+_RETIRING_LOOK_SECONDS = 0.05
 _ONLY_WAIT = (requests.Wait, requests.HoldExit, requests.WaitForResult, requests.WaitForAll)
 
 
@@ -56,13 +56,13 @@ class Server:
         return _identity(self._home.lock) != self._lock
 
     def retire(self) -> None:
-        """Leave as soon as no child lives. Clients reconnect to whoever comes next."""
+        """Leave as soon as no launch needs it. Clients reconnect to whoever comes next."""
         self._hosted = False
         self._retiring.set()
 
     def shut_down(self) -> None:
         self._shutting_down = True
-        self._supervisor.stop_everything()
+        self._supervisor.shut_down()
         self.retire()
 
     async def run(self, listening: Callable[[], None] = lambda: None) -> None:
@@ -83,7 +83,7 @@ class Server:
 
     async def _until_unneeded(self) -> None:
         """It looks rather than listens, so that no change that it misses can keep it for ever."""
-        clock, launches = asyncio.get_running_loop().time, self._supervisor.launches
+        clock = asyncio.get_running_loop().time
         seconds = min(_LOOK_SECONDS, self._timings.unused)
         while not self._retiring.is_set():
             with suppress(TimeoutError):
@@ -96,8 +96,7 @@ class Server:
                 return
         while self._busy:
             if self._shutting_down:
-                self._supervisor.stop_everything()  # A launch may have been on its way in.
-            await launches.events.until(lambda: not launches.live(), _LOOK_SECONDS)
+                self._supervisor.shut_down()  # A launch may have been on its way in.
             await asyncio.sleep(_RETIRING_LOOK_SECONDS)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -147,7 +146,8 @@ class Server:
         is_checking = isinstance(request, requests.Merge) and request.options.check
         if (isinstance(request, _ONLY_WAIT) or is_checking) and (task := asyncio.current_task()):
             connection.waits[seq] = task
-        self._requests_under_way += 1
+        is_work = not isinstance(request, _ONLY_WAIT)  # The next supervisor can take up a wait.
+        self._requests_under_way += is_work
         try:
             reply = {"value": await self._carry_out(connection, request)}
         except Refusal as error:
@@ -156,7 +156,7 @@ class Server:
             log.exception("A %s request failed", type(request).__name__)
             reply = {"error": f"{type(error).__name__} in the supervisor. See {self._home.log}"}
         finally:
-            self._requests_under_way -= 1
+            self._requests_under_way -= is_work
             connection.waits.pop(seq, None)
         # A newer client need not hear that we are too old, if we are leaving at once.
         if connection.greeted or not self._retiring.is_set() or self._busy:
@@ -183,7 +183,8 @@ class Server:
             older = f"An older supervisor ({VERSION}) is still at work."
             if self._hosted:
                 raise Refusal(f"{older} Close its console.")
-            raise Refusal(f"{older} It leaves when its children have ended.")
+            self._supervisor.launches.hand_over()
+            raise Refusal(f"{older} It leaves when its running children have ended.")
         if hello.protocol < PROTOCOL or hello.client is None:
             raise Refusal(
                 f"The supervisor ({VERSION}) is newer. Restart this program, or /reload Pi."

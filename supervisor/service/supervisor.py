@@ -32,6 +32,7 @@ from pi_subagents.supervisor.protocol.events import Problem, RunnerWanted
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.runner.registry import Runners
+from pi_subagents.supervisor.service.dormant import Dormant
 from pi_subagents.supervisor.service.from_human import FromHuman
 from pi_subagents.supervisor.service.from_pi import FromPi
 from pi_subagents.supervisor.service.held_work import HeldWork
@@ -70,12 +71,13 @@ class Supervisor:
         Widgets(store, launches, pis)
         submitter = Submitter(core, probes)
         previews, tool = CallPreviews(core, submitter), Tool(core, outbox, submitter)
-        self._from_pi = FromPi(core, outbox, submitter, previews, tool)
+        dormant = Dormant(core)
+        self._from_pi = FromPi(core, outbox, submitter, previews, tool, dormant)
         held = HeldWork(core, reporting)
         self._review, merging = Review(core, held), Merging(core, held)
-        starts = HumanStarts(core, probes, submitter, reporting)
+        starts = HumanStarts(core, probes, submitter, reporting, dormant)
         self._from_human = FromHuman(
-            core, starts, submitter, reporting, self._review, merging, self._subscribers
+            core, starts, submitter, reporting, self._review, merging, self._subscribers, dormant
         )
         self._clients: dict[Peer, tuple[ClientInfo, Callable[[], None]]] = {}
         launches.events.subscribe(self._on_event)
@@ -115,9 +117,11 @@ class Supervisor:
                 self.runners.runner_failed(client.id, cause)
         return None
 
-    def stop_everything(self) -> None:
+    def shut_down(self) -> None:
+        """As before a reboot, which all that holds no process outlives."""
         self.pool.drop_early()
-        self.launches.stop((each.id for each in self.launches.live()), Cause.SHUTDOWN)
+        self.launches.hand_over()
+        self.launches.put_aside(self.launches.live(), Cause.SHUTDOWN, with_idle=True)
 
     def close(self) -> None:
         self.runners.dismiss_all()

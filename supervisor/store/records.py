@@ -246,6 +246,8 @@ class Checkpoint(Data, frozen=True):
     """The open question that only the user may answer."""
     silence: tuple[str, ...] = ()
     """Those of `unanswered` that were for the user."""
+    is_dormant: bool = False
+    """The client that was to start it is gone. It stays as it is until another has it go on."""
     lost_tools: tuple[str, ...] = ()
     """Those of its own that its parent could no longer call, when that was last seen."""
 
@@ -373,6 +375,11 @@ class Launch(Data, frozen=True):
         none_yet = RunStats("", thinking, last_event_at=self.started_at)
         stats = self.parking.stats if self.parking else none_yet
         return replace(stats, model=model.reference, context_window=model.context_window)
+
+    @property
+    def has_a_pi(self) -> bool:
+        """Whether it belongs to a Pi's session, and goes on only there."""
+        return isinstance(self.spec.report_to, ParentSession)
 
     def needs(self, worktree: Worktree | None) -> str:
         """As its row says, once it has ended."""

@@ -53,7 +53,8 @@ class StatusAction:
 
         def is_over() -> bool:
             live = self._core.launches.live_where(parent=pi.caller.parent)
-            has_children = any(self._core.pis.is_parent(pi, each) for each in live)
+            awake = (each for each in live if not each.checkpoint.is_dormant)
+            has_children = any(self._core.pis.is_parent(pi, each) for each in awake)
             return not has_children or (wakeable and self._outbox.wakes(pi))
 
         await self._news.until(is_over)

@@ -10,6 +10,7 @@ import sys
 
 from pi_subagents.supervisor.data import answer_type, dumps, loads
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.locations import Home
 from pi_subagents.supervisor.parents.pis import pid_namespace
 from pi_subagents.supervisor.pi.profile import Model, Profile
@@ -119,7 +120,7 @@ class FakeParent(FakeClient):
         super().__init__(rig, env)
         self.session, self.profile = str(rig.root / "sessions" / f"{session}.jsonl"), profile
         self.placed = rig.sessions.setdefault(self.session, [])
-        self.received, self.batches, self.lifecycle = [], [], []
+        self.received, self.batches, self.lifecycle, self.asked_to_go_on = [], [], [], []
         self.busy, self._held, self.wakes, self._is_quitting = False, {}, 0, False
 
     async def connect(self):
@@ -146,6 +147,8 @@ class FakeParent(FakeClient):
                 self._tell(requests.HookRan(launch, {"env": {}, "extensions": []}))
             case events.ProfileWanted():
                 self._tell(self._describe())
+            case events.DormantFound(count):
+                self.asked_to_go_on.append(count)
             case events.LifecycleChanged(data):
                 self.lifecycle.append(data.status)
             case events.MailDue(items, held, waiting):
@@ -322,6 +325,11 @@ class Rig(Folders):
         await rest()
         return supervisor
 
+    async def reboot(self):
+        """No client or runner comes back."""
+        await self.restart(without=self.clients)
+        self.clients = []
+
     def stored(self):
         """Every byte that the store's files hold."""
         return b"".join(path.read_bytes() for path in self.home.state.glob("launches.sqlite*"))
@@ -336,7 +344,8 @@ class Rig(Folders):
             if self._supervisor and not failure:
                 for gate in self.held_jobs.values():
                     gate.set()
-                self.supervisor.stop_everything()
+                launches = self.supervisor.launches
+                launches.stop((each.id for each in launches.live()), Cause.SHUTDOWN)
                 await self.supervisor.pool.close()
                 await asyncio.sleep(Timings().longest_cleanup + Timings().reconnect)
                 assert not self.supervisor.launches.busy

@@ -4,7 +4,6 @@ Whatever we answer to a question is the result of its `caller_ask` call. Each as
 answer.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +16,8 @@ from pi_subagents.supervisor.text import duration, one_line
 
 SILENCE = "Silence is never consent, so ask again before you act on it."
 NO_CONSENT = "The user cannot be reached, so you have no consent: silence never is. Report that."
+
+_LOOK_AGAIN_SECONDS = 5
 
 Answerer = Literal["user", "parent"]
 
@@ -54,9 +55,11 @@ class Closed:
 
 @dataclass(frozen=True)
 class LongUnanswered:
-    """A question for the user, on which the child is now to be parked."""
+    """A question for the user, on which the child may be parked. It comes again until that is."""
 
     ask: Ask
+    is_urgent: bool = False
+    """Its process is gone."""
 
 
 AskNews = NewAsk | ToParent | Closed | LongUnanswered
@@ -115,7 +118,7 @@ class Asks:
     @property
     def deadline(self) -> float | None:
         times = (at for o in self._open.values() for at in (o.expires, o.to_parent))
-        return min((at for at in times if at is not None and at < math.inf), default=None)
+        return min((at for at in times if at is not None), default=None)
 
     def shown(self, offset: float) -> tuple[Ask, ...]:
         """The open asks, with `offset` added to the times of our clock."""
@@ -175,7 +178,7 @@ class Asks:
         effects: list[AskEffect] = []
         for each in list(self._open.values()):
             if each.expires <= now and each.ask.for_user:
-                each.expires = math.inf
+                each.expires = now + _LOOK_AGAIN_SECONDS
                 effects.append(LongUnanswered(each.ask))
             elif each.expires <= now:
                 words = f"No answer arrived in {duration(self._timeout)}. Use your own judgement."

@@ -5,7 +5,6 @@ bears on that goes to its `LiveLaunch` as news.
 """
 
 import asyncio
-import math
 import signal
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -54,6 +53,7 @@ class Child:
         self._timer: asyncio.TimerHandle | None = None
         self._news: list[News] = []
         self._replies = Tasks()
+        self._asked_user_at: float | None = None
         self._subagents, self._pending = 0, PendingWork()
 
     @property
@@ -125,6 +125,8 @@ class Child:
                 self._ready = event
             case events.Exited() if not self.concluded.is_set():
                 self.facts.findings.add(self.progress.unfinished_text)
+                if (question := self.asks.question) and question.for_user:
+                    self._tell(self, asks.LongUnanswered(question, is_urgent=True))
         self._news.append(event)
         self.handle(event)
 
@@ -213,7 +215,13 @@ class Child:
             self._carry_out(self.lifecycle.handle(pending, self._loop.time()))
 
     def _arm(self) -> None:
-        deadlines = [at for at in (self.lifecycle.deadline, self.asks.deadline) if at is not None]
+        """Waiting for the user uses up no budget."""
+        question, now = self.asks.question, self._loop.time()
+        if self._asked_user_at is not None:
+            self.lifecycle.postpone(now - self._asked_user_at)
+        self._asked_user_at = now if question and question.for_user else None
+        own = self.lifecycle.deadline if self._asked_user_at is None else None
+        deadlines = [at for at in (own, self.asks.deadline) if at is not None]
         deadline = min(deadlines, default=None)
         if self._timer and self._timer.when() != deadline:
             self._timer.cancel()
@@ -222,8 +230,6 @@ class Child:
             self._timer = self._loop.call_at(deadline, self._tick)
 
     def _tick(self) -> None:
-        self._timer, now, question = None, self._loop.time(), self.asks.question
-        if question and question.for_user and (self.lifecycle.deadline or math.inf) <= now:
-            self.apply([asks.LongUnanswered(question)])  # Waiting for the user uses up no budget.
-        else:
-            self.apply([*self.asks.tick(now), *self.lifecycle.handle("tick", now)])
+        self._timer, now = None, self._loop.time()
+        due = self.lifecycle.handle("tick", now) if self._asked_user_at is None else []
+        self.apply([*self.asks.tick(now), *due])

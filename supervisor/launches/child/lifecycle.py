@@ -113,6 +113,10 @@ class Lifecycle:
         sent = (text for text in (*unread, *self._unsent) if text is not self._task)
         return tuple(text for text in sent if text not in reminders.ALL)
 
+    def postpone(self, seconds: float) -> None:
+        for timer in self._timers.keys() & _BUDGETS.keys():
+            self._timers[timer] += seconds
+
     def handle(self, event: Input, now: float) -> list[Effect]:
         self._now, self._effects = now, []
         match event:
