@@ -24,7 +24,7 @@ from pi_subagents.app.cli.output import (
     warn,
     with_client,
 )
-from pi_subagents.app.cli.piped import stdin_option, text_from
+from pi_subagents.app.cli.piped import is_stdin, stdin_option, text_from
 from pi_subagents.app.cli.results import confirming, gather, print_results, question
 from pi_subagents.supervisor import naming, tally, text
 from pi_subagents.supervisor.client import Client
@@ -123,18 +123,17 @@ async def start(
         ]
     if options["schema"]:
         options["schema"] = _schema_in(options["schema"])
+    if each_line and is_stdin(each_line):
+        reads = False
+    # A batch may go on with no new words.
+    task = text_from((task or "") if is_batch else task, "task", reads=reads)
     with confirming(yes=yes) as confirm:
         if is_batch:
             started = await client.resume_batch(
-                resume, task or "", max_cost=options["max_cost"], confirm=confirm
+                resume, task, max_cost=options["max_cost"], confirm=confirm
             )
         else:
-            started = await client.start(
-                agent,
-                text_from(task, "task", reads=False if each_line else reads),
-                confirm=confirm,
-                **options,
-            )
+            started = await client.start(agent, task, confirm=confirm, **options)
     row, is_one = started.row, started.batch == started.id
     heading = f"{row.label}: {row.state}." if is_one else f"{tally.of(started.rows)}."
     warn(" ".join((heading, *started.notes)))
