@@ -1,9 +1,14 @@
 """What differs between Linux and macOS."""
 
 import os
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+IS_MAC = sys.platform == "darwin"
 PROC = "/proc"
+CLIPBOARD_LOCALE = {"LC_ALL": "en_US.UTF-8"}
+"""pbcopy reads its input in the locale's encoding, and as Mac Roman if there is none."""
 
 
 def may_share_stdin_with_parent() -> bool:
@@ -11,3 +16,17 @@ def may_share_stdin_with_parent() -> bool:
     with suppress(OSError):
         return os.path.samestat(os.fstat(0), os.stat(f"{PROC}/{os.getppid()}/fd/0"))
     return True
+
+
+def clipboard_commands(env: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
+    """Those that may reach the user's clipboard, best first. Over ssh, only forwarded X11 does."""
+    is_remote = bool(env.get("SSH_CONNECTION") or env.get("SSH_TTY"))
+    if IS_MAC and not is_remote:
+        yield ("pbcopy",)
+        return
+    if env.get("WAYLAND_DISPLAY") and not is_remote:
+        yield ("wl-copy", "--type", "text/plain;charset=utf-8")
+    display = env.get("DISPLAY", "")
+    if display and not (is_remote and display.startswith((":", "/", "unix:"))):
+        yield ("xclip", "-selection", "clipboard")
+        yield ("xsel", "--clipboard", "--input")

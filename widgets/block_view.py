@@ -206,7 +206,6 @@ class BlockView(Widget, can_focus=True):
         else:
             return
         self.app.copy_to_clipboard(text)
-        self.notify("Copied.", timeout=1.5)
 
     def _point(self, event: events.MouseEvent) -> Point | None:
         x, y = event.screen_offset - self.content_region.offset

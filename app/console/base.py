@@ -9,17 +9,19 @@ from functools import partial
 from pathlib import Path
 
 from rich.text import Text
-from textual import events
+from textual import events, work
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
 import pi_subagents.styles
+from pi_subagents.app.console import clipboard
 from pi_subagents.app.console.garbage_collection import IdleGarbageCollection
 from pi_subagents.app.console.input_queue import InputQueue
 from pi_subagents.app.console.preferences import Preferences
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
+from pi_subagents.widgets.plain import say
 
 STYLES = Path(pi_subagents.styles.__file__).parent
 SAVE_SECONDS = 0.5
@@ -116,6 +118,18 @@ class BaseApp(App[None]):
         """A bell, and a desktop notification in terminals that have them."""
         self.bell()
         self.tell_terminal(f"\x1b]9;{NAME}: {one_line(words)}\x07")
+
+    def copy_to_clipboard(self, text: str, what: str = "the text") -> None:
+        """The terminal is asked too: a tmux that began here may now be watched from elsewhere."""
+        super().copy_to_clipboard(text)
+        self._copy_to_system(text, what)
+
+    @work(group="clipboard", exclusive=True)
+    async def _copy_to_system(self, text: str, what: str) -> None:
+        if await clipboard.put(text):
+            say(self, f"Copied {what}.")
+        else:
+            say(self, f"Asked the terminal to copy {what}. Some terminals ignore that.")
 
     def action_help_quit(self) -> None:
         self.notify("Press q to quit, or Ctrl+Q while typing. Children keep running.")

@@ -13,6 +13,13 @@ def a_quick_reader(monkeypatch):
     monkeypatch.setattr(questions, "NOTICE_SECONDS", 0)
 
 
+@pytest.fixture(autouse=True)
+def away_from_the_users_clipboard(monkeypatch):
+    monkeypatch.setenv("SSH_CONNECTION", "somewhere")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 async def rig(tmp_path, monkeypatch):
     async with LinkedRig(tmp_path.resolve()) as made:

@@ -131,12 +131,15 @@ async def test_opening_in_pi_splits_tmux_or_else_copies_the_command(world):
     tmux.chmod(0o755)
     started = await world.launch("Done.")
     await world.api.wait(started.id)
-    for env in ({}, {"TMUX": "yes", "PATH": f"{tmux.parent}{os.pathsep}{world.env['PATH']}"}):
+    for env in (
+        {"SSH_CONNECTION": "somewhere"},
+        {"TMUX": "yes", "PATH": f"{tmux.parent}{os.pathsep}{world.env['PATH']}"},
+    ):
         terminal = world.terminal(*COMMAND, **env)
         await terminal.shows("Side chat")
         terminal.type("o")
-        if not env:
-            await terminal.shows("Copied a command")
+        if "TMUX" not in env:
+            await terminal.shows("Asked the terminal to copy a command")
     told = await until(lambda: (path := world.root / "tmux-was-told").exists() and path.read_text())
     assert told.startswith("split-window")
     assert f"open {started.id}" in told

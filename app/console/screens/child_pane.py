@@ -218,12 +218,8 @@ class ChildPane(Vertical):
     async def action_copy_report(self) -> None:
         with showing_refusal(self):
             if self.row:
-                self.app.copy_to_clipboard(
-                    text.printable(
-                        (await self._client.wait(self.row.reported_by or self.row.id)).report
-                    )
-                )
-                say(self, "Copied the report.")
+                result = await self._client.wait(self.row.reported_by or self.row.id)
+                app_of(self).copy_to_clipboard(text.printable(result.report), "the report")
 
     @work(group=ACT)
     async def action_open_in_pi(self) -> None:
@@ -247,8 +243,8 @@ class ChildPane(Vertical):
                     )
                     if await tmux.wait() == 0:
                         return
-            self.app.copy_to_clipboard(shlex.join(command))
-            say(self, f"Copied a command for another terminal: pi-subagents-tui open {row.id}")
+            what = f"a command for another terminal: `pi-subagents-tui open {row.id}`"
+            app_of(self).copy_to_clipboard(shlex.join(command), what)
 
 
 def _question_of(row: Row) -> str:
