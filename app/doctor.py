@@ -107,9 +107,25 @@ def _spares(profile: Profile) -> Diagnosis:
     try:
         program.as_script(profile.command, profile.env)
     except Refusal as refusal:
-        found = f"not available, so each child starts cold, about a second later. {refusal}"
-        return _passed("spares", found)
+        return _passed("spares", _who_starts_cold(profile, refusal))
     return _passed("spares", "children can load ahead of their call")
+
+
+def _who_starts_cold(profile: Profile, refusal: Refusal) -> str:
+    """A Pi starts its children as it runs itself, past any wrapper, unless a command is chosen."""
+    pi = profile.command[0]
+    if program.chosen_command(profile.env) or not program.is_wrapper(pi):
+        return f"not available, so each child starts cold, about a second later. {refusal}"
+    others = (
+        f"Those that a command or the console starts go through {pi} and start cold, about a"
+        " second later."
+    )
+    if program.is_installers_launcher(pi):
+        return f"a Pi session's children can load ahead of their call. {others}"
+    return (
+        f"{others} A Pi session's children can load ahead of their call, if that wrapper runs"
+        " Pi's script on Node."
+    )
 
 
 def _worktrees(client: Client) -> Diagnosis:

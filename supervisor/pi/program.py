@@ -65,6 +65,19 @@ def as_script(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, str]
     return node, script
 
 
+def is_installers_launcher(program: str) -> bool:
+    """Pi's installer writes `bin/pi`, which runs the npm package of a release in `install`."""
+    real = Path(program).resolve()
+    return real.match("bin/pi") and (real.parent.parent / "install/current-version").is_file()
+
+
+def is_wrapper(program: str) -> bool:
+    """A script, but not Pi's own."""
+    with suppress(OSError), open(program, "rb") as file:
+        return Path(program).resolve().name != "cli.js" and file.read(2) == b"#!"
+    return False
+
+
 def set_up_times(agent_dir: Path, cwd: str, more: Iterable[str] = ()) -> tuple[int, ...]:
     """They change when Pi's settings or the extensions that it finds do."""
     files = [agent_dir / name for name in _PI_FILES]
