@@ -87,6 +87,8 @@ class Client:
         self.env["PI_CODING_AGENT_DIR"] = str(self.home.agent_dir)
         self.is_model = not hosts and (as_model or any(map(self.env.get, _SET_FOR_A_MODEL)))
         """What it does is a model's act. Only a console hosts, and that is always a person's."""
+        if as_model:
+            self.env[AS_MODEL_VARIABLE] = "1"
         own_id = f"{os.getpid()}-{os.urandom(8).hex()}"
         itself = requests.ClientInfo(own_id, self.cwd, self.env, self.is_model)
         self.link = Link(self.home, itself, start=start_supervisor, hosts=hosts)

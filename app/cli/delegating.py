@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -184,7 +184,7 @@ async def status(
     rows = await client.members(child) if child else await client.status(everywhere=everywhere)
     if history:
         rows += await client.history(history, everywhere=everywhere, only="newest")
-    words = _grouped(rows)
+    words = "\n\n".join(filter(None, (_grouped(rows), _dormant(rows))))
     for row in rows:
         words += "".join(f"\n\n{question(row, index)}" for index in range(len(row.asks)))
     if child:
@@ -234,6 +234,11 @@ def _grouped(rows: Sequence[Row]) -> str:
             words.append(f"\n# {tally.of(group, name)}")
         words += islice(lines, len(group))
     return "\n".join(words)
+
+
+def _dormant(rows: Sequence[Row]) -> str:
+    counts = Counter(row.waiting_on[0] for row in rows if row.dormant)
+    return "\n".join(f"{count:,} dormant, waiting on {what}" for what, count in counts.items())
 
 
 def _one_line(rows: Sequence[Row]) -> str:
@@ -348,6 +353,10 @@ async def wait(
     rows = [row for child in children for row in await client.members(child)]
     if not children:
         rows = await client.status() + await client.history(_MOST_COLLECTED, only="uncollected")
+        if dormant := _dormant(rows):
+            warn(dormant)
+        aside = {row.batch or row.id for row in rows if row.dormant}
+        rows = [row for row in rows if (row.batch or row.id) not in aside]
     names = children or list(dict.fromkeys(row.batch or row.id for row in rows))
     try:
         results = await asyncio.wait_for(

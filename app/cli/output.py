@@ -91,12 +91,14 @@ def with_client(
 ) -> Callable[P, None]:
     """Runs an async command with a client, and exits with what it returns."""
 
+    @click.option("--as-model", is_flag=True, help="A model runs this, so it is not your act.")
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         home: Home = click.get_current_context().obj
+        as_model = bool(kwargs.pop("as_model"))
 
         async def main() -> int | None:
-            client = Client(agent_dir=home.agent_dir)
+            client = Client(agent_dir=home.agent_dir, as_model=as_model)
             try:
                 return await command(client, *args, **kwargs)
             finally:

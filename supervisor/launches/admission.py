@@ -80,7 +80,8 @@ class Admission:
         if launch.stage is Stage.RUNNING:
             return row
         if launch.checkpoint.is_dormant:
-            return replace(row, waiting_on=(self._parts.gate.why_wait(launch),), dormant=True)
+            waits_on = self._parts.gate.why_wait(launch)
+            return replace(row, waiting_on=(waits_on,), retry_at=0, dormant=True)
         if launch.stage is Stage.WAITING:
             names = dict.fromkeys(each.name for each in launch.spec.step.awaited)
             return replace(row, waiting_on=tuple(names))

@@ -30,7 +30,15 @@ from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.runner.registry import Claim
 from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS
-from pi_subagents.supervisor.store.records import Ending, Launch, Outage, Parking, RunStats, Stage
+from pi_subagents.supervisor.store.records import (
+    NO_CLIENT,
+    Ending,
+    Launch,
+    Outage,
+    Parking,
+    RunStats,
+    Stage,
+)
 from pi_subagents.supervisor.text import one_line
 
 log = logging.getLogger(__name__)
@@ -79,7 +87,8 @@ class LiveLaunch:
         return bool(self._unswept or self._ending or self._launch.has_slot)
 
     @property
-    def may_change_hands(self) -> bool:
+    def is_idle(self) -> bool:
+        """It has no child, and is not ending."""
         return self._child is None and self._ending is None
 
     @property
@@ -141,7 +150,7 @@ class LiveLaunch:
         if child and child.lifecycle.listening:
             question = child.asks.question
             self._park(child.facts, child.stats, ask=question if self.asks_the_user else None)
-        if self._child is None and self._ending is None:
+        if self.is_idle and not self._is_recovering:
             self._records.make_dormant(self.id)
             self._claim_runner(None)
             if self._starting:
@@ -149,8 +158,8 @@ class LiveLaunch:
 
     def lose_runner(self) -> None:
         """A client that is there and can start no runner would not do better later."""
-        launch = self._launch
-        if self._child or self._parts.runners.is_connected(launch.client):
+        client = self._launch.client
+        if self._child or self._parts.runners.is_connected(client) or client == NO_CLIENT:
             self.stop(Cause.RUNNER_LOST)
         else:
             self.make_dormant()
@@ -240,6 +249,8 @@ class LiveLaunch:
             if self._is_recovering and (ending := await self._recover()):
                 await self._end(ending, swept)
                 return
+            if not self._parts.runners.can_serve(self._launch.client):
+                self.lose_runner()
         while self._ending is None:
             self._starting = asyncio.create_task(self._start())
             await asyncio.wait([self._starting])
@@ -432,7 +443,8 @@ class LiveLaunch:
             self._starting.cancel()
 
     def _claim_runner(self, client: str | None) -> None:
-        old, self._claim = self._claim, self._parts.runners.claim(client) if client else None
+        old = self._claim
+        self._claim = None if client is None else self._parts.runners.claim(client)
         if old:
             old.release()
 

@@ -234,7 +234,7 @@ class Launches:
         """Those that need a client go on with this one's runner, environment and keys."""
         with self._store.database.one_commit():
             for launch in [each for each in launches if self.needs_a_client(each)]:
-                if self._live[launch.id].may_change_hands:
+                if self._live[launch.id].is_idle:
                     self._live[launch.id].hand_to(client)
         self._review_soon()
 

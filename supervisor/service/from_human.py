@@ -1,6 +1,6 @@
 """Carries out what the console, the command line and the Python API ask."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -164,10 +164,7 @@ class FromHuman:
         going_on = [each.id for each in self.dormant.go_on(chosen, client)]
         held = self.core.launches.retry((each.id for each in chosen), model, priced=priced)
         if not (held := list(dict.fromkeys(held + going_on))):
-            if first.checkpoint.is_dormant:
-                raise Refusal(
-                    f"{first.name} waits on {self.core.launches.row_of(first).waiting_on[0]}"
-                )
+            self._require_awake([first])
             if self.core.launches.question(first.id):
                 raise Refusal(f"{first.name} waits for an answer, not for its provider.")
             raise Refusal(f"{first.name} is not parked, and no provider holds it back.")
@@ -176,10 +173,13 @@ class FromHuman:
     async def _results(self, name: str, project: str | None) -> list[Result]:
         if not (members := self._in(project).batch(name)):
             return [await self._result(name, project)]
-        steps, live = {each.spec.step.label for each in members}, self.core.launches.live
-        await self.core.launches.events.until(
-            lambda: all(e.spec.private or e.spec.step.label not in steps for e in live())
-        )
+        steps, launches = {each.spec.step.label for each in members}, self.core.launches
+
+        def unended() -> Iterator[Launch]:
+            live = (each for step in steps for each in launches.live_where(step=step))
+            return (each for each in live if not each.spec.private)
+
+        await self._until_ended(unended)
         batch = self.core.store.batch_of(members[0])
         batch.sort(key=lambda each: labels.position(each.spec.step.label))
         notes, results = outdated(batch), []
@@ -219,11 +219,25 @@ class FromHuman:
         """A name passes over side chats, to the result that still stands."""
         row = self.core.launches.row(self._in(project).require_child(name_or_id).id)
         launch_id = row.id if name_or_id == row.id else row.reported_by or row.id
-        await self.core.launches.events.until(lambda: not self.core.launches.is_live(launch_id))
+        launches = self.core.launches
+        await self._until_ended(
+            lambda: [launches[launch_id]] if launches.is_live(launch_id) else []
+        )
         launch = self.core.launches.find(launch_id)
         if launch is None or launch.ending is None:
             raise Refusal(f"No result is stored for {launch_id}. See {self.core.home.log}")
         return self.core.launches.result_of(launch, launch.ending)
+
+    async def _until_ended(self, unended: Callable[[], Iterable[Launch]]) -> None:
+        """A dormant launch would be waited for until somebody happened to look."""
+        events = self.core.launches.events
+        await events.until(lambda: all(each.checkpoint.is_dormant for each in unended()))
+        self._require_awake(unended())
+
+    def _require_awake(self, launches: Iterable[Launch]) -> None:
+        for launch in (each for each in launches if each.checkpoint.is_dormant):
+            (cause,) = self.core.launches.row_of(launch).waiting_on
+            raise Refusal(f"{launch.name} does not go on by itself. It waits on {cause}")
 
     def _open_pi(self, client: ClientInfo) -> Caller | None:
         project, callers = project_of(client.cwd), (pi.caller for pi in self.core.pis.all())

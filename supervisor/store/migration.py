@@ -24,8 +24,6 @@ from pi_subagents.supervisor.worktrees.worktree import FOLDER
 
 log = logging.getLogger(__name__)
 
-_NO_CLIENT = ""
-"""Format 1 had no runners, so what it left unfinished is recovered without one."""
 _NO_LIMITS = records.Limits(SettingsSource(""), 1, None, 3600, None)
 
 
@@ -121,7 +119,7 @@ def _from_format_1(db: sqlite3.Connection) -> None:
     for parent, text in db.execute("SELECT parent, mail FROM old_mail ORDER BY rowid"):
         with _skipping_damage():
             session = _session(parent.decode(errors="surrogatepass"))
-            envelope = records.Envelope(session, _NO_CLIENT, loads(text, Mail))
+            envelope = records.Envelope(session, records.NO_CLIENT, loads(text, Mail))
             db.execute(*schema.insert_mail(envelope))
     for (text,) in db.execute("SELECT lease FROM old_leases"):
         with _skipping_damage():
@@ -147,7 +145,7 @@ def _launch(old: Json, result: Result | None) -> records.Launch:
     row = msgspec.convert(old["row"], Row)
     provider, _, model = row.model.partition("/")
     process = records.ProcessSpec(
-        client=_NO_CLIENT,
+        client=records.NO_CLIENT,
         name=row.name,
         agent=row.agent,
         model=Model(provider, model, context_window=row.context_window),
@@ -223,4 +221,6 @@ def _ending(row: Row, result: Result) -> records.Ending:
 def _lease(old: Json) -> records.SessionLease:
     file = SessionFile(old["sessionFile"], "", old["size"], old["modified"], created=old["created"])
     seen = tuple((pid, created) for pid, created in old["processes"])
-    return records.SessionLease(_NO_CLIENT, file, ProcessTree(old["id"], seen=seen), SHARED_DAEMONS)
+    return records.SessionLease(
+        records.NO_CLIENT, file, ProcessTree(old["id"], seen=seen), SHARED_DAEMONS
+    )

@@ -29,6 +29,8 @@ from pi_subagents.supervisor.settings import SettingsSource
 DEFAULT_ASK_TIMEOUT_MS = 600_000
 MEMBER_TASK_CHARACTERS = 16_000
 PLACEHOLDER = "{item}"
+NO_CLIENT = ""
+"""That of a launch from format 1, which stored too little to start it."""
 PROJECT_PARENT = "project:"
 """Starts the `parent` of a launch that belongs to a project and to no Pi session."""
 

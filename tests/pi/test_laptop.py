@@ -17,7 +17,7 @@ async def agrees_to_go_on(parent):
         return [e for e in parent.of_type("extension_ui_request") if e["method"] == "confirm"]
 
     (dialog,) = await until(dialogs)
-    parent.send({"type": "extension_ui_response", "id": dialog["id"], "confirmed": True})
+    parent.write({"type": "extension_ui_response", "id": dialog["id"], "confirmed": True})
     return dialog["message"]
 
 
@@ -66,10 +66,9 @@ async def test_a_stopped_childs_question_is_not_taken_for_consent(world):
     row = await world.row(started, lambda row: row.asks)
     await world.api.stop(row.id)
     await world.api.wait(row.id)
-    world.model.on("[From the user] Go on.", "Asked again.")
-    await world.cli("start", "--resume", row.name, "Go on.", "--wait")
-    (request,) = world.model.asked("[From the user] Go on.")
-    assert request.text.count("Silence is never consent") == 2
+    world.model.on("Go on.", lambda request: request.text)
+    done = await world.cli("start", "--resume", row.name, "Go on.", "--wait")
+    assert done.stdout.count("Silence is never consent") == 2
 
 
 async def test_a_model_cannot_answer_for_the_user_from_its_shell(world):
@@ -78,7 +77,8 @@ async def test_a_model_cannot_answer_for_the_user_from_its_shell(world):
     await world.row(started, lambda row: row.asks)
     requests = await parent.run(bash(shlex.join([*COMMAND, "send", "test-worker", "Yes."])))
     assert "Only the user may answer" in requests[-1].last
-    assert (await world.row(started)).asks
+    by_flag = await world.cli("send", "test-worker", "Yes.", "--as-model")
+    assert (by_flag.returncode, bool((await world.row(started)).asks)) == (3, True)
 
 
 async def test_a_child_that_asks_the_user_is_parked_only_once_its_own_child_has_ended(world):

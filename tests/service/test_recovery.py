@@ -193,7 +193,7 @@ async def test_a_live_client_replaces_its_runner_and_nothing_is_interrupted(rig)
 
 
 @pytest.mark.parametrize("with_the_supervisor", [False, True])
-async def test_with_no_runner_and_no_client_launches_are_interrupted_and_resume_with_their_tasks(
+async def test_with_no_runner_and_no_client_launches_wait_or_resume_with_their_tasks(
     rig, with_the_supervisor
 ):
     rig.settings(maxConcurrent=1)
@@ -205,10 +205,12 @@ async def test_with_no_runner_and_no_client_launches_are_interrupted_and_resume_
     await shell.disconnect()
     await (rig.restart(without=[shell]) if with_the_supervisor else shell.kill_runner())
     later = await rig.shell()
-    assert [(await later.result(row.id)).error for row in rows] == ["interrupted"] * 2
-    for row in rows:
-        await later.launch(sessionFile=row.session_file, task="Go on")
-        await rig.child(row.name).finishes()
+    assert (await later.result(rows[0].id)).error == "interrupted"
+    with pytest.raises(Refusal, match="go on with: pi-subagents-tui retry second-one"):
+        await later.result(rows[1].id)
+    await later.launch(sessionFile=rows[0].session_file, task="Go on")
+    await rig.child("first-one").finishes()
+    await later.request(requests.Retry("second-one"))
     assert "Task one" not in rig.child("first-one").prompts[0]
     assert "Task two" in rig.child("second-one").prompts[0]
     assert "Do the task yourself" in rig.child("second-one").prompts[0]

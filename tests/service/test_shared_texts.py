@@ -80,7 +80,7 @@ async def test_a_rerun_shares_the_task_of_members_that_never_began(rig):
     assert copies(rig)[0] == 2
     await rig.child("big-a").gives({})
     assert rig.child("big-b").prompts[0].count(TASK) == 1
-    assert f"{TASK}\n\nb\n\nMind {{item}}." in rig.child("big-b").prompts[0]
+    assert f"{TASK}\n\nb\n\n[From the user] Mind {{item}}." in rig.child("big-b").prompts[0]
 
 
 async def test_a_follow_up_to_a_member_is_given_as_written(rig):
