@@ -34,7 +34,7 @@ def leave(children: Sequence[Launch], launches: Launches, profile: Profile) -> l
 
 
 def farewell(stopped: Sequence[Launch], dormant: Sequence[Launch]) -> str:
-    waiting = f"{counted(len(dormant), 'subagent')} will go on when you reopen this session."
+    waiting = f"Reopen this session to go on with {counted(len(dormant), 'waiting subagent')}."
     return "\n".join(filter(None, (_cancelled(stopped), waiting if dormant else "")))
 
 
