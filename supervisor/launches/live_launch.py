@@ -60,6 +60,8 @@ class LiveLaunch:
         self._advice = ""
         """What the set-up of its worktree had to say."""
         self._put_to_parent = 0
+        self._has_a_question_below = False
+        """One of its descendants asks the user."""
         self._claim: Claim | None = None
         """On its client's runner, unless it is dormant."""
         self._claim_runner(None if launch.checkpoint.is_dormant else launch.client)
@@ -94,6 +96,13 @@ class LiveLaunch:
     @property
     def asks_the_user(self) -> bool:
         return any(ask.for_user for ask in self.open_asks)
+
+    @property
+    def only_waits(self) -> bool:
+        """For other launches, or, with no process, for an answer."""
+        if self._child:
+            return self._child.lifecycle.phase is Phase.WAITING
+        return self._launch.stage is Stage.WAITING or bool(self.open_asks)
 
     @property
     def open_asks(self) -> list[Ask]:
@@ -159,15 +168,18 @@ class LiveLaunch:
     def lose_runner(self) -> None:
         """A client that is there and can start no runner would not do better later."""
         client = self._launch.client
-        if self._child or self._parts.runners.is_connected(client) or client == NO_CLIENT:
-            self.stop(Cause.RUNNER_LOST)
-        else:
+        is_hopeless = self._parts.runners.is_connected(client) or client == NO_CLIENT
+        if self.asks_the_user or self._has_a_question_below or not (self._child or is_hopeless):
             self.make_dormant()
+        else:
+            self.stop(Cause.RUNNER_LOST)
 
     def hand_to(self, client: str) -> None:
         self._claim_runner(client)
         self._parts.leases.hand_to(self.id, client)
         self._records.hand_to(self.id, client)
+        if self._starting:  # It may be waiting for the runner of the client that is gone.
+            self._starting.cancel()
 
     def fail(self, message: str) -> None:
         if self._child:
@@ -214,6 +226,12 @@ class LiveLaunch:
         if self._child:
             self._child.count_subagents(count)
 
+    def note_question_below(self, *, is_open: bool) -> None:
+        if is_open != self._has_a_question_below:
+            self._has_a_question_below = is_open
+            if self._child:
+                self._child.note_question_below(is_open=is_open)
+
     # From the queue to the sweep.
 
     def take_up(self) -> None:
@@ -221,7 +239,7 @@ class LiveLaunch:
         checkpoint = self._launch.checkpoint
         if checkpoint.stopped_by:
             self._end_unstarted(cause=Cause[checkpoint.stopped_by])
-        elif self._is_recovering and checkpoint.for_user:
+        elif self._is_recovering and (checkpoint.for_user or self._has_a_question_below):
             stats = replay.replay(self._launch, facts := self._new_facts())
             self._records.ledger.bring_up_to(self._launch, stats.usage)
             self._park(facts, stats, ask=checkpoint.for_user)
@@ -303,6 +321,7 @@ class LiveLaunch:
             child = Child(launch, session, facts, task, parts.timings, self._on_news)
             self._child = self._unswept = child
             child.begin(prompts.assignment(launch, steps.rules_for(launch)))
+            child.note_question_below(is_open=self._has_a_question_below)
         except RunnerLost:
             self.lose_runner()
         except Exception as error:

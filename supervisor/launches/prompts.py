@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.batches import handover
+from pi_subagents.supervisor.calls.authors import from_user
 from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.launches.child.asks import SILENCE
@@ -20,10 +21,6 @@ _FORK = (
     "You are the fork, and that is your only task. You cannot delegate. The original conversation"
     " sees only your report, so end with a complete one."
 )
-
-
-def from_user(words: str) -> str:
-    return f"[From the user] {words}"
 
 
 def assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
@@ -89,7 +86,7 @@ def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
         )
     for question in spec.silence:
         paragraphs.append(f'The user did not answer this: "{one_line(question, 2000)}" {SILENCE}')
-    paragraphs.append(spec.role)
+    paragraphs += [spec.unread_answer, spec.role]
     if spec.schema:
         schema = json.dumps(spec.schema, ensure_ascii=False)
         paragraphs.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")

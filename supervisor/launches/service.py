@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -97,7 +98,9 @@ class Launches:
 
     def begin(self) -> None:
         """Take up what the last supervisor left. Subscribers must be in place."""
-        for live in [self._follow(launch) for launch in self._records.live()]:
+        inherited = [self._follow(launch) for launch in self._records.live()]
+        self._review_questions()
+        for live in inherited:
             live.take_up()
         for lease in self._leases.all():
             if lease.id not in self._live:
@@ -211,10 +214,11 @@ class Launches:
 
         `with_idle` spares those that hold no process too. Returns the stopped ones.
         """
-        live, chosen, holders = self.live(), {each.id for each in launches}, []
+        live, chosen = self.live(), {each.id for each in launches}
+        holders: list[Launch] = []
         for launch in (each for each in live if self._live[each.id].asks_the_user):
-            line = self._records.with_ancestors(launch)
-            holders += line if chosen.intersection(each.id for each in line) else []
+            from_the_top = reversed(self._records.with_ancestors(launch))
+            holders += dropwhile(lambda each: each.id not in chosen, from_the_top)
         spared = {each.id: each for each in with_waiters(holders, live)}
         if with_idle:
             spared |= {e.id: e for e in launches if e.stage is not Stage.RUNNING}
@@ -346,7 +350,7 @@ class Launches:
             taken = await self._intake.take_in(launch.client, specs[1:], spared)
         except RunnerLost:  # Its client starts another.
             taken = await self._intake.take_in(launch.client, specs[1:], spared)
-        if not self.is_listening(launch.id):
+        if not self.is_listening(launch.id) or self[launch.id].checkpoint.is_dormant:
             await self._intake.undo(each.launch.id for each in taken)
             return
         with self._store.database.one_commit():
@@ -387,7 +391,7 @@ class Launches:
             is_last = all(e.spec.step.resumed_singly for e in self.live_where(batch=step.batch))
             if step.batch and not step.resumed_singly and is_last:
                 self.events.publish(events.BatchEnded(launch))
-        if isinstance(event, events.Ended | events.Requeued | events.Parked):
+        if isinstance(event, events.Ended | events.Requeued | events.Parked | events.AskOpened):
             self._review_soon()
 
     def _on_runner_lost(self, client: str) -> None:
@@ -407,8 +411,27 @@ class Launches:
 
     def _review(self) -> None:
         self._admission.enforce_budgets()
+        self._review_questions()
         self._waiting.review()
         self._admission.review(only_nested=self._is_handing_over)
+
+    def _review_questions(self) -> None:
+        """A question for the user holds up all the launches above its asker."""
+        live = self.live()
+        askers = (each for each in live if each.checkpoint.for_user)
+        above = {e.id: e for each in askers for e in self._records.with_ancestors(each)[1:]}
+        for launch in live:
+            self._live[launch.id].note_question_below(is_open=launch.id in above)
+        if self._is_handing_over:
+            tops = (each for each in above.values() if not each.spec.parent_launch)
+            if resting := list(filter(self._only_waits, tops)):
+                self.put_aside(resting, Cause.SHUTDOWN, with_idle=True)
+
+    def _only_waits(self, launch: Launch) -> bool:
+        """Nor does anything under it work."""
+        below = self.live_where(parent_launch=launch.id)
+        is_waiting = self.is_live(launch.id) and self._live[launch.id].only_waits
+        return is_waiting and all(map(self._only_waits, below))
 
     async def _review_regularly(self) -> None:
         """For what changes with no event: the settings file, the disk and the process table."""

@@ -1,4 +1,4 @@
-"""Launches that wait for others: each goes on, is skipped, or becomes a group."""
+"""Launches that wait for others: each goes on, is skipped, becomes a group or falls dormant."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache
@@ -32,16 +32,22 @@ class Waiting:
 
     def review(self) -> None:
         live, members = self._records.live(), cache(self._store.members)
-        busy = {each.spec.step.label for each in live if not each.spec.private}
+        public = [each for each in live if not each.spec.private]
+        busy = {each.spec.step.label for each in public}
+        awake = {each.spec.step.label for each in public if not each.checkpoint.is_dormant}
         for launch in live:
             is_put_aside = launch.checkpoint.stopped_by or launch.checkpoint.is_dormant
-            is_due = launch.stage is Stage.WAITING and not is_put_aside
-            awaited = (each.label for each in launch.spec.step.awaited)
-            if is_due and launch.id not in self._handled and busy.isdisjoint(awaited):
-                self._release(launch, members)
+            if launch.stage is Stage.WAITING and not (is_put_aside or launch.id in self._handled):
+                awaited = [each.label for each in launch.spec.step.awaited]
+                if busy.isdisjoint(awaited):
+                    self._release(launch, members)
+                elif awake.isdisjoint(awaited):
+                    self._live[launch.id].make_dormant()
             # A session file blocks only later launches, or two could wait for each other.
             if not launch.spec.private:
                 busy.add(launch.session.path)
+                if not launch.checkpoint.is_dormant:
+                    awake.add(launch.session.path)
 
     def _release(self, launch: Launch, members: _Members) -> None:
         step = launch.spec.step
@@ -73,11 +79,13 @@ class Waiting:
         except Exception as error:  # Whatever it is, the launch must not wait for ever.
             if live := self._live.get(launch.id):
                 live.fail(str(error))
+        else:
+            self._handled.discard(launch.id)
 
     def _on_event(self, event: LaunchEvent) -> None:
         if isinstance(event, events.Submitted) and len(event.launch.spec.step.after) > 1:
             self._mark_rivals(event.launch)
-        elif isinstance(event, events.Released | events.Ended):
+        elif isinstance(event, events.Ended):
             self._handled.discard(event.launch.id)
 
     def _mark_rivals(self, judge: Launch) -> None:

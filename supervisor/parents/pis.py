@@ -58,6 +58,7 @@ class Caller:
 class ConnectedPi:
     peer: Peer
     caller: Caller
+    is_leaving: bool = False
 
 
 def pid_namespace() -> int:

@@ -34,6 +34,7 @@ class ResumedSession:
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
     silence: tuple[str, ...] = ()
+    unread_answer: str = ""
     check: Check | None = None
     schema: Json | None = None
     step: Step = Step()  # noqa: RUF009 (it is frozen)
@@ -99,6 +100,7 @@ def recall(
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),
         silence=_silence(last),
+        unread_answer=_unread_answer(last),
         check=standing.spec.check,
         schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
@@ -118,6 +120,12 @@ def _earlier(last: Launch) -> Earlier | None:
 def _silence(last: Launch) -> tuple[str, ...]:
     own = last.checkpoint.silence
     return own if replay.has_begun(last) else (*last.spec.silence, *own)
+
+
+def _unread_answer(last: Launch) -> str:
+    if parking := last.parking:
+        return "" if parking.woke_at_size and replay.has_gone_on(last) else parking.answer
+    return "" if replay.has_begun(last) else last.spec.unread_answer
 
 
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:

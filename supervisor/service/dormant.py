@@ -12,7 +12,7 @@ from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.protocol.events import DormantFound
 from pi_subagents.supervisor.protocol.requests import ClientInfo
-from pi_subagents.supervisor.store.records import Launch, Stage
+from pi_subagents.supervisor.store.records import Attachment, Launch, Stage
 
 GATHER_SECONDS = 0.2
 """After a reboot they fall dormant a client at a time, and the user is to be asked once."""
@@ -21,19 +21,22 @@ GATHER_SECONDS = 0.2
 class Dormant:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._offered: set[tuple[str, str]] = set()
-        """Each launch that a Pi has asked about, with that Pi's client."""
+        self._offered: dict[str, set[str]] = {}
+        """By a Pi's client, the launches that it has asked its user about."""
         self._is_due = False
         core.launches.events.subscribe(self._on_event)
         core.pis.changes.subscribe(lambda _: self._offer_soon())
 
     def go_on(self, chosen: Sequence[Launch], client: ClientInfo) -> list[Launch]:
-        """With the steps that wait for them. Returns those that needed a client, and have one."""
+        """With what waits for them. Returns those that needed a client, and have one."""
         launches, going_on = self._core.launches, []
+        chosen = [*chosen, *map(launches.topmost, chosen)]
         for launch in filter(launches.needs_a_client, with_waiters(chosen, launches.live())):
             pi = self._core.pis.parent_of(launch)
             if not launch.has_a_pi:
                 launches.hand_to(client.id, [launch])
+                if pi is None:  # A side chat would wait for the Pi that it was begun beside.
+                    launches.attach(launch.id, Attachment.NONE)
             elif pi and not pi.caller.profile.headless and not client.is_model:
                 self._hand_to(pi, [launch])
             else:
@@ -44,6 +47,11 @@ class Dormant:
     def go_on_in(self, pi: ConnectedPi) -> None:
         self._hand_to(pi, self._of(pi))
 
+    def note_leaving(self, pi: ConnectedPi) -> None:
+        """It is not asked now, and is asked afresh when it is back."""
+        pi.is_leaving = True
+        self._offered.pop(pi.caller.client, None)
+
     def _hand_to(self, pi: ConnectedPi, launches: Sequence[Launch]) -> None:
         """Their flags are stored masked, and this Pi may have the same."""
         profile, client = pi.caller.profile, pi.caller.client
@@ -52,6 +60,7 @@ class Dormant:
             client, own.masked(secrets.in_environment(profile.env))[1]
         )
         self._core.launches.hand_to(client, launches)
+        self._offered.get(client, set()).difference_update(each.id for each in launches)
 
     def _of(self, pi: ConnectedPi) -> list[Launch]:
         return [each for each in self._core.children_of(pi) if each.checkpoint.is_dormant]
@@ -67,13 +76,13 @@ class Dormant:
 
     def _offer(self) -> None:
         self._is_due = False
-        self._offered = {each for each in self._offered if self._core.launches.is_live(each[0])}
         for pi in self._core.pis.all():
-            found = {(each.id, pi.caller.client) for each in self._of(pi)}
-            if found <= self._offered or pi.caller.profile.headless:
+            found = {each.id for each in self._of(pi)}
+            is_new = not found <= self._offered.get(pi.caller.client, set())
+            if not is_new or pi.is_leaving or pi.caller.profile.headless:
                 continue
             if pi.caller.parent_launch is None:
-                self._offered |= found
+                self._offered[pi.caller.client] = found
                 pi.peer.send(DormantFound(len(found)))
             elif self._core.launches[pi.caller.parent_launch.id].stage is Stage.RUNNING:
                 self.go_on_in(pi)

@@ -8,10 +8,10 @@ from msgspec import structs
 
 from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.batches.steps import outdated, with_waiters
+from pi_subagents.supervisor.calls import authors
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
-from pi_subagents.supervisor.launches import prompts
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.locations import project_of
@@ -198,7 +198,9 @@ class FromHuman:
         if question and request.may_answer and not interrupt:
             self._answer(question.id, message, client)
             return "ask"
-        prompt = message if client.is_model else prompts.from_user(message)
+        if question and question.for_user and interrupt and client.is_model:
+            raise Refusal(f"{launch.name} waits for the user, whose question this would close.")
+        prompt = authors.from_model(message) if client.is_model else authors.from_user(message)
         delivery = self.core.launches.send(launch.id, prompt, interrupt=interrupt)
         if not launch.spec.private:
             words = f"{client.actor} told your subagent {launch.name}: {message}"
@@ -206,6 +208,8 @@ class FromHuman:
         return delivery
 
     def _answer(self, ask_id: str, text: str | None, client: ClientInfo) -> None:
+        if text and client.is_model:
+            text = authors.from_model(text)
         asker = self.core.launches.answer(ask_id, text, "parent" if client.is_model else "user")
         self.dormant.go_on([asker], client)
 

@@ -151,6 +151,7 @@ class FromPi:
     async def _leave(self, pi: ConnectedPi) -> str:
         """The session is closing: its children end, and it waits a while for their cleanup."""
         launches, timings = self.core.launches, self.core.timings
+        self.dormant.note_leaving(pi)
         async with self.submitter.turn(pi.caller.parent):
             self.previews.forget(pi.caller.client)
             stopping = filter(leaving.would_stop, launches.uncleaned())

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.restrictions import Restrictions
-from pi_subagents.supervisor.calls import parsing
+from pi_subagents.supervisor.calls import authors, parsing
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
-from pi_subagents.supervisor.launches.prompts import from_user
 from pi_subagents.supervisor.locations import project_of
 from pi_subagents.supervisor.mail.reporting import Reporting
 from pi_subagents.supervisor.parents.pis import Caller
@@ -69,8 +68,8 @@ class HumanStarts:
         chosen = self.core.lookup(project=project_of(client.cwd)).members(request.name)
         if not chosen:
             raise Refusal(f'No batch or group "{one_line(request.name, 80)}" in this project.')
-        is_typed = bool(request.message) and not client.is_model
-        asked = parsing.CallEntry(from_user(request.message) if is_typed else request.message)
+        marked = authors.from_model if client.is_model else authors.from_user
+        asked = parsing.CallEntry(request.message and marked(request.message))
         started, live = None, [each for each in chosen if each.ending is None]
         if call := await rerunning.call_for(chosen, asked, self.core.store):
             spec, confirmed = chosen[0].spec, request.confirmed
@@ -79,6 +78,9 @@ class HumanStarts:
             )
             started = await self._start(call, start, client, spec.key)
         going_on = self.dormant.go_on(live, client)
+        for launch in going_on:
+            if asked.task and self.core.launches.is_listening(launch.id):
+                self.core.launches.send(launch.id, asked.task)
         if not started and not going_on:
             raise Refusal(f"Each child of {request.name} has completed or still runs.")
         return started or self._started([each.id for each in going_on], ())
@@ -191,7 +193,8 @@ def _call(fields: Json, client: ClientInfo) -> parsing.ToolCall:
         path = entry.session_file and resuming.real_path(entry.session_file, client.cwd, client.env)
         return replace(entry, session_file=path)
 
-    return replace(call, entries=tuple(map(located, call.entries)))
+    call = replace(call, entries=tuple(map(located, call.entries)))
+    return authors.models_call(call) if client.is_model else call
 
 
 def _with_defaults(entry: Json) -> Json:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.batches.steps import with_waiters
-from pi_subagents.supervisor.calls import parsing
+from pi_subagents.supervisor.calls import authors, parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Fork, Json
@@ -37,7 +37,7 @@ class Tool:
         self.status = StatusAction(core, outbox, self._shown)
 
     async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
-        asked, parent = parsing.parse(request.arguments), pi.caller.parent
+        asked, parent = authors.models_call(parsing.parse(request.arguments)), pi.caller.parent
         reference = _reference(asked)
         if asked.action == "start" and not reference:
             return await self._start(pi, asked, request)

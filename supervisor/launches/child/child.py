@@ -54,6 +54,7 @@ class Child:
         self._news: list[News] = []
         self._replies = Tasks()
         self._asked_user_at: float | None = None
+        self._has_a_question_below = False
         self._subagents, self._pending = 0, PendingWork()
 
     @property
@@ -163,6 +164,10 @@ class Child:
         self._subagents = count
         self.apply([])
 
+    def note_question_below(self, *, is_open: bool) -> None:
+        self._has_a_question_below = is_open
+        self._arm()
+
     def apply(self, effects: Iterable[_Effect]) -> None:
         """News goes last, so that whoever hears it finds this child in a finished state."""
         was_concluded = self.concluded.is_set()
@@ -219,7 +224,8 @@ class Child:
         question, now = self.asks.question, self._loop.time()
         if self._asked_user_at is not None:
             self.lifecycle.postpone(now - self._asked_user_at)
-        self._asked_user_at = now if question and question.for_user else None
+        is_asking = self._has_a_question_below or (question and question.for_user)
+        self._asked_user_at = now if is_asking else None
         own = self.lifecycle.deadline if self._asked_user_at is None else None
         deadlines = [at for at in (own, self.asks.deadline) if at is not None]
         deadline = min(deadlines, default=None)
