@@ -2,6 +2,7 @@
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Checking } from "./child/check.ts";
+import { reportSessions } from "./child/commands.ts";
 import { keepCache } from "./child/fork.ts";
 import { isolate } from "./child/isolation.ts";
 import { limitTurns, skipLastCompaction } from "./child/last-turn.ts";
@@ -69,12 +70,13 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, pending, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
+			const { launch, reportsSessions, pending, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
 			if (restart || (restartIfOutdated && (reads?.haveChanged() ?? true))) await startAnew(ctx, firstEnvironment);
 			if (restartIfOutdated) return;
 			expectsInput = !closing;
 			if (launch) {
 				reads?.stop();
+				if (reportsSessions) reportSessions(ctx);
 				if (launch.confinement) confine(pi, ctx, launch.confinement);
 				if (launch.isolation) isolate(pi, launch.isolation);
 				if (launch.schema) registerDone({ data: declarable(launch.schema) });

@@ -77,6 +77,7 @@ def generate():
     ]
     for each in (
         child.Control,
+        child.ProcessSession,
         child.SettleReport,
         child.CheckEntry,
         child.ProviderAnswer,

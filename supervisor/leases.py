@@ -10,6 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.publisher import Publisher
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import (
@@ -113,6 +114,16 @@ class Leases:
             tree = replace(lease.tree, seen=seen, keeper=keeper or lease.tree.keeper)
             self._save(replace(lease, tree=tree))
 
+    def note_sessions(
+        self, lease_id: str, news: Iterable[ProcessSession] = (), empty: Container[object] = ()
+    ) -> tuple[ProcessSession, ...]:
+        if (lease := self._by_id.get(lease_id)) is None:
+            return ()
+        latest = {(each.id, each.since): each for each in (*lease.tree.sessions, *news)}
+        sessions = tuple(each for each in latest.values() if each not in empty)
+        self._save(replace(lease, tree=replace(lease.tree, sessions=sessions)))
+        return sessions
+
     def set_spared(self, lease_id: str, spared: tuple[str, ...]) -> None:
         self._save(replace(self._by_id[lease_id], spared=spared))
 
@@ -139,8 +150,9 @@ class Leases:
             job = jobs.Census(tuple(lease.tree for lease in leases))
             with suppress(Refusal):
                 found = await self._runners.run(client, job)
-                for lease, members in zip(leases, found, strict=True):
-                    self.note_processes(lease.id, members)
+                for lease, tree in zip(leases, found, strict=True):
+                    self.note_processes(lease.id, tree.seen)
+                    self.note_sessions(lease.id, empty={*lease.tree.sessions} - {*tree.sessions})
 
         await asyncio.gather(*(count(*each) for each in by_client.items()))
 

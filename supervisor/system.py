@@ -7,8 +7,27 @@ from contextlib import suppress
 
 IS_MAC = sys.platform == "darwin"
 PROC = "/proc"
+HAS_SUBREAPERS = sys.platform == "linux"
+PSUTIL_FAULTS = (OSError, SystemError)
+"""What psutil raises beside its own errors, on a Mac, for a command line or an environment."""
+_PR_SET_CHILD_SUBREAPER = 36
 CLIPBOARD_LOCALE = {"LC_ALL": "en_US.UTF-8"}
 """pbcopy reads its input in the locale's encoding, and as Mac Roman if there is none."""
+
+
+def adopt_orphans() -> None:
+    """Whatever is orphaned below this process then becomes its child, where the system can."""
+    if HAS_SUBREAPERS:
+        import ctypes  # Only a runner pays for the import.
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def writes_to_a_socket(pid: int) -> bool:
+    """Without /proc, nothing can tell."""
+    with suppress(OSError):
+        return os.readlink(f"{PROC}/{pid}/fd/1").startswith("socket:")
+    return False
 
 
 def may_share_stdin_with_parent() -> bool:

@@ -567,10 +567,17 @@ export interface PendingWork {
 
 export interface Control {
 	launch: Assignment | null;
+	reportsSessions: boolean;
 	pending: PendingWork | null;
 	closing: boolean;
 	restart: boolean;
 	restartIfOutdated: boolean;
+}
+
+export interface ProcessSession {
+	id: number;
+	since: number;
+	until: number;
 }
 
 export interface SettleReport {

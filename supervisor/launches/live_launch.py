@@ -12,6 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.data import Ask, Live, Row, State
 from pi_subagents.supervisor.drivers import events as heard
 from pi_subagents.supervisor.drivers.events import ReplyEnd
@@ -29,7 +30,6 @@ from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.jobs import Leftovers
 from pi_subagents.supervisor.runner.registry import Claim
-from pi_subagents.supervisor.runner.sweep import KEEPERS_ADOPT_ORPHANS
 from pi_subagents.supervisor.store.records import (
     NO_CLIENT,
     Ending,
@@ -39,6 +39,7 @@ from pi_subagents.supervisor.store.records import (
     RunStats,
     Stage,
 )
+from pi_subagents.supervisor.store.records import Ending, Launch, Outage, Parking, RunStats, Stage
 from pi_subagents.supervisor.text import one_line
 
 log = logging.getLogger(__name__)
@@ -364,7 +365,7 @@ class LiveLaunch:
             return await parts.leases.sweep(self.id, grace=0)
         term_at = clock() + parts.timings.term
         if not child.gone.is_set():
-            if not KEEPERS_ADOPT_ORPHANS:  # The last chance to see what is under it.
+            if not system.HAS_SUBREAPERS:  # The last chance to see what is under it.
                 await parts.leases.take_census([self.id])
             child.session.close()
             await child.gone.wait()

@@ -88,10 +88,20 @@ class Assignment(Data, frozen=True):
 RESTARTING = b"pi-subagents-tui: restarting"
 
 
+class ProcessSession(Data, frozen=True):
+    """A session in the system's sense, and the times between which its id was surely a child's."""
+
+    id: int
+    since: float
+    until: float
+
+
 class Control(Data, frozen=True):
     """The argument of the child's `/subagent-control` command."""
 
     launch: Assignment | None = None
+    reports_sessions: bool = False
+    """With `launch`: it is to tell each `ProcessSession`, as a status."""
     pending: PendingWork | None = None
     closing: bool = False
     restart: bool = False

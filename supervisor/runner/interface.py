@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.protocol.requests import Secrets
 from pi_subagents.supervisor.runner.jobs import Job, Spawned, SpawnPi
 
@@ -31,6 +32,9 @@ class Process(Protocol):
     def write(self, data: bytes) -> None: ...
     def close_input(self) -> None: ...
     def signal(self, number: int) -> None: ...
+    def note_sessions(self, sessions: tuple[ProcessSession, ...]) -> None:
+        """For the sweep that its keeper makes if the supervisor dies."""
+
     def assign(self, job: SpawnPi) -> None:
         """Make a spare the Pi of this job, whose `argv` leaves out the program."""
 

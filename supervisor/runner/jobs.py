@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pi_subagents.supervisor import data
 from pi_subagents.supervisor.data import Data, Fork, Json, Worktree, union_of
 from pi_subagents.supervisor.pi.profile import Profile
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.timings import Timings
 
 T = TypeVar("T")
@@ -111,6 +112,8 @@ class ProcessTree(Data, frozen=True):
     seen: tuple[Identity, ...] = ()
     wanted: tuple[str, ...] = ()
     """The pids, or parts of command lines, of those that are to go on."""
+    sessions: tuple[ProcessSession, ...] = ()
+    """Those of Pi and its commands, where keepers cannot adopt orphans."""
 
 
 class LastingProcess(Data, frozen=True):
@@ -167,7 +170,10 @@ class Spawned(Data, frozen=True):
 
 
 RELEASE = 0
-"""A keeper is sent signal numbers for Pi, one a line, and this once the sweep is done."""
+"""A keeper is sent signal numbers for Pi, one a line, and this once the sweep is done.
+
+A list in between is of the sessions for its own sweep.
+"""
 
 
 class ListLeftovers(Job[Leftovers], frozen=True):
@@ -184,8 +190,8 @@ class Sweep(Job[Leftovers], frozen=True):
     deadlines: Deadlines
 
 
-class Census(Job[list[tuple[Identity, ...]]], frozen=True):
-    """The living members of each tree."""
+class Census(Job[list[ProcessTree]], frozen=True):
+    """Each tree with its living members as `seen`, and without the sessions that are over."""
 
     trees: tuple[ProcessTree, ...]
 

@@ -5,28 +5,27 @@ subreaper: a daemon that forks twice and wipes its environment still ends up und
 which tells whose it is.
 """
 
-import ctypes
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.runner import sessions, sweep
 from pi_subagents.supervisor.runner.jobs import RELEASE, Identity, ProcessTree, Spawned, SpawnPi
 
-_PR_SET_CHILD_SUBREAPER = 36
+_Command = int | SpawnPi | tuple[ProcessSession, ...]
 
 
 def adopt_orphans() -> Identity:
     """Returns this process, under which they then are."""
-    if sys.platform == "linux":  # Others have no subreaper. The marker and the census have to do.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    system.adopt_orphans()
     return sweep.identify(os.getpid())
 
 
@@ -64,14 +63,17 @@ class Keeper:
     def run(self, commands: BinaryIO) -> None:
         """Returns when it is released, or once it has swept because the supervisor is gone."""
         self._report(Spawned(sweep.identify(self._pi.pid), self._itself))
+        known: tuple[ProcessSession, ...] = ()
         threading.Thread(target=self._reap, daemon=True).start()
         with suppress(ConnectionError):
             for line in commands:
-                command = loads(line, cast(type[int | SpawnPi], int | SpawnPi))
+                command = loads(line, cast(type[_Command], _Command))
                 if isinstance(command, SpawnPi):
                     # In a thread, since signals must get through while it waits.
                     pipe, self._orders, self._job = self._orders, None, command
                     threading.Thread(target=self._assign, args=(pipe,), daemon=True).start()
+                elif isinstance(command, tuple):
+                    known = command
                 elif command != RELEASE:
                     self._signal(command)
                 elif self._orders:  # Nobody else sweeps for a spare.
@@ -83,7 +85,8 @@ class Keeper:
         if self._orders:
             self._orders.close()
         job = self._job
-        sweep.sweep(ProcessTree(job.launch, self._itself), job.spared, job.deadlines)
+        tree = ProcessTree(job.launch, self._itself, sessions=known)
+        sweep.sweep(tree, job.spared, job.deadlines)
 
     def _assign(self, pipe: BinaryIO) -> None:
         job = self._job

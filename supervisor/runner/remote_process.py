@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from io import FileIO
 
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.runner.channel import Channel
 from pi_subagents.supervisor.runner.interface import ProcessListener, RunnerLost
 from pi_subagents.supervisor.runner.jobs import RELEASE, Spawned, SpawnPi
@@ -48,6 +49,9 @@ class RemoteProcess:
 
     def signal(self, number: int) -> None:
         self._keeper.send(number)
+
+    def note_sessions(self, sessions: tuple[ProcessSession, ...]) -> None:
+        self._keeper.send(sessions)
 
     def assign(self, job: SpawnPi) -> None:
         self._keeper.send(job)

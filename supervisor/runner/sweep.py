@@ -1,13 +1,12 @@
 """Finds and ends what a child left running.
 
 Pi gives each bash call its own process group, so no group signal reaches its leftovers. They are
-known by being under the child's keeper, by a marker in their environment, or by having been seen
-there earlier. Nothing else is ever signalled.
+known by being under the child's keeper, by a marker in their environment, by having been seen
+there earlier, or by the session of the command that started them. Nothing else is ever signalled.
 """
 
 import os
 import signal
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -18,7 +17,8 @@ from itertools import chain
 import psutil
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor import daemon, system
+from pi_subagents.supervisor.protocol.child import ProcessSession
 from pi_subagents.supervisor.runner.jobs import (
     Deadlines,
     Identity,
@@ -30,10 +30,11 @@ from pi_subagents.supervisor.runner.wanted import is_named
 from pi_subagents.supervisor.text import one_line
 
 MARKER = "PI_SUBAGENT_LAUNCH"
-KEEPERS_ADOPT_ORPHANS = sys.platform == "linux"
 POLL_SECONDS = 0.05
 _CLOCK_DRIFT_SECONDS = 2
 """A creation time is reckoned from the boot time, which moves when the clock is corrected."""
+_HANDOVER_SECONDS = 10
+_UNREADABLE = (psutil.Error, *system.PSUTIL_FAULTS)
 
 
 class _ProcessTable:
@@ -42,14 +43,16 @@ class _ProcessTable:
     def __init__(self) -> None:
         self.processes: dict[int, psutil.Process] = {}
         self._children: dict[int, list[int]] = defaultdict(list)
+        self._sessions: dict[int, set[int]] = defaultdict(set)
         for pid in psutil.pids():
-            with suppress(psutil.Error):
+            with suppress(*_UNREADABLE):
                 process = psutil.Process(pid)
                 with process.oneshot():
                     process.create_time()  # psutil keeps it, so it can be read after the exit too.
                     if process.status() != psutil.STATUS_ZOMBIE:
                         self._children[process.ppid()].append(pid)
                         self.processes[pid] = process
+                        self._sessions[os.getsid(pid)].add(pid)
 
     def with_descendants(self, pids: Iterable[int]) -> set[int]:
         waiting, found = list(pids), set()
@@ -62,9 +65,24 @@ class _ProcessTable:
     def members(self, tree: ProcessTree, marked: Iterable[int] = ()) -> set[int]:
         keeper = self._living([tree.keeper] if tree.keeper else [])
         found = self.with_descendants({*marked, *keeper, *self._living(tree.seen)}) - keeper
+        own = [each for each in tree.sessions if self._is_still(each, found)]
+        found |= self.with_descendants(pid for each in own for pid in self._sessions[each.id])
         # A child's command may have started a supervisor or a runner, and those serve others.
         ours = [pid for pid in found if is_ours(self.processes[pid])]
         return found - self.with_descendants(ours) - {os.getpid()}
+
+    def may_hold_more(self, session: ProcessSession, members: set[int]) -> bool:
+        """A table is not read in an instant, and may miss a process that is just handing over."""
+        is_recent = time.time() - session.until < _HANDOVER_SECONDS
+        return is_recent or not members.isdisjoint(self._sessions[session.id])
+
+    def _is_still(self, session: ProcessSession, known: set[int]) -> bool:
+        """An id is reused only once its session is empty, so one process vouches for them all."""
+        since, until = session.since - _CLOCK_DRIFT_SECONDS, session.until + _CLOCK_DRIFT_SECONDS
+        pids = self._sessions[session.id]
+        return any(
+            pid in known or since < self.processes[pid].create_time() < until for pid in pids
+        )
 
     def _living(self, identities: Iterable[Identity]) -> set[int]:
         known = ((pid, at) for pid, at in identities if pid in self.processes)
@@ -78,16 +96,18 @@ def _was_created_at(process: psutil.Process, at: float) -> bool:
 def identify(pid: int) -> Identity:
     try:
         return pid, psutil.Process(pid).create_time()
-    except psutil.Error:
+    except _UNREADABLE:
         return pid, 0
 
 
-def census(trees: Iterable[ProcessTree]) -> list[tuple[Identity, ...]]:
-    table = _ProcessTable()
-    return [
-        tuple((pid, table.processes[pid].create_time()) for pid in sorted(table.members(tree)))
-        for tree in trees
-    ]
+def census(trees: Iterable[ProcessTree]) -> list[ProcessTree]:
+    table, counted = _ProcessTable(), []
+    for tree in trees:
+        members = table.members(tree)
+        seen = tuple((pid, table.processes[pid].create_time()) for pid in sorted(members))
+        sessions = tuple(each for each in tree.sessions if table.may_hold_more(each, members))
+        counted.append(replace(tree, seen=seen, sessions=sessions))
+    return counted
 
 
 def find(
@@ -117,7 +137,7 @@ def list_leftovers(tree: ProcessTree, spared: Collection[str], pi: int) -> Lefto
 
 
 def is_running(identity: Identity) -> bool:
-    with suppress(psutil.Error):
+    with suppress(*_UNREADABLE):
         process = psutil.Process(identity[0])
         return _was_created_at(process, identity[1]) and _is_alive(process)
     return False
@@ -159,50 +179,52 @@ def names(processes: Iterable[psutil.Process]) -> tuple[str, ...]:
     found = []
     for process in processes:
         with suppress(psutil.Error):
-            found.append(f"{one_line(process.name(), 40)} (pid {process.pid})")
+            try:
+                name = one_line(process.name(), 40)
+            except system.PSUTIL_FAULTS:  # For a long name it reads the command line.
+                name = "a process"
+            found.append(f"{name} (pid {process.pid})")
     return tuple(found)
 
 
 def marker_of(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error, OSError):
+    with suppress(*_UNREADABLE):
         return process.environ().get(MARKER)
     return None
 
 
 def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
-        with suppress(psutil.Error):
+        with suppress(*_UNREADABLE):
             process.send_signal(number)  # psutil checks the creation time again.
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
+    with suppress(*_UNREADABLE):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def is_ours(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
+    with suppress(*_UNREADABLE):
         words = process.cmdline()[1 + len(daemon.PYTHON_OPTIONS) :]
         return words[:2] in (["-m", daemon.SUPERVISOR], ["-m", daemon.RUNNER])
     return False
 
 
 def _is_named(process: psutil.Process, name: str) -> bool:
-    with suppress(psutil.Error):
+    with suppress(*_UNREADABLE):
         return is_named(name, process.pid, process.cmdline())
     return False
 
 
 def _lasting(process: psutil.Process) -> LastingProcess:
-    is_piped = False
-    with suppress(OSError):  # Only Linux tells. Node's pipes are sockets.
-        is_piped = os.readlink(f"/proc/{process.pid}/fd/1").startswith("socket:")
+    is_piped = system.writes_to_a_socket(process.pid)  # Node's pipes are sockets.
     return LastingProcess("".join(names([process])), (process.pid, process.create_time()), is_piped)
 
 
 def _is_shared(process: psutil.Process, spared: Collection[str]) -> bool:
-    with suppress(psutil.Error):
+    with suppress(*_UNREADABLE):
         program, *arguments = process.cmdline() or [""]
         program = os.path.basename(program) if os.path.isabs(program) else program
         forms = (process.name(), program, " ".join([program, *arguments]))

@@ -191,7 +191,7 @@ class FakeRunner:
             case jobs.CheckSandbox():
                 return self._rig.sandbox_problem
             case jobs.Census(trees):
-                return [() for _ in trees]
+                return [jobs.ProcessTree(tree.launch) for tree in trees]
             case jobs.ListLeftovers(tree):
                 return jobs.Leftovers(children[tree.launch].leftovers)
             case jobs.Sweep(tree) if child := children.get(tree.launch):

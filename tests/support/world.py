@@ -25,12 +25,14 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
 from pi_subagents.supervisor.timings import Timings
-from tests.support import stand_in
+from tests.support import as_mac, stand_in
 from tests.support.folders import Folders, custom, entry
 from tests.support.kept_pi import KeptPi
 from tests.support.terminal import Terminal
 
 COMMAND = (sys.executable, "-P", "-m", "pi_subagents.app.cli")
+SLEEPER = f"{shlex.quote(sys.executable)} -IS -c 'import time; time.sleep(300)'"
+"""Unlike `sleep`, it shows its environment on a Mac too."""
 _cues = itertools.count()
 
 
@@ -49,6 +51,11 @@ async def until(condition, seconds=60):
 
 def bash(command):
     return call("bash", command=command)
+
+
+def detached(command):
+    """In a session of its own. A Mac has no `setsid`."""
+    return f"perl -MPOSIX -e 'setsid; exec @ARGV' {command}"
 
 
 def with_stand_ins(*values):
@@ -156,6 +163,9 @@ class World(Folders, Sandbox):
         """`kept` is a list of idle parents, which it takes from and adds to."""
         super().__init__(root, path)
         self._kept, self._older = kept, set(psutil.pids())
+        if as_mac.IS_ACTING:
+            no_proc = os.path.join(os.path.dirname(__file__), "no_proc.cjs")
+            self.env["NODE_OPTIONS"] = f"--require {json.dumps(no_proc)}"
         installing.install(self.home)
         self.pi_settings()
         self.write("agent/auth.json", {})  # Or the first Pi would, which outdates what it probed.
@@ -348,7 +358,7 @@ class World(Folders, Sandbox):
 
     def _marked(self):
         def is_marked(process):
-            env = process.environ()
+            env = as_mac.true_environment(process)
             return env.get("HOME") == str(self.root) and "PI_SUBAGENT_LAUNCH" in env
 
         return self._find(is_marked)
@@ -358,7 +368,7 @@ class World(Folders, Sandbox):
         pids, found = set(psutil.pids()), []
         self._older &= pids
         for pid in sorted(pids - self._older):
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError, SystemError):
                 if is_wanted(process := psutil.Process(pid)):
                     found.append(process)
         return found

@@ -9,6 +9,7 @@ import secrets
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -190,6 +191,7 @@ class WarmPool:
         else:
             pi = PiSession()
             pi.process = await self._runners.spawn(spec.client, job, pi)
+        pi.note_sessions = partial(self._leases.note_sessions, lease_id)
         pi.require(spec.model, spec.thinking, is_early=is_early)
         self._leases.note_processes(lease_id, [pi.process.spawned.pi], pi.process.spawned.keeper)
         return pi

@@ -10,7 +10,8 @@ from typing import Literal, get_args
 
 import msgspec
 
-from pi_subagents.supervisor.data import Ask, AskKind, Data, Json, dumps
+from pi_subagents.supervisor import system
+from pi_subagents.supervisor.data import Ask, AskKind, Data, Json, dumps, loads
 from pi_subagents.supervisor.drivers import child_tools, events
 from pi_subagents.supervisor.drivers.entries import EntryReader
 from pi_subagents.supervisor.drivers.events import Event, Mark
@@ -18,7 +19,13 @@ from pi_subagents.supervisor.drivers.pi import wire
 from pi_subagents.supervisor.pi import program
 from pi_subagents.supervisor.pi.messages import Message, text_of
 from pi_subagents.supervisor.pi.profile import Model
-from pi_subagents.supervisor.protocol.child import RESTARTING, Assignment, Control, PendingWork
+from pi_subagents.supervisor.protocol.child import (
+    RESTARTING,
+    Assignment,
+    Control,
+    PendingWork,
+    ProcessSession,
+)
 from pi_subagents.supervisor.runner.interface import Process
 
 log = logging.getLogger(__name__)
@@ -28,6 +35,7 @@ STDERR_TAIL_BYTES = 2_000
 ASK_TITLE = "pi-subagents-tui:ask"
 CHECK_TITLE = "pi-subagents-tui:check"
 CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
+SESSIONS_KEY = "pi-subagents-tui:sessions"
 
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 _DELTAS: dict[str, Literal["text", "thinking"]] = {
@@ -50,6 +58,8 @@ class PiSession:
     """What it hears is kept until it begins, since a spare has no launch yet."""
 
     process: Process
+    note_sessions: Callable[[list[ProcessSession]], tuple[ProcessSession, ...]]
+    """Its lease takes the news, and gives all that it knows."""
 
     def __init__(self) -> None:
         self.gone = asyncio.Event()
@@ -182,7 +192,7 @@ class PiSession:
             self._control(Control(restart_if_outdated=True), "up_to_date")
         else:
             self._is_ready = True
-            self._control(Control(launch=self._assignment))
+            self._control(Control(self._assignment, reports_sessions=not system.HAS_SUBREAPERS))
             self._listener(self._confirmed)
 
     def _fail(self, message: str) -> None:
@@ -249,6 +259,9 @@ class PiSession:
         given = request.placeholder or ""
         if request.method == "notify":
             yield events.Remarked(request.message)
+        elif request.status_key == SESSIONS_KEY:
+            news = loads(request.status_text or "[]", list[ProcessSession])
+            self.process.note_sessions(self.note_sessions(news))
         elif request.method == "setStatus":
             yield events.StatusSet(request.status_key, request.status_text or "")
         elif request.title == CHECK_TITLE:
