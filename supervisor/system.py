@@ -8,6 +8,8 @@ from contextlib import suppress
 IS_MAC = sys.platform == "darwin"
 PROC = "/proc"
 HAS_SUBREAPERS = sys.platform == "linux"
+SHOWS_ENVIRONMENTS = not IS_MAC
+"""Of all the user's processes. Since Big Sur, a Mac hides those of Apple's own programs."""
 PSUTIL_FAULTS = (OSError, SystemError)
 """What psutil raises beside its own errors, on a Mac, for a command line or an environment."""
 _PR_SET_CHILD_SUBREAPER = 36

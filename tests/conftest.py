@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,7 +33,25 @@ def pi_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bubblewrap():
     """The machine's own, or else one that is fetched."""
-    return shutil.which("bwrap") or str(from_conda_forge("bubblewrap", "bubblewrap") / "bin/bwrap")
+    if sys.platform != "linux":
+        pytest.skip("Only Linux has bubblewrap.")
+    path = shutil.which("bwrap") or str(from_conda_forge("bubblewrap", "bubblewrap") / "bin/bwrap")
+    jail = [path, "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000"]
+    if not _succeeds(*jail, "unshare", "--map-root-user", "--mount", "true"):
+        pytest.skip("This system gives users no namespaces, as Ubuntu 24.04 does not.")
+    return path
+
+
+@pytest.fixture(scope="session")
+def can_protect_folders():
+    """Whether the `workspace` sandbox has what it needs. The system is asked, not the product."""
+    return sys.platform != "linux" or any(
+        _succeeds("unshare", *user, "--mount", "true") for user in ([], ["--map-root-user"])
+    )
+
+
+def _succeeds(*command):
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 @pytest.fixture(autouse=True)

@@ -100,6 +100,13 @@ def identify(pid: int) -> Identity:
         return pid, 0
 
 
+def own_tree() -> ProcessTree:
+    """What is under this process, and in the sessions of its children."""
+    children, now = psutil.Process().children(), time.time()
+    sessions = tuple(ProcessSession(each.pid, 0, now) for each in children)
+    return ProcessTree("", identify(os.getpid()), sessions=sessions)
+
+
 def census(trees: Iterable[ProcessTree]) -> list[ProcessTree]:
     table, counted = _ProcessTable(), []
     for tree in trees:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.data import dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
@@ -15,6 +16,7 @@ from pi_subagents.supervisor.runner.jobs import Identity, Job
 from pi_subagents.supervisor.runner.keeper import Keeper, adopt_orphans
 
 T = TypeVar("T")
+_BEFORE_HANDOVER = jobs.Deadlines(term=0, kill=2, abandon=sessions.HANDOVER_SECONDS - 1)
 
 
 def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
@@ -32,6 +34,7 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
             Keeper(job, streams, lambda value: send({"value": value})).run(lines)
         else:
             hung_up = threading.Event()
+            signal.signal(signal.SIGUSR1, _end_commands_and_exit)
             threading.Thread(target=_watch, args=(lines, job, hung_up), daemon=True).start()
             adopter = adopt_orphans() if isinstance(job, jobs.MergeWorktrees) else None
             send({"value": perform(job, hung_up.is_set, adopter)})
@@ -94,6 +97,17 @@ def _watch(lines: BinaryIO, job: Job[object], hung_up: threading.Event) -> None:
     """What the job has started carries its launch's marker, and is left to that launch's sweep."""
     with suppress(OSError):
         lines.read()
-    if job.interruptible:
+    if not job.interruptible:
+        hung_up.set()
+    elif system.SHOWS_ENVIRONMENTS:
         os._exit(0)
-    hung_up.set()
+    else:  # The job's own thread does it, and so takes no further step.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+
+
+def _end_commands_and_exit(*_: object) -> NoReturn:
+    """Where the marker may not be readable, nobody could find them afterwards."""
+    try:
+        sweep.sweep(sweep.own_tree(), (), _BEFORE_HANDOVER)
+    finally:
+        os._exit(0)

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from tests.support.driving import console
+from tests.support.worktrees import replacing
 
 
 async def test_comments_gather_into_one_fix_and_unticked_files_are_left_out(rig):
     rig.repository(**{"a.py": "x = 1\ny = 2\n", "old.txt": "kept as it is\n" * 9})
-    edit = "sed -i s/2/3/ a.py; mv old.txt new.txt; echo junk > z.log"
+    edit = f"{replacing('2', '3', 'a.py')}; mv old.txt new.txt; echo junk > z.log"
     await rig.delegate(command=edit, worktree=True)
     async with console(rig) as ui:
         await ui.shows("1 to review")

@@ -1,6 +1,7 @@
 """No key that was meant for something else answers a question, and none meant for it is lost."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -85,11 +86,13 @@ async def test_a_steer_that_was_begun_before_a_question_stays_a_steer(rig):
 @pytest.mark.stand_ins
 async def test_words_that_come_with_the_key_for_a_comment_are_no_commands(world):
     world.repository()
-    (world.project / "caf\udce9.txt").touch()
+    with suppress(OSError):  # A Mac's disk takes no name that is not UTF-8.
+        (world.project / "caf\udce9.txt").touch()
     await world.api.wait((await world.launch(bash("echo '[/api]' > a"), worktree=True)).id)
     terminal = world.terminal(*COMMAND)
     await terminal.shows("to review")
-    (world.project / "caf\udce9.txt").unlink()
+    for path in world.project.glob("caf*.txt"):
+        path.unlink()
     terminal.type("c")
     await terminal.shows("+[/api]")
     terminal.type("jjj")

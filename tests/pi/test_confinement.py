@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import psutil
@@ -20,7 +19,6 @@ def echo(request):
     return request.last
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has bubblewrap.")
 @pytest.mark.parametrize("first", ["free", "confined"])
 async def test_a_child_is_confined_as_its_own_client_is(bubblewrap, world, first):
     pi = shutil.which("pi", path=world.env["PATH"])

@@ -150,6 +150,8 @@ def outline(record):
             return grown["delta"] if grown["type"] == "text_delta" else None
         case {"type": "tool_execution_start" | "tool_execution_end" as kind}:
             return kind, record["toolName"], record.get("args"), record.get("isError")
+        case {"statusKey": "pi-subagents-tui:sessions"}:
+            return None  # Only a Mac has these, and real Pi repeats them as time passes.
         case {"type": "extension_ui_request"}:
             return record["method"], record["title"], record["placeholder"]
         case {"type": "queue_update", "steering": texts}:

@@ -19,14 +19,14 @@ from pi_subagents.supervisor.protocol import link
 from pi_subagents.supervisor.service.server import Server
 from pi_subagents.supervisor.timings import Timings
 from tests.support.folders import custom, entry
-from tests.support.world import World, bash, is_alive, until
+from tests.support.world import SLEEPER, World, bash, detached, is_alive, until
 
 pytestmark = pytest.mark.own_supervisor
 
 INVALID_VERDICT = call("caller_ping")
 LEAVE_A_MESS = Reply(
     "Found half of it.",
-    [("bash", {"command": "setsid sleep 300 >/dev/null 2>&1 & echo $! > pid; sleep 300"})],
+    [("bash", {"command": f"{detached(SLEEPER)} >/dev/null 2>&1 & echo $! > pid; sleep 300"})],
 )
 
 

@@ -2,13 +2,13 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor import daemon
+from tests.support.folders import entry
 from tests.support.world import bash
 
 
@@ -37,15 +37,21 @@ async def test_the_reviewer_can_run_git_and_can_neither_change_a_file_nor_reach_
 
 
 @pytest.mark.parametrize("isolation", ["none", "worktree"])
-async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(world, isolation):
+async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(
+    can_protect_folders, world, isolation
+):
     world.repository()
     world.settings(sandbox="workspace")
+    if not can_protect_folders:
+        refusal = await (await world.pi()).refusal(**entry(isolation=isolation))
+        assert "gives no mount namespace" in refusal
+        return
     hook, config = world.project / ".git/hooks/pre-commit", world.project / ".git/config"
     planted = world.home.agent_dir / "planted"
     commit = "git add -A && git -c user.name=c -c user.email=c@example.invalid commit -qm Work"
     steps = [
         call("write", path="src/new.txt", content="new"),
-        bash(f"sed -i s/one/1/ base.txt && touch top.txt && mktemp && {commit} && echo works"),
+        bash(f"perl -pi -e s/one/1/ base.txt && touch top.txt && mktemp && {commit} && echo works"),
         bash(f"touch {hook} {planted}; git config core.pager x; mv .git old; ln -s {hook} link"),
         together(*(call("write", path=str(path), content="x") for path in (hook, planted, "link"))),
         bash(f"echo x > {world.project}/beside.txt"),
@@ -61,7 +67,6 @@ async def test_a_workspace_child_works_in_its_folder_and_cannot_plant_code(world
     assert (world.project / "beside.txt").exists() == (isolation == "none")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="It drops a privilege with bubblewrap.")
 def test_the_workspace_needs_no_privilege_and_protects_folders_that_are_not_there_yet(
     bubblewrap, tmp_path
 ):

@@ -84,19 +84,19 @@ async def test_an_orphan_of_another_extensions_process_is_swept(world):
 
 async def test_leftovers_are_named_and_swept_but_shared_daemons_and_strangers_are_not(world):
     await world.host(term=0.3, kill=1)
-    agent = world.script("bin/ssh-agent", "sleep 300 & echo $! > helper; wait")
+    agent = "(exec -a ssh-agent bash -c 'sleep 300 & echo $! > helper; wait')"
     commands = [
         "nohup sleep 300 >/dev/null 2>&1 & echo $! > nohup",
         f"{detached(SLEEPER)} >/dev/null 2>&1 & echo $! > setsid",
         "sh -c 'trap \"\" TERM; echo $$ > stubborn; while :; do sleep 1; done' >/dev/null 2>&1 &",
-        f"{agent} >/dev/null 2>&1 &",
+        f"{agent} >/dev/null 2>&1 & echo $! > agent",
         "until [ -s setsid ] && [ -s stubborn ] && [ -s helper ]; do sleep 0.05; done",
     ]
     parent = await world.pi()
     await parent.start(bash("echo $$ > stranger; sleep 300"), name="other-worker")
     stranger = await world.pid_in("stranger")
     result = await parent.delegate(*map(bash, commands), "Done.")
-    assert "others may use them: ssh-agent" in result["text"]
+    assert f"others may use them: bash (pid {await world.pid_in('agent')})" in result["text"]
     for name in ("nohup", "setsid", "stubborn"):
         pid = await world.pid_in(name)
         assert f"(pid {pid})" in result["text"]

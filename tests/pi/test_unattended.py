@@ -1,12 +1,14 @@
 """Each way of waiting, once on real Pi."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
+from pi_subagents.supervisor import system
 from tests.support.world import bash, is_alive, until
 
 
@@ -72,7 +74,8 @@ async def test_a_result_names_what_could_not_be_kept_and_what_will_not_last(worl
     row = await world.launch(bash("sleep 301 &"), done)
     notes = " ".join((await world.api.wait(row.id)).notes)
     await world.api.stop(row.id)
-    assert re.search(r"sleep \(pid \d+\) may die at its next output", notes)
+    is_warned = bool(re.search(r"sleep \(pid \d+\) may die at its next output", notes))
+    assert is_warned == os.path.isdir(system.PROC)  # Nothing else tells where its output goes.
     assert 'No process matched "vite"' in notes
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from pi_subagents.app.demo.model import call
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.errors import Refusal
 from tests.support import disks
 from tests.support.folders import entry
 from tests.support.worktrees import COMMIT, contents, worktrees_of
-from tests.support.world import bash, is_alive, until, with_stand_ins
+from tests.support.world import SLEEPER, bash, detached, is_alive, until, with_stand_ins
 
 SLOW_HOOK = 'echo $$ > "$HOME/hook"; until [ -e "$HOME/go" ]; do sleep 0.05; done'
 
@@ -276,17 +277,19 @@ async def test_work_that_a_later_step_broke_lands_only_with_consent(world, repo)
     assert "Merged 1 file" in (await world.cli("merge", "one", "--yes")).stdout
 
 
+@pytest.mark.skipif(not system.HAS_SUBREAPERS, reason="Only Linux has subreapers.")
 @pytest.mark.stand_ins
 async def test_a_daemon_of_a_merges_check_is_swept_though_it_hides(world, repo):
     started = await world.launch(bash("touch new"), worktree=True)
-    daemon = f"env -i setsid sh -c 'echo $$ > {world.root}/pid; exec sleep 300' >/dev/null 2>&1 &"
+    hidden = detached(f"sh -c 'echo $$ > {world.root}/pid; exec sleep 300'")
+    daemon = f"env -i {hidden} >/dev/null 2>&1 &"
     await world.api.merge(started.id, check=f"{daemon} until [ -s ~/pid ]; do sleep 0.05; done")
     assert not is_alive(await world.pid_in("../pid"))
 
 
 @pytest.mark.stand_ins
 async def test_a_daemon_of_the_checkout_hook_ends_with_the_child(world, repo):
-    daemon = 'setsid sleep 300 >/dev/null 2>&1 & echo $! > "$HOME/pid"'
+    daemon = f'{detached(SLEEPER)} >/dev/null 2>&1 & echo $! > "$HOME/pid"'
     world.script("project/.git/hooks/post-checkout", daemon)
     await world.api.wait((await world.launch("Done.", worktree=True)).id)
     assert not is_alive(await world.pid_in("../pid"))

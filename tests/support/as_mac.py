@@ -20,7 +20,7 @@ _NOT_APPLES = ("python", "node")
 def act():
     global IS_ACTING
     IS_ACTING = True
-    system.HAS_SUBREAPERS = False
+    system.HAS_SUBREAPERS = system.SHOWS_ENVIRONMENTS = False
     system.PROC = "/no-proc"
     psutil.Process.environ = _environment
 

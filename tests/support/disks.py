@@ -55,6 +55,8 @@ def bound_by_modes():
     if os.getuid() != 0:
         yield
         return
+    if sys.platform != "linux":
+        pytest.skip("Only Linux can take that right from root.")
     libc, header, sets = (
         ctypes.CDLL(None),
         (ctypes.c_uint32 * 2)(0x20080522, 0),

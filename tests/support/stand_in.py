@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 
 if __name__ == "__main__":  # `python -I` leaves the project off the path.
@@ -50,6 +51,20 @@ class Scripted(StandIn):
     """Each turn has a thread, which holds the lock except while it waits."""
 
     _turn = _command = None
+    _reports_sessions = False
+
+    def _control(self, message):
+        self._reports_sessions |= message["reportsSessions"]
+        super()._control(message)
+
+    def _start_command(self, command):
+        """It tells of a command's session only once, which will do for a command that is quick."""
+        process, now = super()._start_command(command), time.time()
+        if self._reports_sessions:
+            sessions = json.dumps([{"id": process.pid, "since": now, "until": now}])
+            status = {"statusKey": "pi-subagents-tui:sessions", "statusText": sessions}
+            self._emit("extension_ui_request", id="sessions", method="setStatus", **status)
+        return process
 
     def _take_turn(self):
         self._stream()

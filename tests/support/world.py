@@ -20,7 +20,7 @@ import pytest
 from pi_subagents.app import installing
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.app.demo.sandbox import RpcPi, Sandbox
-from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor import daemon, system
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.service.host import Host
@@ -71,7 +71,7 @@ def is_alive(pid):
 
 def _is_spare(process):
     """Pi overwrites its command line as it starts."""
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, *system.PSUTIL_FAULTS):
         return any(word.endswith("spare.mjs") for word in process.cmdline())
     return True
 
@@ -194,9 +194,11 @@ class World(Folders, Sandbox):
         with suppress(AssertionError):
             await until(is_quiet, 10)
         left = self._marked() + self.runners()
-        described = [process.cmdline() for process in left]
+        described = []
         for process in left:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                described.append(process.cmdline())
+                process.kill()
         assert not described
         log = self.home.log.read_text() if self.home.log.exists() else ""
         assert "Traceback" not in log, log
@@ -368,7 +370,7 @@ class World(Folders, Sandbox):
         pids, found = set(psutil.pids()), []
         self._older &= pids
         for pid in sorted(pids - self._older):
-            with suppress(psutil.Error, OSError, SystemError):
+            with suppress(psutil.Error, *system.PSUTIL_FAULTS):
                 if is_wanted(process := psutil.Process(pid)):
                     found.append(process)
         return found
