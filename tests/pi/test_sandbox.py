@@ -20,7 +20,9 @@ def together(*replies):
     return Reply(calls=[each for reply in replies for each in reply.calls])
 
 
-async def test_the_reviewer_can_run_git_and_can_neither_change_a_file_nor_reach_a_port(world):
+async def test_the_reviewer_can_run_git_and_can_neither_change_a_file_nor_reach_a_port(
+    can_protect_folders, world
+):
     world.repository()
     world.write("project/base.txt", "changed\n")
     port, parent = world.model.server_port, await world.pi()
@@ -32,7 +34,9 @@ async def test_the_reviewer_can_run_git_and_can_neither_change_a_file_nor_reach_
     assert "+changed\nscratch works" in looked
     assert wrote.count("touch: ") == 3
     assert "exited with code 1" in connected
-    assert world.git("diff", "--summary", "--numstat") == "1\t3\tbase.txt"
+    assert world.git("diff", "--numstat") == "1\t3\tbase.txt"
+    # Landlock alone does not guard a file's mode.
+    assert ("mode change" not in world.git("diff", "--summary")) == can_protect_folders
     assert (await world.api.find(result["id"])).label.startswith("test-worker [read-only] ")
 
 
