@@ -39,7 +39,6 @@ from pi_subagents.supervisor.store.records import (
     RunStats,
     Stage,
 )
-from pi_subagents.supervisor.store.records import Ending, Launch, Outage, Parking, RunStats, Stage
 from pi_subagents.supervisor.text import one_line
 
 log = logging.getLogger(__name__)

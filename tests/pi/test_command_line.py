@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.locations import VERSION
 from tests.support.folders import entry
-from tests.support.world import COMMAND, bash, until
+from tests.support.world import COMMAND, SLEEPER, bash, until
 
 
 async def test_start_wait_prints_the_report_alone_on_stdout(world):
@@ -156,10 +157,10 @@ async def test_doctor_tries_a_worktree_for_real_and_leaves_nothing(world):
 
 
 async def test_doctor_sees_what_a_merges_check_left_when_all_else_died(world):
-    with subprocess.Popen(["sleep", "300"], env={"PI_SUBAGENT_LAUNCH": "check-lost"}) as left:
+    with subprocess.Popen(shlex.split(SLEEPER), env={"PI_SUBAGENT_LAUNCH": "check-lost"}) as left:
         found = await world.cli("doctor")
         left.kill()
-    assert f"sleep (pid {left.pid})" in found.stdout
+    assert f"(pid {left.pid})" in found.stdout
 
 
 async def test_version_help_and_completion(world):

@@ -1,6 +1,7 @@
 """Piped text is never dropped in silence, and input that is meant for others is left to them."""
 
 import asyncio
+import os
 import shlex
 import signal
 import sys
@@ -8,6 +9,7 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
+from pi_subagents.supervisor import system
 from tests.support.world import COMMAND, until
 
 CLI = shlex.join(COMMAND)
@@ -47,7 +49,9 @@ async def waiting_for_its_pipe(world):
     return process
 
 
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="Only /proc tells whose it is.")
+needs_proc = pytest.mark.skipif(
+    not os.path.isdir(system.PROC), reason="Only /proc tells whose it is."
+)
 
 
 @needs_proc
