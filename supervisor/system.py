@@ -10,6 +10,7 @@ PROC = "/proc"
 HAS_SUBREAPERS = sys.platform == "linux"
 SHOWS_ENVIRONMENTS = not IS_MAC
 """Of all the user's processes. Since Big Sur, a Mac hides those of Apple's own programs."""
+CP_CLONES = "-c" if IS_MAC else "--reflink=always"
 PSUTIL_FAULTS = (OSError, SystemError)
 """What psutil raises beside its own errors, on a Mac, for a command line or an environment."""
 _PR_SET_CHILD_SUBREAPER = 36
@@ -23,6 +24,12 @@ def adopt_orphans() -> None:
         import ctypes  # Only a runner pays for the import.
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def pid_namespace() -> int:
+    with suppress(OSError):
+        return os.stat(f"{PROC}/self/ns/pid").st_ino
+    return 0
 
 
 def writes_to_a_socket(pid: int) -> bool:

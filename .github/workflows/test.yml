@@ -34,6 +34,9 @@ jobs:
         if: runner.os == 'Linux'
         run: sudo sysctl --ignore --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test
+      - name: Test once more with Linux acting as a Mac
+        if: runner.os == 'Linux'
+        run: scripts/test_as_mac
       - name: Check that every platform has wheels
         if: runner.os == 'Linux' && matrix.python == '3.11'
         run: .venv/bin/python scripts/check_wheels.py

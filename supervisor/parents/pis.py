@@ -12,6 +12,7 @@ from typing import Protocol
 
 import psutil
 
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.data import OpenPi
 from pi_subagents.supervisor.pi.profile import Profile
 from pi_subagents.supervisor.protocol.events import Event, ProfileWanted
@@ -61,19 +62,12 @@ class ConnectedPi:
     is_leaving: bool = False
 
 
-def pid_namespace() -> int:
-    try:
-        return os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
-        return 0
-
-
 def _has_exited(client: str) -> bool:
     """A Pi's id starts with its pid, which means nothing to us if it runs in a container."""
     found = re.match(r"(\d+)-(\d+)-", client)
     if found is None:
         return True
-    return int(found[2]) == pid_namespace() and not psutil.pid_exists(int(found[1]))
+    return int(found[2]) == system.pid_namespace() and not psutil.pid_exists(int(found[1]))
 
 
 def parent_key(profile: Profile) -> str:

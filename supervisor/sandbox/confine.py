@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from pi_subagents.supervisor import system
 from pi_subagents.supervisor.sandbox import mounts
 from pi_subagents.supervisor.sandbox.paths import Policy
 
@@ -25,13 +26,13 @@ def confine(policy: Policy) -> None:
         allow(path, nono.AccessMode.READ_WRITE)
     if policy.is_read_only:
         rights.block_network()
-    if sys.platform == "linux":
+    if not system.IS_MAC:
         _protect_with_mounts(policy)
     else:
         for rule in _seatbelt_rules(policy):
             rights.platform_rule(rule)
     # Landlock alone would let UDP through.
-    if policy.is_read_only and sys.platform == "linux":
+    if policy.is_read_only and not system.IS_MAC:
         nono.apply_seccomp(rights)
     else:
         nono.apply(rights)

@@ -99,7 +99,7 @@ async def test_a_reloading_pi_in_a_container_is_waited_for(rig, monkeypatch):
     other, launcher = await rig.pi("shared"), await rig.pi("shared")
     await launcher.start()
     monkeypatch.setattr("psutil.pid_exists", lambda _: False)
-    monkeypatch.setattr("pi_subagents.supervisor.parents.pis.pid_namespace", lambda: 1)
+    monkeypatch.setattr("pi_subagents.supervisor.system.pid_namespace", lambda: 1)
     await launcher.reload()
     await rig.child().finishes()
     await launcher.connect()

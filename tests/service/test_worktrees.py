@@ -187,7 +187,7 @@ async def test_an_activated_editable_environment_follows_the_child(rig, repo, pl
 
 async def test_dependencies_too_large_to_copy_are_left_to_the_child(rig, shell, repo, monkeypatch):
     monkeypatch.setattr(dependencies, "MAX_COPIED_BYTES", 2)
-    monkeypatch.setattr(copying, "_CLONE", "--no-such-option")
+    monkeypatch.setattr(copying, "CP_CLONES", "--no-such-option")
     rig.write("project/node_modules/dep/index.js", "large")
     await work(shell, "test ! -e node_modules")
     assert "node_modules was too large to copy" in rig.child().prompts[0]

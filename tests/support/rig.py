@@ -12,10 +12,10 @@ from pi_subagents.supervisor.data import answer_type, dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.locations import Home
-from pi_subagents.supervisor.parents.pis import pid_namespace
 from pi_subagents.supervisor.pi.profile import Model, Profile
 from pi_subagents.supervisor.protocol import events, requests
 from pi_subagents.supervisor.service.supervisor import Supervisor
+from pi_subagents.supervisor.system import pid_namespace
 from pi_subagents.supervisor.timings import Timings
 from tests.support.clock import rest
 from tests.support.fake_runner import FakeRunner

@@ -4,17 +4,16 @@ import fcntl
 import os
 import shutil
 import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.system import CP_CLONES
 from pi_subagents.supervisor.worktrees.files.listing import Listing, folders_above, folders_of
 
 _AT_ONCE = os.cpu_count() or 1
-_CLONE = "-c" if sys.platform == "darwin" else "--reflink=always"
 _WORTH_A_PROCESS = 200_000
 """The bytes, with a block added for each file, from which `cp` is quicker than we are."""
 _BLOCK = 4_096
@@ -26,14 +25,16 @@ class Copier:
         """For copies from the disk of this checkout to that of this folder."""
         self._env, probe, git = env, os.path.join(folder, "probe"), f"{checkout}/.git"
         sample = f"{git}/HEAD" if os.path.isdir(git) else git
-        self.clones = self._cp(_CLONE, sample, probe).returncode == 0
+        self.clones = self._cp(CP_CLONES, sample, probe).returncode == 0
         with suppress(FileNotFoundError):
             os.unlink(probe)
 
     def whole(self, source: str, target: str) -> None:
         """A file, a link or a folder."""
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        if (done := self._cp(*([_CLONE] if self.clones else []), source, target)).returncode != 0:
+        if (
+            done := self._cp(*([CP_CLONES] if self.clones else []), source, target)
+        ).returncode != 0:
             raise Refusal(f"Cannot copy {source}: {done.stderr.decode(errors='replace')[-300:]}")
 
     def listed(self, source: str, found: Listing, target: str) -> None:
