@@ -17,9 +17,8 @@ def main() -> None:
     agent_dir = os.path.abspath(sys.argv[1])
     if _CLEAN not in sys.argv:
         kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
-        again = [*daemon.PYTHON_OPTIONS, "-m", daemon.SUPERVISOR, agent_dir, _CLEAN]
-        os.execve(sys.executable, [sys.executable, *again], kept)
-    ready = daemon.detach()
+        daemon.detach_anew(daemon.SUPERVISOR, agent_dir, _CLEAN, env=kept)
+    ready = daemon.settle(int(sys.argv[-1]))
     os.umask(0o077)
 
     from pi_subagents.supervisor.errors import Refusal

@@ -41,13 +41,34 @@ def detach() -> Callable[[], None]:
 
     Until then the original process stays, so that its starter reads any error on stderr.
     """
-    os.chdir("/")
     waiting, telling = os.pipe()
     if os.fork():
-        os.close(telling)
-        os._exit(0 if os.read(waiting, 1) else 1)
+        _exit_once_ready(waiting, telling)
     os.close(waiting)
+    return settle(telling)
+
+
+def detach_anew(module: str, *arguments: str, env: dict[str, str]) -> None:
+    """As `detach`, but in a new program, which passes its last argument to `settle`.
+
+    On a Mac, SQLite and Apple's frameworks are not safe in a fork. This never returns.
+    """
+    waiting, telling = os.pipe()
+    os.set_inheritable(telling, True)
+    os.posix_spawn(sys.executable, [*command(module), *arguments, str(telling)], env)
+    _exit_once_ready(waiting, telling)
+
+
+def _exit_once_ready(waiting: int, telling: int) -> None:
+    os.close(telling)
+    os._exit(0 if os.read(waiting, 1) else 1)
+
+
+def settle(telling: int) -> Callable[[], None]:
+    """Leave the starter's session and folder. The result tells it that this process is ready."""
     os.setsid()
+    os.chdir("/")
+    os.set_inheritable(telling, False)
 
     def ready() -> None:
         drop_standard_streams()

@@ -1,6 +1,8 @@
-"""The group of all commands, and those that open a screen."""
+"""The group of all commands, and those that open a screen.
 
-import asyncio
+The console's launcher needs no command and no client, so they are imported only on demand.
+"""
+
 import io
 import os
 import sys
@@ -8,9 +10,6 @@ from pathlib import Path
 
 import click
 
-from pi_subagents.app.cli import agents, delegating, history, reviewing, running, setup
-from pi_subagents.app.cli.output import Exit, warn
-from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal, Unreachable
 from pi_subagents.supervisor.locations import NAME, VERSION, Home
 
@@ -23,7 +22,26 @@ Examples:
 """
 
 
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load()
+        return super().list_commands(ctx)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        self._load()
+        return super().get_command(ctx, cmd_name)
+
+    def _load(self) -> None:
+        from pi_subagents.app.cli import agents, delegating, history, reviewing, running, setup
+
+        for module in (delegating, running, agents, reviewing, history, setup):
+            for command in vars(module).values():
+                if isinstance(command, click.Command):
+                    self.add_command(command)
+
+
 @click.group(
+    cls=_Commands,
     invoke_without_command=True,
     epilog=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -48,6 +66,8 @@ def cli(context: click.Context, agent_dir: str | None) -> None:
 @click.pass_obj
 def view(home: Home, file: Path) -> None:
     """Read a child's transcript, by its name or id, or any Pi session file, as it grows."""
+    import asyncio
+
     from pi_subagents.supervisor.pi import session_file
 
     if not file.exists() and str(file) == file.stem:
@@ -68,18 +88,16 @@ def view(home: Home, file: Path) -> None:
 def demo(pace: float) -> None:
     """Watch real Pi delegate, with a scripted model: no account, no key."""
     _require_terminal()
+    import asyncio
+
     from pi_subagents.app.demo.run import run
 
     sys.exit(asyncio.run(run(pace)))
 
 
-for module in (delegating, running, agents, reviewing, history, setup):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            cli.add_command(command)
-
-
 async def _session_of(home: Home, child: str) -> str:
+    from pi_subagents.supervisor.client import Client
+
     async with Client(agent_dir=home.agent_dir) as client:
         return (await client.find(child)).session_file
 
@@ -97,5 +115,7 @@ def run() -> None:
     try:
         cli(prog_name=NAME)
     except Refusal as refusal:
+        from pi_subagents.app.cli.output import Exit, warn
+
         warn(str(refusal))
         sys.exit(Exit.UNREACHABLE if isinstance(refusal, Unreachable) else Exit.REFUSED)

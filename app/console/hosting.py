@@ -1,8 +1,11 @@
 """Runs the console with the supervisor inside it, so that the supervisor outlives the terminal.
 
-The shell waits for a small launcher. Its fork does the work: the console on the main thread, the
-supervisor on another. When the console ends, for whatever reason, the launcher exits and the fork
+The shell waits for a small launcher. A worker does the work: the console on the main thread, the
+supervisor on another. When the console ends, for whatever reason, the launcher exits and the worker
 leaves the terminal and serves on until its children have ended.
+
+The worker is a new program, since on a Mac FSEvents and SQLite are not safe in a fork. So whatever
+the launcher imports delays the console.
 """
 
 import io
@@ -16,30 +19,39 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.daemon import drop_standard_streams
+from pi_subagents.supervisor.daemon import command, drop_standard_streams
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.locations import Home
 
+WORKER = command("pi_subagents.app.console.hosting")
 _ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
 def run_console(home: Home) -> NoReturn:
-    """Call this before any thread or event loop exists."""
     home.make_state()
     launcher, worker = socket.socketpair()
-    if os.fork():
-        worker.close()
-        for number in _ENDINGS:
-            signal.signal(number, lambda *_: launcher.shutdown(socket.SHUT_WR))
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The fork gets the terminal's own.
-        os._exit((launcher.recv(1) or b"\1")[0])
-    launcher.close()
-    _work(home, worker)
+    worker.set_inheritable(True)
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: launcher.shutdown(socket.SHUT_WR))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The worker gets the terminal's own.
+    argv = [*WORKER, str(home.agent_dir), str(worker.fileno())]
+    try:
+        # A signal waits until the worker has a handler for it.
+        os.posix_spawn(argv[0], argv, os.environ, setsigmask=_ENDINGS)
+    except OSError as error:
+        raise Refusal(f"Cannot start the console with {argv[0]}: {error.strerror}.") from error
+    worker.close()
+    os._exit((launcher.recv(1) or b"\1")[0])
 
 
-def _work(home: Home, launcher: socket.socket) -> NoReturn:
+def work(agent_dir: str, descriptor: str) -> NoReturn:
+    home, launcher = Home(agent_dir), socket.socket(fileno=int(descriptor))
+    launcher.set_inheritable(False)
     for number in _ENDINGS:
         signal.signal(number, lambda *_: os._exit(1))  # Nothing is hosted yet.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDINGS)
+    from pi_subagents.supervisor.client import Client
+
     client = Client(agent_dir=home.agent_dir, hosts=True)
     # Textual paints only what has changed, but at 60 a second a key may wait two frames for it.
     os.environ.setdefault("TEXTUAL_FPS", "240")
@@ -102,3 +114,7 @@ class _Terminal(io.TextIOWrapper):
         except OSError:
             drop_standard_streams()
             self._gone()
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])

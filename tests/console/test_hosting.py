@@ -13,19 +13,22 @@ from tests.support.world import COMMAND, is_alive, until, with_stand_ins
 
 pytestmark = pytest.mark.own_supervisor
 
-CRASHING = """
-from pi_subagents.app.cli.main import run as main
-import pi_subagents.app.console.hosting as hosting
-work = hosting._work
-def sabotaged(*arguments):
-    from pi_subagents.app.console.screens.main import MainScreen
-    def crash(self):
-        env = self._client.env["SOME_KEY"]
-        raise ValueError("on purpose")
-    MainScreen.action_projects = crash
-    work(*arguments)
-hosting._work = sabotaged
-main()
+CRASHING_WORKER = """
+import sys
+from pi_subagents.app.console import hosting
+from pi_subagents.app.console.screens.main import MainScreen
+def crash(self):
+    env = self._client.env["SOME_KEY"]
+    raise ValueError("on purpose")
+MainScreen.action_projects = crash
+hosting.work(*sys.argv[1:])
+"""
+CRASHING = f"""
+import sys
+from pi_subagents.app.cli.main import run
+from pi_subagents.app.console import hosting
+hosting.WORKER = (sys.executable, "-P", "-c", {CRASHING_WORKER!r})
+run()
 """
 
 

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from pi_subagents.app.cli.main import cli
@@ -74,7 +75,8 @@ def test_every_setting_and_command_is_documented():
         (ROOT / "docs" / page).read_text() for page in ("settings.md", "scripting.md")
     )
     assert [k for k in Settings.__struct_encode_fields__ if f"| `{k}`" not in settings] == []
-    assert [name for name in cli.commands if f"`{name}" not in commands] == []
+    names = cli.list_commands(click.Context(cli))
+    assert [name for name in names if f"`{name}" not in commands] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
