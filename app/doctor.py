@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from pi_subagents.app import installing
+from pi_subagents.app import installing, sandbox_trial
 from pi_subagents.app.folders import offer
 from pi_subagents.supervisor import settings
 from pi_subagents.supervisor.agents import models
@@ -151,10 +151,18 @@ def _worktrees(client: Client) -> Diagnosis:
 
 def _sandbox(client: Client) -> Diagnosis:
     """Where there is none, delegation still works."""
-    found = []
+    found, is_faulty = [], False
     for mode in ("read-only", "workspace"):
-        problem = sandbox_problem(CheckSandbox(mode, client.env))
-        found.append(f"{mode} is not available. {problem}" if problem else f"{mode} works.")
+        if problem := sandbox_problem(CheckSandbox(mode, client.env)):
+            found.append(f"{mode} is not available. {problem}")
+        elif faults := list(sandbox_trial.faults(mode, client.env)):
+            found.append(f"In {mode}, {'; '.join(faults)}.")
+            is_faulty = True
+        else:
+            found.append(f"{mode} works.")
+    if is_faulty:
+        fix = "It works outside. See whether a wrapper on your PATH writes elsewhere, or report it."
+        return _failed("sandbox", " ".join(found), fix)
     return _passed("sandbox", " ".join(found))
 
 
