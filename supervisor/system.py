@@ -58,3 +58,11 @@ def clipboard_commands(env: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
     if display and not (is_remote and display.startswith((":", "/", "unix:"))):
         yield ("xclip", "-selection", "clipboard")
         yield ("xsel", "--clipboard", "--input")
+
+
+def user_folder(kind: str) -> str:
+    """A Mac's `temp` or `cache` folder for this user, which Apple's programs prefer to $TMPDIR."""
+    number = {"temp": 65537, "cache": 65538}[kind]  # _CS_DARWIN_USER_*_DIR, which Python lacks.
+    with suppress(OSError):
+        return (os.confstr(number) or "") if IS_MAC else ""
+    return ""

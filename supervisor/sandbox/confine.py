@@ -2,15 +2,14 @@
 
 import importlib
 import importlib.util
-import json
 import os
 import sys
 from contextlib import suppress
 from typing import Any
 
 from pi_subagents.supervisor import system
-from pi_subagents.supervisor.sandbox import mounts
-from pi_subagents.supervisor.sandbox.paths import Policy
+from pi_subagents.supervisor.sandbox import mounts, seatbelt
+from pi_subagents.supervisor.sandbox.paths import SCRATCH, Policy
 
 
 def confine(policy: Policy) -> None:
@@ -26,14 +25,17 @@ def confine(policy: Policy) -> None:
         allow(path, nono.AccessMode.READ_WRITE)
     if policy.is_read_only:
         rights.block_network()
-    if not system.IS_MAC:
-        _protect_with_mounts(policy)
-    else:
-        for rule in _seatbelt_rules(policy):
+    if system.IS_MAC:
+        for rule in seatbelt.rules(policy):
             rights.platform_rule(rule)
-    # Landlock alone would let UDP through.
-    if policy.is_read_only and not system.IS_MAC:
-        nono.apply_seccomp(rights)
+        nono.apply(rights)
+        # Only once confined: an earlier command may have left a link in that folder.
+        if policy.is_read_only and (scratch := os.environ.get(SCRATCH)):
+            os.environ.update(seatbelt.redirect_temp_files(scratch, os.environ))
+        return
+    _protect_with_mounts(policy)
+    if policy.is_read_only:
+        nono.apply_seccomp(rights)  # Landlock alone would let UDP through.
     else:
         nono.apply(rights)
 
@@ -45,19 +47,6 @@ def _protect_with_mounts(policy: Policy) -> None:
             mounts.protect(policy)
     else:
         mounts.protect(policy)
-
-
-def _seatbelt_rules(policy: Policy) -> list[str]:
-    rules = []
-    for path in policy.protected:
-        inside = (each for each in policy.writable if each.startswith(f"{path}/"))
-        spared = "".join(f" (require-not {_subpath(each)})" for each in inside)
-        rules.append(f"(deny file-write* (require-all {_subpath(path)}{spared}))")
-    return rules
-
-
-def _subpath(path: str) -> str:
-    return f"(subpath {json.dumps(path, ensure_ascii=False)})"
 
 
 def _nono() -> Any:

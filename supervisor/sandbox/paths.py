@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from pi_subagents.supervisor import system
+
 SCRATCH = "PI_SUBAGENT_SCRATCH"
 """A temp folder of the child's own, since the shared one may hold the project."""
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts")
@@ -11,7 +13,7 @@ _SHARED_MEMORY = "/dev/shm"
 _CACHES = (
     *(".cache", "Library/Caches", ".npm", ".local/share/pnpm/store", ".bun/install/cache"),
     *(".yarn/berry/cache", ".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository"),
-    ".gradle/caches",
+    *(".gradle/caches", "Library/pnpm/store"),
 )
 
 
@@ -40,6 +42,8 @@ def policy(mode: str, folder: str, env: Mapping[str, str]) -> Policy:
     home = os.path.expanduser("~")
     shared = ["/tmp", _SHARED_MEMORY, env.get("TMPDIR", ""), env.get("XDG_CACHE_HOME", "")]
     shared += [os.path.join(home, cache) for cache in _CACHES]
+    if system.IS_MAC:  # Its bash keeps here-documents in /var/tmp.
+        shared += [system.user_folder("temp"), system.user_folder("cache"), "/var/tmp"]
     # What these hold is later run outside the sandbox, by git or by Pi.
     protected = [env.get("PI_CODING_AGENT_DIR") or f"{home}/.pi/agent", f"{folder}/.pi"]
     if git_folder:
