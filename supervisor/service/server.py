@@ -67,7 +67,7 @@ class Server:
 
     async def run(self, listening: Callable[[], None] = lambda: None) -> None:
         with _socket_path(self._home) as path:
-            server = await asyncio.start_unix_server(self._serve, path, limit=MAX_REQUEST_BYTES)
+            server = await asyncio.start_unix_server(self._accept, path, limit=MAX_REQUEST_BYTES)
             path.chmod(0o600)
             listening()
             await self._until_unneeded()
@@ -99,6 +99,10 @@ class Server:
                 self._supervisor.shut_down()  # A launch may have been on its way in.
             await asyncio.sleep(_RETIRING_LOOK_SECONDS)
 
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Python 3.11 logs an error if a task of its own is cancelled as the loop closes."""
+        self._tasks.start(self._serve(reader, writer))
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection = Connection(reader, writer)
         self._connections.add(connection)
@@ -111,8 +115,6 @@ class Server:
                     break
                 # In order of arrival, each runs at least to its first wait before the next starts.
                 self._tasks.start(self._answer(connection, seq, request))
-        except asyncio.CancelledError:
-            pass  # The loop is closing.
         finally:
             connection.close()
             self._tasks.start(self._forget(connection))
