@@ -36,14 +36,16 @@ async def answer(parts: Parts, launch: Launch, wanted: CheckWanted | CheckEdge, 
 async def _run(parts: Parts, launch: Launch) -> Ran:
     if not (check := launch.spec.check) or not check.by_user:
         return Ran(None, "The user has set no check.")
-    argv = shell(check.command, [launch.spec.process.restrictions])
+    limits = launch.spec.process.restrictions
+    argv = shell(check.command, [limits])
     try:
         await parts.runners.ready(launch.client)
         env = parts.runners.secrets(launch.client).env | {MARKER: launch.id}
         env |= groups.environment(launch.spec.process.item)
         if worktree := parts.worktrees.of(launch):
             env = dependencies.environment(worktree, env)
-        return await parts.runners.run(launch.client, jobs.RunCheck(argv, launch.cwd, env))
+        job = jobs.RunCheck(argv, launch.cwd, env, limits.is_confined and limits.is_read_only)
+        return await parts.runners.run(launch.client, job)
     except Refusal as error:
         return Ran(None, str(error))
 

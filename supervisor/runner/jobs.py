@@ -318,6 +318,8 @@ class RunCheck(WorktreeJob[data.Ran], frozen=True):
     argv: tuple[str, ...]
     cwd: str
     env: Env
+    is_read_only: bool
+    """It can then write only in a temp folder that is made for it."""
 
 
 class DiscardWorktree(WorktreeJob[None], frozen=True):

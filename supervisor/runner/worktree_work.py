@@ -1,5 +1,6 @@
 """The jobs that run git."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ from pi_subagents.supervisor.data import LastLook, MergeOutcome, Worktree
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
 from pi_subagents.supervisor.runner.jobs import FinishedWork, Identity, ProcessTree
+from pi_subagents.supervisor.sandbox.paths import SCRATCH
 from pi_subagents.supervisor.worktrees import (
     combining,
     commands,
@@ -84,6 +86,10 @@ def perform_on_worktree(
                 removal.remove_store(store)
         case jobs.Notify(command, line, env):
             return job.result(commands.notify(command, line, env))
+        case jobs.RunCheck(argv, cwd, env, is_read_only=True):
+            with tempfile.TemporaryDirectory(prefix="pi-subagent-") as scratch:
+                env = env | {SCRATCH: scratch, "TMPDIR": scratch}
+                return job.result(commands.check(argv, cwd, env, is_called_off))
         case jobs.RunCheck(argv, cwd, env):
             return job.result(commands.check(argv, cwd, env, is_called_off))
     return None

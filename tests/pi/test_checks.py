@@ -43,6 +43,13 @@ async def test_a_models_check_passes_the_gates_and_a_users_does_not_need_to(worl
     assert (world.project / "ran").exists()
 
 
+async def test_a_users_check_of_a_read_only_child_has_a_temp_folder(world):
+    world.settings(sandbox="read-only")
+    check = 'echo a > "$(mktemp)" && ! touch ran'
+    done = await world.cli("start", "worker", "Look", "--check", check, "--wait", "--json")
+    assert json.loads(done.stdout)["check"]["passed"]
+
+
 @pytest.mark.parametrize("by_user", [False, True])
 async def test_a_running_check_shows_and_ends_with_a_stop(world, by_user):
     check = "echo $$ > pid; exec sleep 300"
