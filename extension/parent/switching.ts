@@ -24,8 +24,8 @@ export function askBeforeLeaving(pi: ExtensionAPI, current: () => Session | unde
 
 export async function askToGoOn({ ctx, link }: Session, count: number): Promise<void> {
 	const waiting = count === 1 ? "A subagent of this session is" : `${count} subagents of this session are`;
-	if (await ctx.ui.confirm("Subagents", `${waiting} waiting, with unfinished work. Go on with it?`)) await link.request("goon", {});
-	else ctx.ui.notify("It stays as it is. /agents can answer, retry or stop each.");
+	if (await ctx.ui.confirm("Subagents", `${waiting} waiting, with unfinished work. Go on with that work?`)) await link.request("goon", {});
+	else ctx.ui.notify("The work stays as it is. /agents can answer, retry or stop each.");
 }
 
 export async function keep({ ctx, link }: Session): Promise<boolean> {

@@ -12,6 +12,10 @@ def from_user(words: str) -> str:
     return f"[From the user] {words}"
 
 
+def is_from_user(message: str) -> bool:
+    return _MARK.match(message) is not None
+
+
 def from_model(words: str) -> str:
     return _MARK.sub("[Relayed by a model]", words)
 

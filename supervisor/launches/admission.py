@@ -82,6 +82,8 @@ class Admission:
         if launch.checkpoint.is_dormant:
             waits_on = self._parts.gate.why_wait(launch)
             return replace(row, waiting_on=(waits_on,), retry_at=0, dormant=True)
+        if not self._parts.runners.can_serve(launch.client):
+            return replace(row, waiting_on=("whatever started it, to reconnect",), retry_at=0)
         if launch.stage is Stage.WAITING:
             names = dict.fromkeys(each.name for each in launch.spec.step.awaited)
             return replace(row, waiting_on=tuple(names))
@@ -94,6 +96,8 @@ class Admission:
 
     def _lets_in(self, launch: Launch) -> bool:
         if not self._live[launch.id].is_listening or self._parts.gate.why_wait(launch):
+            return False
+        if not self._parts.runners.can_serve(launch.client):
             return False
         if self._room <= 0 and not self._is_awaited_by_its_parent(launch):
             return False

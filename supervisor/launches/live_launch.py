@@ -355,9 +355,14 @@ class LiveLaunch:
         self._records.end(self.id, ending)
 
     async def _end_processes(self) -> Leftovers:
+        try:
+            return await self._sweep(self._unswept)
+        finally:
+            self._unswept = None
+
+    async def _sweep(self, child: Child | None) -> Leftovers:
         parts, clock = self._parts, asyncio.get_running_loop().time
         await parts.driver.discard(self.id)
-        child, self._unswept = self._unswept, None
         if child is None and not self._launch.admitted_at:
             return Leftovers()
         if child is None:  # Its worktree's set-up, or a start that was cut short, may still run.

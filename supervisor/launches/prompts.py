@@ -86,7 +86,9 @@ def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
         )
     for question in spec.silence:
         paragraphs.append(f'The user did not answer this: "{one_line(question, 2000)}" {SILENCE}')
-    paragraphs += [spec.unread_answer, spec.role]
+    if spec.users_words:
+        paragraphs += ["Earlier, this came for you, and you had not read it:", *spec.users_words]
+    paragraphs.append(spec.role)
     if spec.schema:
         schema = json.dumps(spec.schema, ensure_ascii=False)
         paragraphs.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")

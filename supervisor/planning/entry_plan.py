@@ -146,7 +146,7 @@ class EntryPlanner:
             depth=caller.depth + 1,
             by_human=origin.by_human and not entry.is_rerun,
             silence=resumed.silence if resumed else (),
-            unread_answer=resumed.unread_answer if resumed else "",
+            users_words=resumed.users_words if resumed else (),
             private=origin.private,
             earlier=resumed.earlier if resumed else None,
             metadata=origin.metadata,

@@ -11,6 +11,7 @@ import msgspec
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.batches.groups import LIST_SCHEMA
+from pi_subagents.supervisor.calls import authors
 from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
@@ -34,7 +35,7 @@ class ResumedSession:
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
     silence: tuple[str, ...] = ()
-    unread_answer: str = ""
+    users_words: tuple[str, ...] = ()
     check: Check | None = None
     schema: Json | None = None
     step: Step = Step()  # noqa: RUF009 (it is frozen)
@@ -100,7 +101,7 @@ def recall(
         earlier=_earlier(last),
         unseen_tasks=_unseen_tasks(last),
         silence=_silence(last),
-        unread_answer=_unread_answer(last),
+        users_words=_users_words(last),
         check=standing.spec.check,
         schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
@@ -122,10 +123,12 @@ def _silence(last: Launch) -> tuple[str, ...]:
     return own if replay.has_begun(last) else (*last.spec.silence, *own)
 
 
-def _unread_answer(last: Launch) -> str:
-    if parking := last.parking:
-        return "" if parking.woke_at_size and replay.has_gone_on(last) else parking.answer
-    return "" if replay.has_begun(last) else last.spec.unread_answer
+def _users_words(last: Launch) -> tuple[str, ...]:
+    """A message may take back an answer, so neither goes on without the other."""
+    words, parking = [] if replay.has_begun(last) else [*last.spec.users_words], last.parking
+    if parking and parking.answer and not (parking.woke_at_size and replay.has_gone_on(last)):
+        words.append(parking.answer)
+    return (*words, *filter(authors.is_from_user, last.checkpoint.unread))
 
 
 def _unseen_tasks(last: Launch) -> tuple[str, ...]:

@@ -176,8 +176,8 @@ class LaunchSpec(Data, frozen=True):
     """Those of earlier launches that ended before the child had read them."""
     silence: tuple[str, ...] = ()
     """The questions for the user that earlier launches left with no answer."""
-    unread_answer: str = ""
-    """The user's, to an earlier launch that ended before the child had read it."""
+    users_words: tuple[str, ...] = ()
+    """The user's answer and messages that earlier launches ended without reading."""
     role: str = ""
     """What follows the task: the definition's body, on a first launch."""
     color: str = ""

@@ -39,10 +39,13 @@ async def test_a_question_stays_open_when_its_pi_quits_and_goes_on_in_that_sessi
     await world.row(started, lambda row: row.dormant)
     await until(lambda: not world.processes())
     assert (await world.cli("send", "test-worker", "Keep it.")).returncode == 0
+    await world.cli("send", "test-worker", "And its index.")
     assert "pi --session" in (await world.cli("status")).stdout
     again = await world.pi("--no-skills", "--session", parent.file)
     assert (await agrees_to_go_on(again)).startswith("A subagent of this session is waiting")
-    assert "The user answered: Keep it." in (await again.result(started))["report"]
+    first_prompt = (await again.result(started))["report"]
+    assert "The user answered: Keep it." in first_prompt
+    assert first_prompt.endswith("[From the user] And its index.")
 
 
 @pytest.mark.own_supervisor

@@ -310,7 +310,7 @@ async def test_a_steer_reaches_every_member_and_a_resume_takes_new_limits(rig):
     await parent.tool("start", children=PIPELINE)
     await parent.tool("send", id="fix", message="Be brief.")
     await rig.child("find").gives(["a", "b"])
-    assert [rig.child(name).prompts[1:] for name in ("fix-a", "fix-b")] == [["Be brief."]] * 2
+    assert all(rig.child(name).prompts[0].endswith("\n\nBe brief.") for name in ("fix-a", "fix-b"))
     await finish(rig, stop="error", error="No luck.")
     await parent.tool("send", id="fix", message="Again.", model="small", maxTurns=3)
     assert (rig.child("fix-b").option("--model"), rig.child("fix-b").max_turns) == (

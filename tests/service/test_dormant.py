@@ -78,6 +78,25 @@ async def test_an_answer_that_was_not_yet_read_reaches_the_resumed_child(rig, ho
     assert "No, never." in "".join(rig.child("asker").prompts)
 
 
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_a_withdrawn_yes_is_read_together_with_its_withdrawal(rig, is_stopped):
+    parent, shell = await rig.pi("parent"), await rig.shell()
+    file = (await parent.start("asker"))["sessionFile"]
+    await rig.child("asker").asks(DROP, forUser=True)
+    await parent.close()
+    await shell.request(requests.Send("asker", "Yes."))
+    await shell.request(requests.Send("asker", "No, wait!"))
+    if is_stopped:
+        await shell.request(requests.Stop("asker"))
+        await asyncio.sleep(5)
+        await shell.launch(sessionFile=file, task="Go on.")
+    else:
+        await (await rig.pi("parent")).request(requests.GoOn())
+    await asyncio.sleep(10)
+    (prompt,) = rig.child("asker").prompts
+    assert "[From the user] No, wait!" in prompt.partition("The user answered: Yes.")[2]
+
+
 async def test_a_question_outlasts_the_runner_of_a_command_that_has_exited(rig, shell):
     await shell.launch()
     await rig.child().asks(DROP, forUser=True)
@@ -240,3 +259,29 @@ async def test_a_group_that_forms_as_its_step_falls_dormant_is_dormant_whole(rig
     gate.set()
     await asyncio.sleep(5)
     assert all(row.dormant for row in await shell.request(requests.Status(None)))
+
+
+async def test_the_first_status_after_a_reboot_promises_no_start_and_no_retry(rig, shell):
+    rig.settings(maxConcurrent=1)
+    await shell.request(requests.Start(entry("many", each=["a", "b"])))
+    await rig.child("many-a").finishes("", stop="error", error="429 Slow down")
+    rig.kill_supervisor()
+    await asyncio.sleep(60)
+    await rig.reboot()
+    shell = await rig.shell()
+    await asyncio.sleep(1)
+    rows = await shell.request(requests.Status(None))
+    assert [(row.state, row.retry_at) for row in rows] == [("parked", 0), ("queued", 0)]
+    assert all("reconnect" in row.activity for row in rows)
+
+
+async def test_a_supervisor_stays_until_a_dormant_child_has_been_swept(rig, shell):
+    await shell.launch()
+    await rig.child().asks(DROP, forUser=True)
+    gate = rig.hold(jobs.Sweep)
+    rig.supervisor.shut_down()
+    await asyncio.sleep(1)
+    assert rig.supervisor.launches.busy
+    gate.set()
+    await asyncio.sleep(1)
+    assert not rig.supervisor.launches.busy

@@ -65,7 +65,8 @@ async def test_a_parked_child_keeps_its_session_worktree_steers_and_figures(
     second = rig.child()
     assert (second.job.session_file, second.job.cwd) == (first.job.session_file, first.job.cwd)
     assert second.prompts[0].startswith("You were paused for 20m")
-    assert (second.prompts[1], second.max_turns) == ("[From the user] Hurry.", 4)
+    assert second.prompts[0].endswith("\n\n[From the user] Hurry.")
+    assert second.max_turns == 4
     await second.finishes("The rest of it.", cost=0.25)
     result = await shell.result(row.id)
     assert (result.status, result.cost) == ("completed", 0.75)

@@ -32,7 +32,7 @@ async def test_the_queue_keeps_its_order_and_a_queued_child_can_be_sent_to_or_st
         await rig.child(name).finishes()
     statuses = [parent.results()[name]["status"] for name in NAMES]
     assert statuses == ["completed", "completed", "cancelled", "completed"]
-    assert rig.child("second-one").prompts[1:] == ["Sent while queued."]
+    assert rig.child("second-one").prompts[0].endswith("\n\nSent while queued.")
 
 
 async def test_a_saved_setting_applies_at_once_and_a_bad_one_is_named(rig):

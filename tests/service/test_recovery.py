@@ -153,7 +153,7 @@ async def test_queued_children_run_with_their_tasks_messages_and_keys(rig, clien
     await rig.child("worker-1").finishes()
     last = rig.child("worker-2")
     assert last.prompts[0].startswith("Task 2")
-    assert last.prompts[1:] == ["[From the user] Also this."]
+    assert last.prompts[0].endswith("\n\n[From the user] Also this.")
     assert last.job.env["SOME_KEY"] == "secret-12345"
     assert b"secret-12345" not in rig.stored()
 

@@ -73,6 +73,8 @@ class Lifecycle:
         self, facts: Facts, prompts: Iterable[str], timings: Timings, now: float, used: float = 0
     ) -> None:
         """The first prompt is the task. Earlier processes have `used` seconds of its time."""
+        task, *self._with_task = prompts
+        """Messages that waited for this process. It must not act before it has read them."""
         self.phase, self.facts, self.compacting = Phase.STARTING, facts, False
         self._timings, self._now = timings, now
         self._timers: dict[_Timer, float] = {}
@@ -80,8 +82,8 @@ class Lifecycle:
         self._ready = self._pending = self._reported_done = self._asked_for_report = False
         self._commands: tuple[str, ...] = ()
         self._reminded_of: set[str] = set()
-        self._unsent = deque(prompts)
-        self._task = self._unsent[0]
+        self._task = "\n\n".join((task, *map(str.strip, self._with_task)))
+        self._unsent = deque([self._task])
         self._in_flight: str | None = None
         self._interruption: Literal["due", "under way"] | None = None
         self._queued: tuple[str, ...] = ()
@@ -110,7 +112,9 @@ class Lifecycle:
         unread = list(self._queued)
         if self._in_flight is not None and self._in_flight not in unread:
             unread.append(self._in_flight)
-        sent = (text for text in (*unread, *self._unsent) if text is not self._task)
+        sent = (
+            text for text in (*self._with_task, *unread, *self._unsent) if text is not self._task
+        )
         return tuple(text for text in sent if text not in reminders.ALL)
 
     def postpone(self, seconds: float) -> None:
@@ -164,6 +168,7 @@ class Lifecycle:
             case events.MessageRead(from_extension=True):
                 self._check_for_a_loop()
             case events.MessageRead() | events.Replied() | events.CallResult():
+                self._with_task = []
                 self._did_work()
                 self._check_for_a_loop()
             case events.CallBegan():

@@ -46,7 +46,8 @@ def replay(launch: Launch, facts: Facts) -> RunStats:
     unread = list(checkpoint.unread)
     for event in _as_heard_live(recorded, cause):
         if isinstance(event, events.MessageRead):
-            unread = [text for text in unread if text.strip() != event.text.strip()]
+            paragraphs = f"\n\n{event.text.strip()}\n\n"
+            unread = [text for text in unread if f"\n\n{text.strip()}\n\n" not in paragraphs]
         if not isinstance(event, Cause):
             progress.update(event)
         lifecycle.handle(event, now=0)
