@@ -59,7 +59,7 @@ async def test_pis_flag_sets_the_queue_and_a_message_waits_with_its_child(world)
     await parent.tool("send", id="second-one", message="Sent while queued.")
     gate.set()
     await parent.result(queued)
-    assert world.model.asked(queued["cue"])[-1].last == "Sent while queued."
+    assert world.model.asked(queued["cue"])[0].last.endswith("\n\nSent while queued.")
     (notice,) = parent.notices()
     assert 'deliver cannot be "soon"' in notice
 
