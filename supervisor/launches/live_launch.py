@@ -168,11 +168,12 @@ class LiveLaunch:
     def lose_runner(self) -> None:
         """A client that is there and can start no runner would not do better later."""
         client = self._launch.client
-        is_hopeless = self._parts.runners.is_connected(client) or client == NO_CLIENT
-        if self.asks_the_user or self._has_a_question_below or not (self._child or is_hopeless):
+        if self.asks_the_user or self._has_a_question_below:
             self.make_dormant()
-        else:
+        elif self._child or self._parts.runners.is_connected(client) or client == NO_CLIENT:
             self.stop(Cause.RUNNER_LOST)
+        else:
+            self.make_dormant()
 
     def hand_to(self, client: str) -> None:
         self._claim_runner(client)

@@ -139,9 +139,12 @@ class Launches:
         """Whether a message sent now can still be read."""
         return self.is_live(launch_id) and self._live[launch_id].is_listening
 
+    def why_wait(self, launch: Launch) -> str:
+        return self._parts.gate.why_wait(launch)
+
     def is_held_back(self, launch: Launch) -> bool:
         """Whether it cannot start until the user changes something."""
-        return not launch.has_slot and bool(self._parts.gate.why_wait(launch))
+        return not launch.has_slot and bool(self.why_wait(launch))
 
     def is_stuck(self, launch: Launch, seconds: float) -> bool:
         """Whether it waits for a person, or for its provider for longer than this."""

@@ -36,8 +36,8 @@ class Waiting:
         busy = {each.spec.step.label for each in public}
         awake = {each.spec.step.label for each in public if not each.checkpoint.is_dormant}
         for launch in live:
-            is_put_aside = launch.checkpoint.stopped_by or launch.checkpoint.is_dormant
-            if launch.stage is Stage.WAITING and not (is_put_aside or launch.id in self._handled):
+            is_due = launch.stage is Stage.WAITING and not launch.is_put_aside
+            if is_due and launch.id not in self._handled:
                 awaited = [each.label for each in launch.spec.step.awaited]
                 if busy.isdisjoint(awaited):
                     self._release(launch, members)

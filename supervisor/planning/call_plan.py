@@ -161,7 +161,7 @@ class CallPlanner:
             raise Refusal(f"{path} is resumed twice in this batch.")
         for launch in (each for each in self.core.launches.live() if each.session.path == path):
             if launch.checkpoint.is_dormant:
-                (cause,) = self.core.launches.row_of(launch).waiting_on
+                cause = self.core.launches.why_wait(launch)
                 raise Refusal(f"{launch.name} has not ended. It waits on {cause}")
             if launch in self._lookup.live():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')

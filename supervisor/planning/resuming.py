@@ -125,7 +125,8 @@ def _silence(last: Launch) -> tuple[str, ...]:
 
 def _users_words(last: Launch) -> tuple[str, ...]:
     """A message may take back an answer, so neither goes on without the other."""
-    words, parking = [] if replay.has_begun(last) else [*last.spec.users_words], last.parking
+    words = [] if replay.has_begun(last) else list(last.spec.users_words)
+    parking = last.parking
     if parking and parking.answer and not (parking.woke_at_size and replay.has_gone_on(last)):
         words.append(parking.answer)
     return (*words, *filter(authors.is_from_user, last.checkpoint.unread))

@@ -49,8 +49,7 @@ def next_to_start(
 
 def could_start(launch: Launch) -> bool:
     is_idle = launch.stage in (Stage.QUEUED, Stage.PARKED)
-    is_put_aside = launch.checkpoint.stopped_by or launch.checkpoint.is_dormant
-    return is_idle and not launch.parked_question and not is_put_aside
+    return is_idle and not launch.parked_question and not launch.is_put_aside
 
 
 def _failed_probes(launch: Launch) -> int:

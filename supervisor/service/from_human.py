@@ -240,7 +240,7 @@ class FromHuman:
 
     def _require_awake(self, launches: Iterable[Launch]) -> None:
         for launch in (each for each in launches if each.checkpoint.is_dormant):
-            (cause,) = self.core.launches.row_of(launch).waiting_on
+            cause = self.core.launches.why_wait(launch)
             raise Refusal(f"{launch.name} does not go on by itself. It waits on {cause}")
 
     def _open_pi(self, client: ClientInfo) -> Caller | None:

@@ -381,6 +381,11 @@ class Launch(Data, frozen=True):
         return replace(stats, model=model.reference, context_window=model.context_window)
 
     @property
+    def is_put_aside(self) -> bool:
+        """It has been stopped, or is dormant, and so is not to start."""
+        return bool(self.checkpoint.stopped_by) or self.checkpoint.is_dormant
+
+    @property
     def has_a_pi(self) -> bool:
         """Whether it belongs to a Pi's session, and goes on only there."""
         return isinstance(self.spec.report_to, ParentSession)
