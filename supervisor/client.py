@@ -18,6 +18,7 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import (
+    Diff,
     FileChange,
     Json,
     MergeOptions,
@@ -364,8 +365,18 @@ class Client:
     async def models(self) -> list[str]:
         return await self.link.request(requests.Models())
 
-    async def changes(self, child: str) -> list[FileChange]:
-        return await self.link.request(requests.Changes(child, self.project))
+    async def diffs(self, *names: str, since: Mapping[str, str] | None = None) -> list[Diff]:
+        """One for each worktree of these children, groups and batches, live ones too.
+
+        `since` maps a diff's `child` to the `snapshot` of an earlier diff, or of a rival's.
+        """
+        return await self.link.request(requests.Diffs(names, self.project, dict(since or {})))
+
+    async def changes(self, *names: str) -> list[FileChange]:
+        diffs = await self.diffs(*names)
+        if errors := [each.error for each in diffs if each.error]:
+            raise Refusal(errors[0])
+        return [file for each in diffs for file in each.files]
 
     async def merge(
         self,

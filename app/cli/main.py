@@ -32,9 +32,17 @@ class _Commands(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
-        from pi_subagents.app.cli import agents, delegating, history, reviewing, running, setup
+        from pi_subagents.app.cli import (
+            agents,
+            delegating,
+            history,
+            reviewing,
+            running,
+            setup,
+            status,
+        )
 
-        for module in (delegating, running, agents, reviewing, history, setup):
+        for module in (delegating, status, running, agents, reviewing, history, setup):
             for command in vars(module).values():
                 if isinstance(command, click.Command):
                     self.add_command(command)

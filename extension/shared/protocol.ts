@@ -292,6 +292,18 @@ export interface Ask {
 	forUser: boolean;
 }
 
+export interface Finding {
+	text: string;
+	file: string;
+	line: number | null;
+}
+
+export interface ReviewResult {
+	approved: boolean;
+	rounds: number;
+	findings: Array<Finding>;
+}
+
 export interface Writer {
 	id: string;
 	name: string;
@@ -320,9 +332,11 @@ export interface Worktree {
 	inUse: boolean;
 	ready: boolean;
 	hasRivals: boolean;
+	judge: string;
 	commits: number;
 	dirty: boolean;
 	diffstat: Diffstat | null;
+	files: Array<string>;
 	undone: Array<string>;
 	ignored: Array<string>;
 	patched: Array<string>;
@@ -330,6 +344,7 @@ export interface Worktree {
 	merged: boolean;
 	mergedAt: number | null;
 	mergedInto: string;
+	pullRequest: string;
 	discardedAt: number | null;
 	pruned: boolean;
 	removalBegan: boolean;
@@ -368,6 +383,8 @@ export interface Row {
 	statuses: Array<string>;
 	overlap: string;
 	check: string;
+	review: ReviewResult | null;
+	reviews: string;
 	batch: string;
 	batchName: string;
 	group: string;

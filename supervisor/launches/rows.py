@@ -40,6 +40,7 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
 def result(launch: Launch, ending: Ending) -> Result:
     stats, report_to = ending.stats, launch.spec.report_to
     awaited = isinstance(report_to, ParentSession) and report_to.awaited
+    own_row = row(launch, ending.status, stats)
     return Result(
         id=launch.id,
         name=launch.name,
@@ -56,7 +57,9 @@ def result(launch: Launch, ending: Ending) -> Result:
         delivery_state="awaited" if awaited else "detached",
         is_async=not awaited,
         notes=ending.notes,
-        cost=stats.usage.cost.total if launch.spec.priced else None,
+        model=stats.model,
+        cost=own_row.cost,
+        total_cost=own_row.total_cost,
         context_tokens=stats.context_tokens,
         context_window=stats.context_window,
         error=ending.error,

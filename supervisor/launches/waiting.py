@@ -99,7 +99,7 @@ class Waiting:
         paths = {e.workplace.worktree for e in judged if e.workplace and not e.spec.step.group}
         if len(paths) > 1:
             for path in paths:
-                self._worktrees.note_rivals(path)
+                self._worktrees.note_rivals(path, judge)
 
 
 def _items(launch: Launch, members: _Members) -> list[str]:

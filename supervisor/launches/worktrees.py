@@ -129,7 +129,7 @@ class Worktrees:
         self._change(made.path, **facts, discarded_at=None)
 
     def note_contents(self, seen: Worktree) -> None:
-        names = ("commits", "dirty", "diffstat", "undone", "ignored", "merged", "pruned")
+        names = ("commits", "dirty", "diffstat", "files", "undone", "ignored", "merged", "pruned")
         self._change(seen.path, **_fields(seen, *names))
 
     def note_unread(self, path: str) -> None:
@@ -143,8 +143,8 @@ class Worktrees:
     def note_patch(self, path: str, file: str) -> None:
         self._change(path, patched=tuple(dict.fromkeys((*self[path].patched, file))))
 
-    def note_rivals(self, path: str) -> None:
-        self._change(path, has_rivals=True)
+    def note_rivals(self, path: str, judge: Launch) -> None:
+        self._change(path, has_rivals=True, judge=judge.session.path)
 
     def note_ending(self, launch: Launch, status: State) -> None:
         """The launch has done all that it will there."""
@@ -219,6 +219,7 @@ class Worktrees:
             commits=0,
             dirty=False,
             diffstat=None,
+            files=(),
             undone=(),
             ignored=(),
             patched=(),

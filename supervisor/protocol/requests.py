@@ -291,9 +291,13 @@ class Reopen(HumanRequest[replies.Reopening], frozen=True):
     project: str | None = None
 
 
-class Changes(HumanRequest[list[data.FileChange]], frozen=True):
-    child: str
+class Diffs(HumanRequest[list[data.Diff]], frozen=True):
+    """One for each worktree of these children, groups and batches."""
+
+    names: tuple[str, ...]
     project: str | None = None
+    since: dict[str, str] = {}
+    """By a diff's `child`, the snapshot that it starts from in place of its beginning."""
 
 
 class Merge(HumanRequest[data.MergeReport], frozen=True):

@@ -241,8 +241,16 @@ class InspectWorktree(WorktreeJob[Worktree], frozen=True):
     """Something else goes on in it."""
 
 
-class ListChanges(WorktreeJob[list[data.FileChange]], frozen=True):
+class WantedDiff(Data, frozen=True):
+    child: str
+    name: str
     worktree: Worktree
+    since: str
+
+
+class ListChanges(WorktreeJob[list[data.Diff]], frozen=True):
+    interruptible = True
+    wanted: tuple[WantedDiff, ...]
     env: Env
 
 

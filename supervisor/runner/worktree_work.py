@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import LastLook, MergeOutcome, Worktree
+from pi_subagents.supervisor.data import Diff, LastLook, MergeOutcome, Worktree
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.runner import jobs, sessions, sweep
 from pi_subagents.supervisor.runner.jobs import FinishedWork, Identity, ProcessTree
@@ -30,6 +32,8 @@ from pi_subagents.supervisor.worktrees.making.copy import Options
 from pi_subagents.supervisor.worktrees.merging import merge, scratch
 from pi_subagents.supervisor.worktrees.merging.catching_up import catch_up
 from pi_subagents.supervisor.worktrees.worktree import exists
+
+_DIFFS_AT_ONCE = 4
 
 
 def perform_on_worktree(
@@ -55,9 +59,9 @@ def perform_on_worktree(
                     return job.result(gone)
                 migration.upgrade(tree, env)
                 return job.result(removal.inspect(tree, env, stays=job.stays))
-        case jobs.ListChanges(tree, env):
-            migration.upgrade(tree, env)
-            return job.result(changes(tree, env))
+        case jobs.ListChanges(wanted, env):
+            with ThreadPoolExecutor(_DIFFS_AT_ONCE) as threads:
+                return job.result(list(threads.map(partial(_diff, env=env), wanted)))
         case jobs.ReadBranch(tree, env):
             repository.attached(tree, env)
             return job.result(Git(tree.checkout, env).branch())
@@ -93,6 +97,15 @@ def perform_on_worktree(
         case jobs.RunCheck(argv, cwd, env):
             return job.result(commands.check(argv, cwd, env, is_called_off))
     return None
+
+
+def _diff(wanted: jobs.WantedDiff, env: jobs.Env) -> Diff:
+    try:
+        migration.upgrade(wanted.worktree, env)
+        snapshot, files = changes(wanted.worktree, env, wanted.since)
+    except Refusal as refusal:
+        return Diff(wanted.child, wanted.name, error=str(refusal))
+    return Diff(wanted.child, wanted.name, snapshot, tuple(files))
 
 
 def _merge(

@@ -95,9 +95,9 @@ class FromHuman:
             case requests.Reopen(name, project):
                 launch = self._in(project).require_child(name)
                 return request.reply(await self.review.reopening(launch, client))
-            case requests.Changes(name, project):
-                worktree = self.review.one_worktree_of(self._in(project).require_members(name))
-                return request.reply(await self.review.changes(worktree, client))
+            case requests.Diffs(names, project, since):
+                worktrees = self._worktrees(names, project)
+                return request.reply(await self.review.diffs(worktrees, since, client))
             case requests.Merge(names, options):
                 worktrees = self._worktrees(names)
                 return request.reply(await self.merging.merge(worktrees, options, client))
@@ -130,10 +130,10 @@ class FromHuman:
     def _in(self, project: str | None) -> Lookup:
         return self.core.lookup(project=project)
 
-    def _worktrees(self, children: Sequence[str]) -> list[Worktree]:
-        """Each of the children must have one."""
-        launches = map(self._in(None).require_child, children)
-        found = (self.review.one_worktree_of([each]) for each in launches)
+    def _worktrees(self, names: Sequence[str], project: str | None = None) -> list[Worktree]:
+        """Each of these children, groups and batches must have one."""
+        members = map(self._in(project).require_members, names)
+        found = (each for launches in members for each in self.review.worktrees_of(launches))
         return list({each.path: each for each in found}.values())
 
     async def _stop_named(self, name: str, project: str | None, client: ClientInfo) -> Row:

@@ -5,14 +5,14 @@ git runs in the runner of the client that asks, and so with that client's own ri
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.core import Core
-from pi_subagents.supervisor.data import FileChange, Worktree
+from pi_subagents.supervisor.data import Diff, Worktree
 from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import project_of
@@ -29,20 +29,28 @@ class Review:
     core: Core
     held: HeldWork
 
-    def one_worktree_of(self, chosen: Sequence[Launch]) -> Worktree:
+    def worktrees_of(self, chosen: Sequence[Launch]) -> list[Worktree]:
+        """There must be one."""
         self.core.launches.worktrees.settle()
         found = map(self.core.launches.worktrees.of, chosen)
         existing = list({each.path: each for each in found if each and not each.pruned}.values())
         if not existing:
             names = listing((each.name for each in chosen), 5)
             raise Refusal(f"{names} {'have' if chosen[1:] else 'has'} no worktree.")
-        if existing[1:]:
-            names = listing(each.writer.name for each in existing)
-            raise Refusal(f"These have a worktree each, so name one of them: {names}.")
-        return existing[0]
+        return existing
 
-    async def changes(self, worktree: Worktree, client: ClientInfo) -> list[FileChange]:
-        return await self.core.runners.run(client.id, jobs.ListChanges(worktree, client.env))
+    def one_worktree_of(self, chosen: Sequence[Launch]) -> Worktree:
+        return self.worktrees_of(chosen)[0]
+
+    async def diffs(
+        self, worktrees: Sequence[Worktree], since: Mapping[str, str], client: ClientInfo
+    ) -> list[Diff]:
+        launches = map(self.held.latest, worktrees)
+        wanted = tuple(
+            jobs.WantedDiff(launch.id, launch.name, worktree, since.get(launch.id, ""))
+            for launch, worktree in zip(launches, worktrees, strict=True)
+        )
+        return await self.core.runners.run(client.id, jobs.ListChanges(wanted, client.env))
 
     async def discard(self, worktree: Worktree, client: ClientInfo) -> str:
         if inner := self.held.made_from(worktree.path):

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 
 from pi_subagents.supervisor.data import FileChange, Worktree
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import baseline, work
 from pi_subagents.supervisor.worktrees.files import filters
 from pi_subagents.supervisor.worktrees.files.trees import Trees
@@ -14,21 +16,31 @@ MAX_PATCH_CHARACTERS = 32 << 20
 _HEADERS = re.compile(
     r"^(diff --git|index|similarity index|rename from|rename to) .*\n?", re.MULTILINE
 )
+_TREE = re.compile(r"[0-9a-f]{40,64}")
 _PLAIN = ("--find-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 
-def changes(worktree: Worktree, env: Mapping[str, str]) -> list[FileChange]:
-    """Each file as git would commit it, unless that hides its change or makes it binary."""
+def changes(
+    worktree: Worktree, env: Mapping[str, str], since: str = ""
+) -> tuple[str, list[FileChange]]:
+    """Its tree, and how that differs from its beginning or from the tree `since`.
+
+    Each file is as git would commit it, unless that hides its change or makes it binary.
+    """
     if worktree.in_use and baseline.read(worktree.path) is None:
-        return []  # It is not made yet.
+        return "", []  # It is not made yet.
     trees = work.trees_of(worktree, env)
     own = work.of(worktree, trees)
+    if since:
+        if not _TREE.fullmatch(since) or trees.git.attempt("cat-file", "-e", since).returncode:
+            raise Refusal("The state to compare with is no longer kept.")
+        own = replace(own, base=since, changed=trees.changed(since, own.tree), modes={})
     files = {each.path: each for each in _between(trees, own.base, own.tree)}
     for each in _as_committed(trees, own, [e for e in files.values() if e.added is not None]):
         if each.added is not None and each.path in files:
             files[each.path] = each
     modes = (FileChange(e, 0, 0, f"new mode {own.modes[e]:o}\n") for e in own.only_modes)
-    return [*files.values(), *modes]
+    return own.tree, [*files.values(), *modes]
 
 
 def _as_committed(trees: Trees, own: Work, texts: list[FileChange]) -> list[FileChange]:

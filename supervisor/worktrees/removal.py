@@ -20,6 +20,7 @@ from pi_subagents.supervisor.worktrees.work import Work
 from pi_subagents.supervisor.worktrees.worktree import undone_note
 
 _MOST_NAMED = 20
+_MOST_FILES_NAMED = 10
 _LEAVING, _REMOVED = ".leaving", ".removed"
 
 
@@ -43,6 +44,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
         commits=int(commits),
         dirty=bool(ignored) or _is_uncommitted(own),
         diffstat=_diffstat(trees, own),
+        files=(*own.changed, *own.only_modes)[:_MOST_FILES_NAMED],
         undone=own.undone[:_MOST_NAMED],
         ignored=tuple(ignored[:_MOST_NAMED]),
         merged=was_merged and own.is_landed,

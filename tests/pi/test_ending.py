@@ -40,7 +40,7 @@ def settles(result):
 async def test_a_result_says_how_the_child_ended(world):
     kept, odd = Reply("Kept.", [("ls", {})]), "Lone \ud83d and \u2028."
     cases = [
-        ([odd], "completed", odd, "did not call subagent_done"),
+        ([odd], "completed", odd, ""),
         ([Reply("Last words.", [("subagent_done", {})])], "completed", "Last words.", ""),
         ([Reply("Half a", finish="length", tokens=50)], "completed", "Half a", "cut off"),
         (["", ""], "idle", "", "without saying anything"),

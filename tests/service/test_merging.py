@@ -15,6 +15,7 @@ from tests.support.worktrees import (
     GIT,
     add_submodule,
     changed,
+    changes_of,
     contents,
     merge,
     replacing,
@@ -46,7 +47,7 @@ async def test_a_merge_brings_every_kind_of_change_with_no_identity_and_a_reject
 
     changes = {
         file.path: (file.added, file.removed, file.patch)
-        for file in await shell.request(requests.Changes(result.id))
+        for file in await changes_of(shell, result.id)
     }
     assert changes.keys() == {
         "pic.bin",

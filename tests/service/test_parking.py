@@ -10,6 +10,7 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import requests
 from tests.support.clock import rare_reviews
 from tests.support.folders import entry
+from tests.support.worktrees import changes_of
 
 LIMITED = "429 Too many requests"
 
@@ -60,7 +61,7 @@ async def test_a_parked_child_keeps_its_session_worktree_steers_and_figures(
         0.5,
         "retries at 12:20:00",
     )
-    assert [file.path for file in await shell.request(requests.Changes(row.id))] == ["half.txt"]
+    assert [file.path for file in await changes_of(shell, row.id)] == ["half.txt"]
     await asyncio.sleep(11)
     second = rig.child()
     assert (second.job.session_file, second.job.cwd) == (first.job.session_file, first.job.cwd)

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.protocol import events, requests
 from pi_subagents.supervisor.queue import slots
 from pi_subagents.supervisor.runner import jobs
 from tests.support.folders import entry
+from tests.support.worktrees import changes_of
 
 NAMES = ["first-one", "second-one", "third-one", "fourth-one"]
 
@@ -141,7 +142,7 @@ async def test_a_slow_set_up_is_a_state_that_can_be_stopped_and_holds_up_nobody(
     await parent.start("slow-one", isolation="worktree")
     await parent.start("plain-one")
     assert await console.states() == {"slow-one": "preparing", "plain-one": "running"}
-    assert await console.request(requests.Changes("slow-one")) == []
+    assert await changes_of(console, "slow-one") == []
     await parent.tool("stop", id="slow-one")
     result = await console.result("slow-one")
     assert result.status == "cancelled"

@@ -13,7 +13,7 @@ from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.runner import jobs, sessions
 from tests.support.folders import entry
 from tests.support.rig import FakeParent
-from tests.support.worktrees import COMMIT, changed, merge, work, worktrees_of
+from tests.support.worktrees import COMMIT, changed, changes_of, merge, work, worktrees_of
 
 
 class Pause:
@@ -171,16 +171,10 @@ async def test_a_pipelines_worktree_is_counted_once_and_found_by_the_batchs_name
     await rig.restart()
     assert await needs(shell) == 1
     assert [row.name for row in await shell.history() if row.needs == "to review"] == ["two"]
-    assert [each.path for each in await shell.request(requests.Changes("job"))] == ["new.txt"]
+    assert [each.path for each in await changes_of(shell, "job")] == ["new.txt"]
     await shell.request(requests.Discard("job"))
     assert await needs(shell) == 0
     assert all(row.worktree.discarded_at for row in await shell.history())
-
-
-async def test_a_name_with_several_worktrees_is_refused_where_one_is_needed(rig, shell, repo):
-    await pipeline(rig, entry("two", isolation="worktree"))
-    with pytest.raises(Refusal, match="name one of them: one, two"):
-        await shell.request(requests.Changes("job"))
 
 
 async def test_it_keeps_when_and_where_to_it_was_merged(rig, shell, repo):

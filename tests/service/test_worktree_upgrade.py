@@ -11,7 +11,7 @@ import pytest
 from pi_subagents.supervisor.errors import NeedsConfirmation
 from pi_subagents.supervisor.protocol import requests
 from tests.support import release
-from tests.support.worktrees import changed, merge, work, worktrees_of
+from tests.support.worktrees import changed, changes_of, merge, work, worktrees_of
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ async def test_its_failed_pipeline_is_not_ready(shell):
 @pytest.mark.parametrize("is_used_first", [False, True])
 async def test_its_last_merge_is_undone_and_made_again(rig, shell, is_used_first):
     if is_used_first:
-        await shell.request(requests.Changes("merged"))
+        await changes_of(shell, "merged")
     assert "Took back the merge of 2 files" in await shell.request(requests.UndoMerge())
     assert (rig.project / "new.txt").read_text() == "v1\n"
     assert "Merged 2 files" in await merge(shell, "merged", remove=True)

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from pi_subagents.supervisor.data import MergeOptions
-from pi_subagents.supervisor.errors import NotMerged
+from pi_subagents.supervisor.errors import NotMerged, Refusal
 from pi_subagents.supervisor.protocol import requests
 
 GIT = "git -c user.name=c -c user.email=c@example.invalid"
@@ -32,8 +32,15 @@ async def merge(shell, *children, **options):
     return report.message
 
 
+async def changes_of(shell, name):
+    diffs = await shell.request(requests.Diffs((name,)))
+    if errors := [diff.error for diff in diffs if diff.error]:
+        raise Refusal(errors[0])
+    return [file for diff in diffs for file in diff.files]
+
+
 async def changed(shell, result):
-    return {file.path: file.patch for file in await shell.request(requests.Changes(result.id))}
+    return {file.path: file.patch for file in await changes_of(shell, result.id)}
 
 
 def contents(folder):

@@ -124,3 +124,27 @@ class MergeChoice(Dialog[MergeRequest]):
             self._files, commit="commit" in chosen, remove="remove" in chosen, check=check
         )
         self.dismiss(MergeRequest(children, options))
+
+
+async def merge_now(
+    node: DOMNode, client: Client, rows: Sequence[Row], files: tuple[str, ...] = ()
+) -> None:
+    """These worktrees, or these files of them, as uncommitted changes. For the app's workers."""
+    await merge(node, client, MergeRequest([row.id for row in rows], MergeOptions(files)))
+
+
+async def ship(
+    node: DOMNode, client: Client, rows: Sequence[Row], files: tuple[str, ...] = ()
+) -> None:
+    """Asks which of these worktrees go where, and takes them there. For the app's workers."""
+    if request := await node.app.push_screen_wait(MergeChoice(rows, files)):
+        await merge(node, client, request)
+
+
+async def discard(node: DOMNode, client: Client, rows: Sequence[Row]) -> None:
+    """After a confirmation. For the app's workers."""
+    question = f"Delete the worktrees of {', '.join(row.name for row in rows)}?"
+    if await node.app.push_screen_wait(Confirm(question, "Discard")):
+        with showing_refusal(node.app):
+            for row in rows:
+                say(node.app, await client.discard(row.id))

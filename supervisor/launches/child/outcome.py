@@ -161,8 +161,6 @@ def _by_how_it_stopped(facts: Facts, stats: RunStats) -> Ending:
         return _with_fault(ending, fault, facts.exit_code or 1)
     if facts.last_reply.end is ReplyEnd.CUT_OFF:
         notes = ("The report was cut off at the model's output limit.", *notes)
-    elif facts.abilities.has_child_tools:
-        notes = ("It did not call subagent_done; its last message is the report.", *notes)
     return replace(ending, notes=notes)
 
 

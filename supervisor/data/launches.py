@@ -1,67 +1,17 @@
-"""The plain data that the supervisor shows its clients. On the wire, field names are camelCase."""
+"""A launch as clients see it: its row, its questions and its result."""
 
-import json
 from datetime import datetime
-from enum import StrEnum
-from functools import reduce
-from operator import or_
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal
 
 import msgspec
 
 from pi_subagents.supervisor import text
-
-Json = dict[str, Any]
-T = TypeVar("T")
-
-
-class Data(msgspec.Struct, frozen=True, rename="camel"):
-    """Immutable and typed; `msgspec.convert` makes one from parsed JSON."""
-
-
-def dumps(value: object) -> str:
-    # The standard encoder, since msgspec's rejects the lone surrogates that models produce.
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
-
-
-def loads(text: str | bytes, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(text), kind)
-
-
-def answer_type(asked: Data | type[Data]) -> Any:
-    """The `T` of a `Request[T]` or a `Job[T]`."""
-    return get_args(asked.__orig_bases__[0])[0]  # type: ignore[union-attr]
-
-
-def union_of(family: type[Data]) -> Any:
-    """Every kind of message that derives from this one, as a type that msgspec can read."""
-    kinds = family.__subclasses__()
-    return reduce(or_, map(union_of, kinds)) if kinds else family
-
-
-class State(StrEnum):
-    QUEUED = "queued"
-    PREPARING = "preparing"
-    STARTING = "starting"
-    RUNNING = "running"
-    RETRYING = "retrying"
-    COMPACTING = "compacting"
-    WAITING = "waiting"
-    PARKED = "parked"
-    ASKING = "asking"
-    STOPPING = "stopping"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-    TIMED_OUT = "timed-out"
-    IDLE = "idle"
-
-
-ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED, State.TIMED_OUT, State.IDLE})
-
-FAILURES = frozenset({State.FAILED, State.TIMED_OUT, State.IDLE})
+from pi_subagents.supervisor.data.base import Data
+from pi_subagents.supervisor.data.states import ENDED, FAILURES, State, needs_once_ended
+from pi_subagents.supervisor.data.worktrees import Worktree
 
 Sandbox = Literal["none", "workspace", "read-only"]
+
 
 AskKind = Literal["question", "select", "confirm", "input", "editor"]
 
@@ -83,92 +33,6 @@ class Ask(Data, frozen=True):
     """Only a person may answer, and it never expires."""
 
 
-class Diffstat(Data, frozen=True):
-    files: int
-    added: int
-    removed: int
-
-    def __str__(self) -> str:
-        return f"{text.counted(self.files, 'file')} changed (+{self.added:,} -{self.removed:,})"
-
-
-class Writer(Data, frozen=True):
-    """The last launch that could write in a worktree, and until there is one, its first."""
-
-    id: str = ""
-    name: str = ""
-    session_file: str = ""
-    state: State = State.QUEUED
-
-
-class Worktree(Data, frozen=True):
-    """A worktree's stored record. Times are Unix seconds."""
-
-    path: str
-    branch: str
-    base: str
-    """The commit that the branch started from."""
-    checkout: str
-    """The top of the parent's checkout, where a merge lands."""
-    subfolder: str = ""
-    """Where in it a launch works."""
-    primary: str = ""
-    """The top of the repository's first checkout."""
-    store: str = ""
-    """The folder that holds what it began with. The worktrees of a checkout share one."""
-    began_on: str | None = None
-    """The user's branch when it was made: empty if HEAD was detached, and None if unknown."""
-    has_users_edits: bool = False
-    """It began with uncommitted changes to tracked files."""
-    differences: tuple[str, ...] = ()
-    """Sentences on what is not as it is in the checkout."""
-
-    # Who works there.
-    writer: Writer = Writer()
-    in_use: bool = False
-    """A launch works there, or waits to."""
-    ready: bool = False
-    """Its writer completed, and it is not in use."""
-    has_rivals: bool = False
-    """A later step was to choose between this work and another's."""
-
-    # What it holds.
-    commits: int = 0
-    dirty: bool = False
-    diffstat: Diffstat | None = None
-    undone: tuple[str, ...] = ()
-    """Files in which it undid the user's uncommitted work. A merge takes that only if asked."""
-    ignored: tuple[str, ...] = ()
-    """Some of the ignored files that were made or changed there, which no merge takes."""
-    patched: tuple[str, ...] = ()
-    """The files among its dependencies and caches that `write` or `edit` was called for."""
-    named_checkout: str = ""
-    """The first command that named the checkout, and so may have worked there instead."""
-
-    # Its fate.
-    merged: bool = False
-    """All of its work has landed."""
-    merged_at: float | None = None
-    merged_into: str = ""
-    """The checkout's branch at its last merge."""
-    discarded_at: float | None = None
-    pruned: bool = False
-    """Its folder and branch are removed."""
-    removal_began: bool = False
-    """Nobody has heard how that ended."""
-
-    def used(self, *, in_use: bool) -> "Worktree":
-        ready = not in_use and self.writer.state is State.COMPLETED
-        return msgspec.structs.replace(self, in_use=in_use, ready=ready)
-
-    def is_shown_in(self, session_file: str) -> bool:
-        """Of all the children that have worked there, one row stands for it."""
-        return not self.pruned and self.writer.session_file == session_file
-
-    def is_to_review_in(self, session_file: str) -> bool:
-        return self.is_shown_in(session_file) and not self.merged and not self.in_use
-
-
 class Ran(Data, frozen=True):
     """How a check or a set-up script ended."""
 
@@ -181,6 +45,20 @@ class CheckResult(Data, frozen=True):
     passed: bool
     attempts: int
     exit_code: int | None
+
+
+class Finding(Data, frozen=True):
+    text: str
+    file: str = ""
+    """From the top of the checkout or the worktree."""
+    line: int | None = None
+
+
+class ReviewResult(Data, frozen=True):
+    approved: bool
+    rounds: int
+    findings: tuple[Finding, ...] = ()
+    """Those of the last round."""
 
 
 class Validated(Data, frozen=True):
@@ -207,36 +85,6 @@ class Fork(Data, frozen=True):
     """The id of its last entry."""
     session_id: str
     keeps_cache: bool = False
-
-
-class MergeOptions(Data, frozen=True):
-    files: tuple[str, ...] = ()
-    """Only these files or folders, from the top of the checkout."""
-    commit: bool = False
-    remove: bool = False
-    check: str = ""
-    markers: bool = False
-    confirmed: tuple[str, ...] = ()
-    """The questions that a person has agreed to."""
-
-
-class MergeReport(Data, frozen=True):
-    message: str
-    landed: bool
-    children: tuple[str, ...] = ()
-    conflicting: str = ""
-    """The child whose work conflicts, if that is what stopped the merge."""
-    details: str = ""
-    """The conflict's hunks, or the check's output."""
-
-
-def needs_once_ended(status: State, *, to_review: bool, unseen: bool) -> str:
-    """Why an ended launch should be looked at, if it should."""
-    if unseen and status in FAILURES:
-        return "failed"
-    if to_review:
-        return "to review"
-    return "unread" if unseen else ""
 
 
 class Row(Data, frozen=True):
@@ -280,6 +128,10 @@ class Row(Data, frozen=True):
     """Names a file that another live child edits too."""
     check: str = ""
     """`running`, `passed` or `failed`, once its check has begun."""
+    review: ReviewResult | None = None
+    """Once a reviewer has judged its work."""
+    reviews: str = ""
+    """For a reviewer, the session file of the child whose work it judges."""
     batch: str = ""
     """The id of its batch."""
     batch_name: str = ""
@@ -402,13 +254,17 @@ class Result(Data, frozen=True, omit_defaults=True):
     delivery_state: Literal["detached", "awaited"]
     is_async: bool = msgspec.field(name="async")
     notes: tuple[str, ...] = ()
+    model: str = ""
     cost: float | None = None
+    total_cost: float | None = None
+    """With that of the child's earlier launches."""
     context_tokens: int | None = None
     context_window: int | None = None
     error: str | None = None
     error_message: str | None = None
     timed_out: bool = False
     check: CheckResult | None = None
+    review: ReviewResult | None = None
     data: Any = None
     item: str | None = None
     decisions: tuple[str, ...] = ()
@@ -435,123 +291,12 @@ class Live(Data, frozen=True):
     tools: tuple[RunningTool, ...] = ()
 
 
-class Agent(Data, frozen=True):
-    """A definition as the roster shows it."""
-
-    name: str
-    description: str
-    scope: str
-    path: str
-    tools: str
-    display_name: str = ""
-    color: str = ""
-    model: str = ""
-    thinking: str = ""
-    isolation: str = ""
-    ignored: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
-    usable: bool = True
-    disabled: bool = False
-    sandbox: str = ""
-
-
-class Roster(Data, frozen=True):
-    agents: tuple[Agent, ...] = ()
-    problems: tuple[str, ...] = ()
-    """Files that gave no definition, and bad settings."""
-    folders: tuple[str, ...] = ()
-    """Where definitions are looked for, the user's own and the project's first."""
-    offered_folders: tuple[str, ...] = ()
-    """Other products' folders of definitions, which could be added."""
-
-
 class OpenPi(Data, frozen=True):
     """A Pi session that is connected now."""
 
     parent: str
     project: str
     label: str
-
-
-class Checkout(Data, frozen=True):
-    """Where a new worktree would start from."""
-
-    top: str
-    primary: str
-    subfolder: str
-    head: str
-    branch: str
-    worktrees_folder: str
-
-
-class FileChange(Data, frozen=True):
-    path: str
-    added: int | None
-    """None for a binary file."""
-    removed: int | None
-    patch: str
-    renamed_from: str = ""
-
-
-class LastLook(Data, frozen=True):
-    """At a worktree whose work was merged."""
-
-    is_landed: bool
-    left: tuple[str, ...]
-    """Sentences on what else it holds, which no merge takes."""
-
-    @property
-    def may_go(self) -> bool:
-        return self.is_landed and not self.left
-
-
-class MergeOutcome(Data, frozen=True):
-    report: MergeReport
-    looks: dict[str, LastLook] = {}
-    """By name, as each was when the merge began."""
-    carried: tuple[str, ...] = ()
-    """The other worktrees, whose work has landed with a copy of it."""
-    has_markers: bool = False
-
-
-class Overview(Data, frozen=True):
-    """The whole history, of which a console holds only some pages."""
-
-    ended: int = 0
-    needs: dict[str, int] = {}
-    output_tokens: int = 0
-    cost: float = 0
-    cost_today: float = 0
-
-
-class Spending(Data, frozen=True):
-    name: str
-    """Of a day, an agent or a model."""
-    launches: int
-    output_tokens: int
-    cost: float
-
-
-class Pruning(Data, frozen=True):
-    children: int
-    size: int
-    """The bytes of their transcripts."""
-    spared: int
-    unopened: int = 0
-    """Those of `children` that only their parent has heard from."""
-    worktrees: int = 0
-    """Merged ones."""
-
-    def __str__(self) -> str:
-        noun = "child" if self.children == 1 else "children"
-        words = f"{self.children:,} {noun} with {self.size / 1e6:,.1f} MB of transcripts"
-        if self.unopened:
-            words += f" ({self.unopened:,} read in Pi and never opened in the console)"
-        if self.worktrees:
-            words += f" and {text.counted(self.worktrees, 'merged worktree')}"
-        if self.spared:
-            words += f", sparing {self.spared:,} that are unmerged, unread or in use"
-        return words
 
 
 class Update(Data, frozen=True):

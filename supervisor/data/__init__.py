@@ -1,0 +1,78 @@
+"""The plain data that the supervisor shows its clients. Import it from here."""
+
+from pi_subagents.supervisor.data.base import Data, Json, answer_type, dumps, loads, union_of
+from pi_subagents.supervisor.data.history import Overview, Pruning, Spending
+from pi_subagents.supervisor.data.launches import (
+    Ask,
+    AskKind,
+    CheckResult,
+    Finding,
+    Fork,
+    Live,
+    OpenPi,
+    Ran,
+    Result,
+    ReviewResult,
+    Row,
+    RunningTool,
+    Sandbox,
+    Unattended,
+    Update,
+    Validated,
+)
+from pi_subagents.supervisor.data.merges import MergeOptions, MergeOutcome, MergeReport
+from pi_subagents.supervisor.data.roster import Agent, Roster
+from pi_subagents.supervisor.data.states import ENDED, FAILURES, State, needs_once_ended
+from pi_subagents.supervisor.data.worktrees import (
+    Checkout,
+    Diff,
+    Diffstat,
+    FileChange,
+    LastLook,
+    Worktree,
+    Writer,
+)
+
+__all__ = [
+    "ENDED",
+    "FAILURES",
+    "Agent",
+    "Ask",
+    "AskKind",
+    "CheckResult",
+    "Checkout",
+    "Data",
+    "Diff",
+    "Diffstat",
+    "FileChange",
+    "Finding",
+    "Fork",
+    "Json",
+    "LastLook",
+    "Live",
+    "MergeOptions",
+    "MergeOutcome",
+    "MergeReport",
+    "OpenPi",
+    "Overview",
+    "Pruning",
+    "Ran",
+    "Result",
+    "ReviewResult",
+    "Roster",
+    "Row",
+    "RunningTool",
+    "Sandbox",
+    "Spending",
+    "State",
+    "Unattended",
+    "Update",
+    "Validated",
+    "Worktree",
+    "Writer",
+    "answer_type",
+    "dumps",
+    "loads",
+    "needs_once_ended",
+    "union_of",
+]
