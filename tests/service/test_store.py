@@ -22,7 +22,7 @@ from tests.support.worktrees import merge
 
 
 def as_first_released(view):
-    """A worktree now has more fields."""
+    """A worktree and a result now have more fields."""
     names = (
         "path",
         "branch",
@@ -35,6 +35,8 @@ def as_first_released(view):
         "merged",
     )
     tree = view.worktree and Worktree(**{name: getattr(view.worktree, name) for name in names})
+    if isinstance(view, Result):
+        view = replace(view, model="", total_cost=None)
     return replace(view, worktree=tree)
 
 

@@ -134,7 +134,12 @@ async def merge_now(
 
 
 async def ship(
-    node: DOMNode, client: Client, rows: Sequence[Row], files: tuple[str, ...] = ()
+    node: DOMNode,
+    client: Client,
+    rows: Sequence[Row],
+    files: tuple[str, ...] = (),
+    *,
+    pull_request: bool = False,
 ) -> None:
     """Asks which of these worktrees go where, and takes them there. For the app's workers."""
     if request := await node.app.push_screen_wait(MergeChoice(rows, files)):
