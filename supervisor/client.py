@@ -17,13 +17,16 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.data import (
     Diff,
     FileChange,
     Json,
     MergeOptions,
+    MergeProgress,
     MergeReport,
     Overview,
+    Patch,
     Pruning,
     Result,
     Roster,
@@ -38,7 +41,6 @@ from pi_subagents.supervisor.errors import (
     NotMerged,
     Refusal,
     Unreachable,
-    listing,
 )
 from pi_subagents.supervisor.locations import (
     AS_MODEL_VARIABLE,
@@ -52,11 +54,13 @@ from pi_subagents.supervisor.protocol.link import Link
 from pi_subagents.supervisor.protocol.replies import Reopening, Started
 from pi_subagents.supervisor.protocol.requests import MAX_HISTORY_PAGE
 
-__all__ = ["Client", "Started", "left_out", "mergeable"]
+__all__ = ["Client", "Started"]
 
 _Path = str | os.PathLike[str]
 _Confirm = Callable[[str], Awaitable[bool]]
 _T = TypeVar("_T")
+_Progress = Callable[[MergeProgress], None]
+_PROGRESS_SECONDS = 0.2
 _RECONNECTS = 3
 _SET_FOR_A_MODEL = ("PI_SESSION_ID", "PI_SUBAGENT_LAUNCH", AS_MODEL_VARIABLE)
 _starts = Counter[str]()
@@ -380,43 +384,89 @@ class Client:
             raise Refusal(errors[0])
         return [file for each in diffs for file in each.files]
 
+    async def patch(self, *names: str, binary: bool = True) -> Patch:
+        """Their combined work, for `git apply`."""
+        return await self.link.request(requests.MakePatch(names, self.project, binary=binary))
+
     async def merge(
         self,
         *children: str,
         files: Sequence[str] = (),
         commit: bool = False,
+        branch: str = "",
+        pr: bool = False,
+        message: str = "",
+        no_verify: bool = False,
+        no_gpg_sign: bool = False,
         remove: bool = False,
         check: str = "",
         markers: bool = False,
+        keep_mine: bool = False,
+        skip_conflicts: bool = False,
         yes: bool = False,
         confirm: _Confirm | None = None,
+        progress: _Progress | None = None,
     ) -> str:
-        """Once they have ended, apply their work to the checkout, all or none.
+        """Once they have ended, take their work to the checkout or to a branch, all or none.
 
-        A conflict or a failed check raises `NotMerged`. Work that is not ready, or a commit on
-        another branch, raises `NeedsConfirmation` unless `yes` or `confirm` agrees.
+        A conflict, or a failed check or hook, raises `NotMerged`. What a person should agree to
+        raises `NeedsConfirmation` unless `yes` or `confirm` does. Cancelling stops a check or hook.
         """
         options = MergeOptions(
-            tuple(files), commit=commit, remove=remove, check=check, markers=markers
+            tuple(files),
+            commit=commit,
+            branch=branch,
+            pull_request=pr,
+            message=message,
+            no_verify=no_verify,
+            no_gpg_sign=no_gpg_sign,
+            remove=remove,
+            check=check,
+            markers=markers,
+            keep_mine=keep_mine,
+            skip_conflicts=skip_conflicts,
         )
-        return await self.merge_with(children, options, _agree if yes else confirm)
+        report = await self.merge_with(children, options, _agree if yes else confirm, progress)
+        return report.message
 
     async def merge_with(
-        self, children: Sequence[str], options: MergeOptions, confirm: _Confirm | None = None
-    ) -> str:
-        named, chosen = list[Row](), list[str]()
+        self,
+        children: Sequence[str],
+        options: MergeOptions,
+        confirm: _Confirm | None = None,
+        progress: _Progress | None = None,
+    ) -> MergeReport:
+        named, chosen = list[Row](), list[Row]()
         for name in children:
             named += (rows := await self._with_worktrees(name))
-            chosen += [row.id for row in (mergeable(rows) if rows[1:] else rows)]
+            chosen += choosing.mergeable(rows) if rows[1:] else rows
+        if options.pull_request and not options.branch and chosen:
+            options = replace(options, branch=choosing.branch_for(chosen, options.message))
+        ids, ticket = tuple(row.id for row in chosen), os.urandom(8).hex()
 
         def request(agreed: list[str]) -> requests.Merge:
             confirmed = (*options.confirmed, *agreed)
-            return requests.Merge(tuple(chosen), replace(options, confirmed=confirmed))
+            return requests.Merge(ids, replace(options, confirmed=confirmed), ticket)
 
-        report = await self._confirming(request, confirm)
+        watching = asyncio.create_task(self._watch_merge(ticket, progress)) if progress else None
+        try:
+            report = await self._confirming(request, confirm)
+        finally:
+            if watching:
+                watching.cancel()
         if not report.landed:
             raise NotMerged(report)
-        return f"{report.message} {left_out([r for r in named if r.id not in chosen])}".strip()
+        others = choosing.left_out([r for r in named if r.id not in (*ids, *report.rivals)])
+        return replace(report, message=f"{others} {report.message}".strip())
+
+    async def _watch_merge(self, ticket: str, progress: _Progress) -> None:
+        last = MergeProgress()
+        with suppress(Refusal):
+            while True:
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                news = await self.link.request(requests.WatchMerge(ticket, last.offset))
+                if news.output or news.step not in ("", last.step):
+                    progress(last := news)
 
     async def unmerged(self) -> list[Row]:
         """A row for each worktree that is not merged, in use or not. The oldest come first."""
@@ -443,18 +493,18 @@ class Client:
                 " A file ending in ~subagent is your version of a binary one: take or remove it."
             )
         if not report.conflicting:
-            task += f" Together they fail a check. Fix the cause. Its output:\n\n{report.details}"
+            task += " Together they fail a check or a hook. Fix the cause."
+            task += f" Its output:\n\n{report.details}"
         return await self.start(None, task, resume=row.session_file, parent=row.parent)
 
     async def undo_merge(self) -> str:
         """Take back the last merge into this checkout."""
         return await self.link.request(requests.UndoMerge())
 
-    async def discard(self, child: str) -> str:
-        """Once it has ended, delete its worktree and branch."""
-        rows = await self._with_worktrees(child)
-        name = child if rows[1:] else rows[0].id
-        return await self.link.request(requests.Discard(name, self.project))
+    async def discard(self, *children: str) -> str:
+        """Once they have ended, delete their worktrees and the branches of those."""
+        rows = [row for name in children for row in await self._with_worktrees(name)]
+        return await self.link.request(requests.Discard(tuple(row.id for row in rows)))
 
     async def reopening(self, child: str) -> Reopening:
         """Its session file, and the options with which an interactive Pi should open it."""
@@ -474,23 +524,6 @@ class Client:
 
     def _scope(self, everywhere: bool) -> str | None:
         return None if everywhere else self.project
-
-
-def mergeable(rows: Sequence[Row]) -> list[Row]:
-    """Those to merge when none was named: the ready ones, unless they are rivals."""
-    found = [row for row in rows if row.existing_worktree and row.existing_worktree.ready]
-    if rivals := [row.name for row in found if row.worktree and row.worktree.has_rivals]:
-        raise Refusal(f"{listing(rivals)}: these were made to choose among. Name what to merge.")
-    if not found:
-        raise Refusal(f"No worktree is ready to merge. {left_out(rows)}".strip())
-    return found
-
-
-def left_out(rows: Sequence[Row]) -> str:
-    """A sentence on those whose worktrees are not ready, if there are any."""
-    unready = (row.worktree for row in rows if row.worktree and not row.worktree.ready)
-    names = [f"{e.writer.name} ({'in use' if e.in_use else e.writer.state})" for e in unready]
-    return f"Left out, unless you name them: {listing(names)}." if names else ""
 
 
 async def _agree(_question: str) -> bool:

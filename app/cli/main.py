@@ -36,13 +36,14 @@ class _Commands(click.Group):
             agents,
             delegating,
             history,
-            reviewing,
             running,
             setup,
+            shipping,
             status,
+            transcripts,
         )
 
-        for module in (delegating, status, running, agents, reviewing, history, setup):
+        for module in (delegating, status, running, agents, shipping, transcripts, history, setup):
             for command in vars(module).values():
                 if isinstance(command, click.Command):
                     self.add_command(command)

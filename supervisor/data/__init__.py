@@ -20,7 +20,14 @@ from pi_subagents.supervisor.data.launches import (
     Update,
     Validated,
 )
-from pi_subagents.supervisor.data.merges import MergeOptions, MergeOutcome, MergeReport
+from pi_subagents.supervisor.data.merges import (
+    Destination,
+    MergeOptions,
+    MergeOutcome,
+    MergeProgress,
+    MergeReport,
+    Patch,
+)
 from pi_subagents.supervisor.data.roster import Agent, Roster
 from pi_subagents.supervisor.data.states import ENDED, FAILURES, State, needs_once_ended
 from pi_subagents.supervisor.data.worktrees import (
@@ -42,6 +49,7 @@ __all__ = [
     "CheckResult",
     "Checkout",
     "Data",
+    "Destination",
     "Diff",
     "Diffstat",
     "FileChange",
@@ -52,9 +60,11 @@ __all__ = [
     "Live",
     "MergeOptions",
     "MergeOutcome",
+    "MergeProgress",
     "MergeReport",
     "OpenPi",
     "Overview",
+    "Patch",
     "Pruning",
     "Ran",
     "Result",

@@ -79,6 +79,8 @@ class Worktree(Data, frozen=True):
     merged_at: float | None = None
     merged_into: str = ""
     """The branch that its last merge was on, or made."""
+    branched_to: str = ""
+    """The last branch that a merge has made for it."""
     pull_request: str = ""
     """The address of the one that was opened for that branch."""
     discarded_at: float | None = None

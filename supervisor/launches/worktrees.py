@@ -157,11 +157,22 @@ class Worktrees:
     def note_merge(self, path: str, branch: str, *, is_whole: bool) -> None:
         self._change(path, merged=is_whole, merged_at=time.time(), merged_into=branch)
 
+    def note_branch(self, path: str, branch: str) -> None:
+        if self[path].branched_to != branch:
+            self._change(path, branched_to=branch, pull_request="")
+
+    def note_pull_request(self, path: str, address: str) -> None:
+        self._change(path, pull_request=address)
+
     def note_landed(self, path: str, *, is_landed: bool) -> None:
         self._change(path, merged=is_landed)
 
-    def note_undo(self, path: str) -> None:
-        self._change(path, merged=False, merged_at=None, merged_into="")
+    def note_undo(self, path: str, still_on: str) -> None:
+        """`still_on` is a branch that has its work all the same."""
+        if still_on:
+            self._change(path, merged_into=still_on)
+        else:
+            self._change(path, merged=False, merged_at=None, merged_into="")
 
     @contextmanager
     def removing(self, path: str, *, is_discarded: bool = False) -> Iterator[None]:

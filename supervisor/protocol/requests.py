@@ -300,9 +300,22 @@ class Diffs(HumanRequest[list[data.Diff]], frozen=True):
     """By a diff's `child`, the snapshot that it starts from in place of its beginning."""
 
 
+class MakePatch(HumanRequest[data.Patch], frozen=True):
+    names: tuple[str, ...]
+    project: str | None = None
+    binary: bool = True
+
+
 class Merge(HumanRequest[data.MergeReport], frozen=True):
     children: tuple[str, ...]
     options: MergeOptions = MergeOptions()
+    ticket: str = ""
+    """Any text by which the client can watch it."""
+
+
+class WatchMerge(HumanRequest[data.MergeProgress], frozen=True):
+    ticket: str
+    offset: int
 
 
 class CatchUp(HumanRequest[list[str]], frozen=True):
@@ -317,7 +330,7 @@ class UndoMerge(HumanRequest[str], frozen=True):
 
 
 class Discard(HumanRequest[str], frozen=True):
-    child: str
+    names: tuple[str, ...]
     project: str | None = None
 
 

@@ -254,32 +254,58 @@ class ListChanges(WorktreeJob[list[data.Diff]], frozen=True):
     env: Env
 
 
-class ReadBranch(WorktreeJob[str], frozen=True):
-    """The one that its checkout is on."""
+class MakePatch(WorktreeJob[data.Patch], frozen=True):
+    interruptible = True
+    children: dict[str, Worktree]
+    """By name."""
+    env: Env
+    binary: bool
 
+
+class ReadDestination(WorktreeJob[data.Destination], frozen=True):
     worktree: Worktree
     env: Env
+    options: data.MergeOptions
 
 
 class FinishedWork(Data, frozen=True):
     name: str
     worktree: Worktree
     session_files: tuple[str, ...]
+    title: str = ""
+
+
+class ScratchSpec(Data, frozen=True):
+    """For the worktree in which a merge runs the user's commands."""
+
+    sibling: Worktree
+    env: Env
+    trusted: bool
+    spared: tuple[str, ...]
+    deadlines: Deadlines
+    """Both for the sweep afterwards."""
+    progress: str
+    """The folder in which it tells what it is doing."""
 
 
 class MergeWorktrees(WorktreeJob[data.MergeOutcome], frozen=True):
     children: tuple[FinishedWork, ...]
-    env: Env
+    scratch: ScratchSpec
     options: data.MergeOptions
-    branch: str
+    checked_out: str
     check: tuple[str, ...]
     """The command that runs `options.check`."""
-    trusted: bool
-    spared: tuple[str, ...]
-    deadlines: Deadlines
-    """Both for the sweep after the check."""
     merged_before: tuple[str, ...]
     """The merged worktrees that one of these is a copy of."""
+
+
+class OpenPullRequest(WorktreeJob[str], frozen=True):
+    """Gives its address."""
+
+    scratch: ScratchSpec
+    options: data.MergeOptions
+    title: str
+    """For several commits with no message."""
 
 
 class LookLast(WorktreeJob[data.LastLook], frozen=True):
@@ -288,7 +314,7 @@ class LookLast(WorktreeJob[data.LastLook], frozen=True):
     removes: bool
     """If the look finds nothing."""
     is_later: bool = False
-    """Its work must also still be in the checkout."""
+    """Its work must also still be in the checkout, or on a branch."""
 
 
 class CatchUpWorktree(WorktreeJob[list[str]], frozen=True):
@@ -299,8 +325,8 @@ class CatchUpWorktree(WorktreeJob[list[str]], frozen=True):
     env: Env
 
 
-class UndoLastMerge(WorktreeJob[tuple[str, list[str]]], frozen=True):
-    """Gives what was done, and the worktrees that had been merged."""
+class UndoLastMerge(WorktreeJob[tuple[str, dict[str, str]]], frozen=True):
+    """Gives what was done, and for each worktree that had been merged, any branch that has it."""
 
     checkout: str
     env: Env
@@ -311,7 +337,7 @@ class UndoLastMerge(WorktreeJob[tuple[str, list[str]]], frozen=True):
 class RecoverMerge(WorktreeJob[None], frozen=True):
     """Roll back a merge that was killed halfway."""
 
-    checkout: str
+    worktree: Worktree
     env: Env
 
 

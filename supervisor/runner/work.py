@@ -36,7 +36,8 @@ def serve(channel: socket.socket, streams: list[int]) -> NoReturn:
             hung_up = threading.Event()
             signal.signal(signal.SIGUSR1, _end_commands_and_exit)
             threading.Thread(target=_watch, args=(lines, job, hung_up), daemon=True).start()
-            adopter = adopt_orphans() if isinstance(job, jobs.MergeWorktrees) else None
+            runs_commands = isinstance(job, jobs.MergeWorktrees | jobs.OpenPullRequest)
+            adopter = adopt_orphans() if runs_commands else None
             send({"value": perform(job, hung_up.is_set, adopter)})
     except Refusal as error:
         send({"error": str(error)})

@@ -1,9 +1,10 @@
 """The jobs that run git."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,15 +23,16 @@ from pi_subagents.supervisor.worktrees import (
     litter,
     migration,
     removal,
-    repository,
     work,
 )
 from pi_subagents.supervisor.worktrees.changes import changes
-from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
+from pi_subagents.supervisor.worktrees.files.git import folder_lock
 from pi_subagents.supervisor.worktrees.making import making
 from pi_subagents.supervisor.worktrees.making.copy import Options
-from pi_subagents.supervisor.worktrees.merging import merge, scratch
+from pi_subagents.supervisor.worktrees.merging import merge, pull_request, scratch, undoing
 from pi_subagents.supervisor.worktrees.merging.catching_up import catch_up
+from pi_subagents.supervisor.worktrees.patch import patch
+from pi_subagents.supervisor.worktrees.watching import Watcher
 from pi_subagents.supervisor.worktrees.worktree import exists
 
 _DIFFS_AT_ONCE = 4
@@ -62,11 +64,17 @@ def perform_on_worktree(
         case jobs.ListChanges(wanted, env):
             with ThreadPoolExecutor(_DIFFS_AT_ONCE) as threads:
                 return job.result(list(threads.map(partial(_diff, env=env), wanted)))
-        case jobs.ReadBranch(tree, env):
-            repository.attached(tree, env)
-            return job.result(Git(tree.checkout, env).branch())
+        case jobs.MakePatch(children, env):
+            for each in children.values():
+                migration.upgrade(each, env)
+            return job.result(patch(children, env, binary=job.binary))
+        case jobs.ReadDestination(tree, env, options):
+            return job.result(merge.destination(tree, env, options))
         case jobs.MergeWorktrees():
             return job.result(_merge(job, is_called_off, adopter))
+        case jobs.OpenPullRequest(spec, options, title):
+            with _scratch(spec, is_called_off, adopter) as made:
+                return job.result(pull_request.open_one(made, options, title))
         case jobs.LookLast():
             return job.result(_look_last(job))
         case jobs.CatchUpWorktree(child, others, env):
@@ -74,9 +82,12 @@ def perform_on_worktree(
                 return job.result(catch_up(child.name, by_name.pop(child.name), by_name, env))
         case jobs.UndoLastMerge(checkout, env, worktrees):
             migration.upgrade_journal(checkout, worktrees, env)
-            return job.result(merge.undo(checkout, env))
-        case jobs.RecoverMerge(checkout, env):
-            merge.recover(checkout, env)
+            return job.result(undoing.undo(checkout, env))
+        case jobs.RecoverMerge(tree, env):
+            undoing.recover(tree.checkout, env)
+            with _turn(tree):
+                if os.path.lexists(scratch.beside(tree).path):
+                    scratch.clear(tree, env)
         case jobs.DiscardWorktree(child, env):
             _require_closed(child)
             with removal.lock(child.worktree):
@@ -91,11 +102,11 @@ def perform_on_worktree(
         case jobs.Notify(command, line, env):
             return job.result(commands.notify(command, line, env))
         case jobs.RunCheck(argv, cwd, env, is_read_only=True):
-            with tempfile.TemporaryDirectory(prefix="pi-subagent-") as scratch:
-                env = env | {SCRATCH: scratch, "TMPDIR": scratch}
-                return job.result(commands.check(argv, cwd, env, is_called_off))
+            with tempfile.TemporaryDirectory(prefix="pi-subagent-") as folder:
+                env = env | {SCRATCH: folder, "TMPDIR": folder}
+                return job.result(commands.check(argv, cwd, env, Watcher(is_called_off)))
         case jobs.RunCheck(argv, cwd, env):
-            return job.result(commands.check(argv, cwd, env, is_called_off))
+            return job.result(commands.check(argv, cwd, env, Watcher(is_called_off)))
     return None
 
 
@@ -111,15 +122,34 @@ def _diff(wanted: jobs.WantedDiff, env: jobs.Env) -> Diff:
 def _merge(
     job: jobs.MergeWorktrees, is_called_off: Callable[[], bool], adopter: Identity | None
 ) -> MergeOutcome:
-    tree = ProcessTree(scratch.name_for(job.children[0].worktree.checkout), adopter)
-    env = job.env | {sweep.MARKER: tree.launch}
-    end_processes = partial(sweep.sweep, tree, job.spared, job.deadlines)
-    check = scratch.Scratch(job.check, job.trusted, is_called_off, end_processes)
-    with _locked(job.children, env) as by_name:
-        turn = Path(job.children[0].worktree.store, "merging")
-        turn.mkdir(exist_ok=True)
-        with folder_lock(str(turn)):  # A dead supervisor's merge may still be on its way out.
-            return merge.merge(by_name, env, job.options, job.branch, check, job.merged_before)
+    titles = {each.name: each.title for each in job.children}
+    with (
+        _locked(job.children, job.scratch.env) as children,
+        _scratch(job.scratch, is_called_off, adopter) as made,
+    ):
+        order = merge.Order(
+            children, job.options, job.checked_out, titles, job.check, job.merged_before
+        )
+        return merge.merge(order, made)
+
+
+@contextmanager
+def _scratch(
+    spec: jobs.ScratchSpec, is_called_off: Callable[[], bool], adopter: Identity | None
+) -> Iterator[scratch.Scratch]:
+    tree = ProcessTree(scratch.name_for(spec.sibling.checkout), adopter)
+    trees = work.trees_of(spec.sibling, spec.env | {sweep.MARKER: tree.launch})
+    end_processes = partial(sweep.sweep, tree, spec.spared, spec.deadlines)
+    with _turn(spec.sibling):
+        (progress := Path(spec.progress)).mkdir(exist_ok=True)
+        watcher = Watcher(is_called_off, progress)
+        yield scratch.Scratch(trees, spec.sibling, spec.trusted, watcher, end_processes)
+
+
+def _turn(worktree: Worktree) -> AbstractContextManager[None]:
+    """A dead supervisor's merge may still be on its way out."""
+    (turn := Path(worktree.store, "merging")).mkdir(exist_ok=True)
+    return folder_lock(str(turn))
 
 
 def _look_last(job: jobs.LookLast) -> LastLook:
@@ -127,7 +157,7 @@ def _look_last(job: jobs.LookLast) -> LastLook:
     with _locked([job.child], job.env):
         own = work.of(worktree, trees := work.trees_of(worktree, job.env))
         look = removal.last_look(name, own)
-        if job.is_later and not combining.is_in_checkout(trees, own):
+        if job.is_later and not combining.is_still_kept(trees, own):
             return replace(look, left=(*look.left, "Its work is no longer in the checkout."))
         if job.removes and look.may_go and not removal.remove_unless_touched(own):
             return replace(look, is_landed=False)

@@ -98,17 +98,22 @@ class FromHuman:
             case requests.Diffs(names, project, since):
                 worktrees = self._worktrees(names, project)
                 return request.reply(await self.review.diffs(worktrees, since, client))
-            case requests.Merge(names, options):
+            case requests.MakePatch(names, project, binary):
+                worktrees = self._worktrees(names, project)
+                return request.reply(await self.review.patch(worktrees, client, binary=binary))
+            case requests.Merge(names):
                 worktrees = self._worktrees(names)
-                return request.reply(await self.merging.merge(worktrees, options, client))
+                return request.reply(await self.merging.merge(worktrees, request, client))
+            case requests.WatchMerge(ticket, offset):
+                return request.reply(self.merging.progress(ticket, offset))
             case requests.CatchUp(name, others):
                 worktrees = self._worktrees((name, *others))
                 return request.reply(await self.merging.catch_up(worktrees, client))
             case requests.UndoMerge():
                 return request.reply(await self.merging.undo_merge(client))
-            case requests.Discard(name, project):
-                worktree = self.review.one_worktree_of(self._in(project).require_members(name))
-                return request.reply(await self.review.discard(worktree, client))
+            case requests.Discard(names, project):
+                worktrees = self._worktrees(names, project)
+                return request.reply(await self.review.discard(worktrees, client))
             case requests.Answer(ask, text):
                 self._answer(ask, text, client)
             case requests.Hold(ask):
@@ -132,6 +137,8 @@ class FromHuman:
 
     def _worktrees(self, names: Sequence[str], project: str | None = None) -> list[Worktree]:
         """Each of these children, groups and batches must have one."""
+        if not names:
+            raise Refusal("Name a child, a group or a batch.")
         members = map(self._in(project).require_members, names)
         found = (each for launches in members for each in self.review.worktrees_of(launches))
         return list({each.path: each for each in found}.values())

@@ -1,6 +1,7 @@
 """What a merge, a discard and a prune share: a hold on worktrees, and the last look at one."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -63,20 +64,42 @@ class HeldWork:
         found = self.core.store.latest_in(worktree.writer.session_file)
         return found or self.core.store.working_in(worktree.path)[-1]
 
-    def tell_parent(self, worktree: Worktree, client: ClientInfo, did: str, more: str = "") -> None:
-        launch = self.latest(worktree)
-        words = f"{client.actor} {did} your subagent {launch.name}. {more}"
-        self.reporting.tell_parent(launch, words.strip())
+    def tell_parents(
+        self, worktrees: Sequence[Worktree], client: ClientInfo, did: str, more: str = ""
+    ) -> None:
+        """One note for each. A model has read the output of its own command."""
+        by_parent = defaultdict[str, list[Launch]](list)
+        for launch in map(self.latest, () if client.is_model else worktrees):
+            by_parent[launch.spec.parent].append(launch)
+        for launches in by_parent.values():
+            names = listing((each.name for each in launches), 10)
+            whose = f"your subagent{'s' if launches[1:] else ''} {names}"
+            words = f"The user {did} {whose} {more}".strip()
+            self.reporting.tell_parent(launches[0], f"{words}.")
 
     def _finished_works(self, chosen: Sequence[Worktree]) -> tuple[FinishedWork, ...]:
-        """As they are now, and each with a name of its own."""
-        works: dict[str, FinishedWork] = {}
-        for each in chosen:
-            worktree = replace(self.core.launches.worktrees[each.path], subfolder=each.subfolder)
-            if worktree.pruned:
-                raise Refusal(f"The worktree of {worktree.writer.name} has been removed.")
-            writer = worktree.writer
-            name = f"{writer.name}-{writer.id}" if writer.name in works else writer.name
+        """As they are now."""
+        owner, works = self.core.launches.worktrees, []
+        current = (replace(owner[each.path], subfolder=each.subfolder) for each in chosen)
+        for name, each in by_name(current).items():
+            if each.pruned:
+                raise Refusal(f"The worktree of {each.writer.name} has been removed.")
             files = tuple(launch.session.path for launch in self.core.store.working_in(each.path))
-            works[name] = FinishedWork(name, worktree, files)
-        return tuple(works.values())
+            works.append(FinishedWork(name, each, files, self.latest(each).spec.title))
+        return tuple(works)
+
+
+def by_name(worktrees: Iterable[Worktree]) -> dict[str, Worktree]:
+    """Each gets a name of its own."""
+    named: dict[str, Worktree] = {}
+    for each in worktrees:
+        writer = each.writer
+        named[f"{writer.name}-{writer.id}" if writer.name in named else writer.name] = each
+    return named
+
+
+def checkout_of(worktrees: Sequence[Worktree]) -> str:
+    if len({(each.checkout, each.store) for each in worktrees}) != 1:
+        checkouts = listing({each.checkout for each in worktrees})
+        raise Refusal(f"Name the children of one checkout. These have {checkouts}.")
+    return worktrees[0].checkout

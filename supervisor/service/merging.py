@@ -1,129 +1,199 @@
-"""Merges, one at a time in a checkout: what is asked first, the landing, and the tidying up."""
+"""Merges, one at a time in a checkout: the landing, any pull request, and the tidying up."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.core import Core
-from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
-from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal, listing
+from pi_subagents.supervisor.data import (
+    MergeOptions,
+    MergeOutcome,
+    MergeProgress,
+    MergeReport,
+    Worktree,
+)
+from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches import checks
 from pi_subagents.supervisor.locations import project_of
+from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.requests import ClientInfo
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.jobs import Deadlines, FinishedWork, ProcessTree
-from pi_subagents.supervisor.service.held_work import HeldWork
+from pi_subagents.supervisor.runner.jobs import Deadlines, FinishedWork, ProcessTree, ScratchSpec
+from pi_subagents.supervisor.service import merge_consent
+from pi_subagents.supervisor.service.held_work import HeldWork, checkout_of
 from pi_subagents.supervisor.store import labels
+from pi_subagents.supervisor.worktrees import watching
 from pi_subagents.supervisor.worktrees.merging import scratch
-from pi_subagents.supervisor.worktrees.worktree import exists, why_not_ready
+from pi_subagents.supervisor.worktrees.worktree import exists
+
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
 class Merging:
-    core: Core
-    held: HeldWork
+    def __init__(self, core: Core, held: HeldWork) -> None:
+        self._core, self._held, self._owner = core, held, core.launches.worktrees
+        self._progress: dict[str, Path] = {}
+        """By its ticket, the folder in which each merge tells what it is doing."""
 
     async def merge(
-        self, chosen: Sequence[Worktree], options: MergeOptions, client: ClientInfo
+        self, chosen: Sequence[Worktree], request: requests.Merge, client: ClientInfo
     ) -> MergeReport:
-        if options.files and (options.commit or options.remove):
-            raise Refusal("Chosen files cannot be merged with their commits, or with a removal.")
-        if options.markers and (options.commit or options.check):
-            raise Refusal("Work with conflict markers can be neither committed nor checked.")
-        owner = self.core.launches.worktrees
-        turn = owner.turn_in(_checkout_of(chosen))
-        async with turn, self.held.holding(chosen, "a merge") as works:
-            reading = jobs.ReadBranch(works[0].worktree, client.env)
-            branch = await self.core.runners.run(client.id, reading)
-            elsewhere = _other_branch(works, branch)
-            _require_consent(works, options, elsewhere)
-            outcome = await self._land(works, options, branch, client)
-            if (report := outcome.report).landed:
-                for work in works:
-                    is_whole = outcome.looks[work.name].is_landed
-                    owner.note_merge(work.worktree.path, branch, is_whole=is_whole)
-                await self._note_carried(outcome.carried, branch, client)
-                tidying = (self._tidy_up(each, outcome, options, client) for each in works)
-                words = (report.message, elsewhere, *await asyncio.gather(*tidying))
-                report = replace(report, message=" ".join(filter(None, words)))
-        await self.core.launches.clear_up(client.id)
-        ids = {work.name: self.held.latest(work.worktree).id for work in works}
-        for work in works if report.landed else ():
-            self.held.tell_parent(work.worktree, client, "merged the work of", report.message)
-        conflicting = ids.get(report.conflicting, "")
-        return replace(report, children=tuple(ids.values()), conflicting=conflicting)
+        merge_consent.require_sound(request.options)
+        with self._watched(request.ticket, chosen[0]) as progress:
+            turn = self._owner.turn_in(checkout_of(chosen))
+            async with turn, self._held.holding(chosen, "a merge") as works:
+                spec = self._scratch_for(works, progress, client)
+                report = await self._merge(works, request.options, spec, client)
+        await self._core.launches.clear_up(client.id)
+        ids = {work.name: self._held.latest(work.worktree).id for work in works}
+        return replace(
+            report,
+            children=tuple(ids.values()),
+            conflicting=ids.get(report.conflicting, ""),
+            skipped=tuple(ids[name] for name in report.skipped),
+        )
+
+    def progress(self, ticket: str, offset: int) -> MergeProgress:
+        if (folder := self._progress.get(ticket)) is None:
+            return MergeProgress(offset=offset)
+        return watching.progress_in(folder, offset)
 
     async def catch_up(self, chosen: Sequence[Worktree], client: ClientInfo) -> list[str]:
         """The first, with the checkout and the others."""
-        turn = self.core.launches.worktrees.turn_in(_checkout_of(chosen))
-        async with turn, self.held.holding(chosen, "a merge") as (own, *others):
+        turn = self._owner.turn_in(checkout_of(chosen))
+        async with turn, self._held.holding(chosen, "a merge") as (own, *others):
             job = jobs.CatchUpWorktree(own, tuple(others), client.env)
-            return await self.core.runners.run(client.id, job)
+            return await self._core.runners.run(client.id, job)
 
     async def undo_merge(self, client: ClientInfo) -> str:
-        owner, checkout = self.core.launches.worktrees, project_of(client.cwd)
+        owner, checkout = self._owner, project_of(client.cwd)
         async with owner.turn_in(checkout):
             existing = tuple(e for e in owner.existing() if e.checkout == checkout)
             job = jobs.UndoLastMerge(checkout, client.env, existing)
-            done, paths = await self.core.runners.run(client.id, job)
-        for worktree in filter(None, map(owner.find, paths)):
-            owner.note_undo(worktree.path)
-            self.held.tell_parent(worktree, client, "took back the merge of")
+            done, still_on = await self._core.runners.run(client.id, job)
+        worktrees = list(filter(None, map(owner.find, still_on)))
+        for each in worktrees:
+            owner.note_undo(each.path, still_on[each.path])
+        self._held.tell_parents(worktrees, client, "took back the merge of")
         return done
 
-    async def _land(
-        self, works: Sequence[FinishedWork], options: MergeOptions, branch: str, client: ClientInfo
-    ) -> MergeOutcome:
-        own_labels = (labels.of_worktree(work.worktree.path) for work in works)
-        launches = [each for label in own_labels for each in self.core.store.labelled(label)]
-        sources = (each.workplace.copy_of for each in launches if each.workplace)
-        copied = map(self.core.launches.worktrees.find, filter(None, sources))
-        writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
-        latest = [self.held.latest(work.worktree) for work in works]
-        own = self.core.load_settings(client.env).settings
-        job = jobs.MergeWorktrees(
-            tuple(works),
-            client.env,
-            options,
-            branch,
-            checks.shell(options.check, (e.spec.process.restrictions for e in writers)),
-            trusted=all(each.spec.process.trust == "granted" for each in latest),
-            spared=own.keep_processes,
-            deadlines=Deadlines.after(0, self.core.timings),
-            merged_before=tuple(each.path for each in copied if each and each.merged_at),
-        )
+    async def _merge(
+        self,
+        works: Sequence[FinishedWork],
+        options: MergeOptions,
+        spec: ScratchSpec,
+        client: ClientInfo,
+    ) -> MergeReport:
+        reading = jobs.ReadDestination(works[0].worktree, client.env, options)
+        to = await self._core.runners.run(client.id, reading)
+        merge_consent.require_consent(works, options, to)
+        job = self._job_for(works, options, spec, to.checked_out)
+        outcome = await self._run(job, spec, client)
+        if not (report := outcome.report).landed:
+            return report
+        landed = [each for each in works if each.name in outcome.looks]
+        for each in landed:
+            is_whole = outcome.looks[each.name].is_landed
+            branch = options.branch or to.checked_out
+            self._owner.note_merge(each.worktree.path, branch, is_whole=is_whole)
+            if options.branch:
+                self._owner.note_branch(each.worktree.path, options.branch)
+        await self._note_carried(outcome.carried, to.checked_out, client)
+        address = ""
         try:
-            return await self.core.runners.run(client.id, job)
+            if options.pull_request:
+                address = await self._open_pull_request(landed, options, spec, client)
+        except Refusal as refusal:
+            advice = "The same merge tries that again."
+            raise Refusal(f"{report.message} {refusal}\n{advice}") from refusal
+        finally:
+            where = _where_to(options, outcome, address)
+            self._held.tell_parents(
+                [e.worktree for e in landed], client, "merged the work of", where
+            )
+        tidied = await asyncio.gather(*(self._tidy_up(e, outcome, options, client) for e in landed))
+        words = [report.message, merge_consent.other_branch(landed, to), *tidied]
+        if options.pull_request:
+            words.append(f"Its pull request is open: {address}".removesuffix(": "))
+        message, rivals = " ".join(filter(None, words)), self._rivals_of(landed)
+        return replace(report, message=message, rivals=rivals, pull_request=address)
+
+    def _scratch_for(
+        self, works: Sequence[FinishedWork], progress: Path, client: ClientInfo
+    ) -> ScratchSpec:
+        latest = [self._held.latest(work.worktree) for work in works]
+        return ScratchSpec(
+            works[0].worktree,
+            client.env,
+            trusted=all(each.spec.process.trust == "granted" for each in latest),
+            spared=self._core.load_settings(client.env).settings.keep_processes,
+            deadlines=Deadlines.after(0, self._core.timings),
+            progress=str(progress),
+        )
+
+    def _job_for(
+        self, works: Sequence[FinishedWork], options: MergeOptions, spec: ScratchSpec, branch: str
+    ) -> jobs.MergeWorktrees:
+        own_labels = (labels.of_worktree(work.worktree.path) for work in works)
+        launches = [each for label in own_labels for each in self._core.store.labelled(label)]
+        sources = (each.workplace.copy_of for each in launches if each.workplace)
+        copied = map(self._owner.find, filter(None, sources))
+        writers = [e for e in launches if not e.spec.process.restrictions.is_read_only]
+        check = checks.shell(options.check, (e.spec.process.restrictions for e in writers))
+        merged_before = tuple(each.path for each in copied if each and each.merged_at)
+        return jobs.MergeWorktrees(tuple(works), spec, options, branch, check, merged_before)
+
+    async def _run(self, job: jobs.Job[_T], spec: ScratchSpec, client: ClientInfo) -> _T:
+        runners = self._core.runners
+        try:
+            return await runners.run(client.id, job)
         except Refusal:  # It may have been killed halfway.
-            checkout = works[0].worktree.checkout
-            sweep = jobs.Sweep(ProcessTree(scratch.name_for(checkout)), job.spared, job.deadlines)
+            tree = ProcessTree(scratch.name_for(spec.sibling.checkout))
             with suppress(Refusal):
-                await self.core.runners.run_or_do_here(client.id, sweep)
-                await self.core.runners.run(client.id, jobs.RecoverMerge(checkout, client.env))
+                await runners.run_or_do_here(
+                    client.id, jobs.Sweep(tree, spec.spared, spec.deadlines)
+                )
+                await runners.run(client.id, jobs.RecoverMerge(spec.sibling, client.env))
             raise
+
+    async def _open_pull_request(
+        self,
+        works: Sequence[FinishedWork],
+        options: MergeOptions,
+        spec: ScratchSpec,
+        client: ClientInfo,
+    ) -> str:
+        batch = self._held.latest(works[0].worktree).spec.step.batch_name
+        title = (batch or options.branch) if works[1:] else works[0].title
+        address = await self._run(jobs.OpenPullRequest(spec, options, title), spec, client)
+        for each in works:
+            self._owner.note_pull_request(each.worktree.path, address)
+        return address
 
     async def _note_carried(self, paths: Sequence[str], branch: str, client: ClientInfo) -> None:
         """The work of these has landed with a copy of it."""
-        owner = self.core.launches.worktrees
-        for worktree in filter(None, map(owner.find, paths)):
-            owner.note_merge(worktree.path, branch, is_whole=False)
+        for worktree in filter(None, map(self._owner.find, paths)):
+            self._owner.note_merge(worktree.path, branch, is_whole=False)
             with suppress(Refusal):
-                async with self.held.holding([worktree], "a merge") as (work,):
-                    await self.held.look_last(work, client, removes=False)
+                async with self._held.holding([worktree], "a merge") as (work,):
+                    await self._held.look_last(work, client, removes=False)
 
     async def _tidy_up(
         self, work: FinishedWork, outcome: MergeOutcome, options: MergeOptions, client: ClientInfo
     ) -> str:
         """Names what stays in a merged worktree, and if asked removes one in which nothing does."""
         look = outcome.looks[work.name]
-        words = self.held.needed_still(work) if options.remove else []
+        words = self._held.needed_still(work) if options.remove else []
         removes = options.remove and look.may_go and not words and not outcome.has_markers
         try:
             if removes or options.check:  # Time has passed.
-                look = await self.held.look_last(work, client, removes=removes)
+                look = await self._held.look_last(work, client, removes=removes)
         except Refusal as refusal:  # The merge has landed all the same.
             words.append(str(refusal))
         if not look.is_landed and not options.files:
@@ -135,32 +205,32 @@ class Merging:
             words.append(f"Removed the worktree of {work.name}.")
         return " ".join(words)
 
+    def _rivals_of(self, landed: Sequence[FinishedWork]) -> tuple[str, ...]:
+        def contest(worktree: Worktree) -> str:
+            """A worktree from 0.2.0 does not name its judge."""
+            return worktree.judge or self._held.latest(worktree).spec.step.batch
 
-def _checkout_of(worktrees: Sequence[Worktree]) -> str:
-    if len({(each.checkout, each.store) for each in worktrees}) != 1:
-        checkouts = listing({each.checkout for each in worktrees})
-        raise Refusal(f"Name the children of one checkout. These have {checkouts}.")
-    return worktrees[0].checkout
+        won = {contest(each.worktree) for each in landed if each.worktree.has_rivals} - {""}
+        left = (e for e in self._owner.existing() if e.has_rivals and e.merged_at is None)
+        return tuple(self._held.latest(each).id for each in left if contest(each) in won)
+
+    @contextmanager
+    def _watched(self, ticket: str, worktree: Worktree) -> Iterator[Path]:
+        """It lies in the store, where the client's runner can write."""
+        self._progress[ticket] = folder = Path(worktree.store, f"progress-{os.urandom(4).hex()}")
+        try:
+            yield folder
+        finally:
+            self._progress.pop(ticket, None)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _other_branch(works: Sequence[FinishedWork], branch: str) -> str:
-    """A sentence if HEAD is not where it was when these began."""
-
-    def named(name: str | None) -> str:
-        return f"the branch {name}" if name else "no branch"
-
-    moved = [each for each in works if each.worktree.began_on not in (None, branch)]
-    if not moved:
-        return ""
-    names, before = listing((e.name for e in moved), 5), named(moved[0].worktree.began_on)
-    return f"You are on {named(branch)}, and were on {before} when {names} began."
-
-
-def _require_consent(works: Sequence[FinishedWork], options: MergeOptions, elsewhere: str) -> None:
-    questions = []
-    if reasons := [why_not_ready(each.worktree) for each in works if not each.worktree.ready]:
-        questions.append(f"That work is not ready: {'; '.join(reasons)}. Merge it all the same?")
-    if elsewhere and options.commit:
-        questions.append(f"{elsewhere} Commit here?")
-    if open_questions := [each for each in questions if each not in options.confirmed]:
-        raise NeedsConfirmation(open_questions[0])
+def _where_to(options: MergeOptions, outcome: MergeOutcome, pull_request: str) -> str:
+    """For the parent's note."""
+    if options.branch:
+        opened = f" (pull request {pull_request})" if pull_request else ""
+        return f"onto the branch {options.branch}{opened}, and not into the checkout"
+    some = f", only {listing(options.files, 5)}" if options.files else ""
+    if outcome.has_markers:
+        return f"into the checkout, with conflict markers{some}"
+    return f"into the checkout, {'committed' if options.commit else 'uncommitted'}{some}"

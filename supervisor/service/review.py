@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.core import Core
-from pi_subagents.supervisor.data import Diff, Worktree
+from pi_subagents.supervisor.data import Diff, Patch, Worktree
 from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import project_of
@@ -20,8 +22,9 @@ from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Prune
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.service.held_work import HeldWork
+from pi_subagents.supervisor.service.held_work import HeldWork, by_name, checkout_of
 from pi_subagents.supervisor.store.records import Launch
+from pi_subagents.supervisor.worktrees.worktree import why_not_ready
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,6 @@ class Review:
             raise Refusal(f"{names} {'have' if chosen[1:] else 'has'} no worktree.")
         return existing
 
-    def one_worktree_of(self, chosen: Sequence[Launch]) -> Worktree:
-        return self.worktrees_of(chosen)[0]
-
     async def diffs(
         self, worktrees: Sequence[Worktree], since: Mapping[str, str], client: ClientInfo
     ) -> list[Diff]:
@@ -52,16 +52,36 @@ class Review:
         )
         return await self.core.runners.run(client.id, jobs.ListChanges(wanted, client.env))
 
-    async def discard(self, worktree: Worktree, client: ClientInfo) -> str:
-        if inner := self.held.made_from(worktree.path):
-            raise Refusal(f"Nothing was discarded. {inner[0]} Remove that one first.")
-        async with self.held.holding([worktree], "a discard") as (work,):
-            with self.core.launches.worktrees.removing(worktree.path, is_discarded=True):
-                await self.core.runners.run(client.id, jobs.DiscardWorktree(work, client.env))
+    async def patch(
+        self, worktrees: Sequence[Worktree], client: ClientInfo, *, binary: bool
+    ) -> Patch:
+        checkout_of(worktrees)
+        job = jobs.MakePatch(by_name(worktrees), client.env, binary=binary)
+        patch = await self.core.runners.run(client.id, job)
+        reasons = dict.fromkeys(why_not_ready(each) for each in worktrees if not each.ready)
+        unready = [f"Some of this is not ready to merge: {listing(reasons, 5)}."] if reasons else []
+        return replace(patch, notes=(*patch.notes, *unready))
+
+    async def discard(self, worktrees: Sequence[Worktree], client: ClientInfo) -> str:
+        owner, paths = self.core.launches.worktrees, {each.path for each in worktrees}
+        for each in worktrees:
+            if any(inner.path not in paths for inner in owner.made_from(each.path)):
+                made = self.held.made_from(each.path)[0]
+                raise Refusal(f"Nothing was discarded. {made} Remove that one first.")
+        gone: list[Worktree] = []
+        try:
+            async with self.held.holding(worktrees, "a discard") as works:
+                for work in sorted(works, key=lambda each: each.worktree.checkout not in paths):
+                    with owner.removing(work.worktree.path, is_discarded=True):
+                        job = jobs.DiscardWorktree(work, client.env)
+                        await self.core.runners.run(client.id, job)
+                    gone.append(work.worktree)
+        except Refusal as refusal:
+            raise Refusal(f"{_discarded(gone)} {refusal}" if gone else str(refusal)) from refusal
+        finally:
+            self.held.tell_parents(gone, client, "discarded the worktree of")
         await self.core.launches.clear_up(client.id)
-        done = f"Removed {worktree.path} and the branch {worktree.branch}."
-        self.held.tell_parent(worktree, client, "discarded the work of", done)
-        return done
+        return _discarded(gone)
 
     async def prune(self, request: Prune, client: ClientInfo) -> list[str]:
         """Remove those that were merged by then, and hold nothing else. Returns their paths."""
@@ -116,3 +136,8 @@ class Review:
             if self.core.launches.is_cleaned_up(latest.id):
                 return latest
             await self.core.launches.until_cleaned_up([latest.id])
+
+
+def _discarded(worktrees: Sequence[Worktree]) -> str:
+    names = listing(each.writer.name for each in worktrees)
+    return f"Removed the worktree{'s' if worktrees[1:] else ''} of {names}."

@@ -145,8 +145,8 @@ class Server:
             return
         if self._closed or (self._shutting_down and starts):
             return  # After our `bye`, the client takes it to the next supervisor.
-        is_checking = isinstance(request, requests.Merge) and request.options.check
-        if (isinstance(request, _ONLY_WAIT) or is_checking) and (task := asyncio.current_task()):
+        can_be_stopped = isinstance(request, requests.Merge) and request.options.runs_commands
+        if (isinstance(request, _ONLY_WAIT) or can_be_stopped) and (task := asyncio.current_task()):
             connection.waits[seq] = task
         is_work = not isinstance(request, _ONLY_WAIT)  # The next supervisor can take up a wait.
         self._requests_under_way += is_work

@@ -22,6 +22,14 @@ class Merged(Data, frozen=True):
     modes: Modes = {}
 
 
+class Branched(Data, frozen=True):
+    """How much of a child's work has gone to a branch, and not into the checkout."""
+
+    name: str
+    tip: str
+    work: Merged
+
+
 class Source(Data, frozen=True):
     """The worktree whose work another began with."""
 
@@ -50,6 +58,7 @@ class Baseline(Data, frozen=True):
     merged: Merged = Merged()
     merged_before: Merged = Merged()
     """For an undo."""
+    branched: Branched | None = None
     given_up: tuple[str, ...] = ()
     """The files in which the user has let the child undo their uncommitted work."""
     source: Source | None = None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pi_subagents.supervisor.data import Worktree
-from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.data import MergeReport
+from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
 from pi_subagents.supervisor.locations import is_inside
 from pi_subagents.supervisor.worktrees.baseline import Merged
 from pi_subagents.supervisor.worktrees.files import snapshots
@@ -16,7 +16,7 @@ from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_of, r
 from pi_subagents.supervisor.worktrees.files.places import Places
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
-from pi_subagents.supervisor.worktrees.work import Work, of
+from pi_subagents.supervisor.worktrees.work import Work
 
 _BESIDE = "~subagent"
 _NO_HUNKS = "It is binary, or one side has deleted, moved or ignored it or its folder."
@@ -38,6 +38,8 @@ class Combined:
     """By the name of the child that brought them."""
     reworked: list[str] = field(default_factory=list)
     """The files that the user has changed since an earlier merge of them."""
+    keeps_mine: bool = False
+    """Lines in conflict stay as they were, and get no markers."""
 
     def add(self, trees: Trees, name: str, work: Work, files: Collection[str] = ()) -> None:
         earlier, base, theirs, modes = work.began.merged, work.base, work.tree, work.modes
@@ -56,7 +58,10 @@ class Combined:
     def merge(self, trees: Trees, name: str, base: str, theirs: str) -> None:
         ours = self.tree
         self.tree, conflicts = trees.merge(base, ours, theirs, name)
-        if conflicts:
+        if conflicts and self.keeps_mine:
+            self.tree = trees.settled_for(ours, base, theirs, self.tree, conflicts)
+            self.conflicts[name] = conflicts
+        elif conflicts:
             self.conflicts[name] = conflicts + self._set_beside(trees, ours, theirs, conflicts)
 
     def modes_for(self, top: str, changed: Mapping[str, Change]) -> Modes:
@@ -93,21 +98,18 @@ class Combined:
 
 
 def in_order(
-    trees: Trees,
-    children: Mapping[str, Worktree],
-    given_up: Collection[str] = (),
-    merged_before: Collection[str] = (),
+    trees: Trees, children: Mapping[str, Work], merged_before: Collection[str] = ()
 ) -> dict[str, Work]:
     """One that has caught up with the others comes after them.
 
     `merged_before` are worktrees that one of these may be a copy of.
     """
-    works = {name: of(each, trees, given_up) for name, each in children.items()}
+    works = dict(children)
     for name, work in works.items():
         if (source := work.began.source) is None or work.fork != work.began.head:
             continue
         # The work that it began with comes from its source, and only the rest from it.
-        if any(each.path == source.path for each in children.values()):
+        if any(each.worktree.path == source.path for each in children.values()):
             base = source.taken_over
             works[name] = replace(work, base=base, changed=trees.changed(base, work.tree))
         elif source.path in merged_before and not work.began.merged.tree:
@@ -123,8 +125,12 @@ def users_files(trees: Trees, works: Iterable[Work]) -> Snapshot:
     return snapshots.of_checkout(trees, found)
 
 
-def is_in_checkout(trees: Trees, work: Work) -> bool:
-    """Whether another merge would change no file. The user may have dropped the last."""
+def is_still_kept(trees: Trees, work: Work) -> bool:
+    """Whether a branch or the checkout has it. The user may have dropped the last merge."""
+    if (branched := work.began.branched) and branched.work.tree == work.tree:
+        holders = ("--count=1", "--contains", branched.tip, "refs/heads", "refs/remotes")
+        if trees.checkout.attempt("for-each-ref", *holders).stdout:
+            return True
     combined = Combined(users := users_files(trees, [work]).tree)
     combined.add(trees, "earlier", work)
     return combined.tree == users
@@ -144,12 +150,19 @@ def is_at(path: str, place: str) -> bool:
 
 def require_resolved(trees: Trees, name: str, work: Work) -> None:
     if left := [path for path in work.began.conflicts if _hunks_in(trees, work.tree, path)]:
-        raise Refusal(f"Nothing was merged: {name} has left conflict markers in {listing(left)}.")
+        raise Refusal(f"{name} has left conflict markers in {listing(left)}.")
     if left := [e for e in work.began.conflicts if e.endswith(_BESIDE) and e in work.changed]:
-        raise Refusal(f"Nothing was merged: {name} has not taken or removed {listing(left)}.")
+        raise Refusal(f"{name} has not taken or removed {listing(left)}.")
 
 
-def hunks(trees: Trees, tree: str, paths: Sequence[str]) -> str:
+def conflict(trees: Trees, name: str, marked: str, paths: Sequence[str], side: str) -> NotMerged:
+    """`marked` is the tree with the markers, and `side` says what the work conflicts with."""
+    message = f"{name} conflicts in {listing(paths)} with {side}."
+    details = _hunks(trees, marked, paths)
+    return NotMerged(MergeReport(message, landed=False, conflicting=name, details=details))
+
+
+def _hunks(trees: Trees, tree: str, paths: Sequence[str]) -> str:
     sections = []
     for path in (each for each in paths[:_SHOWN_FILES] if not each.endswith(_BESIDE)):
         lines = "\n…\n".join(_hunks_in(trees, tree, path)).splitlines()

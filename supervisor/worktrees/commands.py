@@ -1,15 +1,17 @@
-"""Runs a set-up script, a check or a notification, and keeps the end of its output."""
+"""Runs a set-up script, a check, a commit or a notification, and keeps the end of its output."""
 
+import math
 import os
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
 from pi_subagents.supervisor.data import Ran
+from pi_subagents.supervisor.worktrees.watching import Watcher
 
 CHECK_SECONDS = 600
 NOTIFY_SECONDS = 60
@@ -17,42 +19,42 @@ OUTPUT_BYTES = 16_000
 _TIMED_OUT = 124
 
 
-def set_up(argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Ran:
+def set_up(argv: Sequence[str], folder: str, env: Mapping[str, str], watcher: Watcher) -> Ran:
     """It has all the time that it needs, and what it starts may serve the child."""
-    with tempfile.TemporaryFile() as output:
-        return Ran(start(argv, folder, env, output).wait(), _end_of(output))
+    with watcher.output() as output:
+        began_at = output.tell()
+        code = _wait(start(argv, folder, env, output), math.inf, watcher)
+        watcher.require_wanted()
+        return Ran(code, _end_of(output, began_at))
 
 
 def check(
     argv: Sequence[str],
     folder: str,
     env: Mapping[str, str],
-    is_called_off: Callable[[], bool],
-    stdin: IO[bytes] | None = None,
+    watcher: Watcher,
+    text: str = "",
 ) -> Ran:
-    """What it leaves in its process group is stopped."""
-    with tempfile.TemporaryFile() as output:
+    """`text` is its input. What it leaves in its process group is stopped."""
+    with watcher.output() as output, tempfile.TemporaryFile() as stdin:
+        stdin.write(os.fsencode(text))
+        stdin.seek(0)
+        began_at = output.tell()
         process = start(argv, folder, env, output, stdin)
-        deadline = time.monotonic() + CHECK_SECONDS
-        while process.returncode is None and time.monotonic() < deadline and not is_called_off():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.1)
-        code = process.returncode
+        code = _wait(process, CHECK_SECONDS, watcher)
         kill_group(process)
         process.wait()
-        if code is None:
-            return Ran(_TIMED_OUT, f"{_end_of(output)}\n[It took too long, and was stopped.]")
-        return Ran(code, _end_of(output))
+        words = _end_of(output, began_at)
+    if code is None:
+        return Ran(_TIMED_OUT, f"{words}\n[It took too long, and was stopped.]")
+    return Ran(code, words)
 
 
 def notify(command: str, line: str, env: Mapping[str, str]) -> Ran:
     """In the home folder, so that no project decides what a relative path runs."""
     deadline = time.monotonic() + NOTIFY_SECONDS
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(line.encode())
-        stdin.seek(0)
-        argv, home = ["sh", "-c", command], env.get("HOME", "/")
-        return check(argv, home, env, lambda: time.monotonic() > deadline, stdin)
+    watcher = Watcher(lambda: time.monotonic() > deadline)
+    return check(["sh", "-c", command], env.get("HOME", "/"), env, watcher, line)
 
 
 def start(
@@ -78,6 +80,17 @@ def kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _end_of(output: IO[bytes]) -> str:
-    skipped = output.seek(max(0, os.fstat(output.fileno()).st_size - OUTPUT_BYTES))
-    return ("[…]" if skipped else "") + output.read(OUTPUT_BYTES).decode(errors="replace").strip()
+def _wait(process: subprocess.Popen[bytes], seconds: float, watcher: Watcher) -> int | None:
+    deadline = time.monotonic() + seconds
+    while process.returncode is None and time.monotonic() < deadline:
+        if watcher.is_called_off():
+            break
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.1)
+    return process.returncode
+
+
+def _end_of(output: IO[bytes], began_at: int) -> str:
+    start = output.seek(max(began_at, os.fstat(output.fileno()).st_size - OUTPUT_BYTES))
+    words = output.read(OUTPUT_BYTES).decode(errors="replace").strip()
+    return f"[…]{words}" if start > began_at else words

@@ -37,7 +37,7 @@ def inspect(worktree: Worktree, env: Mapping[str, str], *, stays: bool = False) 
     hooks.restore(worktree, env)
     trees = work.trees_of(worktree, env)
     own = work.of(worktree, trees)
-    ignored, was_merged = own.new_ignored(), bool(own.began.merged.tree)
+    ignored, was_merged = own.new_ignored(), bool(own.began.merged.tree or own.began.branched)
     commits = git("rev-list", "--count", "--ignore-missing", "HEAD", branch, f"^{own.fork}", "--")
     worktree = replace(
         worktree,

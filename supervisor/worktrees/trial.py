@@ -15,6 +15,7 @@ from pi_subagents.supervisor.worktrees.making import making
 from pi_subagents.supervisor.worktrees.making.copy import Options
 from pi_subagents.supervisor.worktrees.merging import merge
 from pi_subagents.supervisor.worktrees.merging.scratch import Scratch
+from pi_subagents.supervisor.worktrees.watching import Watcher
 from pi_subagents.supervisor.worktrees.worktree import planned
 
 _FILES = ("tracked.txt", "untracked.txt")
@@ -57,11 +58,11 @@ def _try(checkout: Checkout, env: Mapping[str, str]) -> None:
         for name in _FILES:
             with Path(worktree.path, name).open("a") as file:
                 file.write("after\n")
-        no_check = Scratch((), trusted=False, is_called_off=lambda: False, sweep=lambda: None)
-        merge.merge({"trial": worktree}, env, MergeOptions(), checkout.branch, no_check)
+        trees = work.trees_of(worktree, env)
+        unused = Scratch(trees, worktree, trusted=False, watcher=Watcher(), sweep=lambda: None)
+        merge.merge(merge.Order({"trial": worktree}, MergeOptions(), checkout.branch), unused)
         if any(Path(checkout.top, name).read_text() != "before\nafter\n" for name in _FILES):
             raise Refusal("A merge did not bring the worktree's files as they were.")
-        trees = work.trees_of(worktree, env)
         if not removal.last_look("trial", work.of(worktree, trees)).may_go:
             raise Refusal("After a merge, the worktree still seemed to hold work.")
     finally:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import baseline, litter, repository
-from pi_subagents.supervisor.worktrees.baseline import Baseline
+from pi_subagents.supervisor.worktrees.baseline import Baseline, Merged
 from pi_subagents.supervisor.worktrees.files import filters, listing, snapshots
 from pi_subagents.supervisor.worktrees.files.git import SUBMODULE, Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes
@@ -46,8 +46,18 @@ class Work:
 
     @property
     def is_landed(self) -> bool:
-        merged = self.began.merged
-        return self.tree == (merged.tree or self.base) and self.modes == merged.modes
+        """In the checkout, or on a branch."""
+        merged, branched = self.began.merged, self.began.branched
+        if branched and self.tree == branched.work.tree:
+            return True
+        is_anywhere = merged.tree or not branched
+        is_same = self.tree == (merged.tree or self.base) and self.modes == merged.modes
+        return bool(is_anywhere) and is_same
+
+    def branched_into(self, commit: str) -> Merged | None:
+        """What of it has gone to a branch, if that commit builds on the branch."""
+        branched = self.began.branched
+        return branched.work if branched and self.git.is_ancestor(branched.tip, commit) else None
 
     def new_ignored(self) -> list[str]:
         top, checkout, found = self.worktree.path, self.worktree.checkout, self.now.listing
@@ -139,6 +149,12 @@ def of(worktree: Worktree, trees: Trees, given_up: Collection[str] = ()) -> Work
         undone=tuple(undone),
         litter=made_by_checks,
     )
+
+
+def of_all(
+    children: Mapping[str, Worktree], trees: Trees, given_up: Collection[str] = ()
+) -> dict[str, Work]:
+    return {name: of(each, trees, given_up) for name, each in children.items()}
 
 
 def has_committed(git: Git) -> bool:

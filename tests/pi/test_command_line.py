@@ -110,9 +110,9 @@ async def test_worktree_work_is_reviewed_from_a_script(world):
     world.repository()
     world.model.on("Job", bash("echo new > a.txt"), "Done.")
     await world.cli("start", "worker", "Job", "--name", "my-job", "--worktree", "--wait")
-    assert "=== a.txt (+1 -0)\n@@" in (await world.cli("changes", "my-job")).stdout
+    assert "+++ b/a.txt\n@@" in (await world.cli("changes", "my-job")).stdout
     assert "Merged 1 file" in (await world.cli("merge", "my-job")).stdout
-    assert (await world.cli("discard", "my-job")).returncode == 1
+    assert (await world.cli("discard", "my-job")).returncode == 3
     assert "Removed" in (await world.cli("discard", "my-job", "--yes")).stdout
 
 

@@ -98,7 +98,7 @@ async def test_neither_child_nor_parent_hears_of_a_user_in_its_acts(rig, command
     await asyncio.sleep(1)
     assert rig.child().prompts[1:] == ["Hurry."]
     notes = [mail.content[:24] for mail in parent.mail("subagent_note")]
-    assert notes == ["A model's command told y", "A model's command merged"]
+    assert notes == ["A model's command told y"]
 
 
 async def test_its_check_passes_the_childs_gates(rig, command):

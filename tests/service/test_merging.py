@@ -83,7 +83,7 @@ async def test_review_then_one_more_fix_then_merge_again(rig, shell, repo, undon
     await rig.restart()
     (row,) = await shell.history()
     assert row.existing_worktree.merged
-    await shell.request(requests.Discard(row.id))
+    await shell.request(requests.Discard((row.id,)))
     assert list(rig.home.agent_dir.glob("subagent-worktrees/*")) == []
     assert "subagent" not in (repo / ".git/config").read_text()
     assert "pi-subagent" not in rig.git("for-each-ref")
@@ -363,10 +363,11 @@ async def test_commits_are_kept_without_the_users_uncommitted_work(rig, shell, r
     (repo / "base.txt").write_text("mine\ntwo\nthree\nfour\nfive\n")
     first = await work(shell, f"{replacing('five', 'FIVE')}; {COMMIT}; touch loose", "first-one")
     second = await work(shell, f"echo x > new.txt; {COMMIT}", "second-one")
-    assert "with 2 commits" in await merge(shell, first.id, second.id, commit=True, remove=True)
-    assert rig.git("log", "--format=%an %s").split("\n") == ["c work", "c work", "test Start"]
+    assert "with 3 commits" in await merge(shell, first.id, second.id, commit=True, remove=True)
+    log = rig.git("log", "--format=%an %s").split("\n")
+    assert log == ["c work", "test Title of first-one", "c work", "test Start"]
     assert rig.git("show", "HEAD:base.txt") == "one\ntwo\nthree\nfour\nFIVE"
-    assert rig.git("status", "--porcelain") == " M base.txt\n?? loose"
+    assert rig.git("status", "--porcelain") == " M base.txt"
     assert worktrees_of(rig) == []
     rig.git("fsck", "--strict")
 
@@ -423,7 +424,7 @@ async def test_a_deleted_projects_row_can_be_cleared(rig, shell, repo):
     repo.rename(rig.root / "as-good-as-deleted")
     with pytest.raises(Refusal, match="is gone"):
         await merge(shell, result.id)
-    await shell.request(requests.Discard(result.id))
+    await shell.request(requests.Discard((result.id,)))
     assert (await shell.row(result.id)).worktree.pruned
     assert worktrees_of(rig) == []
 

@@ -195,7 +195,7 @@ async def test_the_users_hooks_never_point_into_a_worktree(rig, repo, kind, by):
     await rig.child().runs(f"touch new; {install if by == 'child' else ''}")
     assert everything_in(repo / ".git/hooks") == before[0]
     await merge(shell := await rig.shell(), started["id"], check="true")
-    await shell.request(requests.Discard(started["id"]))
+    await shell.request(requests.Discard((started["id"],)))
     assert (everything_in(repo / ".git/hooks"), (repo / ".git/config").read_text()) == before
 
 

@@ -84,7 +84,7 @@ class Storm:
                 options = {"remove": chance.random() < 0.7, "check": chance.choice(["", "true"])}
                 self.begin(agreeing(shell, *some, **options))
             case "discard" if some:
-                self.begin(shell.request(requests.Discard(some[0])))
+                self.begin(shell.request(requests.Discard((some[0],))))
             case "prune":
                 self.begin(shell.request(requests.Prune(None, 1e12, deletes=True)))
             case "edit by hand":

@@ -104,7 +104,7 @@ async def test_an_edit_by_hand_during_a_merge_is_kept(rig, shell, repo, file):
 async def test_a_discard_is_refused_by_name_during_a_merge(rig, shell, repo, monkeypatch):
     result, pause = await work(shell, "echo x > new.txt"), Pause(rig, monkeypatch)
     merging = await pause.within(merge(shell, result.id, check="true"))
-    for request in (requests.Discard(result.id), requests.Reopen(result.id)):
+    for request in (requests.Discard((result.id,)), requests.Reopen(result.id)):
         with pytest.raises(Refusal, match="test-worker is held by a merge"):
             await shell.request(request)
     pause.go.set()
@@ -172,7 +172,7 @@ async def test_a_pipelines_worktree_is_counted_once_and_found_by_the_batchs_name
     assert await needs(shell) == 1
     assert [row.name for row in await shell.history() if row.needs == "to review"] == ["two"]
     assert [each.path for each in await changes_of(shell, "job")] == ["new.txt"]
-    await shell.request(requests.Discard("job"))
+    await shell.request(requests.Discard(("job",)))
     assert await needs(shell) == 0
     assert all(row.worktree.discarded_at for row in await shell.history())
 
@@ -273,7 +273,7 @@ async def test_the_child_of_an_isolated_child_shares_its_hold_and_its_rules(rig,
     await upper.crashes()
     assert not (await shell.result("upper")).worktree.pruned
     with pytest.raises(Refusal, match="still needed by lower"):
-        await shell.request(requests.Discard("upper"))
+        await shell.request(requests.Discard(("upper",)))
     await shell.launch(sessionFile=row.session_file)
     await asyncio.sleep(1)
     assert (await shell.states())["upper"] == "queued"
@@ -297,7 +297,7 @@ async def test_a_worktree_that_another_was_made_from_is_not_discarded(rig, shell
     await rig.child("lower").runs("touch low")
     await rig.child("upper").crashes()
     with pytest.raises(Refusal, match="The worktree of lower was made from it"):
-        await shell.request(requests.Discard("upper"))
+        await shell.request(requests.Discard(("upper",)))
 
 
 async def test_what_is_known_of_a_worktree_outlasts_a_step_that_left_it_empty(rig, shell, repo):
@@ -330,7 +330,7 @@ async def test_a_copy_merges_after_its_source_was_merged_and_removed(rig, shell,
 async def test_a_refused_discard_is_not_recorded(rig, shell, repo):
     result = await work(shell, "touch new")
     with sessions.lock(Path(result.session_file)), pytest.raises(Refusal, match="another Pi"):
-        await shell.request(requests.Discard(result.id))
+        await shell.request(requests.Discard((result.id,)))
     assert (await shell.row(result.id)).worktree == result.worktree
 
 

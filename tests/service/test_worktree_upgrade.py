@@ -43,6 +43,12 @@ async def test_its_unmerged_work_merges_and_spares_what_a_filter_had_hidden(rig,
     result = await shell.result("unmerged")
     assert (await changed(shell, result)).keys() == {"base.txt", "book.nb", "notes.txt", "run.sh"}
     await work(shell, "echo x > later.txt", sessionFile=result.session_file)
+    with pytest.raises(Refusal, match=r"cannot be separated .* in notes\.txt"):
+        await merge(shell, "unmerged", commit=True)
+    rig.git("add", "notes.txt")
+    rig.git("commit", "-qm", "Notes")
+    rig.git("config", "user.name", "test")
+    rig.git("config", "user.email", "test@example.invalid")
     assert "Removed" in await merge(shell, "unmerged", commit=True, remove=True)
     assert rig.git("show", "HEAD:base.txt") == "one\ntwo\nthree\nfour\nFIVE"
     files = ("base.txt", "book.nb", "notes.txt", "run.sh", "later.txt")

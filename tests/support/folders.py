@@ -50,6 +50,8 @@ class Folders:
 
     def repository(self, **files):
         self.git("init", "-q", "-b", "main")
+        self.git("config", "user.name", "test")
+        self.git("config", "user.email", "test@example.invalid")
         for name, content in (files or {"base.txt": "one\ntwo\nthree\n"}).items():
             self.write(f"project/{name}", content)
         self.git("add", "-A")

@@ -1,136 +1,44 @@
-"""Merging from the console: what to take, and the ways on from a conflict or a failed check."""
+"""Merging and discarding from the console. Each public function is for one of the app's workers."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
-from textual.app import ComposeResult
-from textual.binding import Binding
-from textual.containers import VerticalScroll
+from msgspec.structs import replace
 from textual.dom import DOMNode
-from textual.widgets import Static
-from textual.widgets.selection_list import Selection
 
+from pi_subagents.app.console.base import BaseApp
 from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
+from pi_subagents.app.console.screens.merge_dialogs import (
+    MergeChoice,
+    MergeRequest,
+    MergeUnderWay,
+    RunningMerge,
+    WaysOn,
+    message_draft,
+)
+from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import MergeOptions, MergeReport, Row
+from pi_subagents.supervisor.data import MergeOptions, MergeProgress, MergeReport, Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged
-from pi_subagents.widgets.dialog import Dialog
-from pi_subagents.widgets.draft import Draft
-from pi_subagents.widgets.plain import MUTED, plain, say
-from pi_subagents.widgets.roster_list import Choices
-from pi_subagents.widgets.ticks import Ticks
+from pi_subagents.widgets.plain import say
 
-_CHECK_DRAFT = "merge-check"
-
-
-@dataclass(frozen=True)
-class MergeRequest:
-    children: Sequence[str]
-    options: MergeOptions = field(default_factory=MergeOptions)
-
-
-async def merge(node: DOMNode, client: Client, request: MergeRequest) -> None:
-    """For workers."""
-    app, chosen, confirmed = app_of(node), request.options, set[str]()
-
-    async def confirm(question: str) -> bool:
-        if question not in confirmed:  # Applying it with markers would ask again.
-            answer = await app.push_screen_wait(Confirm(question, "Merge"))
-            confirmed.update([question] if answer else [])
-        return question in confirmed
-
-    with showing_refusal(app), suppress(NeedsConfirmation):
-        if chosen.check:
-            say(app, f"Checking the combined work: {chosen.check}")
-        try:
-            say(app, await client.merge_with(request.children, chosen, confirm))
-        except NotMerged as stopped:
-            report = stopped.report
-            ids = [report.conflicting] if report.conflicting else report.children
-            rows = [await client.find(each) for each in ids]
-            way = await app.push_screen_wait(WaysOn(report, rows))
-            if way == len(rows):
-                markers = MergeOptions(files=chosen.files, markers=True)
-                say(app, await client.merge_with(request.children, markers, confirm), "warning")
-            elif way is not None:
-                await client.send_back(report, rows[way].id)
-                say(app, f"{rows[way].name} is at work on it. Merge again when it has ended.")
-
-
-class WaysOn(Dialog[int]):
-    """Gives the index of the child to send it to, or the next one for markers."""
-
-    AUTO_FOCUS = "Choices"
-
-    def __init__(self, report: MergeReport, rows: Sequence[Row]) -> None:
-        super().__init__("Conflict" if report.conflicting else "The check failed")
-        self._report = report
-        self._ways = [f"Send it to {row.name}" for row in rows]
-        if report.conflicting:
-            self._ways.append("Apply it with conflict markers: unchecked and uncommitted")
-
-    def contents(self) -> ComposeResult:
-        yield VerticalScroll(Static(plain(f"{self._report.message}\n\n{self._report.details}")))
-        yield Choices(*map(plain, self._ways))
-
-    def on_mount(self) -> None:
-        self.query_one(Choices).highlighted = None  # It appears unasked, perhaps under a key.
-
-    def on_option_list_option_selected(self, event: Choices.OptionSelected) -> None:
-        self.dismiss(event.option_index)
-
-
-def _is_meant(row: Row) -> bool:
-    """A live one is waited for, and asked about if it then is not ready."""
-    tree = row.worktree
-    return tree is not None and not tree.has_rivals and (tree.ready or row.live)
-
-
-class MergeChoice(Dialog[MergeRequest]):
-    AUTO_FOCUS = "Ticks"
-    BINDINGS = [Binding("enter", "merge", "Merge", priority=True)]
-
-    def __init__(self, rows: Sequence[Row], files: tuple[str, ...]) -> None:
-        """`files` are those that were chosen of the first row, if not all were."""
-        super().__init__("Merge")
-        self._rows, self._files = rows[:1] if files else rows, files
-        meant = [rows[0], *filter(_is_meant, rows)]
-        items = [
-            (f"{row.name} ({row.state}): {row.title}", row.id, row in meant) for row in self._rows
-        ]
-        if not files:
-            items += [
-                ("Keep their commits", "commit", False),
-                ("Remove their worktrees", "remove", False),
-            ]
-        self._list = Ticks(
-            *(Selection(plain(words), value, is_on) for words, value, is_on in items), compact=True
-        )
-
-    def contents(self) -> ComposeResult:
-        yield Static(plain("Space chooses, Tab goes to the check, and Enter merges.", MUTED))
-        yield self._list
-        draft = app_of(self).preferences.draft(_CHECK_DRAFT)
-        yield Draft(draft, "A command that must pass on the combined work, if any")
-
-    def action_merge(self) -> None:
-        chosen, check = self._list.selected, self.query_one(Draft).text.strip()
-        if not (children := [row.id for row in self._rows if row.id in chosen]):
-            say(self, "Choose a child to merge.", "warning")
-            return
-        app_of(self).keep_draft(_CHECK_DRAFT, check)
-        options = MergeOptions(
-            self._files, commit="commit" in chosen, remove="remove" in chosen, check=check
-        )
-        self.dismiss(MergeRequest(children, options))
+_running: WeakKeyDictionary[BaseApp, RunningMerge] = WeakKeyDictionary()
+"""A merge outlives the screen that began it."""
 
 
 async def merge_now(
     node: DOMNode, client: Client, rows: Sequence[Row], files: tuple[str, ...] = ()
 ) -> None:
-    """These worktrees, or these files of them, as uncommitted changes. For the app's workers."""
-    await merge(node, client, MergeRequest([row.id for row in rows], MergeOptions(files)))
+    """This worktree, or the ready ones of these, as uncommitted changes."""
+    if _shows_running(app := app_of(node)):
+        return
+    with showing_refusal(app):
+        chosen = choosing.mergeable(rows) if rows[1:] else rows
+        others = choosing.left_out([row for row in rows if row not in chosen])
+        request = MergeRequest([row.id for row in chosen], MergeOptions(files))
+        await _merge(app, client, request, others)
 
 
 async def ship(
@@ -141,15 +49,113 @@ async def ship(
     *,
     pull_request: bool = False,
 ) -> None:
-    """Asks which of these worktrees go where, and takes them there. For the app's workers."""
-    if request := await node.app.push_screen_wait(MergeChoice(rows, files)):
-        await merge(node, client, request)
+    """Asks which of these worktrees go where, and takes them there."""
+    if _shows_running(app := app_of(node)):
+        return
+    request = await app.push_screen_wait(MergeChoice(rows, files, pull_request=pull_request))
+    with showing_refusal(app):
+        if request and await _merge(app, client, request):
+            app.keep_draft(message_draft(rows[0]), "")
 
 
-async def discard(node: DOMNode, client: Client, rows: Sequence[Row]) -> None:
-    """After a confirmation. For the app's workers."""
-    question = f"Delete the worktrees of {', '.join(row.name for row in rows)}?"
-    if await node.app.push_screen_wait(Confirm(question, "Discard")):
-        with showing_refusal(node.app):
-            for row in rows:
-                say(node.app, await client.discard(row.id))
+async def discard(node: DOMNode, client: Client, rows: Sequence[Row], reason: str = "") -> None:
+    app, question = app_of(node), f"{reason} {choosing.before_discarding(rows)}".strip()
+    if await app.push_screen_wait(Confirm(question, "Discard")):
+        with showing_refusal(app):
+            say(app, await client.discard(*(row.id for row in rows)))
+
+
+async def _merge(app: BaseApp, client: Client, request: MergeRequest, left_out: str = "") -> bool:
+    """Returns whether it has landed."""
+    confirmed = set[str]()
+
+    async def confirm(question: str) -> bool:
+        """Another way on would ask again."""
+        if question in confirmed:
+            return True
+        if answer := await app.push_screen_wait(Confirm(question, "Merge")):
+            confirmed.add(question)
+        return bool(answer)
+
+    options: MergeOptions | None = request.options
+    with suppress(NeedsConfirmation):
+        while options:
+            try:
+                report = await _watched(app, client, request.children, options, confirm)
+            except NotMerged as stopped:
+                options = await _way_on(app, client, stopped.report, options)
+                continue
+            if report is None:
+                say(app, "The merge was stopped.", "warning")
+                return False
+            needs_a_look = left_out or options.markers or report.skipped
+            words = f"{report.message} {left_out}".strip()
+            say(app, words, "warning" if needs_a_look else "information")
+            if rivals := [await client.find(each) for each in report.rivals]:
+                await discard(app, client, rivals, "It is merged, and had rivals.")
+            return True
+    return False
+
+
+async def _watched(
+    app: BaseApp,
+    client: Client,
+    children: Sequence[str],
+    options: MergeOptions,
+    confirm: Callable[[str], Awaitable[bool]],
+) -> MergeReport | None:
+    """None if the human has stopped it."""
+
+    def hear(progress: MergeProgress) -> None:
+        is_first = not running.step
+        running.hear(progress)
+        if is_first:
+            _running[app] = running
+            app.push_screen(MergeUnderWay(running))
+
+    merging = client.merge_with(children, options, confirm, hear if options.runs_commands else None)
+    running = RunningMerge(asyncio.create_task(merging))
+    try:
+        await asyncio.wait([running.task])
+    finally:
+        running.task.cancel()
+    if isinstance(app.screen, MergeUnderWay):
+        app.screen.follow()
+    return None if running.task.cancelled() else running.task.result()
+
+
+def _shows_running(app: BaseApp) -> bool:
+    """One merge runs at a time, so its keys lead back to it."""
+    if (running := _running.get(app)) is None or running.task.done():
+        return False
+    app.push_screen(MergeUnderWay(running))
+    return True
+
+
+async def _way_on(
+    app: BaseApp, client: Client, report: MergeReport, options: MergeOptions
+) -> MergeOptions | None:
+    """Those with which to try again, if any."""
+    ids = [report.conflicting] if report.conflicting else report.children
+    rows = [await client.find(each) for each in ids]
+    ways: dict[str, MergeOptions | Row] = {f"Send it to {row.name}": row for row in rows}
+    plain_merge = replace(options, skip_conflicts=False, keep_mine=False)
+    if report.conflicting:
+        if report.children[1:]:
+            ways["Skip what conflicts, and merge the rest"] = replace(
+                plain_merge, skip_conflicts=True
+            )
+        ways["Keep mine where they conflict"] = replace(plain_merge, keep_mine=True)
+        if not options.branch:
+            markers = MergeOptions(options.files, markers=True)
+            ways["Apply it with conflict markers: unchecked and uncommitted"] = markers
+    if report.by_git:
+        ways["Commit without your hooks"] = replace(options, no_verify=True)
+        ways["Commit without a signature"] = replace(options, no_gpg_sign=True)
+    if (index := await app.push_screen_wait(WaysOn(report, list(ways)))) is None:
+        return None
+    if isinstance(way := list(ways.values())[index], MergeOptions):
+        return way
+    await client.send_back(report, way.id)
+    say(app, f"{way.name} is at work on it. Merge again when it has ended.")
+    return None

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pi_subagents.supervisor.worktrees.files import contents
@@ -60,9 +61,12 @@ def without_uncommitted(
     return trees.with_files(users.tree, removed | checked_out(trees, edited, git))
 
 
-def committed(history: Trees, files: Mapping[str, Change]) -> dict[str, Change]:
-    """What git would commit for these raw files. It is written to `history`."""
-    git, result = history.git, dict(files)
+def committed(history: Trees, files: Mapping[str, Change], folder: str = "") -> dict[str, Change]:
+    """What git would commit for these raw files, in the checkout or in that folder.
+
+    It is written to `history`.
+    """
+    git, result = replace(history.git, folder=folder or history.folder), dict(files)
     regular = {path: e for path, e in files.items() if e.status != "D" and e.mode != LINK}
     converted = _with_converting_attribute(git, regular)
     for path, content in contents.read(history, regular):
@@ -71,10 +75,19 @@ def committed(history: Trees, files: Mapping[str, Change]) -> dict[str, Change]:
         place = history.places.get(file.blob, "")
         if contents.is_digest(content) and os.path.isfile(place):
             result[path] = file._replace(blob=git(*options, "--", place))
-        elif path in converted or b"\r\n" in content:
+        elif path in converted or (b"\r\n" in content and not _keeps_crlf(git, path)):
             blob = git.output(*options, "--stdin", stdin=content).decode().strip()
             result[path] = file._replace(blob=blob)
     return result
+
+
+def _keeps_crlf(git: Git, path: str) -> bool:
+    """`git add` leaves them where they were committed so, unless told that the file is text.
+
+    `hash-object` does not look at what was committed.
+    """
+    about = git("ls-files", "--eol", "--", f":(literal){path}").partition("\t")[0].split()
+    return bool(about) and about[0] in ("i/crlf", "i/mixed") and about[2] != "attr/text"
 
 
 def _with_converting_attribute(git: Git, paths: Collection[str]) -> set[str]:

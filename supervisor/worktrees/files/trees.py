@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
+from pathlib import Path
 from typing import NamedTuple
 
 from pi_subagents.supervisor.errors import Refusal
@@ -146,6 +147,28 @@ class Trees:
         """A file in conflict is as it is in `ours`."""
         merged, conflicts = self.merge(base, ours, theirs)
         return self.taking(merged, ours, set(conflicts))
+
+    def settled_for(
+        self, ours: str, base: str, theirs: str, merged: str, conflicts: Collection[str]
+    ) -> str:
+        """The merged tree, with our lines in each conflict, or else with our whole file."""
+        both, since_base = self.changed(ours, theirs), self.changed(base, ours)
+        texts = {}
+        for path in conflicts:
+            if all(path in each and each[path].status == "M" for each in (both, since_base)):
+                text = self._merge_file([f"{tree}:{path}" for tree in (ours, base, theirs)])
+                if text is not None and since_base[path].mode != LINK:
+                    texts[path] = since_base[path]._replace(blob=self.write([text])[0])
+        return self.with_files(self.taking(merged, ours, set(conflicts)), texts)
+
+    def _merge_file(self, versions: Sequence[str]) -> bytes | None:
+        """None for a binary one. Before git 2.43, `merge-tree` cannot prefer a side."""
+        with tempfile.TemporaryDirectory(dir=self.store) as folder:
+            files = [Path(folder, side) for side in ("ours", "base", "theirs")]
+            for file, version in zip(files, versions, strict=True):
+                file.write_bytes(self.git.output("cat-file", "blob", version))
+            done = self.git.attempt("merge-file", "--ours", "--stdout", *map(str, files))
+        return done.stdout if done.returncode == 0 else None
 
     def commit(self, tree: str, parent: str | None = None, message: str = "snapshot") -> str:
         parents = ("-p", parent) if parent else ()

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from pi_subagents.supervisor.worktrees.files.listing import Listing
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making import dependencies, included, links, set_up
+from pi_subagents.supervisor.worktrees.watching import Watcher
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Options:
     """The files of the parent's."""
     copy_of: Worktree | None = None
     """Its work becomes the start of this one's."""
+    watcher: Watcher = field(default_factory=Watcher)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def finish(worktree: Worktree, env: Mapping[str, str], options: Options, copy: C
     try:
         set_up.run_checkout_hook(Git(worktree.checkout, env), Git(worktree.path, own_env))
         if script and options.trusted:
-            set_up.run_script(script, worktree, own_env, options.log)
+            set_up.run_script(script, worktree, own_env, options.log, options.watcher)
         elif script:
             options.log(f"{script} was not run, since Pi does not trust this project.")
     finally:

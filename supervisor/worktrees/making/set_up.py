@@ -8,6 +8,7 @@ from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import commands
 from pi_subagents.supervisor.worktrees.files.git import Git
+from pi_subagents.supervisor.worktrees.watching import Watcher
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
 
@@ -24,7 +25,11 @@ def script_of(worktree: Worktree) -> Path | None:
 
 
 def run_script(
-    script: Path, worktree: Worktree, env: dict[str, str], log: Callable[[str], None]
+    script: Path,
+    worktree: Worktree,
+    env: dict[str, str],
+    log: Callable[[str], None],
+    watcher: Watcher,
 ) -> None:
     """From a copy, since it may have been saved with CRLF or a BOM, or without its x bit."""
     text = script.read_text("utf-8-sig", errors="surrogateescape")
@@ -36,7 +41,7 @@ def run_script(
         copy.write(text.encode(errors="surrogateescape"))
         copy.flush()
         env = env | {"PI_SUBAGENT_CHECKOUT": worktree.checkout}
-        ran = commands.set_up([*program, copy.name, worktree.checkout], str(folder), env)
+        ran = commands.set_up([*program, copy.name, worktree.checkout], str(folder), env, watcher)
     log(ran.output or f"{script.name} printed nothing.")
     if ran.exit_code != 0:
         raise Refusal(f"{script} exited with status {ran.exit_code}:\n{ran.output[-2000:]}")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -54,6 +55,7 @@ def catch_up(
         ready=ready,
         merged=merged,
         merged_before=merged,
+        branched=None,
         source=None,
         caught_up_at=time.time(),
         others=taken_in,
@@ -70,8 +72,8 @@ def _with_the_others(
     """The user's files with the work of those that fit, and the paths of those by name."""
     modes = {path: mode for path, mode in users.listing.modes().items() if path[-1] != "/"}
     around, taken_in = combining.Combined(users.tree, modes=modes), {}
-    for name, each in combining.in_order(trees, others).items():
-        with_it = combining.Combined(around.tree, modes={**around.modes})
+    for name, each in combining.in_order(trees, work.of_all(others, trees)).items():
+        with_it = deepcopy(around)
         with_it.add(trees, name, each)
         if not with_it.conflicts:
             around, taken_in[name] = with_it, each.worktree.path

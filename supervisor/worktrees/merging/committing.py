@@ -1,0 +1,57 @@
+"""Has `git commit` make a planned series, so that the user's hooks and signing apply."""
+
+from collections.abc import Collection
+
+from pi_subagents.supervisor.data import MergeOptions, MergeReport
+from pi_subagents.supervisor.errors import NotMerged
+from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.merging.scratch import Place, Scratch
+from pi_subagents.supervisor.worktrees.merging.series import Commit, Series
+from pi_subagents.supervisor.worktrees.work import Work
+
+_VERIFYING_HOOKS = ("pre-commit", "commit-msg")
+_OTHER_HOOKS = ("prepare-commit-msg", "post-commit")
+# What these start in the background would be swept with the scratch worktree.
+_NO_UPKEEP = ("-c", "maintenance.auto=false", "-c", "gc.auto=0")
+
+
+def make(
+    series: Series, works: Collection[Work], options: MergeOptions, scratch: Scratch
+) -> tuple[str, str]:
+    """Returns the last commit, and one with the files as they were planned. A hook may edit them.
+
+    If `options` name a branch, it has them all afterwards, or is as it was.
+    """
+    history, commits = series.history, series.commits
+    planned = series.exported(series.tree, series.start)
+    hooks = _OTHER_HOOKS if options.no_verify else _OTHER_HOOKS + _VERIFYING_HOOKS
+    with scratch.for_git(planned, works, hooks) as place:
+        place.enter(options.branch, series.start)
+        head = previous = series.start
+        for number, commit in enumerate(commits, 1):
+            subject = one_line(commit.message.partition("\n")[0], 80)
+            scratch.watcher.begin(f"Committing {number} of {len(commits)}: {subject}")
+            tree = commit.tree
+            if history.changed(previous, head):  # What a hook has put right stays so.
+                tree = history.with_files(head, history.changed(previous, tree))
+            if history.changed(head, tree):
+                head = _commit(place, series.exported(tree, head), commit, options)
+            previous = commit.tree
+        place.keep()
+    return head, planned
+
+
+def _commit(place: Place, files: str, commit: Commit, options: MergeOptions) -> str:
+    update = ["-u"] if place.has_files else []
+    place.git("read-tree", "--reset", "--no-recurse-submodules", *update, files)
+    flags = ["--quiet", "--file=-", "--cleanup=whitespace", "--allow-empty-message"]
+    if options.no_verify:
+        flags.append("--no-verify")
+    if options.no_gpg_sign:
+        flags.append("--no-gpg-sign")
+    ran = place.run("git", *_NO_UPKEEP, "commit", *flags, text=commit.message, **commit.author)
+    if ran.exit_code != 0:
+        subject = one_line(commit.message.partition("\n")[0], 80)
+        message = f'git commit failed for "{subject}".'
+        raise NotMerged(MergeReport(message, landed=False, details=ran.output, by_git=True))
+    return place.git("rev-parse", "HEAD")
