@@ -24,7 +24,7 @@ async def batch(world, **commands):
         world.model.on(f"Do {name}.", bash(command), "Done.")
     children = [entry(name, f"Do {name}.", isolation="worktree") for name in commands]
     parent = await world.pi()
-    await parent.say(call("subagent", name="job", children=children), "Started.")
+    await parent.run(call("subagent", name="job", children=children))
     await world.api.wait_all("job")
     return parent
 

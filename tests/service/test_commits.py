@@ -178,7 +178,7 @@ async def test_a_hook_that_fails_changes_nothing_and_is_shown(rig, shell, repo, 
     result = await work(shell, f"touch good; {COMMIT}; touch bad")
     hook(rig, "pre-commit", "if [ -e bad ]; then echo bad is bad; exit 1; fi")
     before = state(rig)
-    with pytest.raises(NotMerged, match='failed for "Title of test-worker".\nbad is bad'):
+    with pytest.raises(NotMerged, match=r'failed for "Title of test-worker"\.\nbad is bad'):
         await merge(shell, result.id, **where)
     assert (state(rig), len(worktrees_of(rig))) == (before, 1)
     await merge(shell, result.id, no_verify=True, **where)

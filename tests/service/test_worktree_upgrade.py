@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pi_subagents.supervisor.errors import NeedsConfirmation
+from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.protocol import requests
 from tests.support import release
 from tests.support.worktrees import changed, changes_of, merge, work, worktrees_of
