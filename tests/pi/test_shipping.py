@@ -52,7 +52,9 @@ async def test_a_batch_becomes_a_pull_request_past_one_conflict(world, repo):
 
 async def test_changes_are_piped_to_git_apply_byte_for_byte(world, repo):
     await batch(world, one=r"printf '\033[1m\351\r\n' > odd", two=r"printf 'a\0' > binary")
-    done = await world.run("sh", "-c", '"$@" changes job | git apply', "sh", *COMMAND)
+    done = await world.run(
+        "sh", "-c", '"$@" changes job | git apply --whitespace=nowarn', "sh", *COMMAND
+    )
     assert done.returncode == 0, done.stderr
     assert [(repo / e).read_bytes() for e in ("odd", "binary")] == [b"\x1b[1m\xe9\r\n", b"a\0"]
 
