@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 import click
 
 from pi_subagents.app.cli.output import Exit, report, warn
-from pi_subagents.supervisor import text
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Result, Row, State
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import NAME
-from pi_subagents.supervisor.worktrees.worktree import describe, warnings
+from pi_subagents.supervisor.mail.result_words import figures, verdict
+from pi_subagents.supervisor.worktrees import worktree as worktrees
 
 
 @contextmanager
@@ -67,16 +67,31 @@ async def _tell_progress(client: Client, ids: set[str]) -> None:
                 told[row.id] = doing
 
 
+def _work(result: Result, *, is_alone: bool) -> list[str]:
+    """Among several results, each has only its `merge`."""
+    if (tree := result.worktree) is None:
+        return []
+    if tree.pruned and not worktrees.warnings(tree):
+        return [] if tree.merged or tree.discarded_at else ["It changed no file."]
+    lines, merges = (
+        [worktrees.describe(tree, result.name)],
+        tree.ready and worktrees.has_files(tree),
+    )
+    if tree.pruned or tree.merged or tree.in_use:
+        return lines
+    if is_alone:
+        return lines + worktrees.commands(result.name, merges=merges).split("\n")
+    return [f"{lines[0]} {worktrees.command('merge', result.name)} merges it."] if merges else lines
+
+
 def print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> Exit:
     is_whole = all(each.status is State.COMPLETED for each in results)
     last = [each for each in results if not (is_whole and each.passed_to)] or results
     for result in last:
-        worktree = result.worktree
-        is_news = worktree and (not worktree.pruned or warnings(worktree))
-        kept = describe(worktree, result.name) if worktree and is_news else None
-        figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
-        remarks = (result.error_message, *result.notes, kept, f"Session: {result.session_file}")
-        warn("\n  ".join([f"{result.name}: {result.status} ({figures}).", *filter(None, remarks)]))
+        review, session = verdict(result.review), f"Session: {result.session_file}"
+        work = _work(result, is_alone=not last[1:])
+        remarks = filter(None, (result.error_message, review, *result.notes, *work, session))
+        warn("\n  ".join([f"{result.name}: {result.status} ({figures(result)}).", *remarks]))
     said = (r.report if r.data is None else json.dumps(r.data, ensure_ascii=False) for r in last)
     reports = [
         f"# {r.name}\n\n{words}" if last[1:] else words for r, words in zip(last, said, strict=True)

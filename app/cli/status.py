@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import islice
 
 import click
@@ -21,6 +20,12 @@ from pi_subagents.supervisor import tally, text
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.protocol.requests import MAX_HISTORY_PAGE, Selection
+from pi_subagents.supervisor.store import glance
+from pi_subagents.supervisor.worktrees.worktree import command
+
+_NAMED = 10
+_ON_THE_LINE = ("asking", "failed", "to review", "running", "parked", "queued", glance.UNFINISHED)
 
 
 @click.command(
@@ -48,11 +53,12 @@ async def status(
     everywhere: bool,
     as_json: bool,
 ) -> None:
-    """List this project's live children, or show one by name or id."""
+    """List this project's live children, or show one by name or id.
+
+    It counts the work to review, and the failures that you have not looked at. Name one to look.
+    """
     if line:
-        with suppress(Refusal):  # A status bar must not start a supervisor.
-            async with Client(agent_dir=client.home.agent_dir, start_supervisor=False) as quiet:
-                show(_one_line(await quiet.status(everywhere=True)))
+        show(await _line(client))
         return
     rows = await client.members(child) if child else await client.status(everywhere=everywhere)
     if history:
@@ -66,13 +72,46 @@ async def status(
             if rows[1:] and rows[0].batch
             else f"\n\nSession: {rows[0].session_file}"
         )
-    report(
-        rows,
-        words
-        if rows
-        else f"No child is live.{'' if history else ' --history 10 lists finished ones.'}",
-        as_json=as_json,
+    if not rows:
+        words = f"No child is live.{'' if history else ' --history 10 lists finished ones.'}"
+    if not child and not as_json:
+        words = "\n\n".join(filter(None, (words, await _waiting(client, everywhere=everywhere))))
+    report(rows, words, as_json=as_json)
+    failed = [row.id for row in rows if row.needs == "failed"]
+    if child and failed and not as_json and not client.is_model:
+        await client.mark_seen(failed)
+
+
+async def _waiting(client: Client, *, everywhere: bool) -> str:
+    """What has ended and needs a person."""
+    needs, lines = (await client.overview(everywhere=everywhere)).needs, []
+    # One selection begins with the failures, and the other with the kept worktrees.
+    kinds: tuple[tuple[str, Selection, str], ...] = (
+        ("failed", "needing", "status"),
+        ("to review", "all", "changes"),
     )
+    for need, selection, verb in kinds:
+        if count := needs.get(need):
+            page = await client.history(MAX_HISTORY_PAGE, everywhere=everywhere, only=selection)
+            rows = [row for row in page if row.needs == need][:_NAMED]
+            names = ", ".join(row.name for row in rows)
+            more = f" and {count - len(rows):,} more" if count > len(rows) else ""
+            line = f"{count:,} {need}"
+            if rows:
+                line += f": {names}{more}. {command(verb, rows[0].id)} shows {rows[0].name}."
+            lines.append(line)
+    return "\n".join(lines)
+
+
+async def _line(client: Client) -> str:
+    """A status bar must not start a supervisor, and work waits on after an idle one has exited."""
+    try:
+        async with Client(agent_dir=client.home.agent_dir, start_supervisor=False) as quiet:
+            rows = await quiet.status(everywhere=True)
+            counts = _live_counts(rows) | (await quiet.overview(everywhere=True)).needs
+    except Refusal:
+        counts = glance.counts(client.home.database)
+    return " · ".join(f"{counts[word]} {word}" for word in _ON_THE_LINE if counts.get(word))
 
 
 def _grouped(rows: Sequence[Row]) -> str:
@@ -114,10 +153,10 @@ def dormant_counts(rows: Sequence[Row]) -> str:
     return "\n".join(f"{count:,} dormant, waiting on {what}" for what, count in counts.items())
 
 
-def _one_line(rows: Sequence[Row]) -> str:
+def _live_counts(rows: Sequence[Row]) -> dict[str, int]:
+    rows = [row for row in rows if row.asks or not row.reviews]  # Its child counts already.
     asking = sum(bool(row.asks) for row in rows)
     queued = sum(row.state is State.QUEUED for row in rows)
     parked = sum(row.state is State.PARKED and not row.asks for row in rows)
     running = len(rows) - asking - queued - parked
-    counts = {"asking": asking, "running": running, "parked": parked, "queued": queued}
-    return " · ".join(f"{count} {word}" for word, count in counts.items() if count)
+    return {"asking": asking, "running": running, "parked": parked, "queued": queued}

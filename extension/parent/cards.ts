@@ -64,7 +64,9 @@ export function resultCard(result: AgentToolResult<Json>, { expanded }: ToolRend
 export const messageCard: MessageRenderer<Json> = ({ content, details }, { expanded }, theme) => {
 	const [heading = "", ...body] = String(content).split("\n");
 	const colour = details?.expectsReply ? "warning" : details?.error ? "error" : details?.status ? "success" : "muted";
-	const shown = expanded || !details?.status || details.passedTo ? (!expanded && details?.answer) || body.join("\n") : details.report;
+	// What a check or a reviewer found stands in the body, and outranks the child's own report.
+	const isJudged = ["check-failed", "review-failed"].includes(details?.error);
+	const shown = expanded || !details?.status || details.passedTo || isJudged ? (!expanded && details?.answer) || body.join("\n") : details.report;
 	const card = new Box(1, 0, (text) => theme.bg("customMessageBg", text));
 	card.addChild(new Text(theme.fg(colour, printable(heading)), 0, 0));
 	if (shown.trim()) card.addChild(markdown(shown.trim(), expanded, theme));

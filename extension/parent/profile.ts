@@ -59,6 +59,14 @@ function firstPrompt(ctx: ExtensionContext): string | undefined {
 	return (typeof content === "string" ? content : content?.find((part: any) => part.text)?.text)?.slice(0, 200);
 }
 
+/** Only a fork gets them, so a launch must say that they are left behind. */
+function usersImages(ctx: ExtensionContext, blindModels: string[]): Profile["images"] {
+	const entry: any = ctx.sessionManager.buildContextEntries().findLast((each) => each.type === "message" && each.message.role === "user");
+	const content = entry?.message.content;
+	const count = Array.isArray(content) ? content.filter((part) => part.type === "image").length : 0;
+	return count ? { count, entry: entry.id, blindModels } : undefined;
+}
+
 export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 	const { tools, excludeTools, noTools, noExtensions, noMcp, apiKey } = commandLine;
 	const { systemPrompt, appendSystemPrompt, noContextFiles, noSkills } = commandLine;
@@ -108,5 +116,6 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 		},
 		apiKey: keyed ? [keyed, apiKey] : undefined,
 		concurrency: concurrency === undefined ? undefined : String(concurrency),
+		images: usersImages(ctx, models.filter((model) => !model.input?.includes("image")).map(reference)),
 	};
 }

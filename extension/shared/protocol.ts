@@ -86,6 +86,12 @@ export interface Flags {
 	prompt?: PromptFlags;
 }
 
+export interface UsersImages {
+	count: number;
+	entry: string;
+	blindModels?: Array<string>;
+}
+
 export interface Profile {
 	version: string;
 	cwd?: string;
@@ -110,6 +116,7 @@ export interface Profile {
 	flags?: Flags;
 	apiKey?: [string, string] | null;
 	concurrency?: string;
+	images?: UsersImages | null;
 }
 
 export interface Describe {

@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import reduce
 from operator import and_
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.tools import Tools
+from pi_subagents.supervisor.calls import differences, parsing
 from pi_subagents.supervisor.calls.parsing import SAME_TASK, CallEntry, ToolCall
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
@@ -26,6 +28,14 @@ class BadField(Refusal):
         self.mended = mended
 
 
+class FaultyCall(Refusal):
+    """Its text is for people. The entries are as mended, each with the faults that it had."""
+
+    def __init__(self, call: ToolCall, *, would_work: bool) -> None:
+        super().__init__(("\n" if call.batch else " ").join(_placed(call)))
+        self.call, self.would_work = call, would_work
+
+
 @contextmanager
 def mended_as(mended: CallEntry) -> Iterator[None]:
     try:
@@ -34,20 +44,45 @@ def mended_as(mended: CallEntry) -> Iterator[None]:
         raise BadField(str(error), mended) from error
 
 
-def refusal_for_model(call: ToolCall, *, would_work: bool) -> Refusal:
-    """Its entries are as mended, each with the faults that it had."""
-    entries, lines = call.entries, [f"- {fault}" for fault in _placed(call)]
-    if would_work and len(entries) > _SHOWN_ENTRIES:
-        first = next((each for each in entries if each.faults), entries[0])
-        lines.append(f"Each entry would work in this form: {_written(_fields(first))}")
-    elif would_work:
-        fields = {"children": list(map(_fields, entries))} if call.batch else _fields(entries[0])
-        lines.append(f"This call would work: {_written(fields)}")
-    return Refusal("\n".join(["subagent start: nothing was started.", *lines]))
+def refusal_for_model(faulty: FaultyCall, written: Json) -> Refusal:
+    call = faulty.call
+    if is_rerun := call.entries[0].is_rerun:  # The model wrote none of its entries.
+        call = replace(call, batch=False)
+    lines = ["subagent start: nothing was started.", *(f"- {fault}" for fault in _placed(call))]
+    if faulty.would_work and not is_rerun:
+        shown = _as_a_call(call, parsing.parse(written))
+        lines += [differences.between(written, shown), _example(shown, call)]
+    return Refusal("\n".join(filter(None, lines)))
 
 
-def refusal_for_people(call: ToolCall) -> Refusal:
-    return Refusal(("\n" if call.batch else " ").join(_placed(call)))
+def _as_a_call(call: ToolCall, as_written: ToolCall) -> Json:
+    """A resume names its child as the model did, and not by the file that this led to."""
+    by_file = any(each.session_file for each in as_written.entries)
+    entries = [
+        _fields(e if by_file or not e.id else replace(e, session_file="")) for e in call.entries
+    ]
+    whole = {"name": call.id, "children": entries} if call.batch else entries[0]
+    if as_written.action == "send" and whole.pop("sessionFile", ""):
+        whole = {"action": "send", "id": as_written.id, "message": whole.pop("task"), **whole}
+    whole |= {"wait": call.wait, "waitMs": int(call.wait_ms or 0) if call.wait else 0}
+    return {field: value for field, value in whole.items() if value}
+
+
+def _example(shown: Json, call: ToolCall) -> str:
+    if "children" not in shown:
+        return f"This call would work: {_written(_shortened(shown))}"
+    entries = list(map(_shortened, shown["children"]))
+    if len(entries) <= _SHOWN_ENTRIES:
+        return f"This call would work: {_written(shown | {'children': entries})}"
+    first = next((index for index, each in enumerate(call.entries) if each.faults), 0)
+    form = _written(entries[first])
+    return f"Keep the rest of your call. Each entry would work in this form: {form}"
+
+
+def _shortened(fields: Json) -> Json:
+    long = [key for key in ("task", "message") if len(fields.get(key, "")) > _SHOWN_TASK_CHARACTERS]
+    items = {"each": SAME_ITEMS} if len(fields.get("each", ())) > _SHOWN_ENTRIES else {}
+    return fields | dict.fromkeys(long, SAME_TASK) | items
 
 
 def _placed(call: ToolCall) -> list[str]:
@@ -62,15 +97,14 @@ def _placed(call: ToolCall) -> list[str]:
 
 
 def _fields(entry: CallEntry) -> Json:
-    if len(entry.task) > _SHOWN_TASK_CHARACTERS:
-        entry = replace(entry, task=SAME_TASK)
     tools = reduce(and_, (each.resolved(())[0] for each in entry.tools), Tools())
     fields = {
         "agent": entry.agent,
         "task": entry.task,
         "id": entry.id,
         "sessionFile": entry.session_file,
-        "name": entry.name,
+        "name": entry.written_name if naming.tidy(entry.written_name) == entry.name else entry.name,
+        "title": entry.title,
         "tools": ["none"] if tools.allow == () else tools.allow,
         "disallowedTools": tools.deny,
         "isolation": entry.isolation,
@@ -79,7 +113,7 @@ def _fields(entry: CallEntry) -> Json:
         "timeoutMs": int(entry.timeout_ms),
         "maxTurns": entry.max_turns,
         "check": entry.check,
-        "each": entry.each if len(entry.each) <= _SHOWN_ENTRIES else SAME_ITEMS,
+        "each": entry.each,
         "after": entry.after,
         "cwd": entry.cwd,
         "context": "fork" if entry.fork else "",

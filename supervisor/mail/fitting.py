@@ -38,5 +38,7 @@ def _path(mail: Mail) -> str:
 def _whole(mail: Mail, core: Core) -> str:
     """A very long report was already cut when its mail was written."""
     if (launch := core.launches.find(mail.id)) and launch.ending and not launch.ending.passed_to:
-        return messages.worded(rows.result(launch, launch.ending))
+        return messages.worded(
+            rows.result(launch, launch.ending), messages.handle_in_result(launch)
+        )
     return mail.content

@@ -1,6 +1,5 @@
 """The messages that a parent is sent, and the lifecycle events that its extensions hear."""
 
-import json
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,19 +7,18 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from pi_subagents.supervisor import tally, text
+from pi_subagents.supervisor import text
 from pi_subagents.supervisor.batches.steps import outdated
 from pi_subagents.supervisor.data import Ask, Json, Result, Row, State
-from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.launches import results, rows
 from pi_subagents.supervisor.launches.child.asks import Closed
-from pi_subagents.supervisor.locations import NAME
+from pi_subagents.supervisor.mail import result_words
+from pi_subagents.supervisor.mail.result_words import worded as worded
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.protocol.events import AgentLifecycle, AgentStatus, Mail, UsageEntry
 from pi_subagents.supervisor.store.records import Ending, Launch, Outage, ParentSession
-from pi_subagents.supervisor.worktrees import worktree as worktrees
 
-_NAMED_FAILURES = 10
+_NAMED_OUTDATED = 10
 
 
 def result_for_model(launch: Launch, ending: Ending) -> Result:
@@ -32,35 +30,28 @@ def result_for_model(launch: Launch, ending: Ending) -> Result:
     return replace(result, report=f"{start}\n\n[The report is cut here. All of it is in {path}]")
 
 
-def headline(result: Result) -> str:
-    figures = f"{text.duration(result.elapsed / 1000)}, {text.dollars(result.cost)}"
-    return f"Subagent {result.name} ({result.id}): {result.status} ({figures})."
+def handle(launch: Launch) -> str:
+    """What names it on a command line. A child's commands may run where no name is known."""
+    return launch.id if launch.spec.parent_launch else launch.name
 
 
-def worded(result: Result) -> str:
-    report = result.report
-    if report and result.status is not State.COMPLETED:
-        report = f"Its last text:\n{report}"
-    data = json.dumps(result.data, ensure_ascii=False)
-    if result.data is not None and data != result.report:
-        report = f"{report}\n\nIts data: {data}".strip()
-    footer = [*result.notes, f"Session, to read or resume: {result.session_file}"]
-    if result.worktree:
-        footer.insert(-1, worktrees.describe(result.worktree, result.name))
-    if result.check and result.check.passed:
-        footer.insert(0, "Its check passed.")
-    opening = " ".join(filter(None, (headline(result), result.error_message)))
-    return "\n\n".join(filter(None, (opening, report, "\n".join(footer))))
+def handle_in_result(launch: Launch) -> str:
+    """Nothing, if its batch's tally is to give the commands once for all."""
+    step = launch.spec.step
+    return "" if step.batch and not step.resumed_singly else handle(launch)
 
 
 def result(launch: Launch, ending: Ending) -> Mail:
     details, bill = result_for_model(launch, ending), ending.stats.usage + launch.delegated
     is_only_a_ping = ending.ping is not None and ending.report == ending.ping
     provider, _, model = ending.stats.model.partition("/")
-    words = worded(replace(details, report="") if is_only_a_ping else details)
+    named = handle_in_result(launch)
+    words = worded(replace(details, report="") if is_only_a_ping else details, named)
     if ending.passed_to:
         words = f"{launch.name} completed, and reported to {ending.passed_to}."
-        words = " ".join((words, *ending.ran_without))
+        goes_on = details.worktree and details.worktree.in_use  # A later result tells of it.
+        work = "" if goes_on else result_words.work(details, named)
+        words = " ".join(filter(None, (words, *ending.ran_without, work)))
     usage = UsageEntry("subagent", provider, model, bill, f"{launch.name} ({launch.id})")
     billed, fields = usage if bill != Usage() else None, msgspec.to_builtins(details)
     ended = lifecycle(launch, _final_status(ending), ending.at)
@@ -71,28 +62,15 @@ def tally_id(last_launch: str) -> str:
     return f"tally-{last_launch}"
 
 
-def standing(ended: Sequence[Row], name: str) -> str:
-    """How a batch has ended. Failures come first."""
-    total, failed = tally.of(ended), [row for row in ended if row.state in tally.BAD]
-    failed.sort(key=lambda row: tally.BAD.index(row.state))
-    lines = [f"Batch {name}: {total.counts} ({total.cost})."]
-    lines += [f"- {row.name}: {row.state}. {row.latest}" for row in failed[:_NAMED_FAILURES]]
-    if failed[_NAMED_FAILURES:]:
-        lines.append(f"- and {listing((row.name for row in failed[_NAMED_FAILURES:]), 20)}")
-    if failed:
-        lines.append(f'To rerun only what did not complete, use send, id "{name}".')
-    trees = [each for row in ended if (each := row.shown_worktree) and not each.merged]
-    if ready := [each.writer.name for each in trees if each.ready]:
-        lines.append(f"Not merged: {listing(ready, 10)}. `{NAME} merge NAME…` merges them.")
-    if others := [each.writer.name for each in trees if not each.ready]:
-        names = listing(others, 10)
-        lines.append(f"Not ready to merge, with all earlier steps' work there: {names}.")
-    return "\n".join(lines)
+def standing(members: Sequence[Launch], ended: Sequence[Row], name: str) -> str:
+    """Of a batch, or of the group in it that has this name."""
+    spec = members[0].spec
+    return result_words.standing(ended, name, spec.step.batch if spec.parent_launch else name)
 
 
 def batch_ended(last: Launch, members: Sequence[Launch], ended: Sequence[Row]) -> Mail:
-    words = standing(ended, name := last.spec.step.batch_name)
-    words = "\n".join([words, *list(outdated(members).values())[:_NAMED_FAILURES]])
+    words = standing(members, ended, name := last.spec.step.batch_name)
+    words = "\n".join([words, *list(outdated(members).values())[:_NAMED_OUTDATED]])
     if any(each.ending and each.ending.passed_to for each in members):
         words += "\nstatus with a child's name gives a report that went to a later step."
     details = {"id": last.spec.step.batch, "name": name, "sessionFile": last.session.path}
@@ -101,7 +79,7 @@ def batch_ended(last: Launch, members: Sequence[Launch], ended: Sequence[Row]) -
 
 def ping(launch: Launch, message: str) -> Mail:
     words = f"Subagent {launch.name} sent a message and ended:\n\n{message}"
-    words += f'\n\nTo reply, use send, id "{launch.name}". Its session is {launch.session.path}'
+    words += f'\n\nTo reply, use send, id "{launch.name}".'
     details = _about(launch, message=message)
     return Mail(f"ping-{launch.id}", "subagent_ping", words, details)
 

@@ -57,6 +57,16 @@ class Flags(Data, frozen=True):
     prompt: PromptFlags = PromptFlags()
 
 
+class UsersImages(Data, frozen=True):
+    """Those of the user's latest message."""
+
+    count: int
+    entry: str
+    """The id of that message in the session."""
+    blind_models: tuple[str, ...] = ()
+    """Those that take no images."""
+
+
 class Profile(Data, frozen=True):
     version: str
     cwd: str = ""
@@ -88,6 +98,7 @@ class Profile(Data, frozen=True):
     api_key: tuple[str, str] | None = None
     """The provider and key of `--api-key`."""
     concurrency: str = ""
+    images: UsersImages | None = None
 
     def __repr__(self) -> str:
         return f"Profile(Pi {self.version} in {self.cwd})"

@@ -23,6 +23,7 @@ from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrig
 from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, filled
 from pi_subagents.supervisor.text import one_line
 
@@ -49,7 +50,7 @@ class CallPlanner:
         entries, wiring = list(call.entries), None
         self._names.update(name for each in self._lookup.live() for name in _names_of(each.spec))
         if entries[0].step is None:  # Otherwise it resumes a batch.
-            name = naming.numbered(call.id, self._names) if call.id else ""
+            name = self._free_name(call.id, self._names) if call.id else ""
             self._names.add(name)
             wiring = Wiring(entries, name, self._lookup)
             entries = wiring.placed(self.planner.is_isolated)
@@ -63,17 +64,15 @@ class CallPlanner:
                 entries[index] = entries[index].with_fault(_DISTURBED, isolation="worktree")
         if not call.faults and not any(entry.faults for entry in entries):
             return [self.plans[index] for index in wiring.order] if wiring else self.plans
-        mended = replace(call, entries=tuple(entries))
-        if not self.origin.by_tool:
-            raise faults.refusal_for_people(mended)
-        raise faults.refusal_for_model(mended, would_work=would_work)
+        raise faults.FaultyCall(replace(call, entries=tuple(entries)), would_work=would_work)
 
     async def plan(self, entry: CallEntry) -> Plan:
         entry, notes = self._with_session_file(self._with_agent(entry))
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
         taken = self._names | {child.name for child in self._lookup.live()}
-        name = wanted if entry.step and entry.step.group else naming.numbered(wanted, taken)
+        name = naming.numbered(wanted, taken) if resumed else self._free_name(wanted, taken)
+        name = wanted if entry.step and entry.step.group else name
         task = filled(entry.task, resumed.item if resumed else None, entry.placeholders)
         plan = await self.planner.plan(replace(entry, task=task), name, resumed, self.origin)
         if entry.placeholders:  # It keeps the text that it shares with the rest of its group.
@@ -112,6 +111,22 @@ class CallPlanner:
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(found)))
 
+    def _free_name(self, wanted: str, taken: set[str]) -> str:
+        """A model was told commands that name unmerged work, and they must go on meaning that."""
+        name = naming.numbered(wanted, taken)
+        while self.origin.by_tool and self._names_unmerged_work(name):
+            taken = taken | {name}
+            name = naming.numbered(wanted, taken)
+        return name
+
+    def _names_unmerged_work(self, name: str) -> bool:
+        store, worktrees = self.core.store, self.core.launches.worktrees
+        if not worktrees.existing():
+            return False
+        named = (*store.named(name), *store.members(labels.of_set(name)))
+        trees = (worktrees.of(e) for e in named if e.spec.project == self.planner.caller.project)
+        return any(each and not each.pruned and not each.merged for each in trees)
+
     def _with_agent(self, entry: CallEntry) -> CallEntry:
         defined = self.planner.catalog.definitions
         if entry.agent.lower() in (*NO_WISH, "none") and entry.agent.lower() not in defined:
@@ -148,26 +163,26 @@ class CallPlanner:
         as_new_child = replace(entry, session_file="", id="")
         with mended_as(as_new_child):
             path = resuming.real_path(entry.session_file, profile.cwd, profile.env)
-        self._require_free(path)
-        if not os.path.isfile(path):
-            fault = f"The session file {path} does not exist. For a new child, name none."
-            raise BadField(fault, as_new_child)
         last, standing = self.core.store.latest_in(path), self.core.store.members(path)
+        session = f"The session of {last.name}" if last else f"The session file {path}"
+        self._require_free(path, session)
+        if not os.path.isfile(path):
+            raise BadField(f"{session} does not exist. For a new child, name none.", as_new_child)
         worktree = self.core.launches.worktrees.of(last) if last else None
         return await asyncio.to_thread(resuming.recall, path, worktree, last, *standing)
 
-    def _require_free(self, path: str) -> None:
+    def _require_free(self, path: str, session: str) -> None:
         if any(plan.spec.process.resume == path for plan in self.plans):
-            raise Refusal(f"{path} is resumed twice in this batch.")
+            raise Refusal(f"{session} is resumed twice in this batch.")
         for launch in (each for each in self.core.launches.live() if each.session.path == path):
             if launch.checkpoint.is_dormant:
                 cause = self.core.launches.why_wait(launch)
                 raise Refusal(f"{launch.name} has not ended. It waits on {cause}")
             if launch in self._lookup.live():
                 raise Refusal(f'{launch.name} is still running. Use send, id "{launch.name}".')
-            raise Refusal(f"{path} is in use by {launch.name}, which is not your child.")
+            raise Refusal(f"{session} is in use by {launch.name}, which is not your child.")
         if any(pi.caller.parent_launch is None for pi in self.core.pis.on_session(path)):
-            raise Refusal(f"{os.path.basename(path)} is open in a Pi. Close that one first.")
+            raise Refusal(f"{session} is open in a Pi. Close that one first.")
 
     async def _require_good_schema(self, entry: CallEntry, spec: LaunchSpec) -> None:
         if not spec.schema or spec.schema == groups.LIST_SCHEMA:
@@ -188,7 +203,7 @@ class CallPlanner:
             if alike and is_namesake and own.task in tasks:
                 raise Refusal(
                     f"{child.name} is already running with this task, and its report will follow."
-                    " To run the task twice, give another name."
+                    " To run the task twice, put it in children, with another name."
                 )
 
     @property

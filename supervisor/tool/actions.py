@@ -6,14 +6,15 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.batches.steps import with_waiters
-from pi_subagents.supervisor.calls import authors, parsing
+from pi_subagents.supervisor.calls import authors, faults, parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Fork, Json
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.causes import Cause
-from pi_subagents.supervisor.mail import messages
+from pi_subagents.supervisor.mail import messages, result_words
 from pi_subagents.supervisor.mail.outbox import Outbox
 from pi_subagents.supervisor.parents.pis import ConnectedPi
 from pi_subagents.supervisor.pi.forking import Conversation
@@ -25,7 +26,7 @@ from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.store.records import Launch, ParentSession
 from pi_subagents.supervisor.text import counted, one_line
-from pi_subagents.supervisor.tool import replies
+from pi_subagents.supervisor.tool import images, replies
 from pi_subagents.supervisor.tool.shown_questions import ShownQuestions
 from pi_subagents.supervisor.tool.status import StatusAction
 
@@ -58,7 +59,7 @@ class Tool:
         if child.ending is None:
             return self._to_live_child(pi, asked, child)
         if asked.action != "send" or child.id in self._outbox.unread_results(pi):
-            return self._about_ended_child(asked, child)
+            return await self._about_ended_child(pi, asked, child)
         entry = parsing.as_resume(asked.entries[0], child.session.path)
         resume = ToolCall("start", wait=asked.wait, wait_ms=asked.wait_ms, entries=(entry,))
         return await self._start(pi, resume, request)
@@ -74,11 +75,16 @@ class Tool:
         origin = LaunchOrigin(
             report_to, caller.attachment, metadata=request.metadata, conversation=conversation
         )
-        accepted = await self._submitter.start(caller, asked, origin, request.confirmed)
+        try:
+            accepted = await self._submitter.start(caller, asked, origin, request.confirmed)
+        except faults.FaultyCall as faulty:
+            raise faults.refusal_for_model(faulty, request.arguments) from None
         self._outbox.deliver(caller.parent)
         launches = self._core.launches
         started = [(launches[each], launches.row(each), notes) for each, notes in accepted.items()]
-        return replies.started(started, asked, waits=waits)
+        live = [launch for launch, row, _ in started if row.live]
+        remark = await images.remark(profile, live, self._core.store)
+        return replies.started(started, asked, remark, waits=waits)
 
     async def _to_set(
         self, pi: ConnectedPi, asked: ToolCall, request: requests.Call, members: list[Launch]
@@ -91,7 +97,7 @@ class Tool:
         if live and asked.action == "stop":
             stopped = with_waiters(live, self._core.launches.live())
             self._core.launches.stop(_ids(stopped), Cause.PARENT)
-            words = f"Stopping {counted(len(stopped), 'helper')}. Their results will follow."
+            words = f"Stopping {counted(len(stopped), 'subagent')}. Their results will follow."
             return ToolReply(words, details | {"status": "stopping"})
         if live and asked.action == "send":
             listening = [each for each in live if self._core.launches.is_listening(each.id)]
@@ -110,7 +116,7 @@ class Tool:
             else:
                 refusal = "Nothing was resumed. To give a child more work, send to that child.\n"
         rows = [self._core.launches.row(each.id) for each in members]
-        standing = refusal + messages.standing(rows, name)
+        standing = refusal + messages.standing(members, rows, naming.tidy(name))
         reply = self.status.now(pi, live, details)
         return replace(reply, text=f"{standing}\n{reply.text}" if has_unread or live else standing)
 
@@ -156,14 +162,25 @@ class Tool:
             words += " It will read it once its open question is answered."
         return delivery, words
 
-    def _about_ended_child(self, asked: ToolCall, child: Launch) -> ToolReply:
-        if asked.action == "status" and child.ending and child.ending.passed_to:
-            result = messages.result_for_model(child, child.ending)
-            details = {"action": "status", "results": [msgspec.to_builtins(result)]}
-            return ToolReply(messages.worded(result), details, hands_over=True)
+    async def _about_ended_child(
+        self, pi: ConnectedPi, asked: ToolCall, child: Launch
+    ) -> ToolReply:
+        assert child.ending
+        as_it_ended, handle = messages.result_for_model(child, child.ending), messages.handle(child)
+        result = replace(as_it_ended, worktree=self._core.launches.worktrees.of(child))
+        if asked.action == "status" and result.passed_to:
+            details = {"action": "status", "results": [msgspec.to_builtins(as_it_ended)]}
+            return ToolReply(result_words.worded(result, handle), details, hands_over=True)
         details = {"action": "status"} if asked.action == "status" and asked.wait else _gone(asked)
         notes = (_not_sent(child),) if asked.action == "send" else ()
-        return ToolReply("", details, ToolWait((child.id,), None, details, notes))
+        wait = ToolWait((child.id,), None, details, notes)
+        if asked.action != "status" or child.id in self._outbox.unread_results(pi):
+            return ToolReply("", details, wait)
+        reply, claim = await self.status.after(pi, wait), ""
+        if result_words.is_refuted(result) and result.report:
+            claim = f"Its last text, which its check does not bear out:\n{result.report}"
+        parts = (reply.text, result_words.work(result, handle), claim)
+        return replace(reply, text="\n".join(filter(None, parts)))
 
 
 def _only_words(send: ToolCall) -> str:

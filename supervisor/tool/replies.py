@@ -1,7 +1,7 @@
 """The words and details of the tool's replies. Nothing here has an effect."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -9,7 +9,9 @@ import msgspec
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.calls.parsing import ToolCall
 from pi_subagents.supervisor.data import Json, Result, Row, State
-from pi_subagents.supervisor.mail.messages import headline, result_for_model
+from pi_subagents.supervisor.errors import listing
+from pi_subagents.supervisor.mail.messages import result_for_model
+from pi_subagents.supervisor.mail.result_words import headline
 from pi_subagents.supervisor.protocol.replies import ToolReply, ToolWait
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.text import counted
@@ -19,7 +21,7 @@ WAIT_RULE = (
 )
 BATCH_RULE = "You are woken once, when all have ended. Keep working or answer; do not poll."
 _MOST_LINES = 40
-_MOST_PATHS = 8
+_MOST_HEADLINES = 8
 _QUESTION_CHARACTERS = 500
 """A question's own message has all of it."""
 _STARTED_FIELDS = (
@@ -36,9 +38,13 @@ _STARTED_FIELDS = (
 
 
 def started(
-    launches: Sequence[tuple[Launch, Row, Sequence[str]]], asked: ToolCall, *, waits: bool
+    launches: Sequence[tuple[Launch, Row, Sequence[str]]],
+    asked: ToolCall,
+    remark: str,
+    *,
+    waits: bool,
 ) -> ToolReply:
-    """Each launch comes with its row and its notes."""
+    """Each launch comes with its row and its notes. `remark` is on the call as a whole."""
     lines, records = started_lines([row for _, row, _ in launches if row.live]), []
     for launch, row, own_notes in launches:
         if launch.ending:
@@ -47,7 +53,12 @@ def started(
             records.append(msgspec.to_builtins(result))
         else:
             records.append(started_record(row, own_notes))
-    notes = bounded([f"{row.group or row.name}: {e}" for _, row, own in launches for e in own])
+    noted = defaultdict[str, list[str]](list)
+    for _, row, own_notes in launches:
+        for note in own_notes:
+            noted[note].append(row.group or row.name)
+    notes = bounded([f"{listing(names, 10)}: {note}" for note, names in noted.items()])
+    notes += [remark] if remark else []
     step = launches[0][0].spec.step
     in_batch = bool(step.batch) and not step.resumed_singly
     details = {"action": "start"} | (batch(records) if asked.batch or in_batch else records[0])
@@ -97,13 +108,9 @@ def overview(ready: Sequence[Result], seen: Sequence[Result], live: Sequence[Row
     lines = [f"{headline(each)} Its report follows." for each in ready if not each.passed_to]
     if not lines and ready:
         lines = [f"{counted(len(ready), 'report')} went to later steps."]
-    if len(ready) > _MOST_PATHS:
+    if len(ready) > _MOST_HEADLINES:
         lines = [f"{len(ready):,} children have ended. Their results follow."]
-    lines += [
-        f"{headline(result)} You have had its report. To give it more work, use send, or start with"
-        f" sessionFile {result.session_file} and a task."
-        for result in seen
-    ]
+    lines += [f"{headline(e)} You have had its result. send gives it more work." for e in seen]
     asking = [job_line(row) for row in live if row.question]
     others = [job_line(row) for row in live if not row.question]
     return "\n".join([*bounded(lines), *asking, *bounded(others)]) or "No child is live."
@@ -115,25 +122,18 @@ def bounded(lines: list[str]) -> list[str]:
 
 
 def started_lines(rows: Sequence[Row]) -> list[str]:
-    """A group takes one line."""
+    """A group takes one line, and so do all that simply started, or were queued."""
     sizes, lines = Counter(row.group for row in rows), {}
+    plain = defaultdict[str, list[str]](list)
     for row in rows:
         if row.waiting_on and row.state is State.QUEUED:
-            line = f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
+            waits = f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
+            lines[row.group or row.id] = waits
         elif row.group:
-            line = f"Started {row.group}, a group of {sizes[row.group]:,}."
+            lines[row.group] = f"Started {row.group}, a group of {sizes[row.group]:,}."
         else:
-            line = _started_line(row, sizes[""])
-        lines[row.group or row.id] = line
-    return list(lines.values())
-
-
-def _started_line(row: Row, among: int) -> str:
-    line = f"{'Queued' if row.state is State.QUEUED else 'Started'} {row.name} ({row.id})"
-    if among > _MOST_PATHS:
-        return line
-    place = f" Worktree: {row.worktree.path}" if row.worktree else ""
-    return f"{line}: {row.session_file}{place}"
+            plain["Queued" if row.state is State.QUEUED else "Started"].append(row.name)
+    return [*(f"{verb} {listing(names)}." for verb, names in plain.items()), *lines.values()]
 
 
 def started_record(row: Row, notes: Sequence[str]) -> Json:
@@ -178,7 +178,7 @@ def job_line(row: Row) -> str:
         facts.append(row.loop)
     if row.waiting_on:
         facts.append(f"waits on {', '.join(row.waiting_on)}")
-    line = f"{row.name} ({row.id}): {row.state}, {', '.join(facts)}."
+    line = f"{row.name}: {row.state}, {', '.join(facts)}."
     if row.latest:
         line += f"\n  Latest: {row.latest}"
     if (question := row.question) and question.for_user:

@@ -1,6 +1,7 @@
 """Where a worktree is, and how it is described."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Checkout, State, Worktree
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.locations import NAME
-from pi_subagents.supervisor.text import counted
+from pi_subagents.supervisor.text import counted, one_line
 
 PREFIX = "subagent-"
 FOLDER = "subagent-worktrees"
@@ -48,31 +49,71 @@ def exists(worktree: Worktree) -> bool:
     return os.path.isfile(os.path.join(worktree.path, ".git"))
 
 
+def has_files(worktree: Worktree) -> bool:
+    """One that could not be read may have."""
+    return worktree.diffstat is None or worktree.diffstat.files > 0
+
+
 def describe(worktree: Worktree, name: str) -> str:
-    place = f"Worktree {worktree.path}, branch {worktree.branch}"
-    if worktree.pruned:
-        fate = "was merged" if worktree.merged else "held nothing"
-        fate = "was discarded" if worktree.discarded_at else f"{fate} and was removed"
-        return " ".join([f"{place}: it {fate}.", *warnings(worktree)])
-    has_files = worktree.diffstat is None or worktree.diffstat.files > 0
-    state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
-    facts = [str(worktree.diffstat)] if worktree.diffstat else []
-    facts += [counted(worktree.commits, "commit"), *([state] if has_files else [])]
-    words = [f"{place}: {', '.join(facts)}."]
+    """For a person, who may also go there."""
+    facts = [contents(worktree)]
+    if not worktree.pruned:
+        state = "uncommitted files" if worktree.dirty else "nothing uncommitted"
+        facts += [counted(worktree.commits, "commit"), *([state] if has_files(worktree) else [])]
+    words = [f"Worktree {worktree.path}, branch {worktree.branch}: {'; '.join(facts)}."]
+    return " ".join(filter(None, (*words, fate(worktree), *cautions(worktree, name))))
+
+
+def contents(worktree: Worktree) -> str:
+    stat, named = worktree.diffstat, [one_line(each) for each in worktree.files]
+    if stat is None:
+        is_empty = worktree.pruned and not (worktree.merged or worktree.discarded_at)
+        return "no file changed" if is_empty else "its changes are not known"
+    if not stat.files:
+        return "no file changed"
+    more = f" and {stat.files - len(named):,} more" if stat.files > len(named) else ""
+    return f"{stat}: {', '.join(named)}{more}" if named else str(stat)
+
+
+def fate(worktree: Worktree) -> str:
     if worktree.merged:
-        words.append("It is merged.")
-    elif worktree.ignored and not has_files:
-        words.append("A merge would bring no file.")
-    elif worktree.ready:
-        words.append(f"It is not merged; `{NAME} merge {name}` merges it.")
-    else:
-        words.append(f"It is not ready to merge: {why_not_ready(worktree)}.")
-    if worktree.undone:
+        into = f" into {worktree.merged_into}" if worktree.merged_into else ""
+        request = f" Pull request: {worktree.pull_request}" if worktree.pull_request else ""
+        return f"It is merged{into}.{request}"
+    if worktree.pruned:
+        return "It was discarded." if worktree.discarded_at else "It was removed."
+    if worktree.ignored and not has_files(worktree):
+        return "A merge would bring no file."
+    if worktree.ready:
+        return "It is not merged."
+    return f"It is not ready to merge: {why_not_ready(worktree)}."
+
+
+def command(*words: str) -> str:
+    """Exactly as a shell must be given it."""
+    return f"`{shlex.join((NAME, *words))}`"
+
+
+def commands(name: str, *, merges: bool) -> str:
+    """For the worktrees of a child or a batch."""
+    lines = [f"To read the patch: {command('changes', name)}"]
+    if merges:
+        lines.append(
+            f"To apply it to the checkout: {command('merge', name)}"
+            " (add --commit to commit it, or --branch NEW --pr for a pull request instead)"
+        )
+    return "\n".join([*lines, f"To delete it for good: {command('discard', name, '--yes')}"])
+
+
+def cautions(worktree: Worktree, name: str) -> list[str]:
+    """What a merge would not do as one expects."""
+    words = []
+    if worktree.undone and not worktree.pruned:
         words.append(undone_note(name, worktree.undone))
-    if worktree.ignored:
+    if worktree.ignored and not worktree.pruned:
         names = listing(worktree.ignored, 10)
         words.append(f"These ignored files were written there, and no merge takes them: {names}.")
-    return " ".join([*words, *warnings(worktree)])
+    return [*words, *warnings(worktree)]
 
 
 def warnings(worktree: Worktree) -> list[str]:

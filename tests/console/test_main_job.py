@@ -54,7 +54,7 @@ async def test_three_children_are_watched_one_is_answered_and_each_reports_once(
     await until(lambda: len(parent.mail()) == 3)
     await parent.idle()
     last = world.model.requests[-1].text
-    assert [last.count(f"Subagent {child['name']} (") for child in children] == [1, 1, 1]
+    assert [last.count(f"Subagent {child['name']}: ") for child in children] == [1, 1, 1]
     assert not parent.mail("subagent_ping")
 
 

@@ -45,7 +45,7 @@ async def test_a_result_that_the_parents_file_cannot_take_is_placed_once_it_can(
     (mail,) = await until(parent.mail)
     assert mail["details"]["status"] == "completed"
     (request,) = await parent.run("Still here.")
-    assert request.text.count("Subagent test-worker (") == 1
+    assert request.text.count("Subagent test-worker: ") == 1
     assert [each["type"] for each in entries(parent.file)].count("usage") == 1
 
 

@@ -17,12 +17,12 @@ async def test_the_session_folder_can_be_chosen_and_one_that_cannot_be_written_i
 
 async def test_an_id_that_is_not_live_is_an_answer_and_not_an_error(rig):
     parent = await rig.pi()
-    result = await parent.delegate()
+    await parent.delegate()
     for action in ("status", "stop"):
         reply = await parent.tool(action, id="test-worker")
         assert reply["action"] == action
         assert reply["error"] == "not-found"
-        assert f"sessionFile {result['sessionFile']}" in reply["text"]
+        assert "send gives it more work" in reply["text"]
     assert (await parent.tool("status"))["jobs"] == []
 
 
