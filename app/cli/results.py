@@ -13,7 +13,7 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import Result, Row, State
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.locations import NAME
-from pi_subagents.supervisor.mail.result_words import figures, verdict
+from pi_subagents.supervisor.mail.result_words import cause, figures, verdict
 from pi_subagents.supervisor.worktrees import worktree as worktrees
 
 
@@ -90,7 +90,7 @@ def print_results(results: Sequence[Result], *, as_json: bool, single: bool) -> 
     for result in last:
         review, session = verdict(result.review), f"Session: {result.session_file}"
         work = _work(result, is_alone=not last[1:])
-        remarks = filter(None, (result.error_message, review, *result.notes, *work, session))
+        remarks = filter(None, (cause(result), review, *result.notes, *work, session))
         warn("\n  ".join([f"{result.name}: {result.status} ({figures(result)}).", *remarks]))
     said = (r.report if r.data is None else json.dumps(r.data, ensure_ascii=False) for r in last)
     reports = [

@@ -9,7 +9,7 @@ from operator import and_
 
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.calls import differences, parsing
+from pi_subagents.supervisor.calls import differences, parsing, spelling
 from pi_subagents.supervisor.calls.parsing import SAME_TASK, CallEntry, ToolCall
 from pi_subagents.supervisor.data import Json
 from pi_subagents.supervisor.errors import Refusal, listing
@@ -98,26 +98,18 @@ def _placed(call: ToolCall) -> list[str]:
 
 def _fields(entry: CallEntry) -> Json:
     tools = reduce(and_, (each.resolved(())[0] for each in entry.tools), Tools())
-    fields = {
-        "agent": entry.agent,
-        "task": entry.task,
-        "id": entry.id,
+    is_as_written = naming.tidy(entry.written_name) == entry.name
+    fields: Json = {"agent": entry.agent}
+    fields |= {field: value for field, value in vars(entry).items() if field in spelling.KNOWN}
+    fields |= {  # These are not held as a call spells them.
+        "name": entry.written_name if is_as_written else entry.name,
         "sessionFile": entry.session_file,
-        "name": entry.written_name if naming.tidy(entry.written_name) == entry.name else entry.name,
-        "title": entry.title,
         "tools": ["none"] if tools.allow == () else tools.allow,
         "disallowedTools": tools.deny,
-        "isolation": entry.isolation,
-        "model": entry.model,
-        "thinking": entry.thinking,
         "timeoutMs": int(entry.timeout_ms),
         "maxTurns": entry.max_turns,
-        "check": entry.check,
-        "each": entry.each,
-        "after": entry.after,
-        "cwd": entry.cwd,
         "context": "fork" if entry.fork else "",
-        "schema": entry.schema,
+        "fork": False,
     }
     return {field: value for field, value in fields.items() if value}
 

@@ -14,7 +14,7 @@ from pi_subagents.supervisor.worktrees import worktree as worktrees
 from pi_subagents.supervisor.worktrees.worktree import command
 
 _NAMED = 10
-_NAMED_FINDINGS = 30
+_NAMED_FINDINGS = 50
 
 
 def headline(result: Result) -> str:
@@ -37,17 +37,25 @@ def is_refuted(result: Result) -> bool:
 
 def worded(result: Result, handle: str = "") -> str:
     """`handle` names its worktree in commands. Without one, they are left to a tally."""
-    opening = " ".join(filter(None, (headline(result), result.error_message))).rstrip()
+    opening = " ".join(filter(None, (headline(result), cause(result))))
     footer = (_check(result), *result.notes, work(result, handle))
     paragraphs = (opening, verdict(result.review), _said(result), "\n".join(filter(None, footer)))
     return "\n\n".join(filter(None, paragraphs))
+
+
+def cause(result: Result) -> str:
+    """That of a failed review goes on with some findings, which `verdict` gives more fully."""
+    message = (result.error_message or "").rstrip()
+    if result.error == "review-failed" and result.review and result.review.findings:
+        return message.partition("\n")[0].rstrip(":.") + "."
+    return message
 
 
 def verdict(review: ReviewResult | None) -> str:
     if review is None or not (review.approved or review.findings):
         return ""  # Its error says why there is no approval.
     rounds = counted(review.rounds, "round")
-    lines = [f"Its reviewer's findings that are still open after {rounds}:"]
+    lines = ["These findings of its reviewer are open:"]
     if review.approved:
         lines = [
             f"Its reviewer approved after {rounds}{', and noted:' if review.findings else '.'}"

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pi_subagents.supervisor import naming
+from pi_subagents.supervisor.agents.models import NO_WISH
 from pi_subagents.supervisor.batches.steps import with_waiters
 from pi_subagents.supervisor.calls import authors, faults, parsing
 from pi_subagents.supervisor.calls.parsing import ToolCall
@@ -104,6 +105,7 @@ class Tool:
             for each in listening:
                 self._core.launches.send(each.id, _only_words(asked))
             words = f"Sent to the {len(listening):,} of {name} that have not ended."
+            words += _keeps_its_model(asked)
             return ToolReply(words, details | {"status": "sent", "delivery": "steer"})
         has_unread = not set(self._outbox.unread_results(pi)).isdisjoint(_ids(members))
         refusal = ""
@@ -138,6 +140,7 @@ class Tool:
             words, gone = _not_sent(child), _gone(asked)
             return ToolReply(words, gone, ToolWait((child.id,), None, gone, (words,)))
         delivery, words = self._send(child, _only_words(asked))
+        words += _keeps_its_model(asked)
         details |= {"status": "sent", "delivery": delivery}
         wait = ToolWait((child.id,), asked.wait_ms, details, (words,)) if asked.wait else None
         if pi.caller.profile.headless and delivery == "ask":
@@ -189,6 +192,13 @@ def _only_words(send: ToolCall) -> str:
     if limits or sent.check or sent.after or sent.schema:
         raise Refusal("Not sent: a running child's limits cannot change. Give only id and message.")
     return sent.task
+
+
+def _keeps_its_model(send: ToolCall) -> str:
+    """No refusal, since some models fill these in on every call."""
+    (sent,) = send.entries
+    has_a_wish = sent.thinking or sent.model.lower() not in ("", *NO_WISH)
+    return " A model or a thinking level cannot change while a child runs." if has_a_wish else ""
 
 
 def _reference(asked: ToolCall) -> str:

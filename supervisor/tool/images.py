@@ -26,7 +26,7 @@ async def remark(profile: Profile, launches: Sequence[Launch], store: Store) -> 
         return ""
     words = [f"The user's message has {counted(images.count, 'image')}."]
     if without:
-        fork = ', or stop it and start a new child with context "fork"'
+        fork = ', or start a new child with context "fork" in its place'
         words.append(
             f"No image was given to {_names(without)}. If one is needed there, send its file's path"
             f" or describe it{fork if profile.session_file else ''}."

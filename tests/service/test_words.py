@@ -147,7 +147,7 @@ async def test_a_result_gives_its_model_and_what_its_child_has_cost_in_all(rig):
         (ReviewResult(approved=True, rounds=2), "Its reviewer approved after 2 rounds."),
         (
             ReviewResult(False, 3, (Finding("Leaks.", "a.py", 7), Finding("No\ntest."))),
-            "still open after 3 rounds:\n- a.py:7: Leaks.\n- No test.",
+            "are open:\n- a.py:7: Leaks.\n- No test.",
         ),
     ],
 )
@@ -156,6 +156,21 @@ async def test_a_result_gives_its_reviewers_verdict(rig, review, words):
     status = State.COMPLETED if review.approved else State.FAILED
     result = replace(await (await rig.shell()).result(first["id"]), review=review, status=status)
     assert words in messages.worded(result)
+
+
+async def test_a_finding_that_the_cause_holds_too_is_given_once(rig):
+    first = await (await rig.pi()).delegate()
+    review = ReviewResult(False, 3, (Finding("Leaks."),))
+    failure = {"error": "review-failed", "error_message": "Not approved:\n- Leaks."}
+    result = replace(await (await rig.shell()).result(first["id"]), review=review, **failure)
+    assert messages.worded(result).count("Leaks.") == 1
+
+
+async def test_a_send_says_that_a_running_child_keeps_its_model(rig):
+    parent = await rig.pi()
+    await parent.start()
+    reply = await parent.tool("send", id="test-worker", message="Hurry", model="small")
+    assert "cannot change while" in reply["text"]
 
 
 @pytest.mark.parametrize(
