@@ -58,7 +58,8 @@ async def status(
     It counts the work to review, and the failures that you have not looked at. Name one to look.
     """
     if line:
-        show(await _line(client))
+        if counts := await _line(client):
+            show(counts)
         return
     rows = await client.members(child) if child else await client.status(everywhere=everywhere)
     if history:

@@ -16,7 +16,7 @@ async def test_a_launch_returns_at_once_and_its_report_wakes_the_parent_once(wor
     assert started["action"] == "start"
     assert started["status"] == "started"
     line, rule = started["text"].split("\n")
-    assert all(started[field] in line for field in ("name", "id", "sessionFile"))
+    assert line == "Started test-worker."
     assert "do not poll" in rule
     runs = len(parent.of_type("agent_start"))
 
