@@ -351,6 +351,7 @@ export interface Worktree {
 	merged: boolean;
 	mergedAt: number | null;
 	mergedInto: string;
+	branchedTo: string;
 	pullRequest: string;
 	discardedAt: number | null;
 	pruned: boolean;
