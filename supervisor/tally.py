@@ -32,12 +32,14 @@ def session_of(row: Row) -> str:
 
 
 def of(rows: Collection[Row], name: str = "") -> Tally:
-    counts = Counter(map(_word, rows))
+    """A reviewer adds only its cost."""
+    members = [row for row in rows if not row.reviews]
+    counts = Counter(map(_word, members))
     is_unpriced = any(row.cost is None and row.output_tokens for row in rows)
     return Tally(
         name or next(iter(rows)).batch_name,
-        sum(not row.live for row in rows),
-        len(rows),
+        sum(not row.live for row in members),
+        len(members),
         ", ".join(f"{counts[word]:,} {word}" for word in _ORDER if counts[word]),
         dollars(sum(row.spent[1] for row in rows)) + ("+?" if is_unpriced else ""),
         has_failures=any(counts[state] for state in BAD),

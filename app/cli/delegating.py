@@ -48,6 +48,9 @@ Examples:
     "--check", metavar="COMMAND", help="A shell command that must pass. It has three tries."
 )
 @click.option(
+    "--review", metavar="AGENT", help="An agent that must approve its work, in up to three rounds."
+)
+@click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Stop it after this many seconds."
 )
 @click.option(

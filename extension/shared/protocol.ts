@@ -573,6 +573,7 @@ export interface Assignment {
 	confinement: Confinement | null;
 	readOnly: boolean;
 	check: Check | null;
+	isReviewed: boolean;
 	schema: Record<string, any> | null;
 	isolation: Isolation | null;
 	fork: Fork | null;

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pi_subagents.supervisor.agents import frontmatter, limiting_keys, tools
 from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
-from pi_subagents.supervisor.agents.models import THINKING_LEVELS
+from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
 from pi_subagents.supervisor.agents.restrictions import stricter
 from pi_subagents.supervisor.agents.tools import READING, Tools
 from pi_subagents.supervisor.data import Json, Sandbox
@@ -31,7 +31,7 @@ _TEXT_KEYS = {
 }
 DENY_KEYS = ("disallowedtools", "denytools", "excludetools")
 _LIST_KEYS = ("tools", "skills", "extensions", "excludeextensions")
-_OTHER_KEYS = (*_LIST_KEYS, "schema", "thinking", "isolation")
+_OTHER_KEYS = (*_LIST_KEYS, "schema", "thinking", "isolation", "review")
 _SWITCHES = {"enabled": "false", "disable": "true", "disabled": "true"}
 """Each with the value that turns a definition off."""
 _KEYS = {*_TEXT_KEYS, *_SWITCHES, *limiting_keys.KEYS, *DENY_KEYS, *TURN_KEYS, *_OTHER_KEYS}
@@ -51,6 +51,7 @@ class Definition:
     model: str = ""
     thinking: str = ""
     check: str = ""
+    review: str = ""
     schema: Json | None = None
     isolated: bool = False
     max_turns: int = 0
@@ -115,6 +116,13 @@ def read(path: Path, scope: Scope) -> Definition | None:
     return replace(definition, name=one_line(definition.name, 80) or name)
 
 
+def reviewer_named(word: str) -> str:
+    """A plain yes means the agent `reviewer`, and a plain no means none."""
+    if word.strip().lower() in ("true", "yes", "on"):
+        return "reviewer"
+    return "" if word.strip().lower() in ("false", "no", "off", "none", *NO_WISH) else word.strip()
+
+
 def _with(definition: Definition, key: str, field: Field) -> Definition:
     value = field.value
     if key in _TEXT_KEYS:
@@ -143,6 +151,8 @@ def _with(definition: Definition, key: str, field: Field) -> Definition:
             return replace(definition, schema=value)
         case "schema" if re.search(r"^\s*\{|:(?!//)", str(value)):  # Not a mere name or URL.
             raise ValueError("expected a JSON Schema, as YAML or JSON")
+        case "review" if isinstance(value, str):
+            return replace(definition, review=reviewer_named(value))
         case "skills":
             return replace(definition, skills=_items(value))
         case "excludeextensions":

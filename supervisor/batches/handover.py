@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pi_subagents.supervisor import context_budget
+from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.store.records import Launch
 from pi_subagents.supervisor.text import one_line
 
@@ -26,9 +27,8 @@ def whole(before: Sequence[Launch]) -> str:
     return "\n\n".join([_OPENING, *(_marked(each, _body(each)) for each in before)])
 
 
-def room_of(launch: Launch) -> int:
-    window = launch.spec.process.model.context_window or _USUAL_WINDOW
-    return int(window * _BYTES_PER_WINDOW_TOKEN)
+def room_in(model: Model) -> int:
+    return int((model.context_window or _USUAL_WINDOW) * _BYTES_PER_WINDOW_TOKEN)
 
 
 def cut(before: Sequence[Launch], room: int, path: str) -> str:

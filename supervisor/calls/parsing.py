@@ -50,6 +50,8 @@ class CallEntry:
     timeout_ms: float = 0
     max_turns: int = 0
     check: str = ""
+    review: str = ""
+    """The agent that must approve its work."""
     each: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     cwd: str = ""
@@ -279,6 +281,7 @@ def _entry(reader: _FieldReader, *, stands_alone: bool = True) -> CallEntry:
         isolation=reader.one("isolation", values.isolation, if_bad="worktree") or "",
         timeout_ms=reader.one("timeoutMs", values.amount) or seconds * 1000,
         check=reader.one("check", values.command) or "",
+        review=reader.one("review", values.reviewer) or "",
         each=reader.one("each", values.items) or (),
         after=reader.one("after", values.steps) or (),
         cwd=reader.one("cwd", values.folder) or "",
@@ -306,7 +309,7 @@ def _tools(reader: _FieldReader) -> tuple[Tools, ...]:
 def _with_defaults(entry: CallEntry, defaults: CallEntry) -> CallEntry:
     """A resume has an agent, a name and a title of its own."""
     fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns", "check"]
-    fields += ["each", "after", "cwd", "fork", "schema"]
+    fields += ["review", "each", "after", "cwd", "fork", "schema"]
     if not entry.id and not entry.session_file:
         fields += ["agent", "name", "title", "id", "session_file"]
     taken = {field: getattr(entry, field) or getattr(defaults, field) for field in fields}

@@ -34,6 +34,7 @@ _OTHER_SPELLINGS = {
     "disallowedTools": " ".join(DENY_KEYS),
     "readOnly": "",
     "check": "verify checkcommand",
+    "review": "reviewer reviewedby reviewby reviewagent",
     "each": "foreach items",
     "after": "dependson depends dependencies needs",
     "cwd": "workdir workingdirectory directory",

@@ -5,6 +5,7 @@ import math
 import re
 
 from pi_subagents.supervisor.agents import tools
+from pi_subagents.supervisor.agents.definition import reviewer_named
 from pi_subagents.supervisor.agents.frontmatter import normal
 from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
 from pi_subagents.supervisor.agents.tools import Tools
@@ -49,6 +50,12 @@ def word(value: object) -> str | None:
 def agent(value: object) -> str | None:
     """A definition may really be called `none`."""
     return "none" if str(value).strip().lower() == "none" else word(value)
+
+
+def reviewer(value: object) -> str | None:
+    if isinstance(value := decoded(value), dict) and set(value) == {"agent"}:
+        value = value["agent"]
+    return reviewer_named(str(value) if isinstance(value, bool) else word(value) or "") or None
 
 
 def command(value: object) -> str | None:

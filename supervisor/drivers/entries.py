@@ -10,7 +10,12 @@ from pi_subagents.supervisor.drivers import child_tools, events, provider_errors
 from pi_subagents.supervisor.drivers.events import Event, Mark, ReplyEnd
 from pi_subagents.supervisor.errors import listing
 from pi_subagents.supervisor.pi.messages import Entry, Message, Usage, parts_of
-from pi_subagents.supervisor.protocol.child import CheckEntry, ProviderAnswer, SettleReport
+from pi_subagents.supervisor.protocol.child import (
+    CheckEntry,
+    ProviderAnswer,
+    ReviewEntry,
+    SettleReport,
+)
 
 _ENDS = {
     "stop": ReplyEnd.ANSWERED,
@@ -75,6 +80,8 @@ class EntryReader:
                     yield _settled(entry.data)
                 case "subagent_check":
                     yield msgspec.convert(entry.data, CheckEntry)
+                case "subagent_review":
+                    yield msgspec.convert(entry.data, ReviewEntry)
                 case "subagent_data":
                     yield msgspec.convert(entry.data, Validated)
                 case "subagent_turn_limit":

@@ -6,7 +6,7 @@ from typing import Literal
 from pi_subagents.supervisor.data import Ask, Data, Validated
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model
-from pi_subagents.supervisor.protocol.child import CheckEntry, PendingWork
+from pi_subagents.supervisor.protocol.child import CheckEntry, PendingWork, ReviewEntry
 
 
 class Mark(Enum):
@@ -174,6 +174,14 @@ class CheckEdge(Data, frozen=True):
     has_ended: bool
 
 
+class ReviewWanted(Data, frozen=True):
+    """Its data and its check have passed. The answer is a `ReviewEntry`."""
+
+    id: str
+    may_retry: bool
+    """It has a turn left."""
+
+
 class StatusSet(Data, frozen=True):
     key: str
     text: str
@@ -195,5 +203,5 @@ Event = (
     Mark | Ready | StartFailed | Exited | Rejected | Queued | Settled
     | MessageRead | ReplyBegan | TextGrew | CallBegan | CallGrew | CallEnded | CallResult | Replied
     | Spent | Retrying | Reported | Asked | CheckWanted | CheckEdge | CheckEntry | Validated
-    | StatusSet | Remarked | Noted
+    | ReviewWanted | ReviewEntry | StatusSet | Remarked | Noted
 )  # fmt: skip

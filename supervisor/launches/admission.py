@@ -99,17 +99,24 @@ class Admission:
             return False
         if not self._parts.runners.can_serve(launch.client):
             return False
+        if launch.spec.round and not self._can_use_its_childs_slot(launch):
+            return False
         if self._room <= 0 and not self._is_awaited_by_its_parent(launch):
             return False
         is_let_in = self._providers.lets_in(launch)
         self._room -= is_let_in
         return is_let_in
 
+    def _can_use_its_childs_slot(self, reviewer: Launch) -> bool:
+        child = reviewer.spec.parent_launch or ""
+        has_slot = self._records.is_live(child) and self._records[child].has_slot
+        return has_slot and not self._live[child].is_recovering
+
     def _is_awaited_by_its_parent(self, launch: Launch) -> bool:
         """If parents took all the room, none of them could ever end."""
         siblings = self._records.live_where(parent_launch=launch.spec.parent_launch or "-")
         is_first = next(filter(slots.could_start, siblings), None) is launch
-        return is_first and not any(each.has_slot for each in siblings)
+        return bool(launch.spec.round) or (is_first and not any(e.has_slot for e in siblings))
 
     def _is_held_back(self, launch: Launch) -> bool:
         return self._providers.is_down(launch) or bool(self._parts.gate.why_wait(launch))

@@ -18,6 +18,7 @@ class Cause(Enum):
     BUDGET = State.CANCELLED, "cost-limit", "It reached the cost that its caller allowed."
     COST = State.CANCELLED, "cost-limit", "The children's total cost reached maxCostUsd."
     PARENT_CLOSED = State.CANCELLED, "interrupted", "Its parent's session closed."
+    WITHDRAWN = State.CANCELLED, "interrupted", "The child that it reviewed ended or went on."
     ORPHANED = State.CANCELLED, "interrupted", "Its parent went away and did not come back."
     SHUTDOWN = State.CANCELLED, "interrupted", "The supervisor was shut down."
     CRASH = State.FAILED, "interrupted", "The supervisor died while it ran."

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
 from pi_subagents.supervisor.batches import groups
-from pi_subagents.supervisor.data import Ran, Validated, dumps
+from pi_subagents.supervisor.data import Json, Ran, Validated, dumps
 from pi_subagents.supervisor.drivers.events import CheckEdge, CheckWanted
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.parts import Parts
@@ -50,15 +50,18 @@ async def _run(parts: Parts, launch: Launch) -> Ran:
         return Ran(None, str(error))
 
 
-async def _validate(parts: Parts, launch: Launch, arguments: str, said: str) -> Validated:
+def candidates(given: Json, said: str) -> tuple[object, ...]:
     """A model may put its data beside the field, in its report, or in plain text."""
+    beside = {key: value for key, value in given.items() if key != "report"}
+    elsewhere = filter(None, (beside, given.get("report"), said))
+    return (given["data"],) if "data" in given else tuple(elsewhere)
+
+
+async def _validate(parts: Parts, launch: Launch, arguments: str, said: str) -> Validated:
     try:
-        given = dict(json.loads(arguments))
-        beside = {key: value for key, value in given.items() if key != "report"}
-        elsewhere = filter(None, (beside, given.get("report"), said))
-        candidates = (given["data"],) if "data" in given else tuple(elsewhere)
+        found = candidates(dict(json.loads(arguments)), said)
         await parts.runners.ready(launch.client)
-        job = jobs.Validate(launch.spec.schema or {}, candidates)
+        job = jobs.Validate(launch.spec.schema or {}, found)
         return await parts.runners.run(launch.client, job)
     except (Refusal, ValueError, TypeError, RecursionError) as error:
         return Validated(None, str(error))

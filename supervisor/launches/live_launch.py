@@ -25,6 +25,8 @@ from pi_subagents.supervisor.launches.child.child import Child, News
 from pi_subagents.supervisor.launches.child.lifecycle import Phase, Say
 from pi_subagents.supervisor.launches.child.outcome import Facts, judge
 from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.launches.review import verdicts, work
+from pi_subagents.supervisor.launches.review.rounds import Rounds
 from pi_subagents.supervisor.pi.secrets import mask_error
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.runner.interface import RunnerLost
@@ -45,8 +47,9 @@ log = logging.getLogger(__name__)
 
 
 class LiveLaunch:
-    def __init__(self, launch: Launch, parts: Parts) -> None:
+    def __init__(self, launch: Launch, parts: Parts, rounds: Rounds) -> None:
         self.id, self._parts, self._records = launch.id, parts, parts.records
+        self._rounds = rounds
         self.closed_asks: dict[str, Closed] = {}
         self._child: Child | None = None
         self._unswept: Child | None = None
@@ -101,7 +104,7 @@ class LiveLaunch:
     def only_waits(self) -> bool:
         """For other launches, or, with no process, for an answer."""
         if self._child:
-            return self._child.lifecycle.phase is Phase.WAITING
+            return self._child.is_waiting
         return self._launch.stage is Stage.WAITING or bool(self.open_asks)
 
     @property
@@ -156,7 +159,7 @@ class LiveLaunch:
     def make_dormant(self) -> None:
         """It gives up any process, and keeps its question for the user."""
         child = self._child
-        if child and child.lifecycle.listening:
+        if child and (child.lifecycle.listening or child.is_under_review):
             question = child.asks.question
             self._park(child.facts, child.stats, ask=question if self.asks_the_user else None)
         if self.is_idle and not self._is_recovering:
@@ -309,6 +312,7 @@ class LiveLaunch:
             if parts.gate.why_wait(self._launch):
                 return
             self._advice = await steps.prepare(self._launch) or self._advice
+            await work.note_beginning(parts, self._launch)
             task = await prompts.first_prompt(parts, self._launch, self._advice)
             permit = await parts.gate.permit(self._launch)
             if parts.gate.why_wait(self._launch):
@@ -405,9 +409,15 @@ class LiveLaunch:
                 self._parts.providers.answered(launch)
             case heard.CallBegan(_, tool, arguments):
                 self._parts.worktree_steps.note_call(launch, tool, arguments)
+            case heard.CheckWanted(request, arguments) if launch.spec.round:
+                said = child.facts.findings.last
+                child.reply_with(request, partial(verdicts.answer, launch, arguments, said))
             case heard.CheckWanted() | heard.CheckEdge():
                 said = child.facts.findings.last
                 child.reply_with(news.id, partial(checks.answer, self._parts, launch, news, said))
+            case heard.ReviewWanted():
+                asked = partial(self._rounds.answer, self.id, news, child.facts, self.edited)
+                child.reply_with(news.id, asked)
             case heard.Asked(ask, seconds):
                 head_start = self._parts.answerers.head_start(launch, ask, self._put_to_parent)
                 child.open_ask(ask, head_start, seconds)
@@ -441,7 +451,8 @@ class LiveLaunch:
         self, facts: Facts, stats: RunStats, *, outage: Outage | None = None, ask: Ask | None = None
     ) -> None:
         child, self._child, self._is_recovering = self._child, None, False
-        report, is_answer = facts.findings.report(), bool(facts.findings.answers)
+        report = facts.findings.report(facts.given_report)
+        is_answer = bool(facts.findings.answers or facts.given_report)
         parking = Parking(time.time(), stats, report, outage, ask, holds_an_answer=is_answer)
         self._records.park(self.id, parking)
         if child:

@@ -16,7 +16,7 @@ class Lookup:
     launches: Launches
     store: Store
     parent: str | None = None
-    """A parent finds only its own children, and never what the user said in a side chat."""
+    """A parent finds only its own children, never a reviewer or the user's side chat."""
     project: str | None = None
     """A person finds the names of this project, and the ids and session files of any."""
 
@@ -31,7 +31,7 @@ class Lookup:
         if found is None or self.parent is None:
             return found
         latest = (found.ending and self.store.latest_in(found.session.path)) or found
-        if latest.spec.parent != self.parent:
+        if latest.spec.parent != self.parent or latest.spec.round:
             return None
         if latest.spec.private:
             earlier = latest.spec.earlier
@@ -93,4 +93,6 @@ class Lookup:
 
     def _is_in_scope(self, launch: Launch) -> bool:
         spec = launch.spec
+        if self.parent and spec.round:
+            return False
         return self.parent in (None, spec.parent) and self.project in (None, spec.project)

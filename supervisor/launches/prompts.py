@@ -44,6 +44,7 @@ def assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
         confinement if restrictions.is_confined else None,
         read_only=restrictions.is_read_only,
         check=launch.spec.check,
+        is_reviewed=launch.spec.reviewer is not None,
         schema=launch.spec.schema,
         fork=spec.fork,
         isolation=isolation,
@@ -63,7 +64,7 @@ async def _earlier_reports(parts: Parts, launch: Launch) -> str:
     members = (e for step in launch.spec.step.after for e in parts.store.members(step.label))
     if not (before := handover.due(launch, members)):
         return ""
-    whole, room = handover.whole(before), handover.room_of(launch)
+    whole, room = handover.whole(before), handover.room_in(launch.spec.process.model)
     if size_of(whole) <= room:
         return whole
     digest = hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:12]
@@ -94,6 +95,8 @@ def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
         paragraphs.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")
     if spec.check:
         paragraphs.append(f"When you finish, this check is run and must pass: {spec.check.command}")
+    if spec.reviewer:
+        paragraphs.append("When you finish, a reviewer reads your report and your changes.")
     if worktree:
         step = spec.step.worktree_of
         earlier = f" It holds the work of {step.name}." if step else ""

@@ -85,6 +85,10 @@ class Records:
         (key,) = tie.items()
         return self._by_tie.get(key, {}).values()
 
+    def reviewers_of(self, launch_id: str) -> list[Launch]:
+        """The live ones, of which all but one are being stopped."""
+        return [each for each in self.live_where(parent_launch=launch_id) if each.spec.round]
+
     def with_ancestors(self, launch: Launch) -> list[Launch]:
         """It, the launch that is its parent, and so on upwards."""
         parent = self.find(launch.spec.parent_launch) if launch.spec.parent_launch else None
@@ -190,8 +194,9 @@ class Records:
         if ending.status is State.COMPLETED and (reader := self._reader_of(launch)):
             ending = replace(ending, passed_to=reader.spec.step.group or reader.name)
         spec = launch.spec
-        is_news = not (spec.private or ending.passed_to or ending.error in ("stopped", "skipped"))
-        has_no_parent = isinstance(spec.report_to, Nobody) and not spec.private
+        is_aside = bool(spec.private or spec.round)  # Another launch has the result that counts.
+        is_news = not (is_aside or ending.passed_to or ending.error in ("stopped", "skipped"))
+        has_no_parent = isinstance(spec.report_to, Nobody) and not is_aside
         ending = replace(ending, unseen=is_news, uncollected=has_no_parent)
         self._move(replace(launch, stage=Stage.ENDED, ending=ending))
 

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Result, Row, State
+from pi_subagents.supervisor.data import Result, ReviewResult, Row, State
 from pi_subagents.supervisor.runner.sweep import is_running
 from pi_subagents.supervisor.store.records import (
     Attachment,
+    Earlier,
     Ending,
     Launch,
     ParentSession,
     RunStats,
 )
 
+NOT_REVIEWED = ReviewResult(approved=False, rounds=0)
 _QUEUED_MESSAGE_CHARACTERS = 500
 
 
@@ -35,6 +37,15 @@ def ended_row(launch: Launch, ending: Ending) -> Row:
         worktree=ending.worktree,
         processes=tuple(e.name for e in ending.processes if is_running(e.identity)),
     )
+
+
+def as_earlier(last: Launch) -> Earlier | None:
+    """For the launch that replaces it."""
+    if last.ending is None:
+        return None
+    own = ended_row(last, last.ending)
+    seconds = own.earlier_seconds + last.ending.stats.elapsed
+    return Earlier(*own.spent, own.state, own.latest, own.reported_by or last.id, seconds)
 
 
 def result(launch: Launch, ending: Ending) -> Result:
@@ -65,6 +76,7 @@ def result(launch: Launch, ending: Ending) -> Result:
         error=ending.error,
         error_message=ending.error_message,
         check=ending.check,
+        review=own_row.review or (NOT_REVIEWED if launch.spec.reviewer else None),
         data=ending.data,
         decisions=launch.checkpoint.decisions,
         processes=tuple(each.name for each in ending.processes),
@@ -118,6 +130,8 @@ def row(launch: Launch, state: State, stats: RunStats) -> Row:
         earlier=(earlier.output_tokens, earlier.cost) if earlier else (0, 0),
         queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
         sandbox=restrictions.sandbox if restrictions.is_confined else "",
+        review=launch.checkpoint.review,
+        reviews=spec.parent if spec.round else "",
         batch=spec.step.batch,
         batch_name=spec.step.batch_name,
         group=spec.step.group,

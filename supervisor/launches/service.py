@@ -24,6 +24,7 @@ from pi_subagents.supervisor.launches.isolation import WorktreeSteps
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.parts import Parts, StartGate
 from pi_subagents.supervisor.launches.records import Records
+from pi_subagents.supervisor.launches.review.rounds import Rounds
 from pi_subagents.supervisor.launches.waiting import Waiting
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.leases import Leases
@@ -87,6 +88,7 @@ class Launches:
         """Each lasts until its sweep is done."""
         self._intake = Intake(agent_dir, parts)
         self._waiting = Waiting(parts, self._live, self._fan_out)
+        self._rounds = Rounds(parts, self._add_reviewer, self.stop)
         self._admission = Admission(parts, self._live)
         self._overlaps: dict[str, str] = {}
         self._is_review_due = self._is_handing_over = False
@@ -150,6 +152,9 @@ class Launches:
         """Whether it waits for a person, or for its provider for longer than this."""
         is_put_off = self._parts.providers.next_try(launch) > time.time() + seconds
         if self.is_held_back(launch) or (is_put_off and not launch.has_slot):
+            return True
+        reviewers = self._records.reviewers_of(launch.id)
+        if any(self.is_stuck(each, seconds) for each in reviewers):
             return True
         return self._live[launch.id].blocks_on_a_person
 
@@ -240,7 +245,7 @@ class Launches:
     def hand_to(self, client: str, launches: Iterable[Launch]) -> None:
         """Those that need a client go on with this one's runner, environment and keys."""
         with self._store.database.one_commit():
-            for launch in [each for each in launches if self.needs_a_client(each)]:
+            for launch in list(filter(self.needs_a_client, self._with_reviewers(launches))):
                 if self._live[launch.id].is_idle:
                     self._live[launch.id].hand_to(client)
         self._review_soon()
@@ -258,6 +263,10 @@ class Launches:
 
     def send(self, launch_id: str, text: str, *, interrupt: bool = False) -> Delivery:
         """A `steer` goes into a run, and a `prompt` starts one."""
+        if reviewers := self._records.reviewers_of(launch_id):
+            name, reviewer = self[launch_id].name, reviewers[-1].name
+            if not self.is_listening(launch_id):
+                raise Refusal(f"{name} is being reviewed by {reviewer}. Send this after that.")
         if not self.is_listening(launch_id):
             name, path = self[launch_id].name, self[launch_id].session.path
             raise Refusal(f"{name} is ending. Resume {path} once it has reported.")
@@ -318,7 +327,8 @@ class Launches:
             self._intake.being_pruned -= doomed
 
     def attach(self, launch_id: str, attachment: Attachment) -> None:
-        self._records.respecify(launch_id, replace(self[launch_id].spec, attachment=attachment))
+        for launch in self._with_reviewers([self[launch_id]]):
+            self._records.respecify(launch.id, replace(launch.spec, attachment=attachment))
 
     async def stop_lasting_processes(self, launch: Launch, client: str) -> None:
         if launch.ending:
@@ -364,8 +374,26 @@ class Launches:
                     self._live[each.launch.id].send(text)
         self._review_soon()
 
+    async def _add_reviewer(self, spec: LaunchSpec) -> Launch | None:
+        """None if its child has ended or been parked meanwhile."""
+        child = spec.parent_launch or ""
+        spared = self._leases[child].spared
+        (taken,) = await self._intake.take_in(spec.process.client, [spec], spared)
+        if not self.is_live(child) or self[child].stage is not Stage.RUNNING:
+            await self._intake.undo([taken.launch.id])
+            return None
+        with self._store.database.one_commit():
+            self._record([taken], spared)
+            self.attach(taken.launch.id, self[child].spec.attachment)
+            self._review()
+        return taken.launch
+
+    def _with_reviewers(self, launches: Iterable[Launch]) -> list[Launch]:
+        found = (e for each in launches for e in (each, *self._records.reviewers_of(each.id)))
+        return list({each.id: each for each in found}.values())
+
     def _follow(self, launch: Launch) -> LiveLaunch:
-        self._live[launch.id] = live = LiveLaunch(launch, self._parts)
+        self._live[launch.id] = live = LiveLaunch(launch, self._parts, self._rounds)
         if launch.id not in self._leases:  # It was lost with a damaged store.
             self._leases.add(launch.id, launch.client, launch.session, self._spared(launch))
         self._tasks.start(self._run(live))
@@ -390,6 +418,7 @@ class Launches:
     def _on_event(self, event: LaunchEvent) -> None:
         launch, step = event.launch, event.launch.spec.step
         if isinstance(event, events.Ended):
+            self.stop((e.id for e in self._records.reviewers_of(launch.id)), Cause.WITHDRAWN)
             self.stop((e.id for e in self.live_where(parent_launch=launch.id)), Cause.PARENT_CLOSED)
             is_last = all(e.spec.step.resumed_singly for e in self.live_where(batch=step.batch))
             if step.batch and not step.resumed_singly and is_last:

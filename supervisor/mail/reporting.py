@@ -27,11 +27,13 @@ class Reporting:
 
     def tell_parent(self, launch: Launch, words: str) -> None:
         """Tell a child's parent what the human did, now or when its session is reopened."""
-        if not launch.spec.parent.startswith(PROJECT_PARENT):
+        if not launch.spec.parent.startswith(PROJECT_PARENT) and not launch.spec.round:
             self._outbox.post(waking.NOTE, launch, messages.note(launch, words))
 
     def _on_event(self, event: LaunchEvent) -> None:
         launch = event.launch
+        if isinstance(event, events.AskOpened) and launch.spec.round:
+            self._tell_user(launch, event.ask)
         if isinstance(launch.spec.report_to, Nobody):
             return
         match event:

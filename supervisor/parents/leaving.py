@@ -34,6 +34,7 @@ def leave(children: Sequence[Launch], launches: Launches, profile: Profile) -> l
 
 
 def farewell(stopped: Sequence[Launch], dormant: Sequence[Launch]) -> str:
+    stopped = [each for each in stopped if not each.spec.round]
     waiting = f"Reopen this session to go on with {counted(len(dormant), 'waiting subagent')}."
     return "\n".join(filter(None, (_cancelled(stopped), waiting if dormant else "")))
 

@@ -131,16 +131,16 @@ class Pis:
         return on_session[0] if on_session and not self._is_expected(parent, client) else None
 
     def parent_of(self, launch: Launch) -> ConnectedPi | None:
-        return self.recipient(launch.spec.parent, launch.client)
+        return self.recipient(launch.spec.caller, launch.client)
 
     def is_parent(self, pi: ConnectedPi, launch: Launch) -> bool:
-        """Of one of its children, which the human's side chats are not."""
-        return not launch.spec.private and self.parent_of(launch) is pi
+        """Of one of its children, which reviewers and the human's side chats are not."""
+        return not (launch.spec.private or launch.spec.round) and self.parent_of(launch) is pi
 
     def launcher_is_gone(self, launch: Launch) -> bool:
         pi = self.parent_of(launch)
         there = pi is not None and pi.caller.client == launch.client
-        return not there and not self._is_expected(launch.spec.parent, launch.client)
+        return not there and not self._is_expected(launch.spec.caller, launch.client)
 
     def shown(self) -> tuple[OpenPi, ...]:
         return tuple(

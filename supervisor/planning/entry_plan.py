@@ -13,6 +13,7 @@ from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.agents.catalog import Catalog
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.agents.restrictions import Restrictions, stricter
+from pi_subagents.supervisor.agents.tools import Tools
 from pi_subagents.supervisor.calls.faults import BadField, mended_as
 from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.data import Unattended, dumps
@@ -151,14 +152,73 @@ class EntryPlanner:
             earlier=resumed.earlier if resumed else None,
             metadata=origin.metadata,
         )
+        questions = []
         if not origin.private:
+            if judge := self._reviewers_definition(entry, definition, resumed):
+                spec, own = await self._with_reviewer(spec, judge, resumed, source, notes)
+                questions.append(self._confirmation(judge, spec))
+                originals |= own
             earlier_check = resumed.check if resumed else None
             check = step_fields.check(entry, definition, spec, earlier_check, check_in)
             schema = entry.schema or (resumed and resumed.schema) or definition.schema
             spec = structs.replace(spec, check=check, schema=schema)
         if entry.fork and origin.conversation:
             spec = step_fields.as_fork(spec, entry, definition, origin.conversation, notes)
-        return Plan(spec, tuple(notes), self._confirmation(definition, spec), originals)
+        question = " ".join(filter(None, (self._confirmation(definition, spec), *questions)))
+        return Plan(spec, tuple(notes), question or None, originals)
+
+    def _reviewers_definition(
+        self, entry: CallEntry, definition: Definition, resumed: ResumedSession | None
+    ) -> Definition | None:
+        """Whatever its file says, it only reads, and its own check and review do not apply."""
+        agent = entry.review or (resumed and resumed.review) or definition.review
+        if not agent or (resumed and resumed.is_reviewer):
+            return None
+        try:
+            found = self.catalog.find(agent)
+        except Refusal as error:
+            meant = nearest(agent, self._usable_agents) or "reviewer"
+            raise BadField(f"review: {error}", replace(entry, review=meant)) from error
+        tools = found.tools & Tools(deny=("subagent",))
+        return replace(found, sandbox="read-only", tools=tools, check="")
+
+    async def _with_reviewer(
+        self,
+        spec: LaunchSpec,
+        judge: Definition,
+        resumed: ResumedSession | None,
+        folder: str,
+        notes: list[str],
+    ) -> tuple[LaunchSpec, dict[str, str]]:
+        """With the secrets that are masked in it. Its rights come from the child's parent."""
+        settings, entry, own_notes = self.settings, CallEntry(""), list[str]()
+        excluded = settings.exclude_extensions + judge.excluded_extensions
+        granter = Granter(_without_extensions(self.caller, excluded), settings, self.probes)
+        try:
+            granted, originals = await granter.grant(entry, judge, Restrictions(), own_notes)
+            process = self._process(entry, "", judge, None, granted, folder, own_notes)
+            process = await self._with_extensions(process, excluded, folder, isolated=spec.isolated)
+            if spec.limits.budget:
+                models.require_price(process.model, settings)
+        except Refusal as error:
+            raise Refusal(f"Its reviewer, {judge.name}, cannot start. {error}") from error
+        notes += [f"About its reviewer: {note}" for note in own_notes]
+        reviewer = records.Reviewer(
+            process,
+            color=judge.color,
+            max_turns=min(filter(None, (judge.max_turns, settings.max_turns)), default=None),
+            time_seconds=(settings.max_minutes or 0) * 60 or None,
+            priced=models.is_priced(process.model, settings),
+            parents_tools=granter.parents_tools(granted),
+            servers=granter.servers_for(granted),
+            began_in=resumed.review_began_in if resumed and resumed.review == judge.name else "",
+        )
+        role = _role(judge, process.skills)
+        return structs.replace(spec, reviewer=reviewer, reviewers_role=role), originals
+
+    @property
+    def _usable_agents(self) -> list[str]:
+        return [each.name for each in self.catalog.definitions.values() if each.is_usable]
 
     def _park_seconds(self, origin: LaunchOrigin) -> float:
         seconds = self.settings.park_hours * 3600
@@ -214,8 +274,7 @@ class EntryPlanner:
         try:
             return self.catalog.find(agent)
         except Refusal as error:
-            usable = (each.name for each in self.catalog.definitions.values() if each.is_usable)
-            meant = nearest(agent, usable) or "explore"  # When in doubt, less.
+            meant = nearest(agent, self._usable_agents) or "explore"  # When in doubt, less.
             raise BadField(str(error), replace(entry, agent=meant)) from error
 
     def _process(

@@ -48,6 +48,7 @@ def _entry(launch: Launch, asked: CallEntry, with_message: Callable[[str], str])
         thinking=asked.thinking,
         tools=asked.tools,
         check=asked.check,
+        review=asked.review,
         task=with_message(GO_ON if has_begun else spec.template),
         is_rerun=True,
         placeholders=0 if has_begun else spec.placeholders,

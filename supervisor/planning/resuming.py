@@ -16,6 +16,7 @@ from pi_subagents.supervisor.data import Fork, Json, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import rows
 from pi_subagents.supervisor.launches.child import replay
+from pi_subagents.supervisor.launches.review import rounds
 from pi_subagents.supervisor.locations import absolute
 from pi_subagents.supervisor.pi import session_file
 from pi_subagents.supervisor.protocol.child import Check, LaunchEntry
@@ -37,6 +38,10 @@ class ResumedSession:
     silence: tuple[str, ...] = ()
     users_words: tuple[str, ...] = ()
     check: Check | None = None
+    review: str = ""
+    review_began_in: str = ""
+    """The launch in which a review began that has not come to an end."""
+    is_reviewer: bool = False
     schema: Json | None = None
     step: Step = Step()  # noqa: RUF009 (it is frozen)
     item: str | None = None
@@ -98,24 +103,19 @@ def recall(
     return replace(
         session,
         worktree=worktree,
-        earlier=_earlier(last),
+        earlier=rows.as_earlier(last),
         unseen_tasks=_unseen_tasks(last),
         silence=_silence(last),
         users_words=_users_words(last),
         check=standing.spec.check,
+        review=standing.spec.reviewer.process.agent if standing.spec.reviewer else "",
+        review_began_in="" if rounds.are_over(standing) else standing.review_began_in,
+        is_reviewer=standing.spec.round is not None,
         schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
         item=last.spec.process.item,
         fork=None if has_role else last.spec.process.fork,
     )
-
-
-def _earlier(last: Launch) -> Earlier | None:
-    if last.ending is None:
-        return None
-    row = rows.ended_row(last, last.ending)
-    seconds = row.earlier_seconds + last.ending.stats.elapsed
-    return Earlier(*row.spent, row.state, row.latest, row.reported_by or last.id, seconds)
 
 
 def _silence(last: Launch) -> tuple[str, ...]:

@@ -84,6 +84,7 @@ def as_fork(
         != (conversation.model, conversation.thinking),
         "another folder": spec.isolated or process.cwd != conversation.cwd,
         "a check": spec.check,
+        "a review": spec.reviewer,
         "data to give": spec.schema,
     }
     found = [words for words, differs in differences.items() if differs]

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pi_subagents.supervisor.agents.tools import Tools
-from pi_subagents.supervisor.data import Data, Fork, Json, Sandbox
+from pi_subagents.supervisor.data import Data, Fork, Json, ReviewResult, Sandbox
 from pi_subagents.supervisor.text import one_line
 
 
@@ -62,6 +62,19 @@ class CheckEntry(Data, frozen=True):
     output: str
 
 
+class ReviewEntry(Data, frozen=True):
+    """The `subagent_review` entry. The supervisor decides each round, and the child records it."""
+
+    state: Literal["approved", "retrying", "failed"]
+    result: ReviewResult
+    text: str
+    """What the child is told if it is to try again, and otherwise how the round ended."""
+    reviewer: str = ""
+    """Its name."""
+    launch: str = ""
+    """The reviewer's."""
+
+
 class Isolation(Data, frozen=True):
     checkout: str
     worktree: str
@@ -78,6 +91,7 @@ class Assignment(Data, frozen=True):
     confinement: Confinement | None
     read_only: bool
     check: Check | None
+    is_reviewed: bool
     schema: Json | None
     isolation: Isolation | None
     fork: Fork | None

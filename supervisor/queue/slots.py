@@ -13,6 +13,7 @@ def admissible(
 ) -> list[Launch]:
     """In order. A parent's children share its slots, and each is held to its own caller's limit.
 
+    A reviewer works in the slot of its child, which only waits meanwhile.
     `held` are the worktrees that something else holds than a launch of their own.
     """
     live = sorted(live, key=lambda pair: _failed_probes(pair[0]))
@@ -22,9 +23,9 @@ def admissible(
     users = dict.fromkeys(held, "") | users
     admitted = []
     for launch, limits in live:
-        has_room = could_start(launch) and running[launch.spec.parent] < limits.max_concurrent
+        has_room = launch.spec.round or running[launch.spec.parent] < limits.max_concurrent
         is_free = all(users.get(path, launch.id) == launch.id for path in worktrees_of(launch))
-        if has_room and is_free and lets_in(launch):
+        if could_start(launch) and has_room and is_free and lets_in(launch):
             running[launch.spec.parent] += 1
             users |= dict.fromkeys(worktrees_of(launch), launch.id)
             admitted.append(launch)

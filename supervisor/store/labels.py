@@ -23,6 +23,10 @@ def of_key(digest: str) -> str:
     return f"key:{digest}"
 
 
+def of_review(child: Launch) -> str:
+    return f"review:{child.review_began_in}:{child.session.session_id}"
+
+
 def of_text(digest: str) -> str:
     return f"text:{digest}"
 
@@ -38,6 +42,8 @@ def of(launch: Launch) -> set[str]:
         labels.add(step.label)
     if launch.spec.key:
         labels.add(of_key(launch.spec.key))
+    if launch.spec.round:
+        labels.add(launch.spec.round.label)
     if launch.workplace:
         labels.add(of_worktree(launch.workplace.worktree))
     return labels

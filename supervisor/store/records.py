@@ -14,6 +14,7 @@ from pi_subagents.supervisor.data import (
     Data,
     Fork,
     Json,
+    ReviewResult,
     State,
     Worktree,
     Writer,
@@ -156,6 +157,34 @@ class Step(Data, frozen=True):
         return () if self.resumed_singly else tuple(dict.fromkeys((*self.after, *lists)))
 
 
+class Reviewer(Data, frozen=True):
+    """Who is to judge a child's work, as planned with that child."""
+
+    process: ProcessSpec
+    color: str = ""
+    max_turns: int | None = None
+    time_seconds: float | None = None
+    priced: bool = True
+    parents_tools: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()
+    began_in: str = ""
+    """An earlier launch of the child, whose rounds this one goes on with."""
+
+
+class Round(Data, frozen=True):
+    """What a reviewer's launch is for."""
+
+    number: int
+    label: str
+    """The rounds of one review share it."""
+    caller: str
+    """The `parent` of the child. It grants the reviewer its rights, and hears nothing of it."""
+    digest: str = ""
+    """Of the work that it judges. It is empty if that cannot be known."""
+    snapshot: str = ""
+    """The state of the worktree, from which the next round's diff starts."""
+
+
 class LaunchSpec(Data, frozen=True):
     """Everything that was decided before anything started."""
 
@@ -182,6 +211,10 @@ class LaunchSpec(Data, frozen=True):
     """What follows the task: the definition's body, on a first launch."""
     color: str = ""
     check: Check | None = None
+    reviewer: Reviewer | None = None
+    reviewers_role: str = ""
+    round: Round | None = None
+    """It is a reviewer, and its `parent` and `parent_launch` are the child that it judges."""
     schema: Json | None = None
     step: Step = Step()
     key: str = ""
@@ -209,6 +242,16 @@ class LaunchSpec(Data, frozen=True):
     private: bool = False
     earlier: Earlier | None = None
     metadata: dict[str, str] = {}
+
+    @property
+    def caller(self) -> str:
+        """The parent whose rights bind it."""
+        return self.round.caller if self.round else self.parent
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it can complete only through `subagent_done`."""
+        return bool(self.check or self.reviewer) or self.schema is not None
 
     @property
     def task(self) -> str:
@@ -254,6 +297,8 @@ class Checkpoint(Data, frozen=True):
     """The client that was to start it is gone. It stays as it is until another has it go on."""
     lost_tools: tuple[str, ...] = ()
     """Those of its own that its parent could no longer call, when that was last seen."""
+    review: ReviewResult | None = None
+    """As its last round ended."""
 
 
 class RunStats(Data, frozen=True):
@@ -388,7 +433,13 @@ class Launch(Data, frozen=True):
     @property
     def has_a_pi(self) -> bool:
         """Whether it belongs to a Pi's session, and goes on only there."""
+        if self.spec.round:
+            return not self.spec.caller.startswith(PROJECT_PARENT)
         return isinstance(self.spec.report_to, ParentSession)
+
+    @property
+    def review_began_in(self) -> str:
+        return (self.spec.reviewer and self.spec.reviewer.began_in) or self.id
 
     def needs(self, worktree: Worktree | None) -> str:
         """As its row says, once it has ended."""

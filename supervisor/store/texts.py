@@ -17,7 +17,12 @@ from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.records import Launch
 
 _LONG_TEXT_BYTES = 1_000
-_IF_TEXT_IS_LOST = {"template": "[Lost with a damaged store.]", "role": "", "schema": None}
+_IF_TEXT_IS_LOST = {
+    "template": "[Lost with a damaged store.]",
+    "role": "",
+    "reviewers_role": "",
+    "schema": None,
+}
 """The fields of a spec that are stored apart if they are long, and what stays in their place."""
 
 

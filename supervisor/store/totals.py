@@ -10,6 +10,8 @@ from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.database import Database
 from pi_subagents.supervisor.store.schema import day_of, key
 
+REVIEW_FILES = ("began.json", "changes.json", "diff")
+"""What a review keeps beside the child's session file."""
 _PAGE = 500
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
 _BATCH = "json_extract(record, '$.spec.step.batch')"
@@ -96,6 +98,7 @@ def own_files(database: Database, session_file: str) -> list[str]:
     launches, folder = database.read(query, key(session_file)), session_file.rpartition("/")[0]
     stems = (f"{folder}/{name}-{own}" for own, name, _ in launches)
     files = [f"{stem}.{kind}.md" for stem in stems for kind in ("report", "message")]
+    files += [f"{session_file}.{own}.{kind}" for own, _, _ in launches for kind in REVIEW_FILES]
     is_ours = any(created or session_file.endswith(f"-{own}.jsonl") for own, _, created in launches)
     return [*files, session_file] if is_ours else files
 

@@ -48,6 +48,8 @@ def shown_parts(entry: Entry) -> list[int | None]:
         return []
     if entry.type == "custom":
         ours = entry.custom_type in ("subagent_launch", "subagent_orphaned", "subagent_setup", FORK)
+        if entry.custom_type == "subagent_review":
+            ours = isinstance(entry.data, dict)
         if entry.custom_type == "subagent_check" and isinstance(entry.data, dict):
             ours = entry.data.get("state") != "running"
         return [None] if ours else []
@@ -113,6 +115,11 @@ def _event(entry: Entry) -> Block:
             command = one_line(str(entry.data.get("command")))
             state = "passed" if passed else "failed"
             return Block("tool", "check", command, state, output, folded=passed, failed=not passed)
+        case "custom", "subagent_review":
+            approved, text = entry.data.get("state") == "approved", str(entry.data.get("text"))
+            reviewer = one_line(str(entry.data.get("reviewer")))
+            state = "approved" if approved else "not approved"
+            return Block("tool", "review", reviewer, state, text, failed=not approved)
         case "custom", _:
             return Block("error", "orphaned", "Its supervisor died.")
     return Block("notice", "unknown entry", entry.type)

@@ -10,6 +10,7 @@ import json
 EDGE_TITLE = "pi-subagents-tui:check-edge"
 _ASK_TITLE = "pi-subagents-tui:ask"
 _CHECK_TITLE = "pi-subagents-tui:check"
+_REVIEW_TITLE = "pi-subagents-tui:review"
 _CONTROL = "/subagent-control "
 _TRIES = 3
 _NO_ANSWER = (
@@ -52,7 +53,7 @@ class ImitatedPi:
 
     @property
     def _is_judged(self):
-        return bool(self.assignment.get("check") or self.assignment.get("schema"))
+        return any(map(self.assignment.get, ("check", "schema", "isReviewed")))
 
     # What the supervisor says.
 
@@ -253,8 +254,15 @@ class ImitatedPi:
             if faults and self._data_faults < _TRIES:
                 again = "Call subagent_done again, with data that matches the schema."
                 raise _CallFailed(f"{again}\n{faults}")
-        if not faults and (check := self.assignment.get("check")):
-            yield from self._check(call, check["command"], by_user=check.get("byUser"))
+        passed = not faults
+        if passed and (check := self.assignment.get("check")):
+            passed = yield from self._check(call, check["command"], by_user=check.get("byUser"))
+        if passed and self.assignment.get("isReviewed"):
+            review = json.loads((yield _REVIEW_TITLE, ""))
+            self._entry("subagent_review", review)
+            if review["state"] == "retrying":
+                self._checks = self._data_faults = 0
+                raise _CallFailed(review["text"])
         self._has_verdict = True
         self._report("done")
         return "Reported. You are finished."
@@ -272,7 +280,8 @@ class ImitatedPi:
         if is_isolated:
             yield EDGE_TITLE, "ended"
         if not ran["exitCode"] or self._checks >= _TRIES:
-            return note("passed" if ran["exitCode"] == 0 else "failed", ran)
+            note("passed" if ran["exitCode"] == 0 else "failed", ran)
+            return ran["exitCode"] == 0
         note("retrying", ran)
         raise _CallFailed(
             f"You are not done: the check `{command}` failed (try {self._checks} of {_TRIES}). "

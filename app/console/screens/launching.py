@@ -20,6 +20,7 @@ class LaunchDialog(Prompt):
             "name": Input(placeholder="Name", compact=True),
             "model": Input(placeholder="Model", compact=True, suggester=SuggestFromList(models)),
             "check": Input(placeholder="Check: a command that must pass", compact=True),
+            "review": Input(placeholder="Review: an agent that must approve", compact=True),
         }
         self._worktree = Ticks(Selection("In a worktree of its own", "worktree"), compact=True)
 

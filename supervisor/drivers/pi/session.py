@@ -34,6 +34,7 @@ STDERR_TAIL_BYTES = 2_000
 # Our extension reaches us through input dialogs with these titles.
 ASK_TITLE = "pi-subagents-tui:ask"
 CHECK_TITLE = "pi-subagents-tui:check"
+REVIEW_TITLE = "pi-subagents-tui:review"
 CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
 SESSIONS_KEY = "pi-subagents-tui:sessions"
 
@@ -268,6 +269,8 @@ class PiSession:
             yield events.CheckWanted(request.id, given)
         elif request.title == CHECK_EDGE_TITLE:
             yield events.CheckEdge(request.id, has_ended=given == "ended")
+        elif request.title == REVIEW_TITLE:
+            yield events.ReviewWanted(request.id, may_retry=given != "last")
         elif request.title == ASK_TITLE:
             try:
                 ask = child_tools.question(request.id, json.loads(given))

@@ -74,7 +74,9 @@ class Child:
     def shown_in(self, row: Row) -> Row:
         progress, facts = self.progress, self.facts
         tool, argument = next(reversed(progress.tools.values()), ("", ""))
-        is_waiting = self.lifecycle.phase is Phase.WAITING
+        waiting_on = facts.waiting_on or ("other work",)
+        if self.is_under_review:
+            waiting_on = ("its reviewer",)
         return replace(
             row,
             state=self._state,
@@ -83,12 +85,21 @@ class Child:
             tool_argument=argument,
             latest=progress.latest,
             asks=self.asks.shown(time.time() - self._loop.time()),
-            waiting_on=(facts.waiting_on or ("other work",)) if is_waiting else (),
+            waiting_on=waiting_on if self.is_waiting else (),
             statuses=tuple(progress.statuses.values()),
             steps=tuple(progress.steps),
             check=facts.check.state.replace("retrying", "failed") if facts.check else "",
             loop=facts.repetition.description,
         )
+
+    @property
+    def is_under_review(self) -> bool:
+        return self.facts.is_under_review and self.lifecycle.phase in WORKING
+
+    @property
+    def is_waiting(self) -> bool:
+        """For other work."""
+        return self.lifecycle.phase is Phase.WAITING or self.is_under_review
 
     @property
     def _state(self) -> State:
@@ -97,6 +108,8 @@ class Child:
             return State.STOPPING
         if self.asks.blocking or (phase is Phase.WAITING and self.asks.question):
             return State.ASKING
+        if self.is_under_review:
+            return State.WAITING
         if self.lifecycle.compacting:
             return State.COMPACTING
         return State.RETRYING if self.progress.retry else _STATES.get(phase, State.RUNNING)
@@ -180,7 +193,7 @@ class Child:
             self.gone.set()
         self._arm()
         is_concluded = self.concluded.is_set()
-        is_waiting = self.asks.blocking or phase is Phase.WAITING
+        is_waiting = self.asks.blocking or self.is_waiting
         self._stopwatch.note(self._loop.time(), running=not is_concluded, waiting=is_waiting)
         self._news.append("changed")
         if is_concluded and not was_concluded:

@@ -27,6 +27,7 @@ from pi_subagents.supervisor.drivers.events import Event, Mark
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.child import reminders
 from pi_subagents.supervisor.launches.child.outcome import Facts
+from pi_subagents.supervisor.protocol.child import ReviewEntry
 from pi_subagents.supervisor.timings import Timings
 
 
@@ -177,6 +178,10 @@ class Lifecycle:
                 if is_error and self.phase in WORKING:  # A stop fails calls too.
                     self.facts.hear_failed_call(call)
                 self._did_work()
+            case events.ReviewWanted():  # The reviewer has an idle budget of its own.
+                self._clear("idle")
+            case ReviewEntry() if self.phase in WORKING:
+                self._set("idle", self.facts.spec.limits.idle_seconds)
             case events.Queued(prompts) if self.listening:
                 self._queued = prompts
             case Mark.COMPACTION_BEGAN:
@@ -215,8 +220,8 @@ class Lifecycle:
     def _what_is_owed(self) -> str | None:
         if self.facts.owes_a_report:
             return reminders.ASK_FOR_REPORT
-        is_judged = self.facts.spec.check is not None or self.facts.spec.schema is not None
-        return reminders.ASK_FOR_CHECK if is_judged and self.facts.can_go_on else None
+        is_due = self.facts.spec.is_judged and self.facts.can_go_on
+        return reminders.ASK_FOR_CHECK if is_due else None
 
     def _prompt_answered(self, answer: Event, text: str) -> None:
         self._in_flight, program = None, self.facts.abilities.program
@@ -247,7 +252,8 @@ class Lifecycle:
         self._did_work()
 
     def _did_work(self) -> None:
-        if self.phase in WORKING and not self.facts.repetition.is_unchanged:
+        is_timed = self.phase in WORKING and not self.facts.is_under_review
+        if is_timed and not self.facts.repetition.is_unchanged:
             self._set("idle", self.facts.spec.limits.idle_seconds)
 
     def _check_for_a_loop(self) -> None:

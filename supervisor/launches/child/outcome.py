@@ -13,10 +13,11 @@ from pi_subagents.supervisor.drivers.interface import Abilities
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.child.findings import Findings
 from pi_subagents.supervisor.launches.child.repetition import Repetition
-from pi_subagents.supervisor.protocol.child import CheckEntry
+from pi_subagents.supervisor.protocol.child import CheckEntry, ReviewEntry
 from pi_subagents.supervisor.store.records import Ending, LaunchSpec, RunStats
 from pi_subagents.supervisor.text import counted, one_line
 
+REVIEW_FAILED = "review-failed"
 _Fault = tuple[State, str, str]
 """A status, an error code and its message."""
 _OUTPUT_SHOWN = 2_000
@@ -42,6 +43,9 @@ class Facts:
     """It stands also if the call that named them was sent back."""
     check: CheckEntry | None = None
     """Its latest try."""
+    review: ReviewEntry | None = None
+    """Its latest round."""
+    is_under_review: bool = False
     data: Validated | None = None
     out_of_turns: bool = False
     signs: deque[str] = field(default_factory=lambda: deque(maxlen=3))
@@ -65,6 +69,10 @@ class Facts:
                 self.keep_running = event.keep_running or self.keep_running
             case CheckEntry():
                 self.check = event
+            case events.ReviewWanted():
+                self.is_under_review = True
+            case ReviewEntry():
+                self.review, self.is_under_review = event, False
             case Validated():
                 self.data = event
             case Mark.OUT_OF_TURNS:
@@ -77,6 +85,7 @@ class Facts:
     def hear_failed_call(self, call: str) -> None:
         """A verdict that was blocked, or that failed its check, is only an earlier answer."""
         if verdict := self.verdicts.pop(call, None):
+            self.is_under_review = False
             self.findings.add(verdict.report, is_answer=True)
 
     def _hear_message(
@@ -98,6 +107,11 @@ class Facts:
                 self.turn_is_over = False
 
     @property
+    def given_report(self) -> str:
+        """What it put in `subagent_done`."""
+        return "\n\n".join(each.report for each in self.verdicts.values() if each.report)
+
+    @property
     def can_go_on(self) -> bool:
         return self.last_reply.end in _ANSWERED and not self.out_of_turns
 
@@ -113,7 +127,9 @@ def judge(facts: Facts, stats: RunStats) -> Ending:
     ending = replace(_by_how_it_stopped(facts, stats), ran_without=ran_without)
     if facts.spec.schema is not None:
         ending = _by_its_data(ending, facts)
-    return _by_its_check(ending, facts) if facts.spec.check else ending
+    if facts.spec.check:
+        ending = _by_its_check(ending, facts)
+    return _by_its_review(ending, facts) if facts.spec.reviewer else ending
 
 
 def _by_its_data(ending: Ending, facts: Facts) -> Ending:
@@ -145,6 +161,20 @@ def _by_its_check(ending: Ending, facts: Facts) -> Ending:
     return _with_fault(ending, (State.FAILED, "check-failed", message))
 
 
+def _by_its_review(ending: Ending, facts: Facts) -> Ending:
+    last = facts.review
+    if ending.status is not State.COMPLETED or (last and last.state == "approved"):
+        return ending
+    if last and last.state == "failed":
+        return _with_fault(ending, (State.FAILED, REVIEW_FAILED, last.text))
+    if facts.cause:
+        return _with_fault(ending, facts.cause.value)
+    if facts.failure:
+        return _with_fault(ending, (State.FAILED, *facts.failure))
+    message = "It ended before a reviewer had approved its work."
+    return _with_fault(ending, (State.FAILED, REVIEW_FAILED, message))
+
+
 def _with_fault(ending: Ending, fault: _Fault, exit_code: int = 1) -> Ending:
     status, error, message = fault
     return replace(ending, status=status, exit_code=exit_code, error=error, error_message=message)
@@ -152,7 +182,7 @@ def _with_fault(ending: Ending, fault: _Fault, exit_code: int = 1) -> Ending:
 
 def _by_how_it_stopped(facts: Facts, stats: RunStats) -> Ending:
     verdicts, notes = facts.verdicts.values(), _notes(facts)
-    report = facts.findings.report("\n\n".join(each.report for each in verdicts if each.report))
+    report = facts.findings.report(facts.given_report)
     pings = [each.ping for each in verdicts if each.ping is not None]
     ending = Ending(stats.last_event_at, State.COMPLETED, 0, stats, "", report, notes=notes)
     if verdicts and (report or any(pings)):
