@@ -253,7 +253,7 @@ async def wait(
         if dormant := dormant_counts(rows):
             warn(dormant)
         aside = {row.batch or row.id for row in rows if row.dormant}
-        rows = [row for row in rows if (row.batch or row.id) not in aside]
+        rows = [row for row in rows if (row.batch or row.id) not in aside and not row.reviews]
     names = children or list(dict.fromkeys(row.batch or row.id for row in rows))
     try:
         results = await asyncio.wait_for(

@@ -73,7 +73,7 @@ class Board:
         """The member that most needs a look."""
         rows = (self.rows[key] for key in heading.members if key in self.rows)
         return min(
-            rows,
+            (row for row in rows if row.live or not row.reviews),
             key=lambda r: (not r.asks, r.retry_at is None, r.state not in tally.BAD, _rank(r)),
             default=None,
         )

@@ -159,7 +159,7 @@ class LiveLaunch:
     def make_dormant(self) -> None:
         """It gives up any process, and keeps its question for the user."""
         child = self._child
-        if child and (child.lifecycle.listening or child.is_under_review):
+        if child and child.lifecycle.listening:
             question = child.asks.question
             self._park(child.facts, child.stats, ask=question if self.asks_the_user else None)
         if self.is_idle and not self._is_recovering:
@@ -192,11 +192,14 @@ class LiveLaunch:
             self._end_unstarted(failure=message)
 
     def send(self, text: str, *, interrupt: bool = False) -> Delivery:
+        self._records.note_told(self.id, text)
         if self._child is None:
             self._records.checkpoint(self.id, unread=(*self._launch.checkpoint.unread, text))
             return "steer"
         is_between_turns = self._child.lifecycle.phase in (Phase.SETTLED, Phase.WAITING)
         self._child.handle(Say(text, interrupt))
+        if interrupt:
+            self._rounds.withdraw(self.id)
         return "prompt" if is_between_turns else "steer"
 
     def answer(self, ask: Ask, text: str | None, by: Answerer) -> None:

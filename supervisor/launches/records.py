@@ -227,6 +227,12 @@ class Records:
             decisions=(*before.decisions, decision) if closed.by == "parent" else before.decisions,
             for_user=None if ask.for_user else before.for_user,
         )
+        if closed.by and ask.kind == "question":
+            self.note_told(launch_id, f"The {closed.by} answered its question {decision}.")
+
+    def note_told(self, launch_id: str, words: str) -> None:
+        if (launch := self._live[launch_id]).spec.reviewer:
+            self.checkpoint(launch_id, told=(*launch.checkpoint.told, words))
 
     def spend(self, launch_id: str, usage: Usage) -> None:
         launch = self._live[launch_id]

@@ -263,10 +263,6 @@ class Launches:
 
     def send(self, launch_id: str, text: str, *, interrupt: bool = False) -> Delivery:
         """A `steer` goes into a run, and a `prompt` starts one."""
-        if reviewers := self._records.reviewers_of(launch_id):
-            name, reviewer = self[launch_id].name, reviewers[-1].name
-            if not self.is_listening(launch_id):
-                raise Refusal(f"{name} is being reviewed by {reviewer}. Send this after that.")
         if not self.is_listening(launch_id):
             name, path = self[launch_id].name, self[launch_id].session.path
             raise Refusal(f"{name} is ending. Resume {path} once it has reported.")
@@ -418,7 +414,7 @@ class Launches:
     def _on_event(self, event: LaunchEvent) -> None:
         launch, step = event.launch, event.launch.spec.step
         if isinstance(event, events.Ended):
-            self.stop((e.id for e in self._records.reviewers_of(launch.id)), Cause.WITHDRAWN)
+            self._rounds.withdraw(launch.id)
             self.stop((e.id for e in self.live_where(parent_launch=launch.id)), Cause.PARENT_CLOSED)
             is_last = all(e.spec.step.resumed_singly for e in self.live_where(batch=step.batch))
             if step.batch and not step.resumed_singly and is_last:

@@ -299,6 +299,8 @@ class Checkpoint(Data, frozen=True):
     """Those of its own that its parent could no longer call, when that was last seen."""
     review: ReviewResult | None = None
     """As its last round ended."""
+    told: tuple[str, ...] = ()
+    """The messages and answers that it has had since its task, if a reviewer is to know them."""
 
 
 class RunStats(Data, frozen=True):

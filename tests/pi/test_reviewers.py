@@ -1,11 +1,14 @@
 """A reviewer as part of finishing, on real Pi."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import ReviewResult
+from pi_subagents.supervisor.pi.session_file import entries_from
+from pi_subagents.supervisor.transcripts.blocks import block_of, shown_parts
 from tests.support.folders import custom
 from tests.support.world import bash, until
 
@@ -38,9 +41,9 @@ async def test_findings_go_back_and_the_fix_is_checked_and_approved(world):
     states = [e["data"]["state"] for e in custom(result["sessionFile"], "subagent_check")]
     assert states == ["running", "passed"] * 2
     assert len(parent.mail()) == 1
-    transcript = (await world.cli("view", "test-worker")).stdout
-    assert "not approved" in transcript
-    assert "Approved in round 2." in transcript
+    saved = entries_from(Path(result["sessionFile"]), 0)
+    blocks = (block_of(e, None, None) for e in saved if e.type == "custom" and shown_parts(e))
+    assert [e.summary for e in blocks if e.title == "review"] == ["not approved", "approved"]
 
 
 @pytest.mark.parametrize("sandbox", ["none", "workspace"])
@@ -65,6 +68,21 @@ async def test_a_child_with_no_turn_left_is_not_sent_back(world):
     started = await world.launch(bash("true"), "Done.", agent="brief")
     result = await world.api.wait(started.id)
     assert (result.error, result.review.rounds) == ("review-failed", 1)
+
+
+@pytest.mark.parametrize("interrupt", [False, True])
+async def test_a_message_during_a_review_is_read_before_the_child_completes(world, interrupt):
+    gate = world.gate()
+    world.model.on(FIRST, gate.before(APPROVAL))
+    world.model.on(AGAIN, APPROVAL)
+    world.model.on("Make it seven.", "It is seven.")
+    started = await world.launch("Done.", review="explore")
+    await until(lambda: world.model.asked(FIRST))
+    await world.api.send(started.id, "Make it seven.", interrupt=interrupt)
+    gate.set()
+    result = await world.api.wait(started.id)
+    assert (result.status, result.report) == ("completed", "Done.\n\nIt is seven.")
+    assert "It is seven." in world.model.requests[-1].last
 
 
 async def test_a_fork_is_reviewed(world):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -107,8 +108,27 @@ async def test_the_rows_show_a_review_under_way(rig, shell):
     child, reviewer = await shell.row(row.id), await shell.row(REVIEWER)
     assert (child.state, child.activity) == ("waiting", "waits on its reviewer")
     assert reviewer.parent == reviewer.reviews == child.session_file
-    with pytest.raises(Refusal, match=f"being reviewed by {REVIEWER}"):
-        await shell.request(requests.Send(row.id, "Hurry."))
+
+
+@pytest.mark.parametrize("interrupt", [False, True])
+async def test_a_message_during_a_review_is_read_and_its_reviewer_learns_of_it(
+    rig, shell, interrupt
+):
+    row = await shell.launch(review="reviewer")
+    await hands_in(rig)
+    await shell.request(requests.Send(row.id, "Make it seven.", interrupt=interrupt))
+    await (asyncio.sleep(1) if interrupt else judges(rig, APPROVAL))
+    assert last_heard(rig.child()) == "[From the user] Make it seven."
+    assert rig.running() == ["test-worker"]
+    assert "<task>\nMake it seven." in (await hands_in(rig)).prompts[0]
+    await judges(rig, APPROVAL)
+    assert (await shell.result(row.id)).review.rounds == (1 if interrupt else 2)
+
+
+async def test_it_knows_the_answers_that_the_child_has_had(rig, shell):
+    await shell.launch(review="reviewer")
+    await shell.request(requests.Answer(await rig.child().asks("How many?"), "Seven."))
+    assert '"How many?" with "Seven."' in (await hands_in(rig)).prompts[0]
 
 
 # What is no approval.
@@ -203,7 +223,7 @@ async def test_its_cost_is_on_the_parents_bill_and_it_wakes_nobody(rig):
     await asyncio.sleep(2)
     assert (parent.wakes, list(parent.results())) == (1, ["many-a", "many-b"])
     assert [mail.usage.usage.cost.total for mail in parent.mail()] == [0.25, 0.25]
-    assert "2/2" in parent.mail("subagent_batch")[0].content
+    assert "2 completed" in parent.mail("subagent_batch")[0].content
 
 
 async def test_the_rounds_outlast_the_parking_of_both(rig, shell):
@@ -375,6 +395,29 @@ async def test_with_no_worktree_it_sees_what_changed_since_the_child_began(rig, 
     assert "mine.txt" not in task
     assert "uncommitted changes before: both.txt" in task
     assert before == (rig.git("status", "--porcelain"), rig.git("count-objects"))
+
+
+async def test_with_no_worktree_work_stays_in_the_diff_until_it_is_approved(rig, shell, repo):
+    row = await shell.launch(review="reviewer")
+    for _round in range(3):
+        await hands_in(rig, "echo six > first.txt")
+        await judges(rig, REJECTION)
+    await shell.launch(sessionFile=row.session_file, task="Go on.")
+    assert "+six" in (await hands_in(rig)).prompts[0]
+    await judges(rig, APPROVAL)
+    await shell.launch(sessionFile=row.session_file, task="Add seven.")
+    task = (await hands_in(rig, "echo seven > second.txt")).prompts[0]
+    assert ("+seven" in task, "+six" in task) == (True, False)
+
+
+async def test_a_prune_leaves_no_file_of_a_review(rig, shell, repo):
+    row = await shell.launch(review="reviewer")
+    await hands_in(rig, "seq 100000 > long.txt")
+    await judges(rig, APPROVAL)
+    await shell.result(row.id)
+    await asyncio.sleep(60)
+    await shell.request(requests.Prune(None, time.time() + 1e9, deletes=True))
+    assert list(Path(row.session_file).parent.iterdir()) == []
 
 
 async def test_a_checkout_with_no_commit_has_a_diff(rig, shell):

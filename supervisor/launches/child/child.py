@@ -76,7 +76,7 @@ class Child:
         tool, argument = next(reversed(progress.tools.values()), ("", ""))
         waiting_on = facts.waiting_on or ("other work",)
         if self.is_under_review:
-            waiting_on = ("its reviewer",)
+            tool, argument, waiting_on = "", "", ("its reviewer",)
         return replace(
             row,
             state=self._state,

@@ -100,7 +100,7 @@ class Lifecycle:
     @property
     def listening(self) -> bool:
         """Whether a message sent now can still be read."""
-        return self.phase in WORKING and not self.facts.verdicts
+        return self.phase in WORKING and (self.facts.is_under_review or not self.facts.verdicts)
 
     @property
     def has_answered(self) -> bool:

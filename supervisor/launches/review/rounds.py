@@ -65,8 +65,13 @@ class Rounds:
             if not isinstance(error, Refusal):
                 log.exception("Could not have %s reviewed", child.name)
             entry = ReviewEntry("failed", self._so_far(child), wording.not_started(str(error)))
-        self._records.checkpoint(launch_id, urgent=True, review=entry.result)
+        if entry.result.rounds and self._records.is_live(launch_id):
+            self._records.checkpoint(launch_id, urgent=True, review=entry.result)
         return dumps(entry)
+
+    def withdraw(self, launch_id: str) -> None:
+        """The child has ended or goes on working, so a verdict would be of no use."""
+        self._stop((each.id for each in self._records.reviewers_of(launch_id)), Cause.WITHDRAWN)
 
     async def _reviewed(self, child: Launch, facts: Facts, edited: Collection[str]) -> Launch:
         """The ended launch that has judged its work as that is now."""
@@ -74,7 +79,7 @@ class Rounds:
         reviewer = next(reversed(self._launches(child)), None)
         if reviewer is None or not _stands(reviewer, child, done, facts.review):
             if reviewer:
-                self._stop([reviewer.id], Cause.WITHDRAWN)
+                self.withdraw(child.id)
                 await self._ended(reviewer)
             # A launch that is half recorded would keep its session file.
             reviewer = await asyncio.shield(self._add(await self._next(child, done)))
@@ -129,7 +134,11 @@ class Rounds:
 
     def _entry(self, child: Launch, reviewer: Launch, *, may_retry: bool) -> ReviewEntry:
         name, launch = reviewer.name, reviewer.id
-        if (verdict := verdicts.of(reviewer)) is None:
+        verdict, has_mail = verdicts.of(reviewer), bool(self._records[child.id].checkpoint.unread)
+        is_withdrawn = reviewer.checkpoint.stopped_by == Cause.WITHDRAWN.name
+        if may_retry and has_mail and (verdict.approved if verdict else is_withdrawn):
+            return ReviewEntry("retrying", self._so_far(child), wording.UNREAD, name, launch)
+        if verdict is None:
             text = wording.no_verdict(reviewer)
             return ReviewEntry("failed", self._so_far(child), text, name, launch)
         if verdict.approved:

@@ -4,18 +4,21 @@ import asyncio
 import hashlib
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
 
 from pi_subagents.supervisor import daemon
+from pi_subagents.supervisor.calls.authors import from_user
 from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.data import Diff, FileChange, Worktree, dumps, loads
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import checks
+from pi_subagents.supervisor.launches.child import replay
 from pi_subagents.supervisor.launches.child.outcome import Facts
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.locations import project_of, repository_root
@@ -28,7 +31,7 @@ from pi_subagents.supervisor.worktrees import in_place
 @dataclass(frozen=True)
 class Work:
     tasks: tuple[str, ...]
-    """That of each of its launches, the oldest first."""
+    """That of each of its launches, and what it was told meanwhile, the oldest first."""
     report: str
     last_words: str
     """The part of its report that is new in this round."""
@@ -45,6 +48,7 @@ class Work:
     """Others may have changed its folder too."""
     changed_before: tuple[str, ...] = ()
     """Those of its files that had uncommitted changes when it began."""
+    lacks_earlier_work: bool = False
     snapshot: str = ""
     is_since_last_round: bool = False
 
@@ -61,23 +65,24 @@ class Work:
 
 async def note_beginning(parts: Parts, child: Launch) -> None:
     """Before a child with no worktree starts, so that what is already there is not its work."""
-    path = _beside(child, child.review_began_in, "began.json")
-    if child.spec.reviewer and _changes_a_checkout(child) and not _is_written(path):
-        with suppress(Refusal):  # Its reviewer is then told that there is no diff.
-            await _run_in_place(parts, child, path)
+    if child.spec.reviewer and _changes_a_checkout(child):
+        first = _first_unapproved(_launches(parts, child))
+        if not await asyncio.to_thread(replay.has_begun, first):
+            with suppress(Refusal):  # Its reviewer is then told that there is no diff.
+                await _run_in_place(parts, child, _beside(first, "began.json"))
 
 
 async def of(parts: Parts, child: Launch, facts: Facts, edited: Collection[str]) -> Work:
-    earlier = (each.spec for each in parts.store.all_in(child.session.path))
-    given = [*(each for each in earlier if not each.private), child.spec]
+    given = _launches(parts, child)
+    told = (text for each in given for text in (each.spec.task, *each.checkpoint.told))
     work = Work(
-        tasks=tuple(dict.fromkeys(each.task for each in given)),
+        tasks=tuple(dict.fromkeys(each.removeprefix(from_user("")) for each in told)),
         report=facts.findings.report(facts.given_report),
         last_words=facts.given_report or facts.findings.last,
         top=project_of(child.cwd),
         data=dumps(facts.data.value) if facts.data else "",
         passed_check=facts.check.command if facts.check else "",
-        is_fork=any(each.process.fork for each in given),
+        is_fork=any(each.spec.process.fork for each in given),
     )
     if worktree := parts.worktrees.of(child):
         diff = await _of_worktree(parts, child, worktree)
@@ -88,8 +93,10 @@ async def of(parts: Parts, child: Launch, facts: Facts, edited: Collection[str])
     work = replace(work, edited=tuple(own), is_shared=True)
     if not _changes_a_checkout(child):
         return replace(work, why_no_diff="Its folder is in no git checkout.")
+    first = _first_unapproved(given)
+    work = replace(work, lacks_earlier_work=first.id != given[0].id)
     try:
-        found = await _in_place(parts, child)
+        found = await _in_place(parts, child, _beside(first, "began.json"))
     except Refusal as error:
         return replace(work, why_no_diff=str(error))
     files = sorted(found.files, key=lambda each: each.path not in own)  # In case not all fit.
@@ -109,9 +116,21 @@ async def save_if_long(parts: Parts, child: Launch, work: Work, room: int) -> st
     """The file that holds the whole diff, if that is more than `room` bytes."""
     if size_of(whole := "".join(work.patches)) <= room:
         return ""
-    path = _beside(child, child.id, "diff")
+    path = _beside(child, "diff")
     await parts.runners.run(child.client, jobs.SaveReports({path: whole}))
     return path
+
+
+def _launches(parts: Parts, child: Launch) -> list[Launch]:
+    """All of its session up to this one, apart from side chats."""
+    stored = parts.store.all_in(child.session.path)
+    return [*(each for each in stored if not each.spec.private and each.id != child.id), child]
+
+
+def _first_unapproved(launches: Sequence[Launch]) -> Launch:
+    """Work stays in the diff until it has been approved, through any number of resumes."""
+    open_ones = takewhile(lambda e: e.spec.reviewer and not e.has_completed, reversed(launches))
+    return [launches[-1], *open_ones][-1]
 
 
 def _patch(file: FileChange) -> str:
@@ -132,11 +151,10 @@ def _changes_a_checkout(child: Launch) -> bool:
     return repository_root(Path(child.cwd).resolve()) is not None
 
 
-async def _in_place(parts: Parts, child: Launch) -> in_place.Changes:
-    began = _beside(child, child.review_began_in, "began.json")
-    if not _is_written(began):
+async def _in_place(parts: Parts, child: Launch, began: str) -> in_place.Changes:
+    if not os.path.isfile(began) or not os.path.getsize(began):
         raise Refusal("How its folder stood when it began is not known.")
-    path = _beside(child, child.id, "changes.json")
+    path = _beside(child, "changes.json")
     try:
         await _run_in_place(parts, child, path, began)
         return await asyncio.to_thread(lambda: loads(Path(path).read_bytes(), in_place.Changes))
@@ -159,10 +177,6 @@ async def _run_in_place(parts: Parts, child: Launch, output: str, *arguments: st
         raise Refusal(ran.output[-500:])
 
 
-def _is_written(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) > 0
-
-
-def _beside(child: Launch, launch_id: str, kind: str) -> str:
+def _beside(child: Launch, kind: str) -> str:
     """A prune deletes it with the session file."""
-    return f"{child.session.path}.{launch_id}.{kind}"
+    return f"{child.session.path}.{child.id}.{kind}"
