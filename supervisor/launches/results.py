@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.launches.review import verdicts, wording
 from pi_subagents.supervisor.pi import secrets
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.runner.jobs import Leftovers
@@ -40,10 +41,11 @@ async def completed(parts: Parts, launch: Launch, ending: Ending, leftovers: Lef
         cause = secrets.mask_error(cause, known)
         notes.append(f"Its worktree could not be inspected, so it is kept. {cause}")
     message = secrets.mask_error(message, known) if message else None
+    verdict = verdicts.of(replace(launch, ending=ending))
     return replace(
         ending,
         at=time.time(),
-        summary=one_line(message or ending.ping or report),
+        summary=one_line(wording.summary(verdict) if verdict else message or ending.ping or report),
         report=report,
         report_file=report_file,
         error_message=message,

@@ -130,13 +130,14 @@ async def test_a_launch_that_is_typed_in_one_burst_has_each_field_in_its_place(r
     rig.repository()
     async with console(rig) as ui:
         await ui.shows("worker")
-        await ui.type("rjj\rEdit\tmy-edit\tsmall\tls\t \x1b[Z\r")
+        await ui.type("rjj\rEdit\tmy-edit\tsmall\tls\texplore\t \x1b[Z\r")
         child = await rig.at_work("my-edit")
     row = await rig.api.find("my-edit")
     assert (row.agent, row.model) == ("worker", "scripted/small")
     assert row.worktree
     assert child.prompts[0].startswith("Edit\n")
     assert child.assignment["check"]["command"] == "ls"
+    assert child.assignment["isReviewed"]
 
 
 async def test_a_click_does_not_overtake_the_words_before_it(rig):

@@ -157,6 +157,6 @@ async def test_the_launch_dialog_takes_a_name_a_model_a_check_and_a_worktree(wor
         await ui.click("worker")
         await ui.press("enter")
         await ui.shows("Launch worker")
-        await ui.press(*"Edit", "tab", *"my-edit", "tab", *"small", "tab", *"ls made", "tab")
+        await ui.press(*"Edit", "tab", *"my-edit", "tab", *"small", "tab", *"ls made", "tab", "tab")
         await ui.press("space", "shift+tab", "enter")
         await ui.shows("✓ my-edit scripted/small", "check passed, to review")

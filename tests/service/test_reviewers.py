@@ -415,6 +415,7 @@ async def test_a_prune_leaves_no_file_of_a_review(rig, shell, repo):
     await hands_in(rig, "seq 100000 > long.txt")
     await judges(rig, APPROVAL)
     await shell.result(row.id)
+    await shell.request(requests.MarkSeen((row.id,), collected=True))
     await asyncio.sleep(60)
     await shell.request(requests.Prune(None, time.time() + 1e9, deletes=True))
     assert list(Path(row.session_file).parent.iterdir()) == []

@@ -37,6 +37,8 @@ class Work:
     """The part of its report that is new in this round."""
     top: str
     """The folder from which its files are named."""
+    checkout: str = ""
+    """The one that its worktree is a copy of."""
     data: str = ""
     passed_check: str = ""
     is_fork: bool = False
@@ -86,6 +88,7 @@ async def of(parts: Parts, child: Launch, facts: Facts, edited: Collection[str])
     )
     if worktree := parts.worktrees.of(child):
         diff = await _of_worktree(parts, child, worktree)
+        work = replace(work, checkout=worktree.checkout)
         return replace(work, files=diff.files, snapshot=diff.snapshot, why_no_diff=diff.error)
     if child.spec.process.restrictions.is_read_only:
         return work
