@@ -145,7 +145,7 @@ class Client:
             "sessionFile": resume and os.fspath(resume),
             "thinking": thinking,
             "check": check,
-            **({"review": review} if review else {}),
+            "review": review,
             "tools": [tools] if isinstance(tools, str) else tools,
             "isolation": "worktree" if worktree else None,
             "timeoutMs": timeout and timeout * 1000,

@@ -52,17 +52,17 @@ async def gather(client: Client, names: Sequence[str]) -> list[Result]:
 
 async def _tell_progress(client: Client, ids: set[str]) -> None:
     told: dict[str, str] = {}
+    sessions: set[str] = set()
     with suppress(Refusal):
         async for row in client.events(everywhere=True):
             detail = row.activity if row.state is State.PARKED else row.tool_argument
             doing = (
                 question(row, 0) if row.asks else f"{row.name}: {row.tool or row.state} {detail}"
             )
-            if (
-                (row.id in ids or f"{row.batch} {row.group}" in ids)
-                and row.live
-                and told.get(row.id) != doing
-            ):
+            if row.id in ids or f"{row.batch} {row.group}" in ids:
+                sessions.add(row.session_file)
+            is_ours = row.session_file in sessions or row.reviews in sessions
+            if is_ours and row.live and told.get(row.id) != doing:
                 warn(doing.rstrip())
                 told[row.id] = doing
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from pi_subagents.supervisor import naming
 from pi_subagents.supervisor.agents.limiting_keys import looks_like_a_restriction
 from pi_subagents.supervisor.agents.tools import READING, Tools
-from pi_subagents.supervisor.calls import spelling
+from pi_subagents.supervisor.calls import differences, spelling
 from pi_subagents.supervisor.calls import values as values
 from pi_subagents.supervisor.calls.spelling import Fields
 from pi_subagents.supervisor.data import Json, dumps
@@ -120,7 +120,7 @@ def _unknown(field: str) -> str:
     if _may_restrict(field):
         advice = " To limit a child, use tools or isolation."
     elif field.lower() == "timeout":
-        advice = " Use timeoutSeconds or timeoutMs."
+        advice = " Use timeoutMs."
     return f'There is no field "{one_line(field, 40)}".{advice}'
 
 
@@ -128,7 +128,7 @@ def parse(arguments: Json) -> ToolCall:
     reader = _FieldReader(arguments)
     action, wait_ms = _action(reader), reader.one("waitMs", values.amount)
     if action != "start":
-        return _about_a_child(reader, action, wait_ms)
+        return _about_a_child(reader, action, wait_ms, arguments)
     children = _children(reader)
     waits = _waits(reader, wait_ms) or any(_waits(each, None) for each in children)
     call = ToolCall(action, wait=waits, wait_ms=wait_ms)
@@ -211,15 +211,18 @@ def _waits(reader: _FieldReader, wait_ms: float | None) -> bool:
     return wait_ms is not None if wait is None else wait
 
 
-def _about_a_child(reader: _FieldReader, action: str, wait_ms: float | None) -> ToolCall:
+def _about_a_child(
+    reader: _FieldReader, action: str, wait_ms: float | None, written: Json
+) -> ToolCall:
     waits = _waits(reader, wait_ms) or action == "wait"
     action = "status" if action == "wait" else action
     named = (reader.one(field, values.reference) for field in ("id", "name", "sessionFile"))
     child = next(filter(None, named), "")
     entries = (_complete(_entry(reader)),) if action == "send" else ()
-    example = {"action": action}
+    example: Json = {"action": action}
     if action == "status":
         child = "" if child.lower() in ("all", "*") else child
+        example |= {"id": child} if child else {}
     else:
         example["id"] = child or "<a child's name>"
         if not child:
@@ -229,7 +232,11 @@ def _about_a_child(reader: _FieldReader, action: str, wait_ms: float | None) -> 
         if any(entry.task in (SOME_TASK, example["message"]) for entry in entries):
             reader.faults.append("subagent send needs message.")
     if reader.faults:
-        raise Refusal(f"{' '.join(reader.faults)}\nThis call would work: {dumps(example)}")
+        example |= {"wait": True} if waits else {}
+        example |= {"waitMs": int(wait_ms)} if waits and wait_ms else {}
+        lines = (" ".join(reader.faults), differences.between(written, example))
+        shown = f"This call would work: {dumps(example)}"
+        raise Refusal("\n".join(filter(None, (*lines, shown))))
     return ToolCall(action, wait=waits, wait_ms=wait_ms, id=child, entries=entries)
 
 

@@ -169,7 +169,7 @@ def allowed_tools(value: object) -> Tools | None:
         return None
     limits = _tools(names)
     if any(name.lower() in (*_EVERY_TOOL, *_EXCEPT) for name in limits.allow or ()):
-        raise ValueError("the names that it may use; disallowedTools leaves some out")
+        raise ValueError("a list of only the names that it may use")
     return limits
 
 

@@ -89,7 +89,7 @@ def recall(
         except msgspec.ValidationError as error:
             raise Refusal(f"The launch record in {path} cannot be read: {error}.") from error
     if not worktree and not os.path.isdir(cwd):
-        raise Refusal(f"{path} cannot be resumed: its folder, {cwd}, is gone.")
+        raise Refusal(f"{entry.name or path} cannot be resumed: its folder, {cwd}, is gone.")
     has_role = False
     with suppress(OSError):
         said = (each.message for each in session_file.entries_from(file, 0))

@@ -43,6 +43,8 @@ class Notifying:
                 self._ask(launch, ask)
             case events.Parked() if launch.last_outage and self._first_parked(launch):
                 self._send(launch, "parked", launch.name, launch.last_outage.error)
+            case events.Ended() if launch.spec.round:
+                pass  # A reviewer's failure becomes its child's.
             case events.Ended() if _has_failed(launch.ending) and self._command(launch):
                 self._gather(launch)
             case events.BatchEnded() if self._command(launch):

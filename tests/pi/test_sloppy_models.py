@@ -87,7 +87,7 @@ async def test_at_its_turn_limit_a_child_gets_one_turn_to_report(world, last, st
     steps = [bash("touch first"), bash("touch second"), last, "Never."]
     result = await (await world.pi()).delegate(*steps, agent="brief")
     assert result["status"] == status
-    assert "It reached maxTurns" in result["text"]
+    assert "It reached its limit of turns" in result["text"]
     assert [("Report now" in each.last) for each in result["requests"]] == [False, False, True]
     assert {path.name for path in world.project.iterdir()} == {"first", "second"}
 
@@ -147,4 +147,4 @@ async def test_the_turn_limit_also_ends_turns_that_an_extension_causes(world):
     result = await (await world.pi()).delegate(*["The answer."] * 9, maxTurns=2)
     assert (result["status"], result["report"]) == ("completed", "The answer.")
     assert len(result["requests"]) == 3
-    assert "It reached maxTurns" in result["text"]
+    assert "It reached its limit of turns" in result["text"]

@@ -142,7 +142,7 @@ async def test_a_wish_to_wait_is_understood(rig, arguments, waits):
             {"task": "A", "tools": ["git", "python"]},
             ["No tool is called git, python. Tools: read,"],
         ),
-        ({"task": "A", "tools": 7, "timeout": 30}, ["tools must be a list", "timeoutSeconds"]),
+        ({"task": "A", "tools": 7, "timeout": 30}, ["tools must be a list", "Use timeoutMs."]),
         ({"task": "A", "allowWrite": False, "sandbox": "on"}, ['"allowWrite"', '"sandbox"']),
         (
             {"task": "A", "isolation": "docker", "context": "fork"},
@@ -229,6 +229,13 @@ async def test_send_and_stop_say_what_they_lack(rig):
         "send", id="test-worker", message="A", tools="ls"
     )
     assert "subagent stop needs id." in await parent.refusal("stop")
+
+
+async def test_the_status_that_a_refusal_shows_keeps_its_child_and_its_wait(rig):
+    refusal = await (await rig.pi()).refusal("status", id="scout", wait=True, colour="red")
+    assert 'The call below leaves out colour "red". ' in refusal
+    shown = json.loads(refusal.partition("would work: ")[2])
+    assert shown == {"action": "status", "id": "scout", "wait": True}
 
 
 async def test_names_are_tidied_made_up_and_numbered_and_reach_their_child_as_written(rig):

@@ -125,7 +125,7 @@ async def test_a_dialog_that_the_user_declines_or_that_follows_the_answer_leaves
     await rig.child().opens_dialog("select", title="Execute it?", options=["Yes", "No"])
     assert rig.child().answers == [None, None]
     await rig.child().settles()
-    assert not any("Nobody" in note for note in parent.results()["test-worker"]["notes"])
+    assert "notes" not in parent.results()["test-worker"]
 
 
 async def test_the_human_has_a_head_start_and_the_parent_is_told_without_a_wake(rig):

@@ -225,7 +225,7 @@ def _fault(facts: Facts) -> _Fault | None:
 def _notes(facts: Facts) -> tuple[str, ...]:
     notes = []
     if facts.out_of_turns:
-        notes.append("It reached maxTurns, so its work may be unfinished.")
+        notes.append("It reached its limit of turns, so its work may be unfinished.")
     if loop := facts.repetition.description:
         notes.append(f"It {loop}")
     elif facts.cause is Cause.IDLE and facts.repetition.is_unchanged:
