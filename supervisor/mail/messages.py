@@ -47,6 +47,8 @@ def result(launch: Launch, ending: Ending) -> Mail:
     provider, _, model = ending.stats.model.partition("/")
     named = handle_in_result(launch)
     words = worded(replace(details, report="") if is_only_a_ping else details, named)
+    if ending.ping is not None:
+        words += "\nIt ended with a message for you, so its task may be unfinished."
     if ending.passed_to:
         words = f"{launch.name} completed, and reported to {ending.passed_to}."
         goes_on = details.worktree and details.worktree.in_use  # A later result tells of it.

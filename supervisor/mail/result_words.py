@@ -80,6 +80,9 @@ def work(result: Result, handle: str) -> str:
     if is_open and result.batch:
         words.append(f"It belongs to the batch {result.batch}.")
     lines = [" ".join(filter(None, (*words, *worktrees.cautions(tree, result.name))))]
+    if is_open and result.status is not State.COMPLETED:
+        again = ", and be reviewed again" if result.review else ""
+        lines.append(f'To have it go on{again}: send a message to id "{result.name}".')
     if is_open:
         lines.append(worktrees.commands(handle, merges=tree.ready and worktrees.has_files(tree)))
     return "\n".join(lines)
@@ -141,7 +144,7 @@ def _batchs_work(trees: Sequence[Worktree], handle: str, *, by_id: bool) -> list
     if ready:
         lines.append(f"Not merged: {names(ready)}.")
     if others := [each for each in kept if not each.ready]:
-        lines.append(f"Not ready to merge, with all earlier steps' work there: {names(others)}.")
+        lines.append(f"Not ready, so a merge leaves out all that is in them: {names(others)}.")
     if rivals:
         lines.append("These are rivals, so merge only the one that is chosen:")
         for each in map(handle_of, rivals[:_NAMED]):
@@ -150,9 +153,7 @@ def _batchs_work(trees: Sequence[Worktree], handle: str, *, by_id: bool) -> list
             lines.append(f"- and likewise {names(rivals[_NAMED:])}")
         if ready:
             lines.append(f"To merge what has no rival: {command('merge', *map(handle_of, ready))}")
-        lines.append(f"To delete all of its worktrees: {command('discard', handle, '--yes')}")
+        lines.append("The merge then gives the command that deletes the others.")
     elif kept:
         lines.append(worktrees.commands(handle, merges=bool(ready)))
-        if ready and others:
-            lines.append("merge leaves out what is not ready, and discard takes all.")
     return lines

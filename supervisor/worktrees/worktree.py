@@ -96,13 +96,15 @@ def command(*words: str) -> str:
 
 def commands(name: str, *, merges: bool) -> str:
     """For the worktrees of a child or a batch."""
-    lines = [f"To read the patch: {command('changes', name)}"]
+    lines = [f"To read the patch: {command('changes', name)}", "Only if the user wants it:"]
     if merges:
         lines.append(
-            f"To apply it to the checkout: {command('merge', name)}"
-            " (add --commit to commit it, or --branch NEW --pr for a pull request instead)"
+            f"- To apply it to the checkout: {command('merge', name)}. Add --commit to commit it."
+            " Or add --branch NEW for a branch instead, and --pr to push that for one pull"
+            " request. No commit has the user's uncommitted work."
         )
-    return "\n".join([*lines, f"To delete it for good: {command('discard', name, '--yes')}"])
+    lines.append(f"- To delete it all for good, merged or not: {command('discard', name, '--yes')}")
+    return "\n".join(lines)
 
 
 def cautions(worktree: Worktree, name: str) -> list[str]:

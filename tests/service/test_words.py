@@ -106,7 +106,7 @@ async def test_rivals_are_merged_by_their_own_names(rig, repo):
     for name in ("a", "b", "judge"):
         await does(rig, name, f"touch {name}")
     (tally,) = parent.mail("subagent_batch")
-    expected = ["changes a", "merge a", "changes b", "merge b", "discard best --yes"]
+    expected = ["changes a", "merge a", "changes b", "merge b"]
     assert commands_in(tally.content) == expected
 
 
