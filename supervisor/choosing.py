@@ -48,7 +48,9 @@ def before_discarding(rows: Sequence[Row]) -> str:
     trees = {tree.path: tree for row in rows if (tree := row.existing_worktree)}.values()
     lost = [each.writer.name for each in trees if not each.merged]
     if not lost:
-        fate = f"{'Their' if len(trees) > 1 else 'Its'} work is merged."
+        branches = sorted({each.branched_to for each in trees} - {""})
+        fate = f"went to the branch {listing(branches, 5)}" if branches else "is merged"
+        fate = f"{'Their' if len(trees) > 1 else 'Its'} work {fate}."
     elif len(lost) == len(trees):
         fate = "Unmerged work is lost."
     else:

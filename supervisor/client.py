@@ -483,7 +483,7 @@ class Client:
         """Resume a child to mend what stopped a merge, in a worktree that holds the rest too."""
         row = await self.find(child)
         others = tuple(each for each in report.children if each != row.id)
-        conflicts = await self.link.request(requests.CatchUp(row.id, others))
+        conflicts = await self.link.request(requests.CatchUp(row.id, others, report.branch))
         task = "Your worktree now also holds the newer work of the user and of other helpers."
         if conflicts:
             names = ", ".join(conflicts)

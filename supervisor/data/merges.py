@@ -50,6 +50,8 @@ class MergeReport(Data, frozen=True):
     """The child whose work conflicts, if that is what stopped the merge."""
     details: str = ""
     """The conflict's hunks, or the output of the check or the hook."""
+    branch: str = ""
+    """The one that the work was to go to, if not into the checkout."""
     by_git: bool = False
     """`git commit` stopped it, as for a hook or a signature."""
     skipped: tuple[str, ...] = ()

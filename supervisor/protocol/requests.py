@@ -323,6 +323,8 @@ class CatchUp(HumanRequest[list[str]], frozen=True):
 
     child: str
     others: tuple[str, ...] = ()
+    branch: str = ""
+    """If this exists, its commits count in place of the checkout's."""
 
 
 class UndoMerge(HumanRequest[str], frozen=True):

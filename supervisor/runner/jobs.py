@@ -323,6 +323,7 @@ class CatchUpWorktree(WorktreeJob[list[str]], frozen=True):
     child: FinishedWork
     others: tuple[FinishedWork, ...]
     env: Env
+    branch: str
 
 
 class UndoLastMerge(WorktreeJob[tuple[str, dict[str, str]]], frozen=True):

@@ -77,9 +77,10 @@ def perform_on_worktree(
                 return job.result(pull_request.open_one(made, options, title))
         case jobs.LookLast():
             return job.result(_look_last(job))
-        case jobs.CatchUpWorktree(child, others, env):
+        case jobs.CatchUpWorktree(child, others, env, branch):
             with _locked([child, *others], env) as by_name:
-                return job.result(catch_up(child.name, by_name.pop(child.name), by_name, env))
+                own = by_name.pop(child.name)
+                return job.result(catch_up(child.name, own, by_name, env, branch))
         case jobs.UndoLastMerge(checkout, env, worktrees):
             migration.upgrade_journal(checkout, worktrees, env)
             return job.result(undoing.undo(checkout, env))

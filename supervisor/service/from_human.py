@@ -106,9 +106,9 @@ class FromHuman:
                 return request.reply(await self.merging.merge(worktrees, request, client))
             case requests.WatchMerge(ticket, offset):
                 return request.reply(self.merging.progress(ticket, offset))
-            case requests.CatchUp(name, others):
+            case requests.CatchUp(name, others, branch):
                 worktrees = self._worktrees((name, *others))
-                return request.reply(await self.merging.catch_up(worktrees, client))
+                return request.reply(await self.merging.catch_up(worktrees, branch, client))
             case requests.UndoMerge():
                 return request.reply(await self.merging.undo_merge(client))
             case requests.Discard(names, project):

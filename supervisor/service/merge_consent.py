@@ -37,8 +37,9 @@ def require_consent(works: Sequence[FinishedWork], options: MergeOptions, to: De
     questions, branch = [], options.branch
     if reasons := [why_not_ready(each.worktree) for each in works if not each.worktree.ready]:
         questions.append(f"That work is not ready: {'; '.join(reasons)}. Merge it all the same?")
-    if to.has_branch and all(each.worktree.branched_to != branch for each in works):
-        questions.append(f"An earlier merge made the branch {branch}, of other work. Add to it?")
+    if to.has_branch and (new := [e.name for e in works if e.worktree.branched_to != branch]):
+        made = f"An earlier merge made the branch {branch}, without {listing(new, 10)}."
+        questions.append(f"{made} Add to it?")
     if options.makes_commits and (elsewhere := other_branch(works, to)):
         questions.append(f"{elsewhere} {f'Start {branch}' if branch else 'Commit'} here?")
     if to.unpushed:

@@ -30,7 +30,7 @@ from pi_subagents.supervisor.service.held_work import HeldWork, checkout_of
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.worktrees import watching
 from pi_subagents.supervisor.worktrees.merging import scratch
-from pi_subagents.supervisor.worktrees.worktree import exists
+from pi_subagents.supervisor.worktrees.worktree import command, exists
 
 _T = TypeVar("_T")
 
@@ -54,6 +54,7 @@ class Merging:
         ids = {work.name: self._held.latest(work.worktree).id for work in works}
         return replace(
             report,
+            branch=request.options.branch,
             children=tuple(ids.values()),
             conflicting=ids.get(report.conflicting, ""),
             skipped=tuple(ids[name] for name in report.skipped),
@@ -64,11 +65,13 @@ class Merging:
             return MergeProgress(offset=offset)
         return watching.progress_in(folder, offset)
 
-    async def catch_up(self, chosen: Sequence[Worktree], client: ClientInfo) -> list[str]:
+    async def catch_up(
+        self, chosen: Sequence[Worktree], branch: str, client: ClientInfo
+    ) -> list[str]:
         """The first, with the checkout and the others."""
         turn = self._owner.turn_in(checkout_of(chosen))
         async with turn, self._held.holding(chosen, "a merge") as (own, *others):
-            job = jobs.CatchUpWorktree(own, tuple(others), client.env)
+            job = jobs.CatchUpWorktree(own, tuple(others), client.env, branch)
             return await self._core.runners.run(client.id, job)
 
     async def undo_merge(self, client: ClientInfo) -> str:
@@ -98,20 +101,21 @@ class Merging:
         if not (report := outcome.report).landed:
             return report
         landed = [each for each in works if each.name in outcome.looks]
+        branch = options.branch or to.checked_out
         for each in landed:
             is_whole = outcome.looks[each.name].is_landed
-            branch = options.branch or to.checked_out
             self._owner.note_merge(each.worktree.path, branch, is_whole=is_whole)
             if options.branch:
-                self._owner.note_branch(each.worktree.path, options.branch)
-        await self._note_carried(outcome.carried, to.checked_out, client)
+                self._owner.note_branch(each.worktree.path, branch)
+        await self._note_carried(outcome.carried, branch, client)
         address = ""
         try:
             if options.pull_request:
                 address = await self._open_pull_request(landed, options, spec, client)
         except Refusal as refusal:
-            advice = "The same merge tries that again."
-            raise Refusal(f"{report.message} {refusal}\n{advice}") from refusal
+            names = (each.name for each in landed)
+            again = command("merge", *names, "--branch", options.branch, "--pr")
+            raise Refusal(f"{report.message} {refusal}\nTo try that again: {again}") from refusal
         finally:
             where = _where_to(options, outcome, address)
             self._held.tell_parents(

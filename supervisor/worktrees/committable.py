@@ -26,6 +26,19 @@ def in_submodules(work: Work, paths: Collection[str]) -> list[str]:
     return sorted(path for path in paths if path.startswith(inner))
 
 
+def holding_private_files(history: Trees, work: Work, paths: Collection[str]) -> list[str]:
+    """Its new files that are the user's: ignored ones that it added, untracked ones it moved."""
+    new = {path: e for path, e in work.changed.items() if path in paths and e.status == "A"}
+    given = history.changed(work.committed, work.base) if work.undone else {}
+    gone = {path: e for path, e in given.items() if e.status == "A" and path not in work.now.blobs}
+    moved = []
+    if new and gone:
+        trees = (history.with_files("", each) for each in (gone, new))
+        options = ("-r", "--find-renames", "--no-rename-empty", "--diff-filter=R", "--name-only")
+        moved = history.git.fields("diff-tree", *options, *trees)
+    return [*moved, *(path for path in new if path in work.began.ignored)]
+
+
 def untracked_by_it(work: Work) -> dict[str, Change]:
     """The files that it kept and took out of git, as with `git rm --cached`."""
     staged = changes_in(work.git, "diff-index", "--cached", "--diff-filter=D", work.fork)

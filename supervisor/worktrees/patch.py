@@ -38,8 +38,12 @@ def patch(children: Mapping[str, Worktree], env: Mapping[str, str], *, binary: b
     if len(output) > MAX_BYTES:
         raise Refusal(f"The patch is over {MAX_BYTES >> 20} MB. Merge the work instead.")
     hidden = [p for name, each in works.items() for p in each.changed if p not in sides[name][1]]
-    note = f"git would commit no change of {listing(hidden, 10)}, so the patch has none."
-    return Patch(os.fsdecode(output), (note,) if hidden else ())
+    notes = []
+    if hidden:
+        notes.append(f"git would commit no change of {listing(hidden, 10)}, so the patch has none.")
+    if staged := [path for each in works.values() for path in each.only_in_git()]:
+        notes.append(f"No patch can hold what git alone was told of {listing(staged, 10)}.")
+    return Patch(os.fsdecode(output), tuple(notes))
 
 
 def _sides(history: Trees, own: work.Work) -> tuple[_Files, _Files]:

@@ -68,7 +68,7 @@ def last_look(name: str, own: Work) -> LastLook:
     if inner := own.inner_histories():
         left.append(f"The history of {listing(inner)} stays in the worktree.")
     if staged := own.only_in_git():
-        left.append(f"No merge takes what it told git of {listing(staged, 5)}: do that yourself.")
+        left.append(f"Only git shows what it did to {listing(staged, 5)}: see that you have that.")
     if own.has_left_its_branch():
         left.append(f"{worktree.branch} has commits that {name} had left.")
     return LastLook(is_landed=own.is_landed, left=tuple(left))

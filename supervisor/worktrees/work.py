@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import baseline, litter, repository
-from pi_subagents.supervisor.worktrees.baseline import Baseline, Merged
+from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.files import filters, listing, snapshots
 from pi_subagents.supervisor.worktrees.files.git import SUBMODULE, Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes
@@ -54,10 +54,10 @@ class Work:
         is_same = self.tree == (merged.tree or self.base) and self.modes == merged.modes
         return bool(is_anywhere) and is_same
 
-    def branched_into(self, commit: str) -> Merged | None:
-        """What of it has gone to a branch, if that commit builds on the branch."""
-        branched = self.began.branched
-        return branched.work if branched and self.git.is_ancestor(branched.tip, commit) else None
+    @property
+    def has_caught_up(self) -> bool:
+        """Its commits from before may hold edits of the user's that nothing tells from its own."""
+        return self.began.caught_up_at > 0 and self.began.source is None
 
     def new_ignored(self) -> list[str]:
         top, checkout, found = self.worktree.path, self.worktree.checkout, self.now.listing

@@ -21,7 +21,7 @@ from tests.support.worktrees import (
     worktrees_of,
 )
 
-ADD_TO_B = "An earlier merge made the branch b, of other work. Add to it?"
+ADD_TO_B = "An earlier merge made the branch b, without test-worker. Add to it?"
 FIVE = replacing("five", "FIVE")
 everywhere = pytest.mark.parametrize(
     ("where", "ref"), [({"commit": True}, "main"), ({"branch": "b"}, "b")], ids=["commit", "branch"]

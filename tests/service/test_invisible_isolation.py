@@ -188,4 +188,4 @@ async def test_a_merged_worktree_child_does_what_a_plain_one_does(rig, project, 
         await merge(shell, "isolated", files=(".", *undone))
     said = await merge(shell, "isolated", remove=True)
     assert everything_in(isolated) == outcome, ran
-    assert worktrees_of(rig) == [] or "what it told git" in said, said
+    assert worktrees_of(rig) == [] or "Only git shows" in said, said

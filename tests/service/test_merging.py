@@ -540,7 +540,7 @@ async def test_a_change_that_only_git_shows_keeps_the_worktree_and_is_named(
 ):
     add_submodule(rig)
     said = await merge(shell, (await work(shell, staging)).id, remove=True)
-    assert f"No merge takes what it told git of {staging.split()[-1]}" in said
+    assert f"Only git shows what it did to {staging.split()[-1]}" in said
     assert "is kept" in said
 
 
@@ -562,7 +562,7 @@ async def test_a_merged_file_keeps_its_owner(rig, shell, repo):
 async def test_work_that_a_child_committed_and_then_made_sparse_keeps_its_worktree(rig, shell):
     rig.repository(**{"in/a.txt": "a\n", "out/b.txt": "b\n"})
     result = await work(shell, f"echo x > out/b.txt; {COMMIT}; git sparse-checkout set in")
-    assert "told git of out/b.txt" in await merge(shell, result.id, remove=True)
+    assert "what it did to out/b.txt" in await merge(shell, result.id, remove=True)
     assert worktrees_of(rig)
 
 

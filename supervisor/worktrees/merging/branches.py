@@ -1,10 +1,13 @@
 """The branches that merges make. git's reflog tells them from the user's own."""
 
+import os
+
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import repository
 from pi_subagents.supervisor.worktrees.files.git import Git
 
-_MARK = "pi-subagents-tui: made for a merge"
+REFLOG_ACTION = "pi-subagents-tui merge"
+_MARK = "pi-subagents-tui: branched from"
 
 
 def ref(name: str) -> str:
@@ -31,15 +34,23 @@ def require_not_checked_out(git: Git, name: str) -> None:
             raise Refusal(f"{name} is checked out in {fields[0].removeprefix('worktree ')}.")
 
 
-def create(git: Git, name: str, start: str) -> None:
-    git("update-ref", "--create-reflog", "-m", _MARK, ref(name), start, "")
+def create(git: Git, name: str, start: str, parent: str) -> None:
+    """`parent` is the branch that the user is on."""
+    git("update-ref", "--create-reflog", "-m", f"{_MARK} {parent}", ref(name), start, "")
 
 
 def first_commit(git: Git, name: str) -> str:
     """Where a merge began it. Empty if none did."""
-    log = git.attempt("reflog", "--no-show-signature", "--format=%H %gs", ref(name), "--").stdout
-    commit, _, why = log.decode(errors="replace").strip().rpartition("\n")[2].partition(" ")
-    return commit if why == _MARK else ""
+    commit, why = _reflog(git, name)[-1]
+    return commit if why.startswith(_MARK) else ""
+
+
+def parent_of(git: Git, name: str) -> str:
+    return _reflog(git, name)[-1][1].removeprefix(_MARK).strip()
+
+
+def made_by_merges(git: Git, name: str) -> set[str]:
+    return {commit for commit, why in _reflog(git, name) if why.startswith(REFLOG_ACTION)}
 
 
 def take_back(git: Git, name: str, kept: str) -> None:
@@ -48,3 +59,10 @@ def take_back(git: Git, name: str, kept: str) -> None:
         git("update-ref", "-d", ref(name))
     elif first:
         git("update-ref", ref(name), kept)
+
+
+def _reflog(git: Git, name: str) -> list[tuple[str, str]]:
+    """Each commit and the reason for it, the newest first. With no log there is one blank."""
+    log = git.attempt("reflog", "--no-show-signature", "--format=%H %gs", ref(name), "--").stdout
+    lines = os.fsdecode(log).removesuffix("\n").split("\n")
+    return [(commit, why) for commit, _, why in (line.partition(" ") for line in lines)]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pi_subagents.supervisor.data import MergeOptions, MergeReport
 from pi_subagents.supervisor.errors import NotMerged
 from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.merging import branches
 from pi_subagents.supervisor.worktrees.merging.scratch import Place, Scratch
 from pi_subagents.supervisor.worktrees.merging.series import Commit, Series
 from pi_subagents.supervisor.worktrees.work import Work
@@ -49,7 +50,8 @@ def _commit(place: Place, files: str, commit: Commit, options: MergeOptions) -> 
         flags.append("--no-verify")
     if options.no_gpg_sign:
         flags.append("--no-gpg-sign")
-    ran = place.run("git", *_NO_UPKEEP, "commit", *flags, text=commit.message, **commit.author)
+    variables = {**commit.author, "GIT_REFLOG_ACTION": branches.REFLOG_ACTION}
+    ran = place.run("git", *_NO_UPKEEP, "commit", *flags, text=commit.message, **variables)
     if ran.exit_code != 0:
         subject = one_line(commit.message.partition("\n")[0], 80)
         message = f'git commit failed for "{subject}".'

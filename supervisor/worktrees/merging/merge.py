@@ -48,7 +48,7 @@ def destination(worktree: Worktree, env: Mapping[str, str], options: MergeOption
         return Destination(git.branch())
     branches.require_usable(git, branch)
     if options.pull_request:
-        pull_request.require_possible(git)
+        pull_request.require_possible(git, branch)
     unpushed = pull_request.unpushed(git, branch) if options.pull_request else ()
     return Destination(git.branch(), bool(git.commit_of(branches.ref(branch))), tuple(unpushed))
 

@@ -15,25 +15,27 @@ _MAX_BODY_CHARACTERS = 20_000
 _OPEN_ONE = ("--json=url,state", '--jq=select(.state == "OPEN") | .url')
 
 
-def require_possible(git: Git) -> None:
+def require_possible(git: Git, branch: str) -> None:
     if not shutil.which("gh", path=git.env.get("PATH")):
         raise Refusal("A pull request needs GitHub's `gh` on your PATH. Install it, or omit --pr.")
-    _remote(git)
+    _remote(git, branch)
 
 
 def unpushed(git: Git, branch: str) -> list[str]:
-    """The user's own, on which the branch is or will be built."""
-    start = branches.first_commit(git, branch) or "HEAD"
-    return git.fields("log", "--no-show-signature", "--format=%h %s", start, "--not", "--remotes")
+    """The user's own, that the branch has or will have."""
+    tip, ours = git.commit_of(branches.ref(branch)), branches.made_by_merges(git, branch)
+    options = ("--no-show-signature", "--format=%H %h %s", tip or "HEAD", "--not", "--remotes")
+    commits = (each.partition(" ") for each in git.fields("log", *options))
+    return [about for commit, _, about in commits if commit not in ours]
 
 
 def open_one(scratch: Scratch, options: MergeOptions, title: str) -> str:
     """Returns its address. One that is open already gets the new commits."""
     checkout, branch = scratch.trees.checkout, options.branch
-    tip, remote = checkout("rev-parse", branches.ref(branch)), _remote(checkout)
+    tip, remote = checkout("rev-parse", branches.ref(branch)), _remote(checkout, branch)
     title, body = _description(checkout, options, title)
     arguments = [f"--title={title}", f"--body={body}"]
-    if base := _setting(checkout, f"branch.{checkout.branch()}.merge"):
+    if base := _setting(checkout, f"branch.{branches.parent_of(checkout, branch)}.merge"):
         arguments.append(f"--base={base.removeprefix('refs/heads/')}")
     if checkout("remote") == remote:  # With a fork, gh finds the owner from where it was pushed.
         arguments.append(f"--head={branch}")
@@ -66,7 +68,9 @@ def _push(place: Place, remote: str, options: MergeOptions) -> None:
 def _description(git: Git, options: MergeOptions, title: str) -> tuple[str, str]:
     """The message, or else the only commit's, or else this title over a list of the commits."""
     commits = f"{branches.first_commit(git, options.branch)}..{branches.ref(options.branch)}"
-    messages = git.fields("log", "--no-show-signature", "--reverse", "--format=%B", commits, "--")
+    messages = git.fields(
+        "log", "--no-show-signature", "--reverse", "--format=%B", commits, "^HEAD", "--"
+    )
     if options.message or len(messages) == 1:
         title, _, body = (options.message or messages[0]).strip().partition("\n")
     else:
@@ -74,10 +78,10 @@ def _description(git: Git, options: MergeOptions, title: str) -> tuple[str, str]
     return title[:_MAX_TITLE_CHARACTERS], body.strip()[:_MAX_BODY_CHARACTERS]
 
 
-def _remote(git: Git) -> str:
-    """Where `git push` would take a new branch of the user's."""
-    remotes, own = git("remote").split(), f"branch.{git.branch()}"
-    settings = (f"{own}.pushRemote", "remote.pushDefault", f"{own}.remote")
+def _remote(git: Git, branch: str) -> str:
+    """Not that of the user's own branch, which in a fork often tracks the original."""
+    remotes = git("remote").split()
+    settings = (f"branch.{branch}.pushRemote", f"branch.{branch}.remote", "remote.pushDefault")
     for name in (*(_setting(git, each) for each in settings), "origin"):
         if name in remotes:
             return name

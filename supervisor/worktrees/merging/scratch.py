@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pi_subagents.supervisor.data import MergeReport, Ran, Worktree
 from pi_subagents.supervisor.errors import NotMerged, Refusal
@@ -20,6 +21,8 @@ from pi_subagents.supervisor.worktrees.work import Work
 from pi_subagents.supervisor.worktrees.worktree import PREFIX, exists, folder_of, sibling_at
 
 MARK = "check-"
+_ENTERED = "refs/worktree/entered"
+"""Private to the scratch worktree. It names the branch of the user's that is being made."""
 
 Arrange = Callable[[Worktree, Copy], None]
 """Turns a copy of the user's files into those that are wanted."""
@@ -34,10 +37,10 @@ def clear(sibling: Worktree, env: Mapping[str, str]) -> None:
     """Its own branch says how far the commits on a branch of the user's are to be kept."""
     scratch, checkout = beside(sibling), Git(sibling.checkout, env)
     if exists(scratch):
-        with suppress(Refusal):
-            branch, kept = Git(scratch.path, env).branch(), repository.tip_of(scratch, checkout)
-            if kept and branch not in ("", scratch.branch):
-                branches.take_back(checkout, branch, kept)
+        with suppress(Refusal):  # As when it has entered none.
+            entered = Git(scratch.path, env)("symbolic-ref", "--quiet", _ENTERED)
+            if kept := repository.tip_of(scratch, checkout):
+                branches.take_back(checkout, entered.removeprefix(branches.ref("")), kept)
     removal.remove(scratch, env)
 
 
@@ -124,10 +127,16 @@ class Place:
     def enter(self, branch: str, start: str) -> None:
         """Hooks and `gh` go by the branch's name. What it gains is taken back unless it is kept."""
         self.git("update-ref", "HEAD", start)
-        if branch:
-            self.git("symbolic-ref", "HEAD", branches.ref(branch))
-            if not self.git.commit_of("HEAD"):
-                branches.create(self.git, branch, start)
+        if not branch:
+            return
+        if (tip := self.git.commit_of(branches.ref(branch))) not in (None, start):
+            raise Refusal(f"{branch} has changed meanwhile.")
+        for name in (_ENTERED, "HEAD"):
+            self.git("symbolic-ref", name, branches.ref(branch))
+        if tip is None:
+            branches.create(
+                self.git, branch, start, Git(self.worktree.checkout, self.git.env).branch()
+            )
 
     def keep(self) -> None:
         self.git("update-ref", branches.ref(self.worktree.branch), "HEAD")
@@ -143,6 +152,9 @@ class Place:
 
 
 def reset(git: Git, commit: str) -> None:
+    """Untracked files that only an entry in the index hides go first, or a hook could add them."""
+    for path in git.fields("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD"):
+        Path(git.folder, path).unlink(missing_ok=True)
     git("reset", "--quiet", "--hard", "--no-recurse-submodules", commit)
 
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pi_subagents.supervisor.data import MergeOptions
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees import combining, committable
+from pi_subagents.supervisor.worktrees.earlier_merges import Earlier
 from pi_subagents.supervisor.worktrees.files.git import SUBMODULE
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.work import Work
@@ -38,32 +39,31 @@ class Series:
         message = self._options.message
         return [Commit(self.tree, message)] if message else self._commits
 
-    def add(self, name: str, work: Work, title: str) -> None:
+    def add(self, name: str, work: Work, title: str, earlier: Earlier) -> None:
         """If its work does not fit, this refuses and nothing has changed."""
-        history, files, earlier = self.history, self._options.files, work.began.merged.tree
-        paths = {*work.changed, *history.changed(work.base, earlier or work.base)}
-        paths &= combining.chosen(history, work, files or ["."])
-        if inner := committable.in_submodules(work, paths):
-            raise Refusal(
-                f"{name} has changed {listing(inner, 5)} in a submodule, which no commit here can"
-                " hold. Merge it into your checkout, uncommitted."
-            )
+        history, files = self.history, self._options.files
+        changed = {*work.changed, *history.changed(work.base, earlier.work.tree or work.base)}
+        paths = {e for e in changed if any(combining.is_at(e, each) for each in files or ["."])}
+        _require_committable(history, name, work, paths)
         as_committed = partial(committable.tree_of, history, work, paths=paths)
         base, ours, theirs = as_committed(work.base), self.tree, as_committed(work.tree)
         if not files:
             theirs = history.with_files(theirs, committable.untracked_by_it(work))
-        reworked, kept = list[str](), list[str]()
-        if earlier:
-            taken = as_committed(earlier)
-            ours, reworked = self._with_the_earlier_merge(name, work, base, taken, kept)
-            base = taken
-        tree = self._merge(name, work, base, ours, theirs, kept)
-        commits = [] if files or self._options.message else list(self._own_commits(name, work))
+        reworked: list[str] = []
+        if earlier.work.tree:
+            settled = self._committed_since(work) if earlier.is_known else set()
+            base, ours, reworked = self._put_back(base, as_committed(earlier.work.tree), settled)
+        tree, conflicts = history.merge(base, ours, theirs, name)
+        if conflicts:
+            self._require_settling(name, work, tree, conflicts)
+            tree = history.settled_for(ours, base, theirs, tree, conflicts)
+        is_one = files or self._options.message or work.has_caught_up
+        commits = [] if is_one else list(self._own_commits(name, work, earlier))
         if history.changed(commits[-1].tree if commits else self.tree, tree):
             commits.append(Commit(tree, title))
         self.tree = tree
         self._commits += commits
-        self.kept += kept
+        self.kept += conflicts
         self.reworked += reworked
 
     def exported(self, tree: str, parent: str) -> str:
@@ -72,64 +72,56 @@ class Series:
         self.history.export(commit, parent)
         return commit
 
-    def _with_the_earlier_merge(
-        self, name: str, work: Work, base: str, taken: str, kept: list[str]
-    ) -> tuple[str, list[str]]:
-        """That may be uncommitted, or thrown away. A file that was committed since is settled."""
-        history = self.history
+    def _committed_since(self, work: Work) -> set[str]:
+        """In these files, the user has committed all that they wanted of an earlier merge."""
+        checkout = self.history.checkout
         since = ("--format=", "--name-only", "--no-renames", self.start, f"^{work.began.head}")
-        settled = set(history.checkout.fields("log", "--ignore-missing", *since, "--"))
-        if self.start == history.checkout.commit_of("HEAD"):
-            settled -= self._uncommitted
-        settled &= history.changed(base, taken).keys()
-        restored, _ = history.merge(base, self.tree, taken)
-        reworked = sorted(settled & history.changed(self.tree, restored).keys())
-        unsettled = history.taking(taken, base, settled)
-        return self._merge(name, work, base, self.tree, unsettled, kept), reworked
+        paths = set(checkout.fields("log", "--ignore-missing", *since, "--"))
+        return paths - self._uncommitted if self.start == checkout.commit_of("HEAD") else paths
 
-    def _merge(
-        self, name: str, work: Work, base: str, ours: str, theirs: str, kept: list[str]
-    ) -> str:
+    def _put_back(self, base: str, taken: str, settled: set[str]) -> tuple[str, str, list[str]]:
+        """An earlier merge may be uncommitted, or thrown away.
+
+        Returns the base for the newer work, the tree to put it on, and the files left as they were.
+        """
         history = self.history
-        tree, conflicts = history.merge(base, ours, theirs, name)
-        if not conflicts:
-            return tree
-        given = history.changed(work.committed, work.base)
-        if mixed := [path for path in conflicts if path in given and path in self._uncommitted]:
-            raise Refusal(
-                f"the work of {name} cannot be separated from your uncommitted edits in"
-                f" {listing(mixed)}. Commit those first, or merge it uncommitted."
-            )
-        if not self._options.keep_mine:
-            side = "your commits" if self.tree == self.start else "your commits or the others"
-            raise combining.conflict(history, name, tree, conflicts, side)
-        kept += conflicts
-        return history.settled_for(ours, base, theirs, tree, conflicts)
+        restored, conflicts = history.merge(base, self.tree, taken)
+        differing = {*conflicts, *history.changed(self.tree, restored)}
+        new_base = history.taking(taken, base, set(conflicts) - settled)
+        ours = history.taking(restored, self.tree, settled.union(conflicts))
+        return new_base, ours, sorted(settled & differing)
 
-    def _own_commits(self, name: str, work: Work) -> Iterator[Commit]:
+    def _require_settling(self, name: str, work: Work, marked: str, conflicts: list[str]) -> None:
+        """Only `keep_mine` settles a conflict, and none that the user's own edits have caused."""
+        given = self.history.changed(work.committed, work.base)
+        if mixed := [path for path in conflicts if path in given and path in self._uncommitted]:
+            raise _inseparable(name, mixed)
+        if not self._options.keep_mine:
+            side = "what is committed" if self.tree == self.start else "the commits or the others"
+            raise combining.conflict(self.history, name, marked, conflicts, side)
+
+    def _own_commits(self, name: str, work: Work, earlier: Earlier) -> Iterator[Commit]:
         """One that does not apply is left out, and the next that does holds its changes too."""
         history, child = self.history, work.git
         since, last = work.fork, child("rev-parse", "HEAD")
-        if (taken := work.began.merged.commit) and child.is_ancestor(taken, of=last):
+        if earlier.is_known and (taken := earlier.work.commit) and child.is_ancestor(taken, last):
             since = taken
-        given = history.changed(work.committed, work.base).keys()
-        users = given - history.changed(work.fork, since).keys()
-        previous = self.tree
+        given, previous = history.changed(work.committed, work.base).keys(), self.tree
         for commit in child("rev-list", "--reverse", "--first-parent", f"{since}..{last}").split():
             # One from before it merged the user's later commits must not seem to take those back.
             start = child.merge_base(since, commit) or since
             changed = history.changed(start, commit)
-            if links := [path for path, change in changed.items() if change.mode == SUBMODULE]:
-                raise Refusal(
-                    f"{name} has committed {listing(links)}, a submodule."
-                    " Merge it into your checkout, uncommitted."
-                )
+            if not changed.keys().isdisjoint(work.began.ignored):  # Such as the user's `.env`.
+                continue
             # Where it committed a file of the user's, only what it added to that is its own.
-            both = users & changed.keys()
+            both = given & changed.keys()
             if both and start != since and commit != last:  # Those are as of a later commit.
                 continue
+            links = {path for path, each in changed.items() if each.mode == SUBMODULE}
             base = self._with_the_users(work, start, both)
-            tree, conflicts = history.merge(base, self.tree, commit, name)
+            tree, conflicts = history.merge(
+                base, self.tree, history.taking(commit, base, links), name
+            )
             if not conflicts and history.changed(previous, tree):
                 yield self._again(commit, previous := tree)
 
@@ -149,3 +141,20 @@ class Series:
     def _uncommitted(self) -> set[str]:
         options = ("--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules")
         return {entry[3:] for entry in self.history.checkout.fields("status", *options)}
+
+
+def _require_committable(history: Trees, name: str, work: Work, paths: set[str]) -> None:
+    if inner := committable.in_submodules(work, paths):
+        raise Refusal(
+            f"{name} has changed {listing(inner, 5)} in a submodule, which no commit here can"
+            " hold. Merge it into your checkout, uncommitted."
+        )
+    if private := committable.holding_private_files(history, work, paths):
+        raise _inseparable(name, private)
+
+
+def _inseparable(name: str, paths: list[str]) -> Refusal:
+    return Refusal(
+        f"the work of {name} cannot be separated from your uncommitted edits in"
+        f" {listing(paths)}. Commit those first, merge it uncommitted, or choose its other files."
+    )

@@ -8,8 +8,15 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.text import counted
-from pi_subagents.supervisor.worktrees import baseline, combining, removal, repository
+from pi_subagents.supervisor.worktrees import (
+    baseline,
+    combining,
+    earlier_merges,
+    removal,
+    repository,
+)
 from pi_subagents.supervisor.worktrees.baseline import Branched, Merged
+from pi_subagents.supervisor.worktrees.earlier_merges import Earlier
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making.copy import Copy
@@ -31,11 +38,7 @@ class ToBranch:
         self._series = Series(history, self._tip or repository.head_of(checkout), options)
 
     def add(self, name: str, work: Work, title: str) -> None:
-        earlier = work.branched_into(self._series.start) or (
-            Merged() if self._tip else work.began.merged
-        )
-        began = replace(work.began, merged=earlier)
-        self._series.add(name, dataclasses.replace(work, began=began), title)
+        self._series.add(name, work, title, self._earlier(work))
         self.works[name] = work
 
     def require_landable(self) -> None:
@@ -56,8 +59,6 @@ class ToBranch:
             name: removal.last_look(name, self._as_branched(each, taken[name], series.start))
             for name, each in self.works.items()
         }
-        if checkout.commit_of(branches.ref(branch)) != self._tip:
-            raise Refusal(f"{branch} has changed meanwhile.")
         tip = series.start
         if series.commits:
             tip, _ = committing.make(series, self.works.values(), self._options, scratch)
@@ -72,12 +73,30 @@ class ToBranch:
         else:
             words = f"The branch {branch} already has this work."
         more = remarks.on(self.works, kept=series.kept, reworked=series.reworked)
-        return MergeOutcome(MergeReport(" ".join([words, *more]), landed=True), looks)
+        report = MergeReport(" ".join([words, *more]), landed=True)
+        return MergeOutcome(report, looks, self._note_sources(tip))
+
+    def _earlier(self, work: Work) -> Earlier:
+        branch = self._options.branch if self._tip else ""
+        return earlier_merges.at(work, self._series.start, branch=branch)
+
+    def _note_sources(self, tip: str) -> tuple[str, ...]:
+        """Returns the other worktrees, whose work has gone along with a copy of it."""
+        own, carried = {each.worktree.path for each in self.works.values()}, []
+        for source in (each.began.source for each in self.works.values()):
+            if source is None or source.path in own or self._options.files:
+                continue
+            if (theirs := baseline.read(source.path)) and not theirs.branched:
+                branched = Branched(self._options.branch, tip, source.work)
+                baseline.write(source.path, replace(theirs, branched=branched))
+                carried.append(source.path)
+        return tuple(carried)
 
     def _taken_now(self, work: Work) -> Merged:
         if not self._options.files:
             return Merged(work.tree, work.git("rev-parse", "HEAD"), work.modes)
-        before = work.branched_into(self._series.start) or Merged(work.base)
+        earlier, is_known = self._earlier(work)
+        before = earlier if is_known and self._tip else Merged(work.base)
         chosen = combining.chosen(self._history, work, self._options.files)
         return replace(before, tree=self._trees.taking(before.tree, work.tree, chosen))
 

@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from pi_subagents.supervisor.data import MergeOptions, MergeOutcome, MergeReport, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.text import counted
-from pi_subagents.supervisor.worktrees import baseline, combining, removal, repository
+from pi_subagents.supervisor.worktrees import (
+    baseline,
+    combining,
+    earlier_merges,
+    removal,
+)
 from pi_subagents.supervisor.worktrees.baseline import Baseline
 from pi_subagents.supervisor.worktrees.combining import Combined
 from pi_subagents.supervisor.worktrees.files import filters, snapshots
@@ -60,16 +65,14 @@ class ToCheckout:
             self._landing.recover()
             self._users = combining.users_files(trees, offered)
         self._combined = Combined(self._users.tree, keeps_mine=options.keep_mine)
-        head = repository.head_of(trees.checkout) if options.commit else ""
-        self._series = Series(history, head, options) if head else None
+        self._head = trees.checkout.commit_of("HEAD") or "HEAD"
+        self._series = Series(history, self._head, options) if options.commit else None
 
     def add(self, name: str, work: Work, title: str) -> None:
         """If its work does not fit, this refuses and nothing has changed."""
         trees, options, combined = self._trees, self._options, deepcopy(self._combined)
-        if work.began.branched and (
-            taken := work.branched_into(repository.head_of(trees.checkout))
-        ):
-            work = dataclasses.replace(work, began=replace(work.began, merged=taken, branched=None))
+        began = earlier_merges.in_files(trees, work, self._users.tree, self._head)
+        work = dataclasses.replace(work, began=began)
         combined.add(trees, name, work, options.files)
         if name in combined.conflicts and not (options.markers or options.keep_mine):
             side = "your checkout or the others" if self.works else "your checkout"
@@ -77,7 +80,7 @@ class ToCheckout:
         if options.skip_conflicts:
             self._require_room(trees.changed(self._users.tree, combined.tree), name)
         if self._series:
-            self._series.add(name, work, title)
+            self._series.add(name, work, title, earlier_merges.at(work, self._head))
         self._combined, self.works[name] = combined, work
 
     def require_landable(self) -> None:
