@@ -6,7 +6,18 @@ import platform
 
 import click
 
-from benchmarks import chaos, console, delegation, features, job, parking, stalls, viewer, worktrees
+from benchmarks import (
+    chaos,
+    console,
+    delegation,
+    features,
+    job,
+    parking,
+    review,
+    stalls,
+    viewer,
+    worktrees,
+)
 
 PARTS = {
     "delegation": delegation,
@@ -15,6 +26,7 @@ PARTS = {
     "parking": parking,
     "viewer": viewer,
     "console": console,
+    "review": review,
     "worktrees": worktrees,
     "stalls": stalls,
     "chaos": chaos,

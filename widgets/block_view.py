@@ -256,9 +256,12 @@ class BlockView(Widget, can_focus=True):
         self.needle, self._hit = needle.lower(), None
         self.redraw()
 
-    @work(exclusive=True, group="search")
-    async def find(self, step: int) -> None:
+    def find(self, step: int) -> None:
         """Go to the next match below (1) or above (-1), wrapping round. Folded text counts."""
+        self._find_in_a_thread(step)
+
+    @work(exclusive=True, group="search")
+    async def _find_in_a_thread(self, step: int) -> None:
         needle, hit, document = self.needle, self._hit, self._document
         if not needle.strip() or not self.page:
             return
@@ -270,8 +273,14 @@ class BlockView(Widget, can_focus=True):
                 seek, document, needle, start, step, lambda: worker.is_cancelled
             )
             if index is not None and index in self._document.span:
-                self.pager.folds[index] = False
-                found = next(self.pager.matches(index, needle, None, step), Position(index))
+                found = self._first_match_in(index, step)
+        self._show_match(found)
+
+    def _first_match_in(self, index: int, step: int) -> Position:
+        self.pager.folds[index] = False
+        return next(self.pager.matches(index, self.needle, None, step), Position(index))
+
+    def _show_match(self, found: Position | None) -> None:
         self._hit = found
         if found:
             self._reveal(found)

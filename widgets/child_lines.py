@@ -119,15 +119,46 @@ def of_batch(
     return lines + [spread([edge], [], width)] * (height - len(lines))
 
 
+def fate_of(row: Row) -> str:
+    """What became of the worktree that this row stands for, if that is settled."""
+    tree = row.worktree
+    if not tree or tree.writer.session_file != row.session_file or tree.in_use:
+        return ""
+    if not tree.merged and not tree.pruned:
+        return ""
+    if not tree.merged and tree.discarded_at:
+        return "merged in part, rest discarded" if tree.merged_at else "discarded"
+    if tree.pull_request:
+        number = tree.pull_request.rstrip("/").rpartition("/")[2]
+        return f"pull request #{number}" if number.isdigit() else "in a pull request"
+    if tree.merged_into:
+        return f"merged into {tree.merged_into}"
+    return "merged" if tree.merged and (tree.merged_at or not tree.pruned) else ""
+
+
+def review_of(row: Row) -> str:
+    if (review := row.review) is None:
+        return ""
+    if review.approved:
+        return "approved"
+    if row.live:
+        return f"review {review.rounds}: {text.counted(len(review.findings), 'finding')}"
+    return "not approved"
+
+
 def _remark(row: Row, now: float, palette: Palette) -> Span:
     if row.loop:
         return text.one_line(f"! {row.loop}", 44), palette.bad
     if row.overlap:
         return text.one_line(f"! {row.overlap}", 44), palette.bad
+    if not row.live and not row.processes and (fate := fate_of(row)):
+        return text.one_line(fate, 32), palette.muted
     if row.worktree and row.worktree.named_checkout and not row.worktree.merged:
         return "! a command named the checkout", palette.bad
     if row.processes:
         return text.one_line(f"runs {', '.join(row.processes)}", 44), palette.primary
+    if row.review and not row.review.approved and row.check not in ("failed", "running"):
+        return review_of(row), palette.primary if row.live else palette.bad
     if row.check == "failed" or (row.check and row.live):
         return f"check {row.check}", palette.bad if row.check == "failed" else palette.primary
     if row.queued_messages:
@@ -136,15 +167,19 @@ def _remark(row: Row, now: float, palette: Palette) -> Span:
     if row.decisions:
         return f"parent decided {len(row.decisions)}×", palette.attention
     if (worktree := row.shown_worktree) and not row.live and not worktree.in_use:
-        if worktree.merged:
-            return "merged", palette.muted
+        if worktree.merged_at:
+            return "merged in part, to review", palette.primary
         if not worktree.ready:
             return "worktree not ready", palette.primary
-        return "check passed, to review" if row.check else "worktree to review", palette.primary
+        if passed := review_of(row) or (row.check and "check passed"):
+            return f"{passed}, to review", palette.primary
+        return "worktree to review", palette.primary
     if row.unseen and not row.has_failed:
         return "unread", palette.primary
-    if row.check:
-        return "check passed", palette.good
+    if passed := review_of(row) or (row.check and "check passed"):
+        return passed, palette.good
+    if row.worktree and row.worktree.pruned and row.worktree.writer.id == row.id:
+        return "left no changes", palette.muted
     quiet = now - row.last_event_at
     shows = (
         row.live

@@ -2,54 +2,52 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import accumulate
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_for_filename
 from pygments.util import ClassNotFound
-from rich.cells import chop_cells
+from rich.cells import chop_cells, set_cell_size
 from rich.console import Console
 from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.text import Text
 
-from pi_subagents.widgets.line_numbers import HUNK, Numbers
+from pi_subagents.widgets import words
+from pi_subagents.widgets.line_numbers import COMMENT, NOTE_MARKS, Line, Numbers, numbered
 from pi_subagents.widgets.palette import Palette
 
-_WORDS = re.compile(r"\w+|\s+|.")
 _REPLACED = re.compile(r"(-+)(\++)")
-_LONGEST_COMPARED = 300
 
 
 def lines_of(
     text: str, numbers: Numbers | None, path: str, console: Console, palette: Palette
-) -> list[list[Segment]]:
-    lines = text.split("\n")
-    marks = "".join(line[0] if line[:1] in tuple("+-@\\ ") else "?" for line in lines)
-    codes = _coloured(
-        [line if mark in "@\\?" else line[1:] for line, mark in zip(lines, marks, strict=True)],
-        path,
-        palette,
-    )
-    for run in _REPLACED.finditer(marks):
-        for old, new in zip(range(*run.span(1)), range(*run.span(2)), strict=False):
-            _mark_words(codes[old], codes[new], palette)
-    drawn: list[list[Segment]] = []
-    for line, mark, code in zip(lines, marks, codes, strict=True):
-        gutter = ""
-        if hunk := HUNK.match(line):
-            numbers = Numbers(int(hunk[1]), int(hunk[2]))
-        elif numbers and mark in "+- ":
-            gutter = f"{numbers.old if mark == '-' else numbers.new:>4} "
-            numbers = Numbers(numbers.old + (mark != "+"), numbers.new + (mark != "-"))
-        if mark in "+- ":
-            drawn += _wrapped(gutter, mark, code, console, palette)
+) -> Iterator[list[list[Segment]]]:
+    """Each line, as the parts that it wraps into."""
+    lines = list(numbered(text, numbers))
+    codes = _coloured([line.text[1:] if line.is_code else "" for line in lines], path, palette)
+    compared = [i for i, line in enumerate(lines) if line.mark not in ("", "\\", *NOTE_MARKS)]
+    for run in _REPLACED.finditer("".join(lines[i].mark for i in compared)):
+        old, new = ([codes[i] for i in compared[slice(*run.span(side))]] for side in (1, 2))
+        words.mark(old, new, palette)
+    for line, code in zip(lines, codes, strict=True):
+        if line.is_code:
+            gutter = "" if line.number is None else f"{line.number:>4} "
+            yield list(_wrapped(gutter, line.mark, code, console, palette))
+        elif line.mark in NOTE_MARKS:
+            yield list(_note(line, console, palette))
         else:
-            ink = palette.primary if mark == "@" else palette.muted
-            drawn += [[Segment(part, ink)] for part in chop_cells(line, console.width) or [""]]
-    return drawn
+            ink = palette.primary if line.mark == "@" else palette.muted
+            parts = Text(line.text).wrap(console, console.width)
+            yield [[Segment(part.plain, ink)] for part in parts]
+
+
+def _note(line: Line, console: Console, palette: Palette) -> Iterator[list[Segment]]:
+    ink = palette.primary if line.mark == COMMENT else palette.attention
+    edge, room = Segment("     ┃ ", ink), max(2, console.width - 7)
+    for part in Text(line.text[1:]).wrap(console, room):
+        yield [edge, Segment(set_cell_size(part.plain, room), palette.cursor)]
 
 
 def _wrapped(
@@ -85,18 +83,3 @@ def _lexer_for(name: str) -> Lexer | None:
         return get_lexer_for_filename(name, stripnl=False) if name else None
     except ClassNotFound:
         return None
-
-
-def _mark_words(old: Text, new: Text, palette: Palette) -> None:
-    """Only between lines that are mostly alike, or all of each would be marked."""
-    if max(len(old), len(new)) > _LONGEST_COMPARED:
-        return
-    words = _WORDS.findall(old.plain), _WORDS.findall(new.plain)
-    matcher = SequenceMatcher(None, *words, autojunk=False)
-    if matcher.ratio() < 0.5:
-        return
-    at_old, at_new = ([0, *accumulate(map(len, each))] for each in words)
-    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if kind != "equal":
-            old.stylize(palette.removed_word, at_old[old_start], at_old[old_end])
-            new.stylize(palette.added_word, at_new[new_start], at_new[new_end])

@@ -22,10 +22,14 @@ PARAGRAPH_CHARACTERS = 600
 """Markdown is cut sooner where it can be, so a streaming message redraws only its end."""
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)$", re.MULTILINE)
 _PARAGRAPH = re.compile(r"\n\n(?=\S)")
+_BETWEEN_CHANGES = re.compile(r"\n(?=[ @])")
+"""A diff is cut here if it can be, since words are compared only within a piece."""
 _MARKS = {"user": "›", "ask": "?", "notice": "·", "error": "✗"}
 
 Drawn = tuple[Segment, ...]
 """One line. Strips are made only for the screen: thousands of them slow the garbage collector."""
+WRAPPED = Segment("")
+"""In a diff, it follows the margin of a line that continues the one above."""
 
 
 class Piece(NamedTuple):
@@ -33,23 +37,28 @@ class Piece(NamedTuple):
     fence: str = ""
     """The line that opened the code block in which this piece starts."""
     numbers: line_numbers.Numbers | None = None
+    first_line: int = 0
+    """In a diff, the line of the body in which this piece starts."""
 
 
 @lru_cache(maxsize=128)
 def pieces(body: str, syntax: str) -> tuple[Piece, ...]:
     """Cut between paragraphs if possible, else between lines, else anywhere."""
     found, start, fence, numbers, markdown = [], 0, "", None, syntax == "markdown"
+    first_line = 0
     while start < len(body):
         end = limit = start + PIECE_CHARACTERS
         gap = _PARAGRAPH.search(body, start + PARAGRAPH_CHARACTERS, limit) if markdown else None
-        line_end = body.find("\n", start + DIFF_CHARACTERS, limit) + 1 if syntax == "diff" else 0
-        if gap or line_end:
-            end = gap.end() if gap else line_end
+        if syntax == "diff":
+            gap = _BETWEEN_CHANGES.search(body, start + DIFF_CHARACTERS, limit)
+        if gap:
+            end = gap.end()
         elif limit < len(body):
             end = body.rfind("\n", start, limit) + 1 or limit
-        found.append(Piece(body[start:end], fence, numbers))
+        found.append(Piece(body[start:end], fence, numbers, first_line))
         if syntax == "diff":
             numbers = line_numbers.after(found[-1].text, numbers)
+            first_line += found[-1].text.count("\n")
         for mark in _FENCE.finditer(found[-1].text) if markdown else ():
             if not fence:
                 fence = mark[0].strip()[:40]
@@ -98,7 +107,11 @@ def lines(
     if syntax == "diff":
         from pi_subagents.widgets import diffs
 
-        drawn = diffs.lines_of(text, piece.numbers, path, console, palette)
+        drawn = [
+            [WRAPPED, *part] if index else part
+            for parts in diffs.lines_of(text, piece.numbers, path, console, palette)
+            for index, part in enumerate(parts)
+        ]
     if drawn is None and kind in ("tool", "file"):
         drawn = [
             [Segment(part, palette.muted)]

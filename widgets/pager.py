@@ -66,7 +66,7 @@ class Pager:
         block = self.document.block(index)
         return layout.pieces(block.preview if self.is_folded(index) else block.body, block.syntax)
 
-    def _lines(self, index: int, piece: int) -> Sequence[layout.Drawn]:
+    def lines(self, index: int, piece: int) -> Sequence[layout.Drawn]:
         block = self.document.block(index)
         if piece != HEADING:
             found = self.pieces(index)[piece]
@@ -89,7 +89,7 @@ class Pager:
             count = len(self.pieces(index))
             first = min(start.piece, count - 1) if index == start.block else HEADING
             for piece in range(first, count):
-                drawn = self._lines(index, piece)
+                drawn = self.lines(index, piece)
                 skip = start.line if (index, piece) == start[:2] else 0
                 for line in range(max(0, min(skip, len(drawn) - 1)), len(drawn)):
                     yield Position(index, piece, line), drawn[line]
@@ -100,7 +100,7 @@ class Pager:
         for index in range(min(before.block, span.stop - 1), span.start - 1, -1):
             for piece in range(len(self.pieces(index)) - 1, HEADING - 1, -1):
                 if (index, piece) <= before[:2]:
-                    for line, each in reversed(list(enumerate(self._lines(index, piece)))):
+                    for line, each in reversed(list(enumerate(self.lines(index, piece)))):
                         if (position := Position(index, piece, line)) < before:
                             yield position, each
 
@@ -135,7 +135,7 @@ class Pager:
                 continue
             # A match may be wrapped over lines, so it is sought with the spaces taken out.
             texts = [
-                "".join(layout.text_of(s)[2:].lower().split()) for s in self._lines(index, piece)
+                "".join(layout.text_of(s)[2:].lower().split()) for s in self.lines(index, piece)
             ]
             owners = [line for line, text in enumerate(texts) for _ in text]
             starts = re.finditer(re.escape(squeezed), "".join(texts)) if squeezed else ()

@@ -7,7 +7,7 @@ from pi_subagents.supervisor.client import Client
 
 class ConsoleApp(BaseApp):
     def __init__(self, client: Client, caption: str = "") -> None:
-        super().__init__(client.home, "main", "dialogs")
+        super().__init__(client.home, "main", "review", "dialogs")
         self.client = client
         self.main = MainScreen(client, caption)
 

@@ -12,16 +12,18 @@ from rich.text import Text
 from textual import events, work
 from textual.app import App, SystemCommand
 from textual.binding import Binding
+from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 import pi_subagents.styles
 from pi_subagents.app.console import clipboard
 from pi_subagents.app.console.garbage_collection import IdleGarbageCollection
 from pi_subagents.app.console.input_queue import InputQueue
-from pi_subagents.app.console.preferences import Preferences
+from pi_subagents.app.console.preferences import Preferences, Progress
 from pi_subagents.supervisor.locations import NAME, Home
 from pi_subagents.supervisor.text import one_line, printable
 from pi_subagents.widgets.plain import say
+from pi_subagents.widgets.status_line import StatusLine
 
 STYLES = Path(pi_subagents.styles.__file__).parent
 SAVE_SECONDS = 0.5
@@ -84,6 +86,22 @@ class BaseApp(App[None]):
                 return
         await super().on_event(event)
 
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = True,
+    ) -> None:
+        """A screen with a status line gets no toast, unless a dialog has dimmed it."""
+        lines = [each for screen in self.screen_stack for each in screen.query(StatusLine)]
+        for line in lines:
+            line.tell(message, severity, timeout or self.NOTIFICATION_TIMEOUT)
+        if not lines or lines[-1].screen is not self.screen:
+            super().notify(message, title=title, severity=severity, timeout=timeout, markup=markup)
+
     def hang_up(self) -> None:
         """End the app from a signal handler or another thread."""
         self._hung_up = True
@@ -93,6 +111,13 @@ class BaseApp(App[None]):
 
     def keep_draft(self, key: str, text: str) -> None:
         self.preferences.keep(key, text)
+        self._save_soon()
+
+    def keep_progress(self, path: str, progress: Progress) -> None:
+        self.preferences.keep_progress(path, progress)
+        self._save_soon()
+
+    def _save_soon(self) -> None:
         if not self._save_due:
             self._save_due = True
             self.set_timer(SAVE_SECONDS, self._save)

@@ -14,8 +14,10 @@ from pi_subagents.widgets.plain import MUTED, plain
 
 _SECTIONS = {
     "ChildList": "In the list",
-    "BlockView": "In a transcript or diff",
-    "Reader": "In a transcript or diff",
+    "BlockView": "In a transcript",
+    "DiffView": "In the diff",
+    "Reader": "Searching",
+    "FileList": "In the list of files",
     "RosterPane": "In the roster",
     "Draft": "While typing",
     "ChildPane": "While typing",
@@ -53,6 +55,8 @@ class HelpDialog(Dialog[None]):
                         )
                         words = binding.tooltip or binding.description
                         sections.setdefault(section, {})[" ".join(keys)] = words
+                if not getattr(kind, "_inherit_bindings", True):
+                    break
         sections["Anywhere"] |= {"tab": "Go to the next pane", "^p": "Open the command palette"}
         for section, entries in sections.items():
             yield plain(section, "bold")

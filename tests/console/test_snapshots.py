@@ -13,6 +13,7 @@ from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import (
     Agent,
     Ask,
+    Diff,
     FileChange,
     OpenPi,
     Overview,
@@ -112,8 +113,9 @@ class FixedClient(Client):
     async def follow(self, _):
         pass
 
-    async def changes(self, _):
-        return [FileChange("invoice.py", 1, 1, DIFF), FileChange("logo.png", None, None, "")]
+    async def diffs(self, *names, since=None):
+        files = (FileChange("invoice.py", 1, 1, DIFF), FileChange("logo.png", None, None, ""))
+        return [Diff(name, name, "snapshot", files) for name in names]
 
 
 @pytest.fixture

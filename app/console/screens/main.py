@@ -16,11 +16,12 @@ from pi_subagents.app.console.board import Board
 from pi_subagents.app.console.feed import Feed
 from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens import batch_actions
-from pi_subagents.app.console.screens.changes import ChangesScreen
 from pi_subagents.app.console.screens.child_pane import ChildPane
 from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
+from pi_subagents.app.console.screens.review.screen import ReviewScreen
+from pi_subagents.app.console.screens.review.subject import Subject
 from pi_subagents.app.console.screens.roster_pane import RosterPane
 from pi_subagents.app.console.screens.search import SearchDialog
 from pi_subagents.app.console.screens.welcome import WelcomePane
@@ -44,7 +45,7 @@ class MainScreen(Screen[None]):
         Binding("n", "next", "Next", tooltip="Go to the next that needs a look"),
         Binding("s", "child('message')", "Say", tooltip="Steer or chat with this child"),
         Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
-        Binding("c", "changes", "Changes", tooltip="Review this child's changes"),
+        Binding("c", "changes", "Changes", tooltip="Review this child's or batch's changes"),
         Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),
         Binding("slash", "filter", "Filter", tooltip="Filter the children"),
         Binding(
@@ -338,10 +339,8 @@ class MainScreen(Screen[None]):
 
     def action_changes(self) -> None:
         if row := self.selected:
-            rows = self.board
-            self.app.push_screen(
-                ChangesScreen(self._client, lambda: rows.rows.get(row.session_file, row))
-            )
+            subject = Subject(self.board, row, self.list.selected_heading)
+            self.app.push_screen(ReviewScreen(self._client, subject))
 
     def action_install(self) -> None:
         with showing_refusal(self):

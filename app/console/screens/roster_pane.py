@@ -3,21 +3,19 @@
 import asyncio
 import os
 import re
-import shlex
-import signal
-import subprocess
 from collections.abc import Sequence
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from textual import events, work
-from textual.app import ComposeResult, SuspendNotSupported
+from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.message import Message
 
+from pi_subagents.app.console import programs
 from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens.dialogs import (
     Prompt,
@@ -139,37 +137,17 @@ class RosterPane(Vertical):
             self._edit(Path(folders[given[1]], f"{name or 'agent'}.md"), _TEMPLATE)
 
     def _edit(self, path: Path, if_new: str) -> None:
-        env = self._client.env
-        editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
-        # Ctrl+Z in the editor would stop the supervisor too, and Ctrl+C is the editor's own.
-        before = {
-            each: signal.signal(each, signal.SIG_IGN) for each in (signal.SIGTSTP, signal.SIGINT)
-        }
         with showing_refusal(self):
             try:
                 if new := not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_text(if_new, "utf-8")
-                self._run_in_terminal([*shlex.split(editor), str(path)])
+                programs.edit(app_of(self), self._client.env, path)
                 if new and path.read_bytes() == if_new.encode():
                     path.unlink()  # The editor was abandoned.
-            except (OSError, ValueError) as error:
-                raise Refusal(f"Cannot edit {path} with {editor}: {error}") from error
-            finally:
-                for each, handler in before.items():
-                    signal.signal(each, handler)
-        app_of(self).inputs.drop_earlier()
+            except OSError as error:
+                raise Refusal(f"Cannot edit {path}: {error}") from error
         self.keep_fresh()
-
-    def _run_in_terminal(self, command: list[str]) -> None:
-        # Textual does not take the terminal back if an exception leaves its block.
-        with ExitStack() as stack:
-            with suppress(SuspendNotSupported):
-                stack.enter_context(self.app.suspend())
-            try:
-                subprocess.run(command, env=self._client.env)
-            finally:
-                stack.close()
 
 
 async def _change_in(folders: list[Path], settings: Path) -> None:
