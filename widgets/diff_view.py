@@ -150,7 +150,8 @@ class DiffView(BlockView, inherit_bindings=False):
         if position != self.cursor:
             return line
         has_gutter = position.piece != HEADING and self.sections[position.block].block.path
-        return restyled(line, 0, _GUTTER_CELLS if has_gutter else 1, Style(reverse=True))
+        ink = self.pager.palette.muted + Style(reverse=True)
+        return restyled(line, 0, _GUTTER_CELLS if has_gutter else 1, ink)
 
     def on_click(self, event: events.Click) -> None:
         if point := self._point(event):

@@ -11,7 +11,7 @@ from pi_subagents.widgets.block_view import BlockView
 class Reader(Vertical):
     BINDINGS = [
         Binding("slash", "search", "Search", tooltip="Search, folded text too"),
-        Binding("n", "find(-1)", "Next match, going back", show=False),
+        Binding("n", "find(-1)", "Next match; in a transcript, an earlier one", show=False),
         Binding("N", "find(1)", "Previous match", show=False),
         Binding("escape", "end_search", "End the search", show=False),
     ]

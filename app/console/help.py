@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from textual.app import ComposeResult
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.screen import Screen
@@ -43,6 +43,7 @@ class HelpDialog(Dialog[None]):
 
     def _lines(self) -> Iterator[Content]:
         sections: dict[str, dict[str, str]] = {"Anywhere": {}}
+        taken = {key for each in self._about.BINDINGS for key in _keys_of(each)}
         for node in (self._about, self.app, *self._about.walk_children()):
             for kind in type(node).__mro__:
                 section = (
@@ -50,6 +51,8 @@ class HelpDialog(Dialog[None]):
                 )
                 if section and kind.__module__.startswith("pi_subagents"):
                     for binding in vars(kind).get("BINDINGS", ()):
+                        if node is self.app and taken.issuperset(_keys_of(binding)):
+                            continue
                         keys = (
                             self.app.get_key_display(Binding(k, "")) for k in binding.key.split(",")
                         )
@@ -57,10 +60,15 @@ class HelpDialog(Dialog[None]):
                         sections.setdefault(section, {})[" ".join(keys)] = words
                 if not getattr(kind, "_inherit_bindings", True):
                     break
-        sections["Anywhere"] |= {"tab": "Go to the next pane", "^p": "Open the command palette"}
+        sections["Anywhere"].setdefault("tab", "Go to the next pane")
+        sections["Anywhere"]["^p"] = "Open the command palette"
         for section, entries in sections.items():
             yield plain(section, "bold")
             for keys_shown, words in entries.items():
                 yield Content.assemble(plain(f" {keys_shown:<9} ", "$text-primary"), plain(words))
             yield plain("")
         yield plain("Mouse: click a row or a heading, drag over text to copy it.", MUTED)
+
+
+def _keys_of(binding: BindingType) -> list[str]:
+    return (binding.key if isinstance(binding, Binding) else binding[0]).split(",")

@@ -166,7 +166,8 @@ async def test_each_comment_in_a_batch_goes_to_the_child_whose_line_it_is_on(rig
     async with reviewing(rig, "c.txt") as ui:
         await ui.type("]jcFirst\r]jcSecond\rfAnd test it\r")
         one, two = await rig.at_work("one"), await rig.at_work("two")
-    assert "On a.txt:1\n> +1\nFirst" in one.prompts[0] and "test it" not in one.prompts[0]
+    assert "On a.txt:1\n> +1\nFirst" in one.prompts[0]
+    assert "test it" not in one.prompts[0]
     assert "On b.txt:1\n> +2\nSecond\n\nAnd test it" in two.prompts[0]
 
 
@@ -317,3 +318,49 @@ async def test_the_history_says_what_became_of_each_worktree(rig):
     async with console(rig) as ui:
         await ui.shows(f"merged into {rig.git('branch', '--show-current').strip()}", "discarded")
         assert ui.place_of("discarded")[1] - ui.place_of("✓ two")[1] in range(3)
+
+
+async def test_a_step_that_changed_nothing_shows_its_batch_so_a_fix_reaches_a_writer(rig):
+    rig.repository()
+    steps = [entry("fix", each=["a"], isolation="worktree"), entry("look", after=["fix"])]
+    steps[0]["each"].append("b")
+    await rig.api.start_batch(steps, name="job")
+    for row in (await rig.api.members("fix"))[:2]:
+        await (await rig.at_work(row.name)).runs(f"echo x > {row.name}.txt")
+    await (await rig.at_work("look")).finishes("Fine.")
+    await rig.api.wait("look")
+    async with reviewing(rig, "2 of 2 worktrees ready", row="✓ look") as ui:
+        await ui.press("f")
+        await ui.shows("Ask fix")
+
+
+async def test_the_cursor_stays_on_its_line_while_a_live_child_adds_files_above(rig):
+    rig.repository()
+    child = await rig.launch("job", worktree=True)
+    Path(child.job.cwd, "z.txt").write_text("one\ntwo\n")
+    async with reviewing(rig, "+two") as ui:
+        await ui.type("jjj")
+        Path(child.job.cwd, "a.txt").write_text(LONG)
+        await ui.shows("2 files")
+        await ui.press("c")
+        await ui.shows("Comment on z.txt:2 ")
+
+
+async def test_a_long_line_and_a_stray_return_do_not_shift_the_lines_below(rig):
+    rig.repository()
+    child = await rig.launch("job", worktree=True)
+    Path(child.job.cwd, "a.txt").write_bytes(b"+-" * 4_000 + b"\na\r+b\r\nlast\n")
+    async with reviewing(rig, "+3 −0") as ui:
+        await ui.type("/last\r")
+        await ui.shows("3 +last")
+        await ui.press("c")
+        await ui.shows("Comment on a.txt:3 ")
+
+
+async def test_help_names_the_keys_of_the_review_and_none_that_it_has_taken_over(rig):
+    await three_hunks(rig)
+    async with reviewing(rig, "2 files", size=(100, 70)) as ui:
+        await ui.press("?")
+        await ui.shows("Next hunk", "Next child", "$EDITOR", "Open a pull request")
+        assert "Quit" not in ui.text
+        assert "Follow the end" not in ui.text

@@ -15,8 +15,10 @@ from pi_subagents.supervisor.data import (
     Ask,
     Diff,
     FileChange,
+    Finding,
     OpenPi,
     Overview,
+    ReviewResult,
     Roster,
     Row,
     State,
@@ -25,6 +27,7 @@ from pi_subagents.supervisor.data import (
     Writer,
 )
 from pi_subagents.supervisor.locations import Home
+from tests.support.driving import Driver
 from tests.support.sessions import message, tool, write
 from tests.support.world import until
 
@@ -103,6 +106,9 @@ class FixedClient(Client):
 
     async def mark_seen(self, _):
         pass
+
+    async def members(self, _):
+        return self._rows
 
     async def agents(self):
         return ROSTER
@@ -204,6 +210,27 @@ def test_console(snap_compare, rows, size, keys, theme):
 def test_question(snap_compare, rows, keys):
     rows[3] = replace(rows[3], state=State.ASKING, asks=(QUESTION,))
     assert snap_compare(ConsoleApp(FixedClient(rows)), run_before=settled(*keys))
+
+
+@pytest.mark.parametrize(
+    ("size", "theme"),
+    [((80, 24), "textual-light"), ((160, 45), "textual-dark")],
+    ids=["light", "wide"],
+)
+def test_review_of_a_batch(snap_compare, rows, size, theme):
+    finding = Finding("`exact` is not imported.", "invoice.py", 2)
+    members = []
+    for row, is_ready in ((rows[5], True), (rows[6], False)):
+        writer = Writer(row.id, row.name, row.session_file, row.state)
+        tree = replace(rows[5].worktree, path=f"/{row.name}", writer=writer, ready=is_ready)
+        review = ReviewResult(is_ready, 1, () if is_ready else (finding,))
+        members.append(replace(row, batch="b", batch_name="totals", worktree=tree, review=review))
+
+    async def run(pilot):
+        await settled("g", "c", theme=theme)(pilot)
+        await Driver(pilot).shows("Reviewer: `exact`")
+
+    assert snap_compare(ConsoleApp(FixedClient(members)), terminal_size=size, run_before=run)
 
 
 def test_empty(snap_compare):

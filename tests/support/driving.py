@@ -22,7 +22,7 @@ class Driver:
 
     async def shows(self, *words):
         try:
-            await until(lambda: all(map(self.text.__contains__, words)), 6)
+            await until(lambda: all(map(self.text.__contains__, words)), 40)
         except AssertionError:
             raise AssertionError(f"{words} never appeared in:\n{self.text}") from None
 

@@ -38,6 +38,8 @@ class FileList(Ticks):
         self._works: dict[str, Work] = {}
         self._entries: list[tuple[Content, str, bool]] = []
         self._indexes: dict[str, int] = {}
+        self._rival = ""
+        """The one at the cursor. A merge there takes it and nothing else."""
 
     def show(self, works: Sequence[Work]) -> None:
         self._works = {each.key: each for each in works}
@@ -56,6 +58,10 @@ class FileList(Ticks):
                     (self.select if is_ticked else self.deselect)(value)
 
     def follow(self, owner: str, path: str) -> None:
+        rival = owner if owner in self._works and self._works[owner].contest else ""
+        if rival != self._rival:
+            self._rival = rival
+            self.show(list(self._works.values()))
         if not self.has_focus and (index := self._indexes.get(f"{owner}\0{path}")) is not None:
             with self.prevent(Ticks.SelectionHighlighted):
                 self.highlighted = index
@@ -82,7 +88,8 @@ class FileList(Ticks):
 
     def _of(self, work: Work) -> Iterator[tuple[Content, str, bool]]:
         unticked, has_several = self._unticked(work), len(self._works) > 1
-        is_taken = self.is_wanted(work) and (work.is_ready or not has_several)
+        is_meant = work.key == self._rival if self._rival else work.is_ready and not work.contest
+        is_taken = self.is_wanted(work) and (is_meant or not has_several)
         if has_several:
             about = plain(f" {one_line(standing_of(work)[0])}", MUTED)
             yield plain(one_line(work.row.name), "bold") + about, f"{work.key}\0", is_taken
@@ -103,7 +110,7 @@ class FileList(Ticks):
         key, _, path = event.selection.value.partition("\0")
         work, is_ticked = self._works[key], event.selection.value in self.selected
         unticked = self._unticked(work)
-        if len(self._works) > 1 and not work.is_ready:
+        if len(self._works) > 1 and not work.is_ready and not work.contest:
             why = standing_of(work)[0]
             say(self, f"{work.row.name}: {why}. Press o to act on it alone.", "warning")
         elif not path:

@@ -9,6 +9,7 @@ from pi_subagents.supervisor.data import Finding
 _LINE = re.compile(r"[`*]*(?::L?|#L)(\d{1,7})")
 _ITEM = re.compile(r"\n(?=(?:[-*+•]|\d+[.)]|#+) |\|)|\n\s*\n")
 _BULLET = re.compile(r"^(?:[-*+•]|\d+[.)]|#+) +")
+_OPENING_PLACE = re.compile(r"^`?[\w./-]+:\d+`?(?::| [-–—]) ")
 _IN_A_NAME = re.compile(r"[A-Za-z0-9_./-]")
 _MOST_CHARACTERS = 600
 _FEWEST_CHARACTERS = 12
@@ -48,5 +49,7 @@ def path_ending(words: str, paths: Collection[str]) -> str:
 
 
 def _tidy(*parts: str) -> str:
+    """A place that opens the words is left out, since they are shown there."""
     words = " ".join(" ".join(parts).replace("**", "").split())
+    words = _OPENING_PLACE.sub("", words) or words
     return words if len(words) <= _MOST_CHARACTERS else words[: _MOST_CHARACTERS - 1] + "…"

@@ -61,12 +61,15 @@ class Annotated(NamedTuple):
         return [each for each in abouts if isinstance(each, Comment)]
 
 
-@lru_cache(maxsize=4096)
 def annotated(patch: str, notes: tuple[Note, ...]) -> Annotated:
     """A note whose line is not in the patch comes first, and names its place."""
-    patch = _FALSE_ENDS.sub("␍", patch)
-    if not notes:
-        return Annotated(patch, {})
+    if any(each in patch for each in "\r\u2028\u2029"):  # Far faster than the pattern.
+        patch = _FALSE_ENDS.sub("␍", patch)
+    return _with_notes(patch, notes) if notes else Annotated(patch, {})
+
+
+@lru_cache(maxsize=32)
+def _with_notes(patch: str, notes: tuple[Note, ...]) -> Annotated:
     lines = list(numbered(patch.removesuffix("\n"))) if patch else []
     below: dict[int, list[Note]] = defaultdict(list)
     for note in notes:

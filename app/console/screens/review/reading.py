@@ -54,6 +54,10 @@ class Reading:
             diffs = await self._client.diffs(*isolated, since=isolated) if isolated else []
             found = {each.child: each for each in diffs}
         except Refusal as refusal:
+            if wanted[1:]:  # It may be about only one of them.
+                for each in wanted:
+                    await self.read([each])
+                return
             error = str(refusal)
         for work, since in wanted:
             row = work.row

@@ -64,7 +64,7 @@ class ReviewScreen(Screen[None]):
         Binding("exclamation_mark", "shell", "Shell", tooltip="Open a shell there", show=False),
         Binding("D", "discard_all", "Discard all", tooltip="Delete every worktree", show=False),
         Binding("u", "undo", "Undo", tooltip="Take back the last merge", show=False),
-        Binding("tab,shift+tab", "files", "Files", tooltip="Go to the files, or back", show=False),
+        Binding("tab", "files", "Files", tooltip="Go to the files, or back", show=False),
         Binding("escape,q", "back", "Back", tooltip="End a comparison, or go back", show=False),
     ]
 
@@ -102,7 +102,10 @@ class ReviewScreen(Screen[None]):
         """The next key waits for this, since it is about the files."""
         await self._subject.fetch_missing(self._client)
         self._review.works = self._subject.works()
+        self._present()
         await self._read_some(self._subject.first)
+        if self._review.is_of_a_bystander and self._subject.widen():
+            await self._read_some()
         if len(self._review.works) > 1 and self._subject.first:
             self._diff.go_to(self._subject.first)
         await self.wait_for_refresh()
@@ -113,8 +116,7 @@ class ReviewScreen(Screen[None]):
         read_at = time.monotonic()
         while True:
             if time.monotonic() - read_at > REFRESH_SECONDS and self.is_active:
-                changing = {each.key for each in self._review.works if each.is_changing}
-                self._reading.outdate(changing & self._diff.owners_in_sight)
+                self._reading.outdate(self._review.unsettled() & self._diff.owners_in_sight)
                 await self._read_some()
                 read_at = time.monotonic()
             if not await self._read_some():
@@ -174,6 +176,8 @@ class ReviewScreen(Screen[None]):
         if current and len(review.works) > 1:
             number = review.works.index(current) + 1
             place.append(f"{number}/{len(review.works)} {current.row.name}")
+        elif any(each.contest and each.is_unmerged for each in review.works) and not current:
+            place.append("Go to a rival to merge it.")
         if section and section.block.path:
             place.append(section.block.path)
         if section:
@@ -196,6 +200,7 @@ class ReviewScreen(Screen[None]):
             ("]", "hunk", True),
             ("}", "file", True),
             ("tab", "files", bool(self._list.option_count)),
+            ("/", "search", True),
             ("e", "edit", can["edit"]),
         ]
         return [(key, to) for key, to, is_on in hints if is_on][: max(1, self.size.width // 26)]
@@ -237,6 +242,8 @@ class ReviewScreen(Screen[None]):
         for key, each in found.items():
             if label := labels.get(each.binding.action):
                 found[key] = each._replace(binding=replace(each.binding, description=label))
+            elif each.binding.action == "search":  # The decisions need its room.
+                found[key] = each._replace(binding=replace(each.binding, show=False))
         return found
 
     def _can(self) -> dict[str, bool]:
@@ -289,6 +296,7 @@ class ReviewScreen(Screen[None]):
             await self._read_all([current, *self._review.rivals_of(current)])
             self._review.compare_with_next_rival(current)
             self._present()
+            self._diff.go_to(current.key)
             await self._read_some()
 
     async def _read_all(self, works: Sequence[Work]) -> None:

@@ -74,7 +74,8 @@ class Document:
         stray = tuple(note for note in shown.notes if diff and note.path not in paths)
         if self._has_several or stray:
             about = self._annotated[work.key, ""] = annotated("", stray)
-            summary = " · ".join([*standing_of(work), size_of([work], self._reading)])
+            size = [] if shown.comparison else [size_of([work], self._reading)]
+            summary = " · ".join([*standing_of(work), *size])
             argument = shown.comparison or row.title
             block = Block(
                 "user", row.name, argument, summary, about.body, "diff", failed=row.has_failed

@@ -33,6 +33,18 @@ class Review:
     def is_comparing(self) -> bool:
         return self._since_last_look or self._pair is not None
 
+    @property
+    def is_of_a_bystander(self) -> bool:
+        """One child that has ended with no worktree and no edit, such as a batch's reviewer."""
+        work, *others = self.works
+        diff = self._reading.diff(work)
+        return not (others or work.row.worktree or work.row.live or (diff and diff.files))
+
+    def unsettled(self) -> set[str]:
+        """The keys of those that another reading may find different."""
+        failed = (e for e in self.works if (diff := self._reading.diff(e)) and diff.error)
+        return {each.key for each in (*failed, *(e for e in self.works if e.is_changing))}
+
     def last_look(self, work: Work) -> str:
         if not (snapshot := self._reading.snapshot(work)):
             return ""

@@ -65,6 +65,13 @@ class Subject:
         alone._known |= self._known
         return alone
 
+    def widen(self) -> bool:
+        """To the chosen child's batch, if it has one."""
+        if self._heading or self._is_alone or not self._row.batch:
+            return False
+        self._heading = Item(self._row.batch, 0)
+        return True
+
     @property
     def title(self) -> str:
         """For several works."""
