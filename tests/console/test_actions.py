@@ -188,7 +188,7 @@ async def test_changes_are_shown_live_then_fixed_merged_and_discarded(rig):
         await ui.press("c")
         await ui.shows("+first")
         await child.runs("echo 2 >> base.txt")
-        await ui.shows("completed · 2 files · +2 −0")
+        await ui.shows("completed · 2 files +2 −0")
         await ui.press("f", *"Fix", "enter")
         fixer = await rig.at_work()
         assert "Fix" in fixer.prompts[0]
@@ -209,6 +209,8 @@ async def test_several_children_are_merged_with_a_check_whose_failure_is_sent_ba
         await ui.shows("2 ended")
         await ui.press("c")
         await ui.shows("1 file")
+        await ui.press("a")
+        await ui.shows("2 of 2 worktrees ready")
         await ui.press("M")
         await ui.shows("Keep their commits")
         await ui.type("\tls fixed\r")

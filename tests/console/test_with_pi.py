@@ -91,7 +91,7 @@ async def test_rows_warn_when_two_children_edit_one_file_and_their_edits_are_lis
             "same.txt is also edited by second-one", "same.txt is also edited by first-one"
         )
         await ui.press("c")
-        await ui.shows("1 edit · no worktree", "+by first-one")
+        await ui.shows("1 edit +1 −0 · no worktree", "+by first-one")
 
 
 @pytest.mark.own_supervisor

@@ -60,6 +60,7 @@ class ReviewScreen(Screen[None]):
         ),
         Binding("v", "versus", "Versus", tooltip="Compare this rival with the next", show=False),
         Binding("o", "only", "Only", tooltip="Review only this child", show=False),
+        Binding("a", "all", "All", tooltip="Review every unmerged worktree", show=False),
         Binding("e", "edit", "Edit", tooltip="Open this line in $EDITOR", show=False),
         Binding("exclamation_mark", "shell", "Shell", tooltip="Open a shell there", show=False),
         Binding("D", "discard_all", "Discard all", tooltip="Delete every worktree", show=False),
@@ -249,11 +250,12 @@ class ReviewScreen(Screen[None]):
     def _can(self) -> dict[str, bool]:
         works, current = self._review.works, self._current
         has_folder = bool(current and (current.row.existing_worktree or not current.row.worktree))
+        is_read = any(map(self._reading.diff, works))  # Nothing is decided before an empty screen.
         return {
-            "merge": bool(self._candidates()),
-            "ship": bool(self._candidates()),
-            "discard": bool(current and current.row.existing_worktree),
-            "discard_all": any(each.row.existing_worktree for each in works),
+            "merge": is_read and bool(self._candidates()),
+            "ship": is_read and bool(self._candidates()),
+            "discard": is_read and bool(current and current.row.existing_worktree),
+            "discard_all": is_read and any(each.row.existing_worktree for each in works),
             "only": bool(current and works[1:]),
             "versus": bool(current and has_folder and self._review.rivals_of(current)),
             "edit": has_folder,
@@ -282,6 +284,13 @@ class ReviewScreen(Screen[None]):
     def action_only(self) -> None:
         if current := self._current:
             self.app.push_screen(ReviewScreen(self._client, self._subject.only(current)))
+
+    @work(group=ACT)
+    async def action_all(self) -> None:
+        with showing_refusal(self):
+            if not (rows := await self._client.unmerged()):
+                raise Refusal("Every worktree is merged.")
+            self.app.push_screen(ReviewScreen(self._client, self._subject.instead(rows)))
 
     @work(group=ACT)
     async def action_since(self) -> None:

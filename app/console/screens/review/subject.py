@@ -1,6 +1,7 @@
 """Whose work a review is about, as the board has it now."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -65,6 +66,12 @@ class Subject:
         alone._known |= self._known
         return alone
 
+    def instead(self, rows: Sequence[Row]) -> "Subject":
+        keys = tuple(row.session_file for row in rows)
+        other = Subject(self._board, rows[0], Item("", 0, keys, title="Unmerged"))
+        other._known |= dict(zip(keys, rows, strict=True))
+        return other
+
     def widen(self) -> bool:
         """To the chosen child's batch, if it has one."""
         if self._heading or self._is_alone or not self._row.batch:
@@ -85,7 +92,7 @@ class Subject:
 
     async def fetch_missing(self, client: Client) -> None:
         with suppress(Refusal):
-            if self._row.batch:
+            if self._row.batch and not (self._heading and self._heading.title):
                 members = await client.members(self._row.batch)
                 self._order = {row.session_file: index for index, row in enumerate(members)}
                 self._known |= {row.session_file: row for row in members}
@@ -104,7 +111,7 @@ class Subject:
         works = [self._work_in(row, there[path]) for path, row in isolated.items()]
         if self._heading and self._heading.title:  # A session's whole past would bury the rest.
             works = [each for each in works if each.is_unmerged or each.key in self._order]
-        works = works or [Work(row) for row in members]
+        works = works or [Work(row) for row in members if not row.worktree] or [Work(self._row)]
         for each in works:
             self._order.setdefault(each.key, len(self._order))
         return sorted(works, key=lambda each: self._order[each.key])
