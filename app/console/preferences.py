@@ -14,11 +14,12 @@ FORMAT = 2
 
 
 class Comment(Data, frozen=True):
-    path: str
-    number: int | None
-    quote: str
+    path: str = ""
+    """Empty for a comment on all of a child's work."""
+    number: int | None = None
+    quote: str = ""
     """The line as the diff had it, with its mark. Empty for a comment on the whole file."""
-    text: str
+    text: str = ""
     is_sent: bool = False
 
 

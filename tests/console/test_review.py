@@ -1,5 +1,6 @@
 """The review screen: one child, a batch and rivals; comments, fixes and the keys that move."""
 
+import random
 import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -364,3 +365,24 @@ async def test_help_names_the_keys_of_the_review_and_none_that_it_has_taken_over
         await ui.shows("Next hunk", "Next child", "$EDITOR", "Open a pull request")
         assert "Quit" not in ui.text
         assert "Follow the end" not in ui.text
+
+
+async def test_words_after_c_on_a_childs_heading_are_a_comment_and_no_commands(rig):
+    rig.repository()
+    await batch(rig, THREE)
+    async with reviewing(rig, "c.txt") as ui:
+        await ui.type("cmake it so\r")
+        await ui.shows("You: make it so")
+    assert not changed(rig)
+
+
+async def test_no_order_of_the_keys_for_looking_loses_the_cursor(rig):
+    await rivals(rig)
+    chance = random.Random(1)
+    keys = [*"jjjjkk][}{JK.,zgGivxnN \t", "\x04", "\x15", "cWhy\r", "/a\r"]
+    async with reviewing(rig, "2 rivals", size=(50, 12)) as ui:
+        for _ in range(8):
+            await ui.type("".join(chance.choices(keys, k=15)))
+            await ui.pilot.resize_terminal(chance.choice((50, 130)), chance.randrange(8, 30))
+            assert ui.app.screen.query_one("DiffView").section
+    assert not changed(rig)

@@ -45,7 +45,7 @@ async def write_comment(node: DOMNode, work: Work, comment: Comment) -> bool:
     app, key = app_of(node), "reworded" if comment.text else "comment"
     if comment.text:
         app.keep_draft(key, comment.text)
-    title = f"Comment on {one_line(Note('', comment).place)}"
+    title = f"Comment on {one_line(Note('', comment).place or work.row.name)}"
     if given := await app.push_screen_wait(Prompt(title, key, one_line(comment.quote))):
         others = (each for each in comments_on(node, work) if each != comment)
         keep_comments(node, work, (*others, replace(comment, text=given[0].strip())))
@@ -100,7 +100,8 @@ async def _send(node: DOMNode, client: Client, work: Work, task: str) -> bool:
 
 def _worded(comment: Comment) -> str:
     quote = comment.quote[:_LONGEST_QUOTE].rstrip()
-    lines = (f"On {Note('', comment).place}", quote and f"> {quote}", comment.text)
+    place = Note("", comment).place
+    lines = (place and f"On {place}", quote and f"> {quote}", comment.text)
     return "\n".join(filter(None, lines))
 
 

@@ -339,18 +339,21 @@ class ReviewScreen(Screen[None]):
         section = self._diff.section
         return self._document.annotated(section).comments_at(self._diff.line) if section else []
 
+    def _addressee(self) -> Work | None:
+        """A key that starts a text must open its box, or the words behind it would be commands."""
+        if not self._current:
+            self._diff.action_child(1)
+        return self._current or next(iter(self._review.works), None)
+
     @work(group=ACT)
     async def action_comment(self) -> None:
-        current, section = self._current, self._diff.section
+        current, section = self._addressee(), self._diff.section
         comment = next((each for each in self._comments_here() if not each.is_sent), None)
         if not comment and section and section.block.path:
             line = self._document.annotated(section).code_at(self._diff.line)
-            comment = Comment(
-                section.block.path, line and line.number, line.text if line else "", ""
-            )
-        if not current or not comment:
-            say(self, "Move to a line of a file first.", "warning")
-        elif await fixing.write_comment(self, current, comment):
+            number, quote = (line.number, line.text) if line else (None, "")
+            comment = Comment(section.block.path, number, quote, "")
+        if current and await fixing.write_comment(self, current, comment or Comment()):
             self._present()
             count = sum(len(fixing.unsent(self, each)) for each in self._review.works)
             say(self, f"{counted(count, 'comment')} gathered. Press f to send.")
@@ -364,12 +367,10 @@ class ReviewScreen(Screen[None]):
 
     @work(group=ACT)
     async def action_fix(self) -> None:
-        works = self._review.works
-        if chosen := self._current or next((e for e in works if fixing.unsent(self, e)), None):
+        if chosen := self._addressee():
+            works = self._review.works
             await fixing.ask_for_fixes(self, self._client, self._reading, chosen, works)
             self._present()
-        else:
-            say(self, "Move to the child that should fix something.", "warning")
 
     # Deciding.
 
