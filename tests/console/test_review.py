@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import github
 from tests.support.driving import console
 from tests.support.folders import entry
 from tests.support.worktrees import replacing
@@ -386,3 +387,30 @@ async def test_no_order_of_the_keys_for_looking_loses_the_cursor(rig):
             await ui.pilot.resize_terminal(chance.choice((50, 130)), chance.randrange(8, 30))
             assert ui.app.screen.query_one("DiffView").section
     assert not changed(rig)
+
+
+async def test_a_batch_becomes_a_pull_request_in_four_keys_and_a_title(rig):
+    rig.repository()
+    remote = github.publish(rig)
+    rig.env |= github.with_gh(rig)
+    await batch(rig, THREE)
+    async with reviewing(rig, "c.txt") as ui:
+        await ui.type("PNumbers\r")
+        await ui.shows(github.ADDRESS)
+        assert not ui.app.screen.query("Toast")
+        await ui.press("escape")
+        await ui.shows("pull request #7")
+    (branch,) = set(rig.git("branch", "--format=%(refname)", cwd=remote).split()) - {
+        "refs/heads/main"
+    }
+    assert rig.git("diff", "--name-only", "main", branch, cwd=remote).split() == ["a.txt", "b.txt"]
+
+
+async def test_merging_a_rival_offers_to_discard_the_other(rig):
+    await rivals(rig)
+    async with reviewing(rig, "Merge two", row="✓ two") as ui:
+        await ui.press("m")
+        await ui.shows("had rivals")
+        await ui.press("y")
+        await ui.shows("discarded", "merged into main")
+    assert not await rig.api.unmerged()

@@ -376,11 +376,13 @@ class ReviewScreen(Screen[None]):
 
     @work(group=ACT)
     async def action_merge(self) -> None:
-        ready = [each for each in self._candidates() if each.is_ready or not self._is_batch()]
-        if not ready:
+        works = self._candidates()
+        if self._is_batch() and not any(each.is_ready for each in works):
             say(self, "No worktree here is ready. M offers the others.", "warning")
             return
-        await self._take(ready, merging.merge_now)
+        if not self._is_batch() and works and works[0].row.live:
+            say(self, f"Waiting for {works[0].row.name} to end.")
+        await self._take(works, merging.merge_now)
 
     @work(group=ACT)
     async def action_ship(self, pull_request: bool) -> None:
@@ -392,7 +394,10 @@ class ReviewScreen(Screen[None]):
                 await self._read_all(works)
             if not (wanted := list(filter(self._list.is_wanted, works))):
                 raise Refusal("No file is ticked.")
-            rows, files = [each.row for each in wanted], self._list.paths_of(wanted)
+            ticked = [each for each in wanted if each.is_ready] or wanted
+            files = self._list.paths_of(ticked)
+            # The rest go along to be named or offered, unless these paths would cut their work.
+            rows = [each.row for each in (ticked if files else wanted)]
             await self._on_the_app(way(self.app, self._client, rows, files))
 
     @work(group=ACT)
