@@ -111,7 +111,7 @@ async def test_words_that_come_with_a_move_go_to_the_child_that_was_moved_to(rig
     assert second.prompts[1:] == ["[From the user] Hello"]
 
 
-@pytest.mark.parametrize("bursts", [["M", "\tfalse dud\r"], ["M\tfalse dud\r"]])
+@pytest.mark.parametrize("bursts", [["M", "\t\tfalse dud\r"], ["M\t\tfalse dud\r"]])
 async def test_enter_does_not_overtake_the_check_that_was_typed_before_it(rig, bursts):
     rig.repository()
     await rig.delegate(command="touch made", worktree=True)
