@@ -220,6 +220,7 @@ async def test_several_children_are_merged_with_a_check_whose_failure_is_sent_ba
         fixer = await rig.at_work("first")
         assert fixer.prompts[0].removeprefix("[From the user] ").startswith("Your worktree now")
         await fixer.runs("touch fixed")
+        await ui.shows("2 of 2 worktrees ready · 3 files")
         await ui.press("M")
         await ui.shows("Committed on your branch", "ls fixed")
         await ui.press("enter")

@@ -111,7 +111,7 @@ async def test_words_that_come_with_a_move_go_to_the_child_that_was_moved_to(rig
     assert second.prompts[1:] == ["[From the user] Hello"]
 
 
-@pytest.mark.parametrize("bursts", [["M", "\t\tfalse dud\r"], ["M\t\tfalse dud\r"]])
+@pytest.mark.parametrize("bursts", [["M", "\t\tls dud\r"], ["M\t\tls dud\r"]])
 async def test_enter_does_not_overtake_the_check_that_was_typed_before_it(rig, bursts):
     rig.repository()
     await rig.delegate(command="touch made", worktree=True)
@@ -122,7 +122,7 @@ async def test_enter_does_not_overtake_the_check_that_was_typed_before_it(rig, b
         for keys in bursts:
             await ui.type(keys)
             await until(lambda: ui.app.screen.is_modal)
-        await ui.shows("The check failed", "false dud")
+        await ui.shows("The check failed", "dud")
     assert not (rig.project / "made").exists()
 
 

@@ -220,6 +220,12 @@ class ReviewScreen(Screen[None]):
             return [current] if current.row.existing_worktree else []
         return [each for each in works if each.is_unmerged and not each.contest]
 
+    def _candidates_now(self) -> list[Work]:
+        """One may have become ready since the last look at the rows."""
+        self._review.works = self._subject.works()
+        self._present()
+        return self._candidates()
+
     def _is_batch(self) -> bool:
         return len(self._review.works) > 1 and not (self._current and self._current.contest)
 
@@ -376,7 +382,7 @@ class ReviewScreen(Screen[None]):
 
     @work(group=ACT)
     async def action_merge(self) -> None:
-        works = self._candidates()
+        works = self._candidates_now()
         if self._is_batch() and not any(each.is_ready for each in works):
             say(self, "No worktree here is ready. M offers the others.", "warning")
             return
@@ -386,7 +392,7 @@ class ReviewScreen(Screen[None]):
 
     @work(group=ACT)
     async def action_ship(self, pull_request: bool) -> None:
-        await self._take(self._candidates(), partial(merging.ship, pull_request=pull_request))
+        await self._take(self._candidates_now(), partial(merging.ship, pull_request=pull_request))
 
     async def _take(self, works: Sequence[Work], way: Callable[..., Awaitable[None]]) -> None:
         with showing_refusal(self):
