@@ -414,3 +414,18 @@ async def test_merging_a_rival_offers_to_discard_the_other(rig):
         await ui.press("y")
         await ui.shows("discarded", "merged into main")
     assert not await rig.api.unmerged()
+
+
+async def test_a_reviewers_row_shows_the_work_that_it_judged_with_its_findings(rig):
+    rig.repository()
+    await (await rig.launch("job", worktree=True, review="reviewer")).runs("seq 3 > a.txt")
+    reviewer = await until(
+        lambda: next((e for e in rig.children if "-review" in e.name and e.is_at_work), None)
+    )
+    finding = {"file": "a.txt", "line": 2, "text": "Too even"}
+    await reviewer.gives({"approved": False, "findings": [finding]})
+    async with reviewing(rig, "Reviewer: Too even", row=f"✓ {reviewer.name}") as ui:
+        assert ui.place_of("Too even")[1] == ui.place_of("2 +2")[1] + 1
+        await ui.shows("review 1: 1 finding")
+        await ui.press("f")
+        await ui.shows("Ask job for a fix")
