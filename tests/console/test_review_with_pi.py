@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from tests.support.driving import console
 from tests.support.folders import entry
-from tests.support.world import COMMAND, bash, until
+from tests.support.world import COMMAND, bash, is_alive, until
 
 
 async def test_a_batch_is_commented_on_fixed_looked_at_again_and_merged(world):
@@ -42,3 +43,24 @@ async def test_a_shell_in_the_worktree_gives_the_terminal_back_even_if_it_is_kil
     await terminal.shows("+mine")
     terminal.type("q")
     await terminal.shows("Children")
+
+
+async def test_a_check_shows_its_output_can_be_left_running_and_is_stopped(world):
+    world.repository()
+    await world.api.wait((await world.launch(bash("touch a.txt"), worktree=True)).id)
+    async with console(world) as ui:
+        await ui.shows("1 to review")
+        await ui.press("c")
+        await ui.shows("a.txt")
+        await ui.press("M", "tab", "tab")
+        await ui.type('echo $((6 * 7)) passed; echo $$ > "$HOME/check"; sleep 600\r')
+        await ui.shows("Running the check", "42 passed")
+        await ui.press("escape")
+        await ui.hides("42 passed")
+        await ui.press("m")
+        await ui.shows("42 passed")
+        check = await world.pid_in("../check")
+        await ui.press("ctrl+x")
+        await ui.shows("The merge was stopped.")
+        await until(lambda: not is_alive(check))
+    assert world.git("status", "--porcelain") == ""

@@ -8,9 +8,8 @@ from typing import cast
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, VerticalScroll
-from textual.content import Content
 from textual.dom import DOMNode
-from textual.widgets import Button, RadioButton, RadioSet, Static
+from textual.widgets import Button, Static
 
 from pi_subagents.app.console.base import BaseApp
 from pi_subagents.supervisor.client import Client, Started
@@ -18,6 +17,7 @@ from pi_subagents.supervisor.data import Row
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.widgets.dialog import Dialog
 from pi_subagents.widgets.draft import Draft
+from pi_subagents.widgets.one_of import OneOf
 from pi_subagents.widgets.plain import plain, say
 
 
@@ -73,14 +73,6 @@ class Confirm(Dialog[bool]):
         self.dismiss(True)
 
 
-class _Choice(RadioButton):
-    """Textual tells the chosen one by colour alone."""
-
-    def render(self) -> Content:
-        self.BUTTON_INNER = "●" if self.value else "○"
-        return super().render()
-
-
 class Prompt(Dialog[tuple[str, int]]):
     """Words and a choice. The words stay under `key` until the caller clears them."""
 
@@ -89,10 +81,7 @@ class Prompt(Dialog[tuple[str, int]]):
     def __init__(self, title: str, key: str, hint: str, choices: Sequence[str] = ()) -> None:
         super().__init__(title)
         self._key, self._hint = key, hint
-        self._choices = RadioSet(
-            *(_Choice(plain(each), i == 0, compact=True) for i, each in enumerate(choices)),
-            compact=True,
-        )
+        self._choices = OneOf(choices)
 
     def contents(self) -> ComposeResult:
         yield Draft(app_of(self).preferences.draft(self._key), self._hint)

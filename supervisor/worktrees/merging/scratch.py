@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pi_subagents.supervisor.data import MergeReport, Ran, Worktree
 from pi_subagents.supervisor.errors import NotMerged, Refusal
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees import commands, removal, repository
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.listing import Listing
@@ -67,7 +68,7 @@ class Scratch:
             ran = commands.check(argv, folder_of(scratch), env, self.watcher)
         self.watcher.require_wanted()
         if ran.exit_code != 0:
-            message = f"the check failed with status {ran.exit_code}."
+            message = f"the check failed with status {ran.exit_code}: {one_line(argv[-1])}"
             details = "\n\n".join([ran.output, *differences])
             raise NotMerged(MergeReport(message, landed=False, details=details))
 
