@@ -25,10 +25,10 @@ async def test_the_dialog_takes_a_batch_to_a_branch_that_is_named_after_its_titl
     async with console(rig, (80, 24)) as ui:
         await review(ui, "b.txt")
         await ui.press("M")
-        await ui.shows("● Into your files")
+        await ui.shows("●▌ Into your files")
         await ui.press("tab", "down", "down", "tab")
         await ui.type("Add [two] files")
-        await ui.shows("● On a new branch", "Branch: add-two-files")
+        await ui.shows("●▌ On a new branch", "Branch: add-two-files")
         await ui.press("enter")
         await ui.shows("Made the branch add-two-files")
     assert rig.git("log", "--format=%s", "add-two-files") == "Add [two] files\nStart"
