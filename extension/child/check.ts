@@ -14,6 +14,7 @@ const OUTPUT_CHARACTERS = 16_000;
 export class Checking {
 	private attempts = 0;
 	private dataAttempts = 0;
+	private isReviewOver = false;
 
 	/** An answer in plain text gets a `subagent_done` call added, which costs no request. */
 	constructor(
@@ -28,6 +29,8 @@ export class Checking {
 			const call = { type: "toolCall" as const, id: randomUUID().replaceAll("-", "").slice(0, 9), name: "subagent_done", arguments: {} };
 			return { message: { ...message, content: [...message.content, call], stopReason: "toolUse" as const } };
 		});
+		// Pi goes on with the calls behind `subagent_done` in the same reply, which no reviewer would see.
+		pi.on("tool_call", () => (this.isReviewOver ? { block: true, reason: "You have reported, and your review is over." } : undefined));
 	}
 
 	/** Throws if the child is to try again. */
@@ -49,7 +52,8 @@ export class Checking {
 	private async review(ctx: ExtensionToolContext, signal: AbortSignal | undefined, mayRetry: boolean): Promise<void> {
 		const round = await fromSupervisor<{ state: string; text: string }>(ctx, REVIEW_TITLE, mayRetry ? "" : "last", signal);
 		this.pi.appendEntry("subagent_review", round);
-		if (round.state !== "retrying") return;
+		this.isReviewOver = round.state !== "retrying";
+		if (this.isReviewOver) return;
 		this.attempts = this.dataAttempts = 0;
 		throw new Error(round.text);
 	}

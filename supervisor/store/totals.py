@@ -20,6 +20,11 @@ _NO_PERSON_HAD = (
     " OR json_extract(own.record, '$.checkpoint.stoppedBy') = 'PARENT' END"
 )
 """A stopped child is never marked as unread, and the user may not know that a model stopped it."""
+_REVIEWS_A_LIVE_CHILD = (
+    "json_extract(record, '$.spec.round') NOT NULL AND json_extract(record, '$.spec.above') IN"
+    " (SELECT id FROM launches WHERE ended IS NULL)"
+)
+"""Its launches are that child's count of rounds."""
 _IS_NEEDED = (
     "((kept AND id NOT IN (SELECT launch FROM labels WHERE CAST(label AS TEXT) IN"
     " (SELECT value FROM json_each(?))))"
@@ -71,7 +76,8 @@ def older_than(
     """One page of them."""
     where, values = _of(request.project)
     query = (
-        f"SELECT session_file, {_BATCH}, {_IS_NEEDED}, needs != '' FROM launches"
+        f"SELECT session_file, {_BATCH}, {_IS_NEEDED} OR ({_REVIEWS_A_LIVE_CHILD}), needs != ''"
+        " FROM launches"
         f" WHERE replaced = 0 AND ended < ? AND {where} AND json_valid(record) LIMIT ? OFFSET ?"
     )
     found = database.read(query, _labels(going), request.before, *values, _PAGE, offset)

@@ -1,5 +1,6 @@
 """A reviewer as part of finishing, on real Pi."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -130,3 +131,44 @@ async def test_a_one_shot_pi_waits_for_the_review(world):
     world.model.on("Go.", call("subagent", agent="worker", task="Work.", review="reviewer"))
     await world.run("pi", "-p", "Go.")
     assert [row.state for row in await world.api.history()] == ["completed"] * 2
+
+
+async def test_an_edit_behind_the_approved_report_is_not_made(world):
+    world.repository()
+    world.model.on(FIRST, APPROVAL)
+    late = ("write", {"path": "late.txt", "content": "unseen"})
+    reply = Reply(calls=[*writing("six").calls, late])
+    result = await (await world.pi()).delegate(reply, review="explore", isolation="worktree")
+    assert (result["status"], result["worktree"]["files"]) == ("completed", ["new.txt"])
+
+
+@pytest.mark.stand_ins
+async def test_a_plans_next_step_waits_for_the_approval(world):
+    first = {"agent": "worker", "name": "first-step", "task": "Build.", "review": "explore"}
+    second = {"agent": "worker", "name": "next-step", "task": "Ship.", "after": ["first-step"]}
+    plan = world.write("plan.yaml", json.dumps([first, second]))
+    world.model.on("Build.", "Built.", "Fixed.", "Fixed.")
+    world.model.on(FIRST, REJECTION)
+    world.model.on(AGAIN, REJECTION)
+    assert (await world.cli("run", plan)).returncode == 1
+    assert not world.model.asked("Ship.")
+    world.model.on(FIRST, APPROVAL)
+    world.model.on("Ship.", "Shipped.")
+    done = await world.cli("run", plan)
+    assert (done.returncode, done.stdout) == (0, "Shipped.\n")
+
+
+@pytest.mark.stand_ins
+async def test_a_command_that_waits_prints_the_reviewers_question(world):
+    world.model.on("Work.", "Done.")
+    world.model.on(FIRST, call("caller_ask", question="Is six right?"), APPROVAL)
+    arguments = ("start", "worker", "Work.", "--name", "my-job", "--review", "explore", "--wait")
+    waiting = asyncio.create_task(world.cli(*arguments))
+
+    async def asks():
+        return [ask for row in await world.api.status() for ask in row.asks]
+
+    (ask,) = await until(asks)
+    await world.cli("send", "my-job-review", "--ask", ask.id, "Yes.")
+    done = await waiting
+    assert (done.returncode, "my-job-review asks: Is six right?" in done.stderr) == (0, True)

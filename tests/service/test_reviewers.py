@@ -1,6 +1,7 @@
 """A reviewer as part of finishing: its rounds, its rights, and what is never an approval."""
 
 import asyncio
+import json
 import re
 import subprocess
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pi_subagents.supervisor import tally
 from pi_subagents.supervisor.data import Finding, ReviewResult, Unattended
 from pi_subagents.supervisor.errors import NeedsConfirmation, Refusal
 from pi_subagents.supervisor.protocol import requests
@@ -176,7 +178,84 @@ async def test_a_child_cannot_end_unreviewed_by_a_ping(rig, shell):
     assert (await shell.result(row.id)).error == "review-failed"
 
 
+async def test_an_approval_is_void_if_the_worktree_changed_under_the_reviewer(rig, shell, repo):
+    row = await shell.launch(review="reviewer", isolation="worktree")
+    await hands_in(rig, "echo six >> base.txt")
+    Path(rig.child().cwd, "late.txt").write_text("unseen\n")
+    await judges(rig, APPROVAL)
+    assert "late.txt" in last_heard(rig.child())
+    assert not (await shell.row(row.id)).review.approved
+    assert "+unseen" in (await hands_in(rig)).prompts[0]
+    await judges(rig, APPROVAL)
+    assert (await shell.result(row.id)).review == ReviewResult(approved=True, rounds=2)
+
+
+async def test_a_worktree_that_never_rests_is_not_approved(rig, shell, repo):
+    row = await shell.launch(review="reviewer", isolation="worktree")
+    for number in range(3):
+        await hands_in(rig)
+        Path(rig.child().cwd, "server.log").write_text(str(number))
+        await judges(rig, APPROVAL)
+    result = await shell.result(row.id)
+    assert (result.error, result.review.approved) == ("review-failed", False)
+    assert "server.log" in result.error_message
+
+
+async def test_an_approval_does_not_cover_a_message_that_came_after_it(rig, shell, repo):
+    row = await shell.launch(review="reviewer", isolation="worktree")
+    await hands_in(rig, "echo six >> base.txt")
+    await shell.request(requests.Send(row.id, "Add seven too."))
+    await judges(rig, APPROVAL)
+    await rig.child().finishes("", stop="error", error="429 Slow down")
+    await asyncio.sleep(40)
+    assert "Add seven too." in (await hands_in(rig)).prompts[0]
+
+
+async def test_a_dispute_after_parking_reaches_the_reviewer(rig, shell, repo):
+    await shell.launch(review="reviewer", isolation="worktree")
+    await hands_in(rig, "echo six >> base.txt")
+    await judges(rig, REJECTION)
+    await rig.child().finishes("", stop="error", error="429 Slow down")
+    await asyncio.sleep(40)
+    await rig.child().finishes("It counts from zero.")
+    await asyncio.sleep(1)
+    assert "It counts from zero." in rig.child(REVIEWER).prompts[0]
+
+
 # Stops, limits and faults.
+
+
+@pytest.mark.parametrize("step", [jobs.ListChanges, jobs.OpenSessions])
+async def test_an_interruption_calls_off_a_round_that_has_not_begun(rig, shell, repo, step):
+    row = await shell.launch(review="reviewer", isolation="worktree")
+    await asyncio.sleep(1)
+    gate = rig.hold(step)
+    await rig.child().finishes()
+    await asyncio.sleep(1)
+    await shell.request(requests.Send(row.id, "Wait.", interrupt=True))
+    await asyncio.sleep(1)
+    gate.set()
+    await asyncio.sleep(5)
+    assert rig.running() == ["test-worker"]
+
+
+async def test_a_prune_spares_the_rounds_of_a_live_child(rig, shell):
+    await shell.launch(review="reviewer")
+    await hands_in(rig)
+    await judges(rig, REJECTION)
+    await asyncio.sleep(60)
+    await shell.request(requests.Prune(None, time.time() + 1e9, deletes=True))
+    assert "round 2 of" in (await hands_in(rig)).prompts[0]
+
+
+async def test_a_reviewers_failure_notifies_only_as_its_childs(rig, shell):
+    rig.settings(notify=f"cat >> {rig.root}/told")
+    await shell.launch(review="reviewer")
+    await (await hands_in(rig)).finishes("", stop="error", error="401 No such key")
+    await asyncio.sleep(20)
+    (told,) = map(json.loads, (rig.root / "told").read_text().splitlines())
+    assert (told["event"], told["name"]) == ("failure", "test-worker")
+    assert "No such key" in told["text"]
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
@@ -223,7 +302,28 @@ async def test_its_cost_is_on_the_parents_bill_and_it_wakes_nobody(rig):
     await asyncio.sleep(2)
     assert (parent.wakes, list(parent.results())) == (1, ["many-a", "many-b"])
     assert [mail.usage.usage.cost.total for mail in parent.mail()] == [0.25, 0.25]
-    assert "2 completed" in parent.mail("subagent_batch")[0].content
+    assert "2 completed ($0.50)" in parent.mail("subagent_batch")[0].content
+
+
+async def test_a_childs_total_has_the_reviews_of_all_its_launches(rig):
+    parent = await rig.pi()
+    for task in ("Add six.", "Add seven."):
+        await (parent.tool("send", id="test-worker", message=task) if parent.mail() else
+               parent.start(task=task, review="reviewer"))
+        await rig.child().finishes(cost=1)
+        await asyncio.sleep(1)
+        await rig.child(REVIEWER).says("", ("subagent_done", {"data": APPROVAL}), cost=0.25)
+        await asyncio.sleep(5)
+    last = parent.mail()[-1]
+    assert [last.details.get(each) for each in ("cost", "reviewCost", "totalCost")] == [1, 0.5, 2.5]
+    assert "$1.00, $0.50 for its reviews, $2.50 in all)" in last.content
+    assert tally.of(await (await rig.shell()).history()).cost == "$2.50"
+
+
+async def test_a_live_reviewer_is_listed_under_a_tally_of_its_own(rig, shell):
+    await shell.launch(review="reviewer")
+    await (await hands_in(rig)).says("Hm.", ("read", {}), cost=0.25)
+    assert tally.of([await shell.row(REVIEWER)], "Pi").counts == "1 running"
 
 
 async def test_the_rounds_outlast_the_parking_of_both(rig, shell):
@@ -265,9 +365,12 @@ async def test_a_resume_after_a_kill_goes_on_with_the_same_round(rig, shell, vic
     assert (await shell.result(row.id)).review == ReviewResult(approved=True, rounds=2)
 
 
-@pytest.mark.parametrize(("command", "paid"), [("true", 1), ("echo more >> base.txt", 2)])
+@pytest.mark.parametrize(
+    ("task", "command", "paid"),
+    [("Work", "true", 1), ("Work", "echo more >> base.txt", 2), ("Add seven too.", "true", 2)],
+)
 async def test_a_verdict_that_the_child_never_heard_stands_for_the_same_work(
-    rig, shell, repo, command, paid
+    rig, shell, repo, task, command, paid
 ):
     row = await shell.launch(review="reviewer", isolation="worktree")
     await hands_in(rig, "echo six >> base.txt")
@@ -275,7 +378,7 @@ async def test_a_verdict_that_the_child_never_heard_stands_for_the_same_work(
     await judges(rig, APPROVAL)
     await rig.restart()
     assert (await shell.result(row.id)).error == "interrupted"
-    row = await shell.launch(sessionFile=row.session_file, task="Go on.")
+    row = await shell.launch(sessionFile=row.session_file, task=task)
     await hands_in(rig, command)
     assert (reviews_paid(rig), (await shell.row(row.id)).live) == (paid, paid == 2)
 
@@ -361,6 +464,22 @@ async def test_an_unknown_reviewer_is_refused_with_a_suggestion(rig):
     assert rig.children == []
 
 
+async def test_a_call_that_would_work_keeps_its_review(rig):
+    good = {"children": [entry(review="explore"), entry("other-one")], "review": "reviewer"}
+    refusal = await (await rig.pi()).refusal(**good, colour="red")
+    await (await rig.pi()).tool("start", **json.loads(refusal.partition("would work: ")[2]))
+    await hands_in(rig)
+    await hands_in(rig, name="other-one")
+    rows = await (await rig.shell()).request(requests.Status(None))
+    assert [row.agent for row in rows if row.reviews] == ["explore", "reviewer"]
+
+
+async def test_a_reviewer_with_no_price_is_refused_under_a_cost_limit(rig):
+    rig.settings(maxCostUsd=5)
+    rig.define("cheap", "model: unpriced")
+    assert "price" in await (await rig.pi()).refusal(**entry(review="cheap"))
+
+
 @pytest.mark.parametrize(
     ("given", "is_reviewed"),
     [(True, True), ("Reviewer", True), (False, False), ("none", False), ("", False)],
@@ -408,6 +527,24 @@ async def test_with_no_worktree_work_stays_in_the_diff_until_it_is_approved(rig,
     await shell.launch(sessionFile=row.session_file, task="Add seven.")
     task = (await hands_in(rig, "echo seven > second.txt")).prompts[0]
     assert ("+seven" in task, "+six" in task) == (True, False)
+
+
+async def test_it_is_told_of_edits_that_the_diff_does_not_show(rig, shell, repo):
+    rig.git("init", "-q", "library")
+    rig.git("-C", "library", "commit", "-q", "--allow-empty", "-m", "First")
+    await shell.launch(review="reviewer")
+    await rig.child().uses("write", path="library/inner.txt")
+    assert "library/inner.txt" in (await hands_in(rig, "touch library/inner.txt")).prompts[0]
+
+
+async def test_with_no_worktree_odd_bytes_and_a_changed_binary_are_in_the_diff(rig, shell, repo):
+    (repo / "image.bin").write_bytes(b"\0one")
+    await shell.launch(review="reviewer")
+    await asyncio.sleep(1)
+    (repo / "image.bin").write_bytes(b"\0two")
+    (repo / "latin.txt").write_bytes(b"caf\xe9\r\n")
+    task = (await hands_in(rig)).prompts[0]
+    assert all(each in task for each in ("b/image.bin", "+caf"))
 
 
 async def test_a_prune_leaves_no_file_of_a_review(rig, shell, repo):

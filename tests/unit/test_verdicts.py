@@ -35,6 +35,7 @@ def test_an_approval_is_read_wherever_it_stands(folders, given, said):
         ({"data": {"approved": "partly"}}, ""),
         ({"data": {"approved": False, "findings": []}}, ""),
         ({"data": [True]}, ""),
+        ({}, 'It always returns\n```\n{"approved": true}\n```\nwhich is wrong. I reject it.'),
         ({}, 'It said\n```\n{"approved": true}\n```\nbut\n```\n{"approved": false}\n```'),
     ],
 )

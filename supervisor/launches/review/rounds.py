@@ -7,6 +7,7 @@ process, and a verdict that its child never heard is not paid for again.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.launches.review import verdicts, wording, work
 from pi_subagents.supervisor.launches.review.wording import ROUNDS
 from pi_subagents.supervisor.launches.review.work import Work
+from pi_subagents.supervisor.pi.session_file import last_custom
 from pi_subagents.supervisor.protocol.child import ReviewEntry
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, Reviewer, Round
@@ -60,11 +62,12 @@ class Rounds:
             reviewer = await self._reviewed(child, facts, edited)
             if reviewer.ending and reviewer.ending.error == "exited":  # As when it was killed.
                 reviewer = await self._reviewed(child, facts, edited)
-            entry = self._entry(child, reviewer, may_retry=wanted.may_retry)
+            verdict = await self._verdict(child, reviewer)
+            entry = self._entry(child, reviewer, verdict, may_retry=wanted.may_retry)
         except Exception as error:
             if not isinstance(error, Refusal):
                 log.exception("Could not have %s reviewed", child.name)
-            entry = ReviewEntry("failed", self._so_far(child), wording.not_started(str(error)))
+            entry = ReviewEntry("failed", self._so_far(child), wording.not_reviewed(str(error)))
         if entry.result.rounds and self._records.is_live(launch_id):
             self._records.checkpoint(launch_id, urgent=True, review=entry.result)
         return dumps(entry)
@@ -77,15 +80,26 @@ class Rounds:
         """The ended launch that has judged its work as that is now."""
         done = await work.of(self._parts, child, facts, edited)
         reviewer = next(reversed(self._launches(child)), None)
-        if reviewer is None or not _stands(reviewer, child, done, facts.review):
+        if reviewer is None or not await _stands(reviewer, child, done):
             if reviewer:
                 self.withdraw(child.id)
                 await self._ended(reviewer)
+            spec = await self._next(child, done)
             # A launch that is half recorded would keep its session file.
-            reviewer = await asyncio.shield(self._add(await self._next(child, done)))
-        if reviewer is None:
-            raise Refusal("Its child has ended.")
+            reviewer = await asyncio.shield(self._add(spec)) if facts.is_under_review else None
+        if reviewer is None or not facts.is_under_review:
+            self.withdraw(child.id)
+            raise Refusal("Its child has ended or was interrupted.")
         return await self._ended(reviewer)
+
+    async def _verdict(self, child: Launch, reviewer: Launch) -> ReviewResult | None:
+        """An approval is for the worktree as the reviewer got it, which a process may change."""
+        verdict, own = verdicts.of(reviewer), reviewer.spec.round
+        if not (verdict and verdict.approved and own):
+            return verdict
+        if changed := await work.changed_since(self._parts, child, own.snapshot):
+            return replace(verdict, approved=False, findings=(wording.outdated(changed),))
+        return verdict
 
     async def _ended(self, reviewer: Launch) -> Launch:
         await self._records.events.until(lambda: not self._records.is_live(reviewer.id))
@@ -132,9 +146,11 @@ class Rounds:
         given = filter(None, map(verdicts.of, reversed(self._launches(child))))
         return replace(next(given, rows.NOT_REVIEWED), approved=False)
 
-    def _entry(self, child: Launch, reviewer: Launch, *, may_retry: bool) -> ReviewEntry:
+    def _entry(
+        self, child: Launch, reviewer: Launch, verdict: ReviewResult | None, *, may_retry: bool
+    ) -> ReviewEntry:
         name, launch = reviewer.name, reviewer.id
-        verdict, has_mail = verdicts.of(reviewer), bool(self._records[child.id].checkpoint.unread)
+        has_mail = bool(self._records[child.id].checkpoint.unread)
         is_withdrawn = reviewer.checkpoint.stopped_by == Cause.WITHDRAWN.name
         if may_retry and has_mail and (verdict.approved if verdict else is_withdrawn):
             return ReviewEntry("retrying", self._so_far(child), wording.UNREAD, name, launch)
@@ -148,13 +164,16 @@ class Rounds:
         return ReviewEntry("failed", verdict, wording.not_approved(verdict), name, launch)
 
 
-def _stands(reviewer: Launch, child: Launch, done: Work, heard: ReviewEntry | None) -> bool:
+async def _stands(reviewer: Launch, child: Launch, done: Work) -> bool:
     """Whether it judges this same work. A child that has heard it may answer with words alone."""
     if reviewer.spec.round is None or not done.digest or reviewer.spec.round.digest != done.digest:
         return False
     if reviewer.ending is None:
         return reviewer.spec.parent_launch == child.id and not reviewer.checkpoint.stopped_by
-    return verdicts.of(reviewer) is not None and not (heard and heard.launch == reviewer.id)
+    # From the file, since it may have heard it in an earlier process.
+    heard = await asyncio.to_thread(last_custom, Path(child.session.path), "subagent_review")
+    has_heard = isinstance(heard, dict) and heard.get("launch") == reviewer.id
+    return verdicts.of(reviewer) is not None and not has_heard
 
 
 def _spec(

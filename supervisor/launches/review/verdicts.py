@@ -83,12 +83,14 @@ class Folders:
 
 def read(given: Json, said: str, folders: Folders) -> Validated:
     """`given` are the arguments of its `subagent_done`."""
-    objects = [each for place in checks.candidates(given, said) for each in _objects_in(place)]
+    places = checks.candidates(given, said)
+    objects = [each for place in places for each in _objects_in(place)]
     try:
         answers = {values.truth(each.get("approved")) for each in objects if _has_a_say(each)}
     except ValueError:
         answers = set()
-    if len(answers) != 1:
+    stated = (each for place in places if not _may_only_quote(place) for each in _objects_in(place))
+    if len(answers) != 1 or (True in answers and not any(map(_has_a_say, stated))):
         return Validated(None, "data.approved must be true or false.")
     (approved,), fields = answers, next(filter(_has_a_say, objects))
     findings = [_finding(each, folders) for each in _listed(fields.get("findings"))]
@@ -109,6 +111,12 @@ def _objects_in(given: object) -> Iterator[Json]:
     for each in (given, *_FENCED.findall(given)) if isinstance(given, str) else (given,):
         if isinstance(value := decoded(each), dict):
             yield {str(key).lower(): field for key, field in value.items()}
+
+
+def _may_only_quote(place: object) -> bool:
+    """Whether it is prose that goes on behind its last block."""
+    is_prose = isinstance(place, str) and not isinstance(decoded(place), dict)
+    return is_prose and not str(place).rstrip().endswith("```")
 
 
 def _listed(findings: object) -> list[object]:

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.text import counted, one_line
 
 ROUNDS = 3
 _MOST_NAMED = 100
+_MOST_NAMED_AS_OUTDATED = 10
 _FINDINGS_IN_AN_ERROR = 10
 _TAGS = re.compile(r"<(?=\s*/\s*(?:task|report|data|diff|findings)\s*>)", re.IGNORECASE)
 _OPENING = (
@@ -65,7 +66,7 @@ def _changes(work: Work, room: int, whole: str) -> list[str]:
     since = " since the last round" if work.is_since_last_round else ""
     since = " since it was resumed" if work.lacks_earlier_work else since
     if not work.files:
-        return [f"It has changed no file{since}, apart from any that git ignores."]
+        return [f"It has changed no file{since}, apart from any that git ignores.", edited]
     shown, left_out = [], []
     for file, patch in zip(work.files, work.patches, strict=True):
         if size_of(patch) <= room:
@@ -107,6 +108,14 @@ def _listed(findings: Iterable[Finding]) -> str:
     return "\n".join(map(line, findings))
 
 
+def outdated(paths: Iterable[str]) -> Finding:
+    names = listing(map(one_line, paths), _MOST_NAMED_AS_OUTDATED)
+    return Finding(
+        f"These changed during the review, so its approval does not hold: {names}."
+        " Stop whatever writes them, or have it write outside the worktree."
+    )
+
+
 def sent_back(verdict: ReviewResult) -> str:
     return (
         f"You are not done: the reviewer did not approve (round {verdict.rounds} of {ROUNDS})."
@@ -140,5 +149,5 @@ def no_verdict(reviewer: Launch) -> str:
     )
 
 
-def not_started(cause: str) -> str:
-    return f"Its work is not approved, since its reviewer could not start. {cause}"
+def not_reviewed(cause: str) -> str:
+    return f"Its work is not approved, since it could not be reviewed. {cause}"

@@ -56,9 +56,10 @@ class Work:
 
     @property
     def digest(self) -> str:
-        """A child that has changed no file is judged by its words."""
-        judged = (self.snapshot, self.files) if self.files else (self.last_words, self.data)
-        return "" if self.why_no_diff else hashlib.sha256(dumps(judged).encode()).hexdigest()
+        """Of what was asked and what was done. A child that changed no file has only its words."""
+        done = (self.snapshot, self.files) if self.files else (self.last_words, self.data)
+        judged = dumps((self.tasks, done)).encode()
+        return "" if self.why_no_diff else hashlib.sha256(judged).hexdigest()
 
     @property
     def patches(self) -> list[str]:
@@ -113,6 +114,16 @@ async def since(parts: Parts, child: Launch, work: Work, snapshot: str) -> Work:
         if not diff.error:
             return replace(work, files=diff.files, is_since_last_round=True)
     return work
+
+
+async def changed_since(parts: Parts, child: Launch, snapshot: str) -> list[str]:
+    """The files of its worktree. In a checkout, a change may be anybody's."""
+    if not snapshot or not (worktree := parts.worktrees.of(child)):
+        return []
+    diff = await _of_worktree(parts, child, worktree, snapshot)
+    if diff.error:
+        raise Refusal(diff.error)
+    return [each.path for each in diff.files]
 
 
 async def save_if_long(parts: Parts, child: Launch, work: Work, room: int) -> str:
