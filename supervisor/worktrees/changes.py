@@ -3,21 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import groupby
 
 from pi_subagents.supervisor.data import FileChange, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.worktrees import baseline, work
-from pi_subagents.supervisor.worktrees.files import filters
+from pi_subagents.supervisor.worktrees.files import diffs, filters
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.work import Work
 
-MAX_PATCH_CHARACTERS = 32 << 20
-_HEADERS = re.compile(
-    r"^(diff --git|index|similarity index|rename from|rename to) .*\n?", re.MULTILINE
-)
 _TREE = re.compile(r"[0-9a-f]{40,64}")
-_PLAIN = ("--find-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 
 def changes(
@@ -56,20 +50,5 @@ def _as_committed(trees: Trees, own: Work, texts: list[FileChange]) -> list[File
 
 
 def _between(trees: Trees, base: str, tree: str) -> list[FileChange]:
-    output = trees.git("diff", *_PLAIN, "--numstat", "--patch", "-z", base, tree, "--")
-    counts, _, patch = output.partition("\0\0")
-    sections = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
-    # A file that became a link has two sections under one heading.
-    patches = ("".join(same) for _, same in groupby(sections, lambda s: s.partition("\n")[0]))
-    files, room = [], MAX_PATCH_CHARACTERS
-    fields = iter(filter(None, counts.split("\0")))
-    for count, text in zip(fields, patches, strict=False):
-        added, removed, path = count.split("\t", 2)
-        old, path = ("", path) if path else (next(fields), next(fields))
-        hunks = text[text.find("\n@@") + 1 :] if "\n@@" in text else _HEADERS.sub("", text)
-        if len(hunks) > room:
-            hunks = "The diff is past 32 MB here. Read this file in the worktree."
-        room -= len(hunks)
-        lines = [None if count == "-" else int(count) for count in (added, removed)]
-        files.append(FileChange(path, lines[0], lines[1], hunks, old))
-    return files
+    output = trees.git("diff", "--find-renames", *diffs.FORMAT, base, tree, "--")
+    return diffs.as_shown(diffs.by_file(output))
