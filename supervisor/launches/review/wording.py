@@ -112,7 +112,7 @@ def outdated(paths: Iterable[str]) -> Finding:
     names = listing(map(one_line, paths), _MOST_NAMED_AS_OUTDATED)
     return Finding(
         f"These changed during the review, so its approval does not hold: {names}."
-        " Stop whatever writes them, or have it write outside the worktree."
+        " Stop whatever writes them, or have it write where git does not look."
     )
 
 
