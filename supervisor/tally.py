@@ -32,8 +32,9 @@ def session_of(row: Row) -> str:
 
 
 def of(rows: Collection[Row], name: str = "") -> Tally:
-    """A reviewer adds only its cost."""
-    members = [row for row in rows if not row.reviews]
+    """A reviewer's cost counts as its child's, so its own row counts only among reviewers."""
+    members = [row for row in rows if not row.reviews] or rows
+    cost = sum(row.spent[1] + row.review_cost for row in members)
     counts = Counter(map(_word, members))
     is_unpriced = any(row.cost is None and row.output_tokens for row in rows)
     return Tally(
@@ -41,7 +42,7 @@ def of(rows: Collection[Row], name: str = "") -> Tally:
         sum(not row.live for row in members),
         len(members),
         ", ".join(f"{counts[word]:,} {word}" for word in _ORDER if counts[word]),
-        dollars(sum(row.spent[1] for row in rows)) + ("+?" if is_unpriced else ""),
+        dollars(cost) + ("+?" if is_unpriced else ""),
         has_failures=any(counts[state] for state in BAD),
     )
 

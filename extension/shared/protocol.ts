@@ -410,6 +410,7 @@ export interface Row {
 	worktree: Worktree | null;
 	metadata: Record<string, string>;
 	dormant: boolean;
+	reviewCost: number;
 }
 
 export interface Started {

@@ -160,6 +160,8 @@ class Row(Data, frozen=True):
     metadata: dict[str, str] = {}
     dormant: bool = False
     """Its client has gone, as in a reboot, and it never goes on by itself."""
+    review_cost: float = 0
+    """That of its reviewers in all its launches. Their own rows show it."""
 
     @property
     def live(self) -> bool:
@@ -257,7 +259,7 @@ class Result(Data, frozen=True, omit_defaults=True):
     model: str = ""
     cost: float | None = None
     total_cost: float | None = None
-    """With that of the child's earlier launches."""
+    """With that of the child's earlier launches, and with `review_cost`."""
     context_tokens: int | None = None
     context_window: int | None = None
     error: str | None = None
@@ -273,6 +275,8 @@ class Result(Data, frozen=True, omit_defaults=True):
     passed_to: str = ""
     """The step that is given its report."""
     worktree: Worktree | None = None
+    review_cost: float = 0
+    """That of the child's reviewers, in all its launches."""
 
 
 class RunningTool(Data, frozen=True):

@@ -239,6 +239,8 @@ class Records:
         with self._store.database.one_commit():
             self.ledger.add(launch, usage)
             while parent := self._live.get(launch.spec.parent_launch or ""):
+                if launch.id == launch_id and launch.spec.round:
+                    parent = replace(parent, review_cost=parent.review_cost + usage.cost.total)
                 self._save(launch := replace(parent, delegated=parent.delegated + usage))
         self.spending.publish(None)
 

@@ -45,13 +45,15 @@ def as_earlier(last: Launch) -> Earlier | None:
         return None
     own = ended_row(last, last.ending)
     seconds = own.earlier_seconds + last.ending.stats.elapsed
-    return Earlier(*own.spent, own.state, own.latest, own.reported_by or last.id, seconds)
+    reported_by = own.reported_by or last.id
+    return Earlier(*own.spent, own.state, own.latest, reported_by, seconds, own.review_cost)
 
 
 def result(launch: Launch, ending: Ending) -> Result:
     stats, report_to = ending.stats, launch.spec.report_to
     awaited = isinstance(report_to, ParentSession) and report_to.awaited
     own_row = row(launch, ending.status, stats)
+    total = own_row.total_cost
     return Result(
         id=launch.id,
         name=launch.name,
@@ -70,7 +72,8 @@ def result(launch: Launch, ending: Ending) -> Result:
         notes=ending.notes,
         model=stats.model,
         cost=own_row.cost,
-        total_cost=own_row.total_cost,
+        total_cost=None if total is None else total + own_row.review_cost,
+        review_cost=own_row.review_cost,
         context_tokens=stats.context_tokens,
         context_window=stats.context_window,
         error=ending.error,
@@ -131,6 +134,7 @@ def row(launch: Launch, state: State, stats: RunStats) -> Row:
         queued_messages=tuple(t[:_QUEUED_MESSAGE_CHARACTERS] for t in launch.checkpoint.unread),
         sandbox=restrictions.sandbox if restrictions.is_confined else "",
         review=launch.checkpoint.review,
+        review_cost=launch.review_cost + (earlier.review_cost if earlier else 0),
         reviews=spec.parent if spec.round else "",
         batch=spec.step.batch,
         batch_name=spec.step.batch_name,

@@ -24,6 +24,8 @@ def headline(result: Result) -> str:
 def figures(result: Result) -> str:
     cost, total = text.dollars(result.cost), text.dollars(result.total_cost)
     in_all = "" if result.total_cost is None or total == cost else f"{total} with its earlier runs"
+    if result.review_cost:
+        in_all = f"{text.dollars(result.review_cost)} for its reviews, {total} in all"
     return ", ".join(
         filter(None, (text.duration(result.elapsed / 1000), result.model, cost, in_all))
     )

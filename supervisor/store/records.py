@@ -122,6 +122,7 @@ class Earlier(Data, frozen=True):
     reported_by: str
     """The last launch that was no side chat."""
     seconds: float = 0
+    review_cost: float = 0
 
 
 class Awaited(Data, frozen=True):
@@ -391,6 +392,8 @@ class Launch(Data, frozen=True):
     parking: Parking | None = None
     delegated: Usage = Usage()
     """What its own children and theirs have used."""
+    review_cost: float = 0
+    """The part of that which its reviewers cost."""
     ending: Ending | None = None
 
     @property

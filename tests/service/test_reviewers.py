@@ -194,11 +194,11 @@ async def test_a_worktree_that_never_rests_is_not_approved(rig, shell, repo):
     row = await shell.launch(review="reviewer", isolation="worktree")
     for number in range(3):
         await hands_in(rig)
-        Path(rig.child().cwd, "server.log").write_text(str(number))
+        Path(rig.child().cwd, "server.out").write_text(str(number))
         await judges(rig, APPROVAL)
     result = await shell.result(row.id)
     assert (result.error, result.review.approved) == ("review-failed", False)
-    assert "server.log" in result.error_message
+    assert "server.out" in result.error_message
 
 
 async def test_an_approval_does_not_cover_a_message_that_came_after_it(rig, shell, repo):
@@ -307,9 +307,9 @@ async def test_its_cost_is_on_the_parents_bill_and_it_wakes_nobody(rig):
 
 async def test_a_childs_total_has_the_reviews_of_all_its_launches(rig):
     parent = await rig.pi()
-    for task in ("Add six.", "Add seven."):
-        await (parent.tool("send", id="test-worker", message=task) if parent.mail() else
-               parent.start(task=task, review="reviewer"))
+    resume = {"action": "send", "id": "test-worker", "message": "More."}
+    for call in (entry(review="reviewer"), resume):
+        await parent.request(requests.Call(call))
         await rig.child().finishes(cost=1)
         await asyncio.sleep(1)
         await rig.child(REVIEWER).says("", ("subagent_done", {"data": APPROVAL}), cost=0.25)
@@ -397,7 +397,43 @@ async def test_a_resume_has_three_new_rounds_and_a_side_chat_has_none(rig, shell
     assert "Why?" not in task
 
 
+async def test_a_worktree_is_held_until_the_reviewer_of_a_stopped_child_is_gone(rig, shell, repo):
+    row = await shell.launch(review="reviewer", isolation="worktree")
+    reviewer = await hands_in(rig, "echo six >> base.txt")
+    reviewer.frozen = True
+    await shell.request(requests.Stop(row.id))
+    await shell.result(row.id)
+    with pytest.raises(Refusal, match=REVIEWER):
+        await shell.request(requests.Discard((row.id,)))
+    await shell.launch(sessionFile=row.session_file, task="Go on.")
+    await asyncio.sleep(30)
+    assert "+six" in (await hands_in(rig)).prompts[0]
+    await judges(rig, APPROVAL)
+    await shell.request(requests.Merge((row.id,)))
+    assert "six" in (repo / "base.txt").read_text()
+
+
+async def test_steps_in_one_worktree_are_each_reviewed_with_one_slot(rig, repo):
+    rig.settings(maxConcurrent=1)
+    parent = await rig.pi()
+    steps = [entry("first-step", isolation="worktree"), entry("next-step", after=["first-step"])]
+    await parent.tool("start", children=steps, review="reviewer")
+    await asyncio.sleep(1)
+    for name in ("first-step", "next-step"):
+        assert f"b/{name}" in (await hands_in(rig, f"touch {name}", name)).prompts[0]
+        await judges(rig, APPROVAL, f"{name}-review")
+    assert parent.results()["next-step"]["worktree"]["ready"]
+
+
 # Its questions.
+
+
+async def test_its_question_is_declined_under_a_one_shot_pi(rig):
+    parent = await rig.pi(mode="print")
+    await parent.request(requests.Call(entry(review="reviewer")))
+    await (reviewer := await hands_in(rig)).asks("Is six right?")
+    await asyncio.sleep(1)
+    assert "Nobody can be asked" in last_heard(reviewer)
 
 
 async def test_its_question_goes_to_the_user_and_not_to_the_parent(rig, shell):
@@ -442,6 +478,18 @@ async def test_the_reviewer_of_a_kept_child_needs_no_pi(rig, shell):
 
 
 # Who it is.
+
+
+async def test_it_does_not_start_with_a_shell_that_plan_mode_has_taken(rig):
+    parent = await rig.pi()
+    await parent.start(review="worker")
+    parent.profile["active_tools"] = ("read", "bash", "grep")
+    await rig.child().finishes()
+    await asyncio.sleep(30)
+    assert rig.running() == ["test-worker"]
+    parent.profile["active_tools"] = ("read", "bash", "edit", "write")
+    await asyncio.sleep(3)
+    assert rig.running() == ["test-worker", REVIEWER]
 
 
 async def test_it_only_reads_and_is_not_judged_whatever_its_definition_says(rig, shell):
@@ -510,7 +558,9 @@ async def test_with_no_worktree_it_sees_what_changed_since_the_child_began(rig, 
     subprocess.run(["sh", "-c", edits], cwd=repo, env=rig.env, check=True)
     before = rig.git("status", "--porcelain"), rig.git("count-objects")
     task = (await hands_in(rig)).prompts[0]
-    assert all(each in task for each in ("+six", "+++ b/né w.txt\n", "+new", "b/lost.txt"))
+    assert all(
+        each in task for each in ("+six", "+++ b/né w.txt\n", "+new", "new file mode", "b/lost.txt")
+    )
     assert "mine.txt" not in task
     assert "uncommitted changes before: both.txt" in task
     assert before == (rig.git("status", "--porcelain"), rig.git("count-objects"))
