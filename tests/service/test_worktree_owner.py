@@ -135,7 +135,7 @@ async def test_a_launch_does_not_wait_for_a_merges_check(rig, shell, repo, monke
 async def test_a_failed_step_makes_the_worktree_unready_under_each_name(rig, shell, repo):
     parent = await pipeline(rig, entry("two", after=["one"]))
     await fails(rig.child("two"))
-    assert "steps' work there: two." in parent.mail("subagent_batch")[0].content
+    assert "all that is in them: two." in parent.mail("subagent_batch")[0].content
     for name in ("one", "two"):
         with pytest.raises(
             NeedsConfirmation, match="two, the last to write there, failed"

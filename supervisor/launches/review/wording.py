@@ -55,7 +55,7 @@ def task(
         parts.append(_marked("data", work.data, room // 4))
     if work.passed_check:
         parts.append(f"This check has passed: {one_line(work.passed_check, 500)}")
-    parts += [*_changes(work, room, whole), f"{_VERDICT} Name files from {work.top}."]
+    parts += [*_changes(work, room, whole), f"{_VERDICT} Give paths relative to {work.top}."]
     return "\n\n".join(filter(None, parts))
 
 
@@ -120,7 +120,7 @@ def sent_back(verdict: ReviewResult) -> str:
     return (
         f"You are not done: the reviewer did not approve (round {verdict.rounds} of {ROUNDS})."
         " Fix each finding, or say in your report why it is mistaken or outside your task."
-        f" Then report again.\n\n{_listed(verdict.findings)}"
+        f" Then call subagent_done again, with your whole report.\n\n{_listed(verdict.findings)}"
     )
 
 
