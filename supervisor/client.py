@@ -497,6 +497,10 @@ class Client:
             task += f" Its output:\n\n{report.details}"
         return await self.start(None, task, resume=row.session_file, parent=row.parent)
 
+    async def last_merge(self) -> str:
+        """A sentence on what `undo_merge` would take back."""
+        return await self.link.request(requests.LastMerge())
+
     async def undo_merge(self) -> str:
         """Take back the last merge into this checkout."""
         return await self.link.request(requests.UndoMerge())

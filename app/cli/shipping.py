@@ -14,7 +14,7 @@ from pi_subagents.app.cli.results import confirming, question
 from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import MergeOptions, MergeProgress, MergeReport, Row
-from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
+from pi_subagents.supervisor.errors import NotMerged, Refusal, Unreachable, listing
 from pi_subagents.supervisor.locations import NAME
 from pi_subagents.supervisor.text import printable
 
@@ -103,6 +103,9 @@ async def merge(
     except NotMerged as stopped:
         warn(f"{stopped}\n\n{await _way_on(client, stopped.report, options, send_to)}")
         return Exit.REFUSED
+    except (asyncio.CancelledError, Unreachable):
+        warn(_cut_off(children, options))
+        raise
     facts = {"message": done.message, "skipped": done.skipped, "pullRequest": done.pull_request}
     report(facts, done.message, as_json=as_json)
     await _offer_to_discard(client, done.rivals)
@@ -210,6 +213,14 @@ async def _way_on(
     if not options.runs_commands:
         ways.append("--markers to resolve it yourself")
     return "Add one of these:\n  " + "\n  ".join(ways)
+
+
+def _cut_off(children: Sequence[str], options: MergeOptions) -> str:
+    later = ", and the push may have been made" if options.pull_request else ""
+    return (
+        f"\nThe merge was cut off. It has landed whole or not at all{later}."
+        f" To finish, merge {listing(children)} in the same way again."
+    )
 
 
 async def _offer_to_discard(client: Client, rivals: Sequence[str]) -> None:

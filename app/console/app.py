@@ -1,8 +1,10 @@
 """The console: wiring, and nothing else."""
 
 from pi_subagents.app.console.base import BaseApp
+from pi_subagents.app.console.screens import merging
 from pi_subagents.app.console.screens.main import MainScreen
 from pi_subagents.supervisor.client import Client
+from pi_subagents.widgets.plain import say
 
 
 class ConsoleApp(BaseApp):
@@ -13,6 +15,13 @@ class ConsoleApp(BaseApp):
 
     def get_default_screen(self) -> MainScreen:
         return self.main
+
+    async def action_quit(self) -> None:
+        """A merge ends with its client."""
+        if merging.shows_running(self):
+            say(self, "A merge is running. Wait for it, or stop it, and then quit.", "warning")
+        else:
+            self.exit()
 
     async def on_unmount(self) -> None:  # type: ignore[override]
         await self.client.link.close()

@@ -327,6 +327,10 @@ class CatchUp(HumanRequest[list[str]], frozen=True):
     """If this exists, its commits count in place of the checkout's."""
 
 
+class LastMerge(HumanRequest[str], frozen=True):
+    """Says what an undo would take back."""
+
+
 class UndoMerge(HumanRequest[str], frozen=True):
     pass
 

@@ -326,6 +326,13 @@ class CatchUpWorktree(WorktreeJob[list[str]], frozen=True):
     branch: str
 
 
+class ReadLastMerge(WorktreeJob[tuple[list[str], list[str]]], frozen=True):
+    """Gives its files and its worktrees."""
+
+    checkout: str
+    env: Env
+
+
 class UndoLastMerge(WorktreeJob[tuple[str, dict[str, str]]], frozen=True):
     """Gives what was done, and for each worktree that had been merged, any branch that has it."""
 

@@ -81,6 +81,8 @@ def perform_on_worktree(
             with _locked([child, *others], env) as by_name:
                 own = by_name.pop(child.name)
                 return job.result(catch_up(child.name, own, by_name, env, branch))
+        case jobs.ReadLastMerge(checkout, env):
+            return job.result(undoing.last(checkout, env))
         case jobs.UndoLastMerge(checkout, env, worktrees):
             migration.upgrade_journal(checkout, worktrees, env)
             return job.result(undoing.undo(checkout, env))

@@ -109,6 +109,8 @@ class FromHuman:
             case requests.CatchUp(name, others, branch):
                 worktrees = self._worktrees((name, *others))
                 return request.reply(await self.merging.catch_up(worktrees, branch, client))
+            case requests.LastMerge():
+                return request.reply(await self.merging.last_merge(client))
             case requests.UndoMerge():
                 return request.reply(await self.merging.undo_merge(client))
             case requests.Discard(names, project):

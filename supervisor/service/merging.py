@@ -74,6 +74,12 @@ class Merging:
             job = jobs.CatchUpWorktree(own, tuple(others), client.env, branch)
             return await self._core.runners.run(client.id, job)
 
+    async def last_merge(self, client: ClientInfo) -> str:
+        job = jobs.ReadLastMerge(project_of(client.cwd), client.env)
+        files, paths = await self._core.runners.run(client.id, job)
+        names = [each.writer.name for each in map(self._owner.find, paths) if each]
+        return f"It brought the work of {listing(names, 10)} to {listing(files, 10)}."
+
     async def undo_merge(self, client: ClientInfo) -> str:
         owner, checkout = self._owner, project_of(client.cwd)
         async with owner.turn_in(checkout):

@@ -78,3 +78,26 @@ async def test_merging_a_rival_offers_to_discard_the_rest(rig):
         await ui.press("y")
         await until(lambda: len(worktrees_of(rig)) == 1)
     assert (rig.project / "a.txt").read_text() == "one\n"
+
+
+async def test_a_batch_that_was_tried_in_the_checkout_can_still_go_to_a_branch(rig):
+    rig.repository()
+    await batch(rig, one="touch a.txt", two="touch b.txt")
+    async with console(rig) as ui:
+        await review(ui, "b.txt")
+        await ui.press("m")
+        await ui.shows("all 2 merged")
+        await ui.press("M", "tab", "down", "down", "enter")
+        await ui.shows("Made the branch job with 2 commits")
+        await ui.press("u")
+        await ui.shows("It brought the work of one, two to a.txt, b.txt.")
+
+
+async def test_a_pull_request_without_a_child_that_is_at_work_is_asked_about(rig):
+    rig.repository()
+    await batch(rig, one="touch a.txt", two="touch b.txt")
+    await rig.api.start(None, "Fix it", resume=(await rig.api.find("two")).session_file)
+    async with console(rig) as ui:
+        await review(ui, "b.txt")
+        await ui.type("PTidy\r")
+        await ui.shows("Still at work, and so left out: two.")

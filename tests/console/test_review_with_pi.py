@@ -59,6 +59,8 @@ async def test_a_check_shows_its_output_can_be_left_running_and_is_stopped(world
         await ui.hides("42 passed")
         await ui.press("m")
         await ui.shows("42 passed")
+        await ui.press("escape", "escape", "q")
+        await ui.shows("A merge is running.", "42 passed")
         check = await world.pid_in("../check")
         await ui.press("ctrl+x")
         await ui.shows("The merge was stopped.")

@@ -71,6 +71,7 @@ async def test_a_merge_shows_its_output_as_it_comes_and_can_be_stopped(world, re
     await terminal.shows("Test one passed.")
     process = await world.pid_in("../check")
     terminal.type("\x03")
+    await terminal.shows("The merge was cut off.")
     await until(lambda: not is_alive(process) and len(worktrees_of(world)) == 1)
     assert world.git("branch", "--list", "b") == ""
 

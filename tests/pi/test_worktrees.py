@@ -182,13 +182,28 @@ async def test_a_merge_that_is_killed_halfway_is_rolled_back(world, repo):
     before, head = contents(repo), world.git("rev-parse", "HEAD")
     # git runs this hook when it moves HEAD, which is after the files have changed.
     world.script(
-        "project/.git/hooks/reference-transaction", 'rm "$0"; kill -9 $(ps -o ppid= -p $PPID)'
+        "project/.git/hooks/reference-transaction",
+        'grep -q heads/main || exit 0; rm "$0"; kill -9 $(ps -o ppid= -p $PPID); exit 1',
     )
     with pytest.raises(Refusal):
         await world.api.merge(started.id, commit=True)
     assert contents(repo) == before
     assert world.git("rev-parse", "HEAD") == head
     assert world.git("status", "--porcelain") == ""
+
+
+@pytest.mark.stand_ins
+async def test_a_merge_that_is_killed_once_head_has_moved_stands(world, repo):
+    started = await world.launch(bash("echo y > new.txt"), worktree=True)
+    await world.api.wait(started.id)
+    has_moved = '[ "$1" = committed ] && grep -q heads/main || exit 0'
+    kills = 'rm "$0"; kill -9 $(ps -o ppid= -p $PPID)'
+    world.script("project/.git/hooks/reference-transaction", f"{has_moved}; {kills}")
+    with pytest.raises(Refusal):
+        await world.api.merge(started.id, commit=True)
+    assert (world.git("show", "HEAD:new.txt"), world.git("status", "--porcelain")) == ("y", "")
+    await world.api.undo_merge()
+    assert not (repo / "new.txt").exists()
 
 
 @pytest.mark.stand_ins

@@ -212,6 +212,15 @@ async def test_a_hook_has_the_dependencies_and_its_edits_are_kept(rig, shell, re
     assert rig.git("status", "--porcelain") == "?? secret.txt"
 
 
+@everywhere
+async def test_a_hook_that_mends_and_then_fails_gets_a_second_try(rig, shell, repo, where, ref):
+    result = await work(shell, "echo 'loose ' > new.txt")
+    hook(rig, "pre-commit", "grep -q ' $' new.txt || exit 0; echo loose > new.txt; exit 1")
+    await merge(shell, result.id, **where)
+    assert rig.git("cat-file", "-s", f"{ref}:new.txt") == "6"
+    assert rig.git("status", "--porcelain") == ""
+
+
 async def test_a_hook_sees_the_new_branchs_name(rig, shell, repo):
     result = await work(shell, FIVE)
     hook(rig, "prepare-commit-msg", 'echo "[$(git branch --show-current)] $(cat "$1")" > "$1"')

@@ -275,3 +275,11 @@ async def test_a_fix_to_lines_that_a_hook_has_formatted_can_be_sent_back(rig, sh
     await work(shell, "echo v2 > new", sessionFile=first.session_file)
     await merge(shell, first.name, branch="b")
     assert rig.git("show", "b:new") == "V2"
+
+
+async def test_the_base_is_the_users_own_branch_if_that_is_pushed(rig, publisher):
+    rig.git("switch", "-qc", "topic", "--track", "origin/main")
+    rig.git("commit", "-qm", "Mine", "--allow-empty")
+    rig.git("push", "-q", "origin", "topic")
+    await merge(publisher, (await work(publisher, "touch a")).id, **PR)
+    assert "--base=topic" in github.arguments(rig)

@@ -183,7 +183,8 @@ class WaysOn(Dialog[int]):
 
     def contents(self) -> ComposeResult:
         yield VerticalScroll(Static(plain(f"{self._report.message}\n\n{self._report.details}")))
-        yield Choices(*map(plain, self._ways))
+        yield Choices(*(plain(f"› {each}") for each in self._ways))
+        yield Static(plain("Choose with the arrows and Enter.", MUTED), classes="hint")
 
     def on_mount(self) -> None:
         self.query_one(Choices).highlighted = None  # It appears unasked, perhaps under a key.

@@ -1,4 +1,4 @@
-"""Merging and discarding from the console. Each public function is for one of the app's workers."""
+"""Merging and discarding from the console. The coroutines are for the app's workers."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,7 +21,8 @@ from pi_subagents.app.console.screens.merge_dialogs import (
 from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.data import MergeOptions, MergeProgress, MergeReport, Row
-from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged
+from pi_subagents.supervisor.errors import NeedsConfirmation, NotMerged, listing
+from pi_subagents.supervisor.text import counted
 from pi_subagents.widgets.plain import say
 
 _running: WeakKeyDictionary[BaseApp, RunningMerge] = WeakKeyDictionary()
@@ -32,7 +33,7 @@ async def merge_now(
     node: DOMNode, client: Client, rows: Sequence[Row], files: tuple[str, ...] = ()
 ) -> None:
     """This worktree, or the ready ones of these, as uncommitted changes."""
-    if _shows_running(app := app_of(node)):
+    if shows_running(app := app_of(node)):
         return
     with showing_refusal(app):
         chosen = choosing.mergeable(rows) if rows[1:] else rows
@@ -50,11 +51,18 @@ async def ship(
     pull_request: bool = False,
 ) -> None:
     """Asks which of these worktrees go where, and takes them there."""
-    if _shows_running(app := app_of(node)):
+    if shows_running(app := app_of(node)):
         return
     request = await app.push_screen_wait(MergeChoice(rows, files, pull_request=pull_request))
+    if request is None:
+        return
+    others = [row for row in rows if row.id not in request.children]
+    if request.options.pull_request and (cautions := _cautions(app, rows, others)):
+        question = f"{cautions} Open the pull request all the same?"
+        if not await app.push_screen_wait(Confirm(question, "Open")):
+            return
     with showing_refusal(app):
-        if request and await _merge(app, client, request):
+        if await _merge(app, client, request, choosing.left_out(others)):
             app.keep_draft(message_draft(rows[0]), "")
 
 
@@ -63,6 +71,17 @@ async def discard(node: DOMNode, client: Client, rows: Sequence[Row], reason: st
     if await app.push_screen_wait(Confirm(question, "Discard")):
         with showing_refusal(app):
             say(app, await client.discard(*(row.id for row in rows)))
+
+
+def _cautions(app: BaseApp, rows: Sequence[Row], left_out: Sequence[Row]) -> str:
+    """What the human may have overlooked, before something is published."""
+    words = []
+    if busy := [row.name for row in left_out if row.worktree and row.worktree.in_use]:
+        words.append(f"Still at work, and so left out: {listing(busy, 10)}.")
+    reviews = (app.preferences.progress(row.worktree.path) for row in rows if row.worktree)
+    if unsent := sum(not comment.is_sent for each in reviews for comment in each.comments):
+        words.append(f"You have not sent {counted(unsent, 'comment')}.")
+    return " ".join(words)
 
 
 async def _merge(app: BaseApp, client: Client, request: MergeRequest, left_out: str = "") -> bool:
@@ -124,7 +143,7 @@ async def _watched(
     return None if running.task.cancelled() else running.task.result()
 
 
-def _shows_running(app: BaseApp) -> bool:
+def shows_running(app: BaseApp) -> bool:
     """One merge runs at a time, so its keys lead back to it."""
     if (running := _running.get(app)) is None or running.task.done():
         return False

@@ -1,7 +1,8 @@
 """Changes a folder's files all together or not at all, across a full disk and a kill too.
 
 The new files and copies of the old ones are first written to `pending/`, with a journal. After that
-only renames touch the folder. Whoever finds a journal in `pending/` rolls it back.
+only renames touch the folder. Whoever finds a journal in `pending/` rolls it back, unless HEAD has
+moved to its commits, which is the last step: the user may have built on those, or pushed them.
 """
 
 import errno
@@ -22,6 +23,7 @@ from pi_subagents.supervisor.worktrees.files.places import Places, copy_file, gi
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees, changes_in
 
 _ARRIVING = ".pi-subagents-landing"
+_GOING_BACK = "going-back"
 
 
 class Journal(Data, frozen=True):
@@ -36,6 +38,10 @@ class Journal(Data, frozen=True):
     worktrees: tuple[str, ...] = ()
     """Those whose work it is."""
     version: int = 2
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys((*self.written, *self.replaced)))
 
 
 class Landing:
@@ -71,35 +77,28 @@ class Landing:
             places.make_folders(folders)
             if heads:
                 self._move_head(*heads)
-            shutil.rmtree(last := self.folder / "last", ignore_errors=True)
-            pending.rename(last)
+            self._finish()
         except (OSError, Refusal) as error:
-            self.recover()
+            self._roll_back()
             raise Refusal(f"Nothing was changed: {str(error).rstrip('.')}.") from error
 
     def recover(self) -> None:
-        """Roll back a landing that did not finish. What it takes out is kept in `undone/`."""
-        if not self.is_unfinished:
-            return
-        pending, places = self.folder / "pending", self._places
-        if not (pending / "journal.json").exists():
-            shutil.rmtree(pending)
-            return
-        journal = loads((pending / "journal.json").read_bytes(), Journal)
-        with places.writable((*journal.written, *journal.replaced, *journal.folders)):
-            self._take_out(journal)
-        places.make_folders(journal.folders)
-        if journal.heads:
-            self._move_head(*reversed(journal.heads))
-        shutil.rmtree(undone := self.folder / "undone", ignore_errors=True)
-        pending.rename(undone)
+        """After a landing, or an undo, that was killed."""
+        pending = self.folder / "pending"
+        if (pending / "journal.json").exists() and not (pending / _GOING_BACK).exists():
+            heads = loads((pending / "journal.json").read_bytes(), Journal).heads
+            if heads and self.git.is_ancestor(heads[1], of="HEAD"):
+                self._finish()
+        self._roll_back()
+
+    def last(self) -> Journal:
+        if not (file := self.folder / "last/journal.json").exists():
+            raise Refusal(f"There is no merge to undo in {self._places.top}.")
+        return loads(file.read_bytes(), Journal)
 
     def undo(self) -> tuple[Journal, Path]:
         """Returns the last landing's journal, and where its files now are."""
-        places = self._places
-        if not (last := self.folder / "last").exists():
-            raise Refusal(f"There is no merge to undo in {places.top}.")
-        journal = loads((last / "journal.json").read_bytes(), Journal)
+        places, journal = self._places, self.last()
         edited = [path for path, was in journal.written.items() if _digest(places, path) != was]
         deleted = (path for path in journal.replaced if path not in journal.written)
         edited += [path for path in deleted if places.has_file(path) and places.is_spelled(path)]
@@ -111,8 +110,8 @@ class Landing:
             raise Refusal("Nothing was undone: HEAD has moved since that merge.")
         if journal.heads and os.path.exists(lock := self.git.path_of("index.lock")):
             raise Refusal(f"Nothing was undone: another git command holds {lock}.")
-        last.rename(self.folder / "pending")
-        self.recover()
+        (self.folder / "last").rename(self.folder / "pending")
+        self._roll_back()
         return journal, self.folder / "undone" / "new"
 
     def land_for_good(self, trees: Trees, changed: Mapping[str, Change], modes: Modes) -> None:
@@ -125,6 +124,29 @@ class Landing:
         added = [path for path, change in changed.items() if change.status == "A"]
         deleted = [path for path, change in changed.items() if change.status == "D"]
         return self._places.in_the_way(added, deleted)
+
+    def _finish(self) -> None:
+        shutil.rmtree(last := self.folder / "last", ignore_errors=True)
+        (self.folder / "pending").rename(last)
+
+    def _roll_back(self) -> None:
+        """What it takes out is kept in `undone/`."""
+        if not self.is_unfinished:
+            return
+        pending, places = self.folder / "pending", self._places
+        if not (pending / "journal.json").exists():
+            shutil.rmtree(pending)
+            return
+        journal = loads((pending / "journal.json").read_bytes(), Journal)
+        with suppress(OSError):  # The disk may be full.
+            (pending / _GOING_BACK).touch()
+        with places.writable((*journal.written, *journal.replaced, *journal.folders)):
+            self._take_out(journal)
+        places.make_folders(journal.folders)
+        if journal.heads:
+            self._move_head(*reversed(journal.heads))
+        shutil.rmtree(undone := self.folder / "undone", ignore_errors=True)
+        pending.rename(undone)
 
     def _stage(
         self, trees: Trees, changed: Mapping[str, Change], modes: Modes, pending: Path

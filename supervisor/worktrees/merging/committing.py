@@ -1,10 +1,12 @@
 """Has `git commit` make a planned series, so that the user's hooks and signing apply."""
 
 from collections.abc import Collection
+from functools import partial
 
 from pi_subagents.supervisor.data import MergeOptions, MergeReport
 from pi_subagents.supervisor.errors import NotMerged
 from pi_subagents.supervisor.text import one_line
+from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.merging import branches
 from pi_subagents.supervisor.worktrees.merging.scratch import Place, Scratch
 from pi_subagents.supervisor.worktrees.merging.series import Commit, Series
@@ -51,9 +53,20 @@ def _commit(place: Place, files: str, commit: Commit, options: MergeOptions) -> 
     if options.no_gpg_sign:
         flags.append("--no-gpg-sign")
     variables = {**commit.author, "GIT_REFLOG_ACTION": branches.REFLOG_ACTION}
-    ran = place.run("git", *_NO_UPKEEP, "commit", *flags, text=commit.message, **variables)
+    run = partial(place.run, "git", *_NO_UPKEEP, "commit", *flags, text=commit.message, **variables)
+    ran = run()
+    if ran.exit_code != 0 and place.has_files and _stage_the_hooks_edits(place.git):
+        ran = run()
     if ran.exit_code != 0:
         subject = one_line(commit.message.partition("\n")[0], 80)
         message = f'git commit failed for "{subject}".'
         raise NotMerged(MergeReport(message, landed=False, details=ran.output, by_git=True))
     return place.git("rev-parse", "HEAD")
+
+
+def _stage_the_hooks_edits(git: Git) -> bool:
+    """Fixers, as pre-commit runs them, mend the files and then fail, to be run again."""
+    own = set(git.fields("diff-index", "--cached", "--name-only", "HEAD"))
+    edited = own.intersection(git.fields("diff", "--name-only", "--no-renames", "--diff-filter=M"))
+    git.feed(edited, "update-index", "--stdin")
+    return bool(edited)

@@ -35,8 +35,8 @@ def open_one(scratch: Scratch, options: MergeOptions, title: str) -> str:
     tip, remote = checkout("rev-parse", branches.ref(branch)), _remote(checkout, branch)
     title, body = _description(checkout, options, title)
     arguments = [f"--title={title}", f"--body={body}"]
-    if base := _setting(checkout, f"branch.{branches.parent_of(checkout, branch)}.merge"):
-        arguments.append(f"--base={base.removeprefix('refs/heads/')}")
+    if base := _base(checkout, branches.parent_of(checkout, branch)):
+        arguments.append(f"--base={base}")
     if checkout("remote") == remote:  # With a fork, gh finds the owner from where it was pushed.
         arguments.append(f"--head={branch}")
     with scratch.for_git(tip, (), () if options.no_verify else ("pre-push",)) as place:
@@ -76,6 +76,13 @@ def _description(git: Git, options: MergeOptions, title: str) -> tuple[str, str]
     else:
         body = "\n".join("- " + each.partition("\n")[0] for each in messages)
     return title[:_MAX_TITLE_CHARACTERS], body.strip()[:_MAX_BODY_CHARACTERS]
+
+
+def _base(git: Git, parent: str) -> str:
+    """The user's branch if a remote has it, so that the request holds only the new commits."""
+    if parent and git("for-each-ref", f"refs/remotes/*/{parent}"):
+        return parent
+    return _setting(git, f"branch.{parent}.merge").removeprefix("refs/heads/")
 
 
 def _remote(git: Git, branch: str) -> str:

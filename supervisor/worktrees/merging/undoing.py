@@ -12,6 +12,12 @@ from pi_subagents.supervisor.worktrees.files.git import Git, folder_lock
 from pi_subagents.supervisor.worktrees.files.landing import Landing
 
 
+def last(checkout: str, env: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """The files that an undo would change, and the worktrees whose work that is."""
+    journal = Landing(Git(checkout, env)).last()
+    return journal.files, list(journal.worktrees)
+
+
 def undo(checkout: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """What was done, and for each worktree that had been merged, any branch that has its work."""
     landing = Landing(Git(checkout, env))
@@ -26,7 +32,7 @@ def undo(checkout: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
             baseline.write(path, replace(began, merged=began.merged_before))
         else:  # It is gone, or has caught up and now takes these files for the user's.
             can_merge_again = False
-    files = list(dict.fromkeys((*journal.written, *journal.replaced)))
+    files = journal.files
     words = f"Took back the merge of {counted(len(files), 'file')}: {listing(files, 20)}."
     if not can_merge_again:
         kept = kept.rename(tempfile.mkdtemp(prefix="kept-", dir=kept.parents[1]))

@@ -26,6 +26,7 @@ from pi_subagents.app.console.screens.review.file_list import FileList
 from pi_subagents.app.console.screens.review.reading import Reading
 from pi_subagents.app.console.screens.review.state import Review
 from pi_subagents.app.console.screens.review.subject import Subject, Work
+from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.client import Client
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.text import counted, one_line
@@ -218,7 +219,8 @@ class ReviewScreen(Screen[None]):
         works, current = self._review.works, self._current
         if current and (len(works) == 1 or current.contest):
             return [current] if current.row.existing_worktree else []
-        return [each for each in works if each.is_unmerged and not each.contest]
+        kept = [each for each in works if each.row.existing_worktree]
+        return [each for each in kept if not each.contest] or kept
 
     def _candidates_now(self) -> list[Work]:
         """One may have become ready since the last look at the rows."""
@@ -240,7 +242,8 @@ class ReviewScreen(Screen[None]):
                 labels["discard"] = "Discard it"
         if self._is_batch():
             wanted = filter(self._list.is_wanted, self._candidates())
-            labels["merge"] = f"Merge {sum(each.is_ready for each in wanted)} ready"
+            count = sum(each.is_ready and not each.contest for each in wanted)
+            labels["merge"] = f"Merge {count} ready" if count else "Merge"
         return labels
 
     @property
@@ -258,7 +261,7 @@ class ReviewScreen(Screen[None]):
         has_folder = bool(current and (current.row.existing_worktree or not current.row.worktree))
         is_read = any(map(self._reading.diff, works))  # Nothing is decided before an empty screen.
         return {
-            "merge": is_read and bool(self._candidates()),
+            "merge": is_read and any(e is current or not e.contest for e in self._candidates()),
             "ship": is_read and bool(self._candidates()),
             "discard": is_read and bool(current and current.row.existing_worktree),
             "discard_all": is_read and any(each.row.existing_worktree for each in works),
@@ -383,7 +386,8 @@ class ReviewScreen(Screen[None]):
     @work(group=ACT)
     async def action_merge(self) -> None:
         works = self._candidates_now()
-        if self._is_batch() and not any(each.is_ready for each in works):
+        works = [each for each in works if each.is_unmerged] or works
+        if self._is_batch() and not any(choosing.is_meant(each.row) for each in works):
             say(self, "No worktree here is ready. M offers the others.", "warning")
             return
         if not self._is_batch() and works and works[0].row.live:
@@ -400,7 +404,7 @@ class ReviewScreen(Screen[None]):
                 await self._read_all(works)
             if not (wanted := list(filter(self._list.is_wanted, works))):
                 raise Refusal("No file is ticked.")
-            ticked = [each for each in wanted if each.is_ready] or wanted
+            ticked = [each for each in wanted if choosing.is_meant(each.row)] or wanted
             files = self._list.paths_of(ticked)
             # The rest go along to be named or offered, unless these paths would cut their work.
             rows = [each.row for each in (ticked if files else wanted)]
@@ -418,8 +422,9 @@ class ReviewScreen(Screen[None]):
 
     @work(group=ACT)
     async def action_undo(self) -> None:
-        if await self.app.push_screen_wait(Confirm("Take back the last merge?", "Undo")):
-            with showing_refusal(self):
+        with showing_refusal(self):
+            question = f"Take back the last merge? {await self._client.last_merge()}"
+            if await self.app.push_screen_wait(Confirm(question, "Undo")):
                 say(self, await self._client.undo_merge())
 
     async def _on_the_app(self, act: Awaitable[None]) -> None:

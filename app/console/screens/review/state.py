@@ -111,6 +111,8 @@ class Review:
             words = dict.fromkeys([self._comparison(), state, *standing_of(works[0]), size])
             return [*filter(None, words), tree.branch]
         ready = f"{sum(each.is_ready for each in works)} of {counted(len(works), 'worktree')} ready"
+        if merged := sum(bool(each.row.worktree and each.row.worktree.merged) for each in works):
+            ready = f"{ready}, {merged} merged" if works[merged:] else f"all {merged} merged"
         costs = [each.row.total_cost for each in works]
         cost = dollars(None if None in costs else sum(filter(None, costs)))
         unread = sum(self._reading.diff(each) is None for each in works)
