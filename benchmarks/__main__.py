@@ -7,6 +7,7 @@ import platform
 import click
 
 from benchmarks import (
+    bill,
     chaos,
     console,
     delegation,
@@ -23,6 +24,7 @@ PARTS = {
     "delegation": delegation,
     "features": features,
     "job": job,
+    "bill": bill,
     "parking": parking,
     "viewer": viewer,
     "console": console,

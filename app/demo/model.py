@@ -23,6 +23,7 @@ class ModelRequest:
     at: float = field(default_factory=time.monotonic)
     answered_at: float | None = None
     cue: str | None = None
+    cached_tokens: int = 0
 
     @property
     def tools(self) -> list[str]:
@@ -138,6 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
         finish = reply.finish or ("tool_calls" if reply.calls else "stop")
         usage = {
             "prompt_tokens": reply.tokens or request.size // 4,
+            "prompt_tokens_details": {"cached_tokens": request.cached_tokens},
             "completion_tokens": written // 4,
         }
         request.answered_at = time.monotonic()

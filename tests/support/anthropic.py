@@ -1,6 +1,7 @@
 """Has the scripted model speak Anthropic's wire format, with signed thinking blocks."""
 
 import json
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler
 
@@ -12,6 +13,19 @@ def serve(model):
 
 
 class _Request(ModelRequest):
+    charge = None
+
+    @property
+    def usage(self):
+        if not self.charge:
+            return {"input_tokens": 100, "cache_read_input_tokens": 300, "output_tokens": 1}
+        return {
+            "input_tokens": self.charge.new,
+            "cache_read_input_tokens": self.charge.read,
+            "cache_creation_input_tokens": self.charge.written,
+            "output_tokens": 1,
+        }
+
     @property
     def messages(self):
         """A user message's last text stands for it, since tool results share that message."""
@@ -30,11 +44,11 @@ class _Request(ModelRequest):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers["Content-Length"]))
-        reply = self.server.reply_to(_Request(json.loads(content), "", len(content)))
+        request = _Request(json.loads(content), "", len(content))
+        reply, usage = self.server.reply_to(request), request.usage
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        usage = {"input_tokens": 100, "cache_read_input_tokens": 300, "output_tokens": 1}
         self._send(
             "message_start", message={"id": "m", "role": "assistant", "content": [], "usage": usage}
         )
@@ -43,6 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
             for delta in deltas:
                 self._send("content_block_delta", index=index, delta=delta)
             self._send("content_block_stop", index=index)
+        request.answered_at = time.monotonic()
         self._send(
             "message_delta",
             delta={"stop_reason": "tool_use" if reply.calls else "end_turn"},
