@@ -81,6 +81,7 @@ def generate():
         child.SettleReport,
         child.CheckEntry,
         child.ProviderAnswer,
+        child.Prefix,
         Validated,
         Ran,
     ):

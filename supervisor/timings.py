@@ -23,6 +23,8 @@ class Timings:
     """For a command in the background to end, before its child is asked whether it needs it."""
     siblings: float = 0.045
     """For a result to wait for others, so that they cost the parent one turn together."""
+    ahead: float = 10
+    """For the reply to a request that fills the prompt cache, before its siblings send theirs."""
     spare: float = 300
     """For the launch that a spare was started for."""
     lately: float = 3_600
