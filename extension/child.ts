@@ -3,10 +3,12 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Checking } from "./child/check.ts";
 import { reportSessions } from "./child/commands.ts";
-import { keepCache } from "./child/fork.ts";
+import { keepPrefix } from "./child/fork.ts";
 import { isolate } from "./child/isolation.ts";
 import { limitTurns, skipLastCompaction } from "./child/last-turn.ts";
+import { keepOrders } from "./child/orders.ts";
 import { keepTools } from "./child/own-tools.ts";
+import { shareCache } from "./child/prompt-cache.ts";
 import { recordProviderErrors } from "./child/provider.ts";
 import { requireReport } from "./child/report.ts";
 import { confine } from "./child/sandbox.ts";
@@ -35,10 +37,10 @@ function taking(properties: object) {
 	return { parameters, prepareArguments: pastValidation(parameters) };
 }
 
-/** Some providers reject a declaration with these keywords. The task has the whole schema. */
+/** Some providers reject a declaration with these keywords. Its orders have the whole schema. */
 function declarable(schema: object): object {
 	const isPlain = "type" in schema && !/"(\$\w+|anyOf|oneOf|allOf|const|enum)":|"type":\[/.test(JSON.stringify(schema));
-	return isPlain ? schema : { type: "string", description: "JSON that matches the schema in your task." };
+	return isPlain ? schema : { type: "string", description: "JSON that matches the schema in your orders." };
 }
 
 export default async function child(pi: ExtensionAPI): Promise<void> {
@@ -80,7 +82,9 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 				if (launch.confinement) confine(pi, ctx, launch.confinement);
 				if (launch.isolation) isolate(pi, launch.isolation);
 				if (launch.schema) registerDone({ data: declarable(launch.schema) });
-				if (launch.fork?.keepsCache) keepCache(pi, ctx, launch.fork);
+				if (launch.fork?.keepsCache) keepPrefix(pi, ctx);
+				keepOrders(pi, launch.orders);
+				shareCache(pi, ctx, launch.fork?.keepsCache ? launch.fork : null);
 				assignment = launch;
 				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();

@@ -2,17 +2,13 @@
 
 import { getCurrentSystemMessage } from "@earendil-works/pi-ai";
 import { buildSessionContext, type ExtensionAPI, type ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Json } from "../shared/json.ts";
-import type { Fork } from "../shared/protocol.ts";
 import { OWN } from "./own-tools.ts";
-
-const CACHE_KEYS = ["prompt_cache_key", "promptCacheKey"];
 
 const isSystem = (message: { role: string }) => message.role === "system";
 const systemMessages = ({ sessionManager }: ExtensionContext) => buildSessionContext(sessionManager.getBranch()).messages.filter(isSystem);
 
 /** Before its first request Pi records how this process's prompt and tools differ. That is not sent. */
-export function keepCache(pi: ExtensionAPI, ctx: ExtensionContext, fork: Fork): void {
+export function keepPrefix(pi: ExtensionAPI, ctx: ExtensionContext): void {
 	pi.setActiveTools(pi.getActiveTools().filter((name) => !OWN.includes(name)));
 	const inherited = systemMessages(ctx).length;
 	let differences: Set<number> | undefined;
@@ -24,9 +20,5 @@ export function keepCache(pi: ExtensionAPI, ctx: ExtensionContext, fork: Fork): 
 		if (messages.filter(isSystem).length >= recorded.length) return { messages: messages.filter(isSent) };
 		// Another extension has changed the list, for which Pi folds all system messages into the first.
 		return { messages: [getCurrentSystemMessage(recorded.filter(isSent) as any)!, ...messages.slice(1)] };
-	});
-	pi.on("before_provider_request", ({ payload }, { sessionManager }) => {
-		const keys = CACHE_KEYS.filter((key) => (payload as Json)?.[key] === sessionManager.getSessionId());
-		return { ...(payload as Json), ...Object.fromEntries(keys.map((key) => [key, fork.sessionId])) };
 	});
 }

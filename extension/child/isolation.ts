@@ -17,6 +17,7 @@ function gitCommand(name: string): RegExp {
 
 const STASH = gitCommand(String.raw`stash\b(?!\s+(list|show))`);
 const PUSH = gitCommand(String.raw`push\b`);
+const WHERE = "A git worktree, whose path is in the conversation below. Commands start in your working directory, and relative paths are taken from there.";
 const NO_STASH = "The stash is shared with the user, and your pop could take theirs. Copy the files aside instead.";
 const NO_PUSH =
 	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. You may commit, but do not push. Say so in your report, and the user will merge your work.";
@@ -32,6 +33,20 @@ function real(path: string): string {
 
 const isWithin = (path: string, folder: string) => `${path}/`.startsWith(`${real(folder)}/`);
 
+/** Keeps the worktree's path out of the system prompt, which its siblings then share. Its orders say where it works. */
+function leaveOutPath(pi: ExtensionAPI, worktree: string): void {
+	pi.on("before_agent_start", ({ systemPromptOptions: options }, { cwd }) => {
+		const fromHere = (path: string) => {
+			const top = [worktree, real(worktree)].find((each) => path.startsWith(`${each}/`));
+			return top ? relative(real(cwd), join(real(worktree), relative(top, path))).replace(/^(?!\.\.\/)/, "./") : path;
+		};
+		options.contextFiles = options.contextFiles.map((file) => ({ ...file, path: fromHere(file.path) }));
+		options.skills = options.skills.map((skill) => ({ ...skill, filePath: fromHere(skill.filePath) }));
+		// Other extensions still find the real folder in `options.cwd`.
+		options.sections.cwd = WHERE;
+	});
+}
+
 export function isolate(pi: ExtensionAPI, { checkout, worktree, instructionsFrom, mayPush }: Isolation): void {
 	if (instructionsFrom) {
 		// Pi reads the folders above its own, and other folders are above a worktree than above the checkout.
@@ -41,6 +56,7 @@ export function isolate(pi: ExtensionAPI, { checkout, worktree, instructionsFrom
 			options.contextFiles = [...above, ...options.contextFiles.filter(({ path }) => !found.has(path))];
 		});
 	}
+	leaveOutPath(pi, worktree);
 	pi.on("tool_call", ({ toolName, input }, { cwd }) => {
 		const command = toolName === "bash" ? String((input as { command?: unknown }).command) : "";
 		if (STASH.test(command)) return { block: true, reason: NO_STASH };

@@ -554,6 +554,11 @@ export interface Check {
 	byUser: boolean;
 }
 
+export interface Orders {
+	shared: string;
+	own: Array<string>;
+}
+
 export interface Isolation {
 	checkout: string;
 	worktree: string;
@@ -576,6 +581,7 @@ export interface Assignment {
 	check: Check | null;
 	isReviewed: boolean;
 	schema: Record<string, any> | null;
+	orders: Orders;
 	isolation: Isolation | null;
 	fork: Fork | null;
 	servers: Array<string>;
@@ -626,6 +632,12 @@ export interface ProviderAnswer {
 	retryAfterMs: string;
 	event: string;
 	isUnanswered: boolean;
+}
+
+export interface Prefix {
+	digest: string;
+	size: number;
+	lifetimeSeconds: number;
 }
 
 export interface Validated {

@@ -6,7 +6,7 @@ from typing import Literal
 from pi_subagents.supervisor.data import Ask, Data, Validated
 from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.pi.profile import Model
-from pi_subagents.supervisor.protocol.child import CheckEntry, PendingWork, ReviewEntry
+from pi_subagents.supervisor.protocol.child import CheckEntry, PendingWork, Prefix, ReviewEntry
 
 
 class Mark(Enum):
@@ -182,6 +182,13 @@ class ReviewWanted(Data, frozen=True):
     """It has a turn left."""
 
 
+class AboutToSend(Data, frozen=True):
+    """Its first request, of which a cache could serve this prefix. It goes once it is answered."""
+
+    id: str
+    prefix: Prefix
+
+
 class StatusSet(Data, frozen=True):
     key: str
     text: str
@@ -203,5 +210,5 @@ Event = (
     Mark | Ready | StartFailed | Exited | Rejected | Queued | Settled
     | MessageRead | ReplyBegan | TextGrew | CallBegan | CallGrew | CallEnded | CallResult | Replied
     | Spent | Retrying | Reported | Asked | CheckWanted | CheckEdge | CheckEntry | Validated
-    | ReviewWanted | ReviewEntry | StatusSet | Remarked | Noted
+    | ReviewWanted | ReviewEntry | AboutToSend | StatusSet | Remarked | Noted
 )  # fmt: skip

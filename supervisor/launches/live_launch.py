@@ -17,12 +17,12 @@ from pi_subagents.supervisor.data import Ask, Live, Row, State
 from pi_subagents.supervisor.drivers import events as heard
 from pi_subagents.supervisor.drivers.events import ReplyEnd
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.launches import checks, events, prompts, results, rows
+from pi_subagents.supervisor.launches import checks, events, orders, prompts, results, rows
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.child import asks, replay
 from pi_subagents.supervisor.launches.child.asks import Answerer, Closed
 from pi_subagents.supervisor.launches.child.child import Child, News
-from pi_subagents.supervisor.launches.child.lifecycle import Phase, Say
+from pi_subagents.supervisor.launches.child.lifecycle import WORKING, Phase, Say
 from pi_subagents.supervisor.launches.child.outcome import Facts, judge
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.launches.review import verdicts, work
@@ -264,6 +264,7 @@ class LiveLaunch:
                 await self._end(judge(facts, stats), Leftovers())
             await self._end_processes()
         finally:
+            self._parts.prompt_caches.leave(self.id)
             self._claim_runner(None)
 
     async def _run(self) -> None:
@@ -316,7 +317,8 @@ class LiveLaunch:
                 return
             self._advice = await steps.prepare(self._launch) or self._advice
             await work.note_beginning(parts, self._launch)
-            task = await prompts.first_prompt(parts, self._launch, self._advice)
+            standing = orders.standing(parts, self._launch)
+            task = await prompts.first_prompt(parts, self._launch, standing, self._advice)
             permit = await parts.gate.permit(self._launch)
             if parts.gate.why_wait(self._launch):
                 return
@@ -328,7 +330,7 @@ class LiveLaunch:
             launch, facts = self._launch, self._earlier_facts()
             child = Child(launch, session, facts, task, parts.timings, self._on_news)
             self._child = self._unswept = child
-            child.begin(prompts.assignment(launch, steps.rules_for(launch)))
+            child.begin(prompts.assignment(launch, standing, steps.rules_for(launch)))
             child.note_question_below(is_open=self._has_a_question_below)
         except RunnerLost:
             self.lose_runner()
@@ -393,13 +395,14 @@ class LiveLaunch:
     def _on_news(self, child: Child, news: News) -> None:
         if not self._records.is_live(self.id):
             return
+        self._tell_the_caches(child, news)
         launch = self._launch
         if isinstance(news, heard.Spent):
             self._records.spend(self.id, news.usage)
         if child is not self._child:
             return
         match news:
-            case "grew":
+            case heard.TextGrew() | heard.CallGrew():
                 self._records.row_changes.publish(events.RowChanged(launch, urgent=False))
             case "changed":
                 cause, unread = child.facts.cause, child.lifecycle.unread
@@ -438,6 +441,21 @@ class LiveLaunch:
                 # Its own children run under its process, and would end with it.
                 if is_urgent or not self._records.live_where(parent_launch=self.id):
                     self._park(child.facts, child.stats, ask=ask)
+
+    def _tell_the_caches(self, child: Child, news: News) -> None:
+        caches = self._parts.prompt_caches
+        match news:
+            case _ if child.lifecycle.phase not in WORKING:
+                caches.leave(self.id)
+            case heard.AboutToSend(request, prefix):
+                child.hold_request(
+                    request, caches.join(self._launch, prefix, self._parts.timings.ahead)
+                )
+            case heard.Replied(end=ReplyEnd.ERROR | ReplyEnd.ABORTED):
+                caches.note_failure(self.id)
+            # Not `ReplyBegan`: OpenAI opens its stream before it has read the request.
+            case heard.TextGrew() | heard.Replied():
+                caches.note_reply(self.id)
 
     def _parks_for(self, ending: Ending, facts: Facts) -> bool:
         """Whether this is an outage that will pass in time, for which it is now parked."""

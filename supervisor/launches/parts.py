@@ -8,6 +8,7 @@ from pi_subagents.supervisor.agents.restrictions import Restrictions
 from pi_subagents.supervisor.drivers.interface import Additions, Driver
 from pi_subagents.supervisor.launches.answerers import Answerers
 from pi_subagents.supervisor.launches.isolation import WorktreeSteps
+from pi_subagents.supervisor.launches.prompt_caches import PromptCaches
 from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.leases import Leases
@@ -57,6 +58,7 @@ class Parts:
     answerers: Answerers
     worktree_steps: WorktreeSteps
     timings: Timings
+    prompt_caches: PromptCaches = field(default_factory=PromptCaches)
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def take_turn(self) -> None:

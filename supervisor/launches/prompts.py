@@ -1,7 +1,6 @@
 """What a child is given as it starts: its first prompt and its assignment."""
 
 import hashlib
-import json
 import time
 from pathlib import Path
 
@@ -9,10 +8,15 @@ from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.batches import handover
 from pi_subagents.supervisor.calls.authors import from_user
 from pi_subagents.supervisor.context_budget import size_of
-from pi_subagents.supervisor.data import Worktree
 from pi_subagents.supervisor.launches.child.asks import SILENCE
 from pi_subagents.supervisor.launches.parts import Parts
-from pi_subagents.supervisor.protocol.child import Assignment, Confinement, Isolation, LaunchEntry
+from pi_subagents.supervisor.protocol.child import (
+    Assignment,
+    Confinement,
+    Isolation,
+    LaunchEntry,
+    Orders,
+)
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store.records import Launch, Parking
 from pi_subagents.supervisor.text import duration, one_line
@@ -23,7 +27,7 @@ _FORK = (
 )
 
 
-def assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
+def assignment(launch: Launch, orders: Orders, isolation: Isolation | None) -> Assignment:
     spec, restrictions = launch.spec.process, launch.spec.process.restrictions
     entry = LaunchEntry(
         name=spec.name,
@@ -46,17 +50,18 @@ def assignment(launch: Launch, isolation: Isolation | None) -> Assignment:
         check=launch.spec.check,
         is_reviewed=launch.spec.reviewer is not None,
         schema=launch.spec.schema,
+        orders=orders,
         fork=spec.fork,
         isolation=isolation,
         servers=launch.spec.servers,
     )
 
 
-async def first_prompt(parts: Parts, launch: Launch, advice: str) -> str:
+async def first_prompt(parts: Parts, launch: Launch, orders: Orders, advice: str) -> str:
     """`advice` is what the set-up of its worktree has to say."""
     if launch.parking:
         return _after_parking(launch.parking)
-    task = _task(launch, parts.worktrees.of(launch), advice)
+    task = *_task(launch), *orders.own, advice
     return "\n\n".join(filter(None, (*task, await _earlier_reports(parts, launch))))
 
 
@@ -75,7 +80,7 @@ async def _earlier_reports(parts: Parts, launch: Launch) -> str:
     return handover.cut(before, room, str(path))
 
 
-def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
+def _task(launch: Launch) -> list[str]:
     spec = launch.spec
     task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
     paragraphs = [task]
@@ -89,23 +94,6 @@ def _task(launch: Launch, worktree: Worktree | None, advice: str) -> list[str]:
         paragraphs.append(f'The user did not answer this: "{one_line(question, 2000)}" {SILENCE}')
     if spec.users_words:
         paragraphs += ["Earlier, this came for you, and you had not read it:", *spec.users_words]
-    paragraphs.append(spec.role)
-    if spec.schema:
-        schema = json.dumps(spec.schema, ensure_ascii=False)
-        paragraphs.append(f"End with subagent_done. Its data must match this JSON Schema: {schema}")
-    if spec.check:
-        paragraphs.append(f"When you finish, this check is run and must pass: {spec.check.command}")
-    if spec.reviewer:
-        paragraphs.append("When you finish, a reviewer reads your report and your changes.")
-    if worktree:
-        step = spec.step.worktree_of
-        earlier = f" It holds the work of {step.name}." if step else ""
-        paragraphs.append(
-            f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}. It"
-            f" began as a copy of {worktree.checkout}, uncommitted work included, so a path there"
-            f" in your task means the same path here.{earlier} Change nothing outside it. You may"
-            f" commit there; never merge, stash or reset. {advice}".strip()
-        )
     return paragraphs
 
 

@@ -83,6 +83,25 @@ class Isolation(Data, frozen=True):
     may_push: bool
 
 
+class Orders(Data, frozen=True):
+    """What must be in every request of a child."""
+
+    shared: str
+    """Its siblings have the same. It goes into the system prompt."""
+    own: tuple[str, ...]
+    """Paragraphs of its first prompt, to be put back if its context has lost them."""
+
+
+class Prefix(Data, frozen=True):
+    """What a child's requests begin with, on a model that has a price for cache reads."""
+
+    digest: str
+    size: int
+    """In bytes."""
+    lifetime_seconds: float
+    """In the provider's cache, from its last use."""
+
+
 class Assignment(Data, frozen=True):
     """What a child is told just before its task."""
 
@@ -93,6 +112,7 @@ class Assignment(Data, frozen=True):
     check: Check | None
     is_reviewed: bool
     schema: Json | None
+    orders: Orders
     isolation: Isolation | None
     fork: Fork | None
     servers: tuple[str, ...]

@@ -24,6 +24,7 @@ from pi_subagents.supervisor.protocol.child import (
     Assignment,
     Control,
     PendingWork,
+    Prefix,
     ProcessSession,
 )
 from pi_subagents.supervisor.runner.interface import Process
@@ -36,6 +37,7 @@ ASK_TITLE = "pi-subagents-tui:ask"
 CHECK_TITLE = "pi-subagents-tui:check"
 REVIEW_TITLE = "pi-subagents-tui:review"
 CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
+PREFIX_TITLE = "pi-subagents-tui:prefix"
 SESSIONS_KEY = "pi-subagents-tui:sessions"
 
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
@@ -271,6 +273,8 @@ class PiSession:
             yield events.CheckEdge(request.id, has_ended=given == "ended")
         elif request.title == REVIEW_TITLE:
             yield events.ReviewWanted(request.id, may_retry=given != "last")
+        elif request.title == PREFIX_TITLE:
+            yield events.AboutToSend(request.id, loads(given, Prefix))
         elif request.title == ASK_TITLE:
             try:
                 ask = child_tools.question(request.id, json.loads(given))

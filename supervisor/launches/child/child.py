@@ -25,9 +25,10 @@ from pi_subagents.supervisor.publisher import Tasks
 from pi_subagents.supervisor.store.records import Ending, Launch, RunStats
 from pi_subagents.supervisor.timings import Timings
 
-News = Event | asks.AskNews | Literal["grew", "changed", "concluded"]
+News = Event | asks.AskNews | Literal["changed", "concluded"]
 _Effect = lifecycle.Effect | asks.AskEffect
 _STATES = {Phase.STARTING: State.STARTING, Phase.WAITING: State.WAITING}
+_HELD = "Waits for a sibling to fill the prompt cache"
 
 
 class Child:
@@ -53,8 +54,9 @@ class Child:
         self._timer: asyncio.TimerHandle | None = None
         self._news: list[News] = []
         self._replies = Tasks()
-        self._asked_user_at: float | None = None
-        self._has_a_question_below = False
+        self._paused_at: float | None = None
+        """Since when its budgets have stood still."""
+        self._has_a_question_below = self._has_a_held_request = False
         self._subagents, self._pending = 0, PendingWork()
 
     @property
@@ -83,7 +85,7 @@ class Child:
             pid=self.session.pid,
             tool=tool,
             tool_argument=argument,
-            latest=progress.latest,
+            latest=_HELD if self._is_held else progress.latest,
             asks=self.asks.shown(time.time() - self._loop.time()),
             waiting_on=waiting_on if self.is_waiting else (),
             statuses=tuple(progress.statuses.values()),
@@ -100,6 +102,10 @@ class Child:
     def is_waiting(self) -> bool:
         """For other work."""
         return self.lifecycle.phase is Phase.WAITING or self.is_under_review
+
+    @property
+    def _is_held(self) -> bool:
+        return self._has_a_held_request and self.lifecycle.phase in WORKING
 
     @property
     def _state(self) -> State:
@@ -130,13 +136,15 @@ class Child:
         self.progress.update(event)
         match event:
             case events.TextGrew() | events.CallGrew():  # Nearly all, and they move no machine.
-                self._tell(self, "grew")
+                self._tell(self, event)
                 return
             case events.Asked(ask) if self.lifecycle.phase not in WORKING:
                 self.session.answer(ask.id, None)
                 return
             case events.Ready():
                 self._ready = event
+            case events.Replied():  # An interruption ends the wait too.
+                self._has_a_held_request = False
             case events.Exited() if not self.concluded.is_set():
                 self.facts.findings.add(self.progress.unfinished_text)
                 if (question := self.asks.question) and question.for_user:
@@ -172,6 +180,21 @@ class Child:
         if not self.concluded.is_set():
             self._replies.start(reply())
 
+    def hold_request(self, request_id: str, until: asyncio.Event | None) -> None:
+        if until is None:
+            self.session.answer(request_id, "")
+            return
+
+        async def wait() -> str:
+            await until.wait()
+            self._has_a_held_request = False
+            self.apply([])
+            return ""
+
+        self._has_a_held_request = True
+        self.reply_with(request_id, wait)
+        self.apply([])
+
     def count_subagents(self, count: int) -> None:
         """Its own children that run, or whose results it has not yet read."""
         self._subagents = count
@@ -193,7 +216,7 @@ class Child:
             self.gone.set()
         self._arm()
         is_concluded = self.concluded.is_set()
-        is_waiting = self.asks.blocking or self.is_waiting
+        is_waiting = self.asks.blocking or self.is_waiting or self._is_held
         self._stopwatch.note(self._loop.time(), running=not is_concluded, waiting=is_waiting)
         self._news.append("changed")
         if is_concluded and not was_concluded:
@@ -233,13 +256,13 @@ class Child:
             self._carry_out(self.lifecycle.handle(pending, self._loop.time()))
 
     def _arm(self) -> None:
-        """Waiting for the user uses up no budget."""
+        """Waiting for the user, or for a sibling's request, uses up no budget."""
         question, now = self.asks.question, self._loop.time()
-        if self._asked_user_at is not None:
-            self.lifecycle.postpone(now - self._asked_user_at)
+        if self._paused_at is not None:
+            self.lifecycle.postpone(now - self._paused_at)
         is_asking = self._has_a_question_below or (question and question.for_user)
-        self._asked_user_at = now if is_asking else None
-        own = self.lifecycle.deadline if self._asked_user_at is None else None
+        self._paused_at = now if is_asking or self._is_held else None
+        own = self.lifecycle.deadline if self._paused_at is None else None
         deadlines = [at for at in (own, self.asks.deadline) if at is not None]
         deadline = min(deadlines, default=None)
         if self._timer and self._timer.when() != deadline:
@@ -250,5 +273,5 @@ class Child:
 
     def _tick(self) -> None:
         self._timer, now = None, self._loop.time()
-        due = self.lifecycle.handle("tick", now) if self._asked_user_at is None else []
+        due = self.lifecycle.handle("tick", now) if self._paused_at is None else []
         self.apply([*self.asks.tick(now), *due])
