@@ -130,7 +130,7 @@ class EntryPlanner:
             report_to=origin.report_to,
             template=entry.task,
             unseen_tasks=tuple(task for task in unseen_tasks if task not in entry.task),
-            role="" if resumed and resumed.has_role else _role(definition, process.skills),
+            role=_role(definition, process.skills),
             color=definition.color,
             step=step,
             key=origin.key,

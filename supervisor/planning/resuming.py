@@ -30,8 +30,8 @@ class ResumedSession:
     entry: LaunchEntry
     cwd: str
     restrictions: Restrictions
-    has_role: bool
-    """It has had its definition's body."""
+    has_begun: bool
+    """It has read a task of ours."""
     worktree: Worktree | None = None
     earlier: Earlier | None = None
     unseen_tasks: tuple[str, ...] = ()
@@ -90,12 +90,12 @@ def recall(
             raise Refusal(f"The launch record in {path} cannot be read: {error}.") from error
     if not worktree and not os.path.isdir(cwd):
         raise Refusal(f"{entry.name or path} cannot be resumed: its folder, {cwd}, is gone.")
-    has_role = False
+    has_begun = False
     with suppress(OSError):
         said = (each.message for each in session_file.entries_from(file, 0))
-        has_role = data is not None and any(each and each.role == "user" for each in said)
+        has_begun = data is not None and any(each and each.role == "user" for each in said)
     restrictions &= Restrictions(entry.tools, sandbox=entry.sandbox)
-    session = ResumedSession(path, entry, cwd, restrictions, has_role=has_role)
+    session = ResumedSession(path, entry, cwd, restrictions, has_begun=has_begun)
     if last is None:
         return session
     standing = standing or last
@@ -114,7 +114,7 @@ def recall(
         schema=None if has_listed else standing.spec.schema,
         step=standing.spec.step,
         item=last.spec.process.item,
-        fork=None if has_role else last.spec.process.fork,
+        fork=None if has_begun else last.spec.process.fork,
     )
 
 

@@ -25,7 +25,7 @@ def step(entry: CallEntry, name: str, resumed: ResumedSession | None) -> Step:
     if resumed and entry.each:
         raise BadField("A resume is one child. Leave out each.", replace(entry, each=(), step=None))
     if resumed and own == Step() and resumed.step != Step():
-        return structs.replace(resumed.step, resumed_singly=True, has_begun=resumed.has_role)
+        return structs.replace(resumed.step, resumed_singly=True, has_begun=resumed.has_begun)
     if entry.each:
         return structs.replace(own, group=name, batch_name=own.batch_name or name)
     return own

@@ -17,7 +17,7 @@ from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Diff, Patch, Worktree
 from pi_subagents.supervisor.drivers.pi import flags
 from pi_subagents.supervisor.errors import Refusal, listing
-from pi_subagents.supervisor.locations import project_of
+from pi_subagents.supervisor.locations import EXTENSION, project_of
 from pi_subagents.supervisor.planning import resuming
 from pi_subagents.supervisor.protocol.replies import Reopening
 from pi_subagents.supervisor.protocol.requests import ClientInfo, Prune
@@ -118,7 +118,10 @@ class Review:
         if restrictions.sandbox == "read-only":  # An interactive Pi has no sandbox.
             restrictions &= Restrictions(Tools(deny=("bash",)))
         model = ("--model", row.model, "--thinking", row.thinking)
-        return Reopening(path, ("--session", path, *model, *flags.of(restrictions, always=())))
+        orders = ("-e", os.path.join(EXTENSION, "child", "opened.ts"))
+        return Reopening(
+            path, ("--session", path, *model, *orders, *flags.of(restrictions, always=()))
+        )
 
     async def _prune_one(self, worktree: Worktree, client: ClientInfo, *, deletes: bool) -> bool:
         async with self.held.holding([worktree], "a prune") as (work,):

@@ -209,7 +209,7 @@ class LaunchSpec(Data, frozen=True):
     users_words: tuple[str, ...] = ()
     """The user's answer and messages that earlier launches ended without reading."""
     role: str = ""
-    """What follows the task: the definition's body, on a first launch."""
+    """The definition's body, and the skills that it is to read."""
     color: str = ""
     check: Check | None = None
     reviewer: Reviewer | None = None

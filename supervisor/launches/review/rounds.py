@@ -198,7 +198,7 @@ def _spec(
         project=spec.project,
         account=spec.account,
         report_to=Nobody(),
-        role="" if last else spec.reviewers_role,
+        role=spec.reviewers_role,
         color=planned.color,
         round=own,
         schema=verdicts.SCHEMA,
