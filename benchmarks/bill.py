@@ -2,6 +2,8 @@
 
 import json
 import re
+import statistics
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +13,10 @@ from functools import partial
 import psutil
 
 from benchmarks.contenders import OURS, competitors
-from benchmarks.measuring import all_processes, fresh_world, medians, table
+from benchmarks.measuring import all_processes, fresh_world, medians, ms, table
 from pi_subagents.app.demo.model import Reply, call
 from tests.support.caches import AnthropicCache, OpenAiCache
+from tests.support.folders import entries
 from tests.support.packages import popular
 from tests.support.world import until
 
@@ -62,7 +65,8 @@ def _in_a_row(name, tasks, isolated):
             for n, task in enumerate(tasks)
         ]
         return call("subagent", agent="critic", children=steps)
-    return _workflow(name, "\n".join(_run(name, n, "critic", t) for n, t in enumerate(tasks)))
+    steps = (f"await {_run(name, n, 'critic', task)};" for n, task in enumerate(tasks))
+    return _workflow(name, "\n".join(steps))
 
 
 def _as_reviewers(name, tasks, isolated):
@@ -71,20 +75,18 @@ def _as_reviewers(name, tasks, isolated):
         each = [{"task": f"{WRITE} {task}"} for task in tasks]
         return call("subagent", agent="scout", isolation="worktree", review="critic", children=each)
     pairs = (
-        f"(async () => {{ {_run(name, n, 'scout', WRITE, True)} {_run(name, n, 'critic', t)} }})()"
-        if name == "tintinweb"
-        else f"{_run(name, n, 'scout', WRITE, True)[6:-1]}.then(() => {_run(name, n, 'critic', t)[6:-1]})"
+        f"{_run(name, n, 'scout', WRITE, isolated=True)}.then(() => {_run(name, n, 'critic', t)})"
         for n, t in enumerate(tasks)
     )
     return _workflow(name, f"await Promise.all([{', '.join(pairs)}]);")
 
 
-def _run(name, number, agent, task, isolated=False):
+def _run(name, number, agent, task, *, isolated=False):
     if name == "pi-subagents":
         fields = {"agent": agent, "task": task, "worktree": isolated}
-        return f"await runs.run('{agent}{number}', {json.dumps(fields)});"
+        return f"runs.run('{agent}{number}', {json.dumps(fields)})"
     fields = {"agentType": agent} | ({"isolation": "worktree"} if isolated else {})
-    return f"await agent({json.dumps(task)}, {json.dumps(fields)});"
+    return f"agent({json.dumps(task)}, {json.dumps(fields)})"
 
 
 def _workflow(name, script):
@@ -158,6 +160,7 @@ async def bill(contender, case):
         world.model.otherwise = script
         await parent.prompt(PLEASE)
         await until(have_all_reported, 600)
+        waits = _waits(world, critics) if contender is OURS else [0]
         await parent.close()
         await world.end_supervisor()
         for process in all_processes(world):  # Competitors leave some.
@@ -170,28 +173,47 @@ async def bill(contender, case):
     return {
         "tokens": sum(each.charge.full_price_tokens for each in requests),
         "seconds": max(each.answered_at for each in requests) - own[0].answered_at,
+        "longest wait": max(waits),
+        "mean wait": statistics.mean(waits),
     }
 
 
+def _waits(world, critics):
+    """From each child's taking its task to its first request."""
+    waits, epoch = [], time.time() - time.monotonic()
+    for path in world.home.agent_dir.rglob("subagents/*.jsonl"):
+        messages = (each.get("message", {}) for each in entries(path))
+        task = next(each for each in messages if each.get("role") == "user")
+        if found := re.match(r"JUDGE-(\d+)", task["content"][0]["text"]):
+            waits.append(epoch + critics[int(found[1])][0].at - task["timestamp"] / 1000)
+    return waits or [0]
+
+
 async def run(runs):
-    """A round takes half an hour, so there is one for every five runs. The waits get them all."""
+    """A round takes half an hour, so there is one for every five runs."""
     everyone = [each for each in (*competitors(), OURS) if each.name in WITH_ALL_INSTRUCTIONS]
     names = [each.name for each in everyone]
-    trials = {(e.name, case): partial(bill, e, case) for case in CASES for e in everyone}
+    trials = {("ours", WITHOUT_GOING_AHEAD): partial(bill, OURS, WITHOUT_GOING_AHEAD)}
+    trials |= {(e.name, case): partial(bill, e, case) for case in CASES for e in everyone}
     found = await medians(max(1, runs // 5), trials, discarded=0)
 
     def row(case):
         *others, ours = tokens = [found[(name, case), "tokens"] for name in names]
         return [case.label, *(f"{each:,.0f}" for each in tokens), f"{ours / min(others):.0%}"]
 
+    def wait(label, figure, shown=ms):
+        return [
+            label,
+            *(shown(found[("ours", e), figure]) for e in (WITHOUT_GOING_AHEAD, CASES[0])),
+        ]
+
     table(["Input, in full-price tokens", *names, "Of the best"], map(row, CASES))
-    waits = {each.name: partial(bill, each, CASES[0]) for each in everyone}
-    waits["ours, with nobody waiting"] = partial(bill, OURS, WITHOUT_GOING_AHEAD)
-    found = await medians(runs, waits, discarded=0)
     table(
-        [CASES[0].label, *waits],
+        [CASES[0].label, "Nobody waits", "One goes ahead"],
         [
-            ["Seconds to the last report", *(f"{found[e, 'seconds']:.1f}" for e in waits)],
-            ["Input", *(f"{found[e, 'tokens']:,.0f}" for e in waits)],
+            wait("From a child's task to its first request, on average", "mean wait"),
+            wait("… at the longest", "longest wait"),
+            wait("From the call to the last report", "seconds", "{:.1f} s".format),
+            wait("Input, in full-price tokens", "tokens", "{:,.0f}".format),
         ],
     )
