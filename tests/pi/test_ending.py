@@ -219,7 +219,8 @@ async def test_a_child_that_cannot_start_fails_once_and_is_resumed_with_its_task
     assert "On purpose" in result["errorMessage"]
     (world.root / "mended").touch()
     again = await parent.delegate("Now.", sessionFile=result["sessionFile"])
-    assert again["requests"][0].last.endswith(f"{result['task']}\n\nThe role.")
+    assert again["requests"][0].last.endswith(result["task"])
+    assert "The role." in again["requests"][0].text
 
 
 async def test_a_dialog_while_a_child_starts_is_named_in_its_failure(world):

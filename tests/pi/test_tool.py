@@ -25,7 +25,9 @@ async def test_a_launch_returns_at_once_and_its_report_wakes_the_parent_once(wor
     await parent.idle()
     assert len(parent.of_type("agent_start")) == runs + 1
     assert world.model.requests[-1].text.count("Found it.") == 1
-    assert world.model.asked(started["cue"])[0].last == f"{started['cue']}\n\nBe thorough."
+    (request,) = world.model.asked(started["cue"])
+    assert request.last == started["cue"]
+    assert "Be thorough." in request.messages[0][1]
     expected = {
         "name": "test-worker",
         "task": started["cue"],

@@ -5,6 +5,7 @@ import itertools
 import json
 import subprocess
 
+from pi_subagents.supervisor.drivers.pi.session import PREFIX_TITLE
 from pi_subagents.supervisor.runner import jobs, work
 from pi_subagents.supervisor.runner.interface import NotTaken, RunnerLost
 from tests.support.clock import rest
@@ -41,6 +42,11 @@ class FakeChild(ImitatedPi):
     def is_at_work(self):
         return self.alive and bool(self.prompts) and self._expects_input
 
+    @property
+    def has_sent(self):
+        """After `is_about_to_send`."""
+        return bool(self.answers)
+
     # As the supervisor's process.
 
     def assign(self, job):
@@ -63,6 +69,11 @@ class FakeChild(ImitatedPi):
         self.alive &= self.job.session_file is not None
 
     # What a test has it do.
+
+    async def is_about_to_send(self, digest="shared", size=40_000):
+        """Its first request, as our extension tells it for a model with a price for cache reads."""
+        prefix = json.dumps({"digest": digest, "size": size, "lifetimeSeconds": 300})
+        await self.opens_dialog("input", title=PREFIX_TITLE, placeholder=prefix)
 
     async def streams(self, text):
         """The start of a reply, which `says` ends."""
