@@ -24,7 +24,7 @@ def shape(child):
     tools = child.option("--tools")
     if tools:
         tools = tools.removesuffix("subagent_done,caller_ping,caller_ask").rstrip(",")
-    return child.job.env["PI_SUBAGENT_AGENT"], tools, child.prompts[0].rpartition("\n\n")[0]
+    return child.job.env["PI_SUBAGENT_AGENT"], tools, child.prompts[0]
 
 
 async def call(parent, arguments):

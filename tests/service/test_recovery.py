@@ -213,7 +213,7 @@ async def test_with_no_runner_and_no_client_launches_wait_or_resume_with_their_t
     await later.request(requests.Retry("second-one"))
     assert "Task one" not in rig.child("first-one").prompts[0]
     assert "Task two" in rig.child("second-one").prompts[0]
-    assert "Do the task yourself" in rig.child("second-one").prompts[0]
+    assert "Do the task yourself" in rig.child("second-one").orders
 
 
 async def test_with_no_runner_a_worktree_is_kept_without_running_git(rig):

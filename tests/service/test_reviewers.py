@@ -503,7 +503,7 @@ async def test_it_only_reads_and_is_not_judged_whatever_its_definition_says(rig,
     assert given["confinement"]["mode"] == "read-only"
     assert {"edit", "write", "subagent"} <= set(given["entry"]["tools"]["deny"])
     assert reviewer.option("--model") == "scripted/small"
-    assert "Mind the style." in reviewer.prompts[0]
+    assert "Mind the style." in reviewer.orders
 
 
 async def test_an_unknown_reviewer_is_refused_with_a_suggestion(rig):

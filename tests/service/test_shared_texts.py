@@ -62,8 +62,9 @@ async def test_a_groups_texts_are_held_once_also_after_a_restart(rig):
 async def test_a_member_gets_its_whole_task_after_a_restart(rig, task, own):
     await start_group(rig, task)
     await rig.restart()
-    assert rig.child("big-b").prompts[0].startswith(f"{own}\n\n{ROLE}")
-    assert SCHEMA["description"] in rig.child("big-b").prompts[0]
+    assert rig.child("big-b").prompts[0] == own
+    assert rig.child("big-b").orders.startswith(ROLE)
+    assert SCHEMA["description"] in rig.child("big-b").orders
 
 
 async def test_a_members_result_has_only_the_start_of_a_long_task(rig):

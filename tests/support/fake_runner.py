@@ -33,6 +33,7 @@ class FakeChild(ImitatedPi):
     cwd = property(lambda self: self.job.cwd)
     env = property(lambda self: self.job.env)
     max_turns = property(lambda self: self.assignment["maxTurns"])
+    orders = property(lambda self: self.assignment["orders"]["shared"])
 
     @property
     def name(self):
