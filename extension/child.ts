@@ -51,6 +51,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
+	let letSend = () => {};
 	let assignment: Assignment | undefined;
 	const hasTurnsLeft = limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
 	const checking = new Checking(pi, () => assignment, (ctx) => settling.wouldFinish(ctx));
@@ -72,7 +73,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, reportsSessions, pending, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
+			const { launch, reportsSessions, pending, maySend, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
 			if (restart || (restartIfOutdated && (reads?.haveChanged() ?? true))) await startAnew(ctx, firstEnvironment);
 			if (restartIfOutdated) return;
 			expectsInput = !closing;
@@ -84,11 +85,12 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 				if (launch.schema) registerDone({ data: declarable(launch.schema) });
 				if (launch.fork?.keepsCache) keepPrefix(pi, ctx);
 				keepOrders(pi, launch.orders);
-				shareCache(pi, ctx, launch.fork?.keepsCache ? launch.fork : null);
+				letSend = shareCache(pi, ctx, launch.fork?.keepsCache ? launch.fork : null);
 				assignment = launch;
 				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();
 			}
+			if (maySend) letSend();
 			if (pending) settling.expect(pending, ctx);
 		},
 	});

@@ -602,6 +602,7 @@ export interface Control {
 	launch: Assignment | null;
 	reportsSessions: boolean;
 	pending: PendingWork | null;
+	maySend: boolean;
 	closing: boolean;
 	restart: boolean;
 	restartIfOutdated: boolean;

@@ -183,9 +183,8 @@ class ReviewWanted(Data, frozen=True):
 
 
 class AboutToSend(Data, frozen=True):
-    """Its first request, of which a cache could serve this prefix. It goes once it is answered."""
+    """Its first request, of which a cache could serve this prefix. It waits for `let_send`."""
 
-    id: str
     prefix: Prefix
 
 

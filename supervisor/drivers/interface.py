@@ -43,7 +43,10 @@ class Session(Protocol):
         """Start a turn, or steer the one under way. It is `Accepted` or `Rejected`."""
 
     def answer(self, request_id: str, text: str | None) -> None:
-        """To `Asked`, `AboutToSend` or a check's event. None dismisses it."""
+        """To `Asked` or to a check's event. None dismisses it."""
+
+    def let_send(self) -> None:
+        """After `AboutToSend`, which a program that cannot hold a request never tells."""
 
     def cancel(self) -> None:
         """End the turn, and drop the prompts that are queued. `Cancelled` follows."""

@@ -447,10 +447,8 @@ class LiveLaunch:
         match news:
             case _ if child.lifecycle.phase not in WORKING:
                 caches.leave(self.id)
-            case heard.AboutToSend(request, prefix):
-                child.hold_request(
-                    request, caches.join(self._launch, prefix, self._parts.timings.ahead)
-                )
+            case heard.AboutToSend(prefix):
+                child.hold_request(caches.join(self._launch, prefix, self._parts.timings.ahead))
             case heard.Replied(end=ReplyEnd.ERROR | ReplyEnd.ABORTED):
                 caches.note_failure(self.id)
             # Not `ReplyBegan`: OpenAI opens its stream before it has read the request.

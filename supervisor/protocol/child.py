@@ -137,6 +137,8 @@ class Control(Data, frozen=True):
     reports_sessions: bool = False
     """With `launch`: it is to tell each `ProcessSession`, as a status."""
     pending: PendingWork | None = None
+    may_send: bool = False
+    """The answer to the `Prefix` that it has told, as a status."""
     closing: bool = False
     restart: bool = False
     """Start anew in the same process. Just before that it writes `RESTARTING` to stderr."""

@@ -83,6 +83,16 @@ async def test_a_held_child_that_is_stopped_sends_nothing(world):
     assert len(world.model.requests) == 1
 
 
+async def test_an_interruption_reaches_a_held_child_and_no_extension_sees_a_dialog(world):
+    world.extension('pi.on("ui_prompt_start", () => fs.writeFileSync(`${root}/announced`, ""));')
+    OpenAiCache().join(world)
+    world.model.on("Do this instead.", "Done instead.")
+    _, held = await one_ahead_and_one_held(world, world.gate().before("One."), "Two.")
+    await world.api.send(held.id, "Do this instead.", interrupt=True)
+    assert (await world.api.wait(held.id)).report == "Done instead."
+    assert not (world.root / "announced").exists()
+
+
 async def test_a_websocket_that_fails_lets_the_siblings_send(world):
     provider, gate = providers.FailingProvider(), world.gate()
     error = {"type": "error", "status_code": 400, "error": {"message": "No."}}

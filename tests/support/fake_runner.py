@@ -5,7 +5,7 @@ import itertools
 import json
 import subprocess
 
-from pi_subagents.supervisor.drivers.pi.session import PREFIX_TITLE
+from pi_subagents.supervisor.drivers.pi.session import PREFIX_KEY
 from pi_subagents.supervisor.runner import jobs, work
 from pi_subagents.supervisor.runner.interface import NotTaken, RunnerLost
 from tests.support.clock import rest
@@ -25,7 +25,7 @@ class FakeChild(ImitatedPi):
         self.spawned = jobs.Spawned((next(_pids), 0), (next(_pids), 0))
         self.prompts, self.answers, self.signals = [], [], []
         self.alive, self.frozen, self.released = True, False, False
-        self.reads_prompts = True
+        self.reads_prompts, self.has_sent = True, False
         self.leftovers, self.late_leftovers, self.survivors = (), (), ()
         self._listener = listener
 
@@ -42,11 +42,6 @@ class FakeChild(ImitatedPi):
     @property
     def is_at_work(self):
         return self.alive and bool(self.prompts) and self._expects_input
-
-    @property
-    def has_sent(self):
-        """After `is_about_to_send`."""
-        return bool(self.answers)
 
     # As the supervisor's process.
 
@@ -74,7 +69,7 @@ class FakeChild(ImitatedPi):
     async def is_about_to_send(self, digest="shared", size=40_000):
         """Its first request, as our extension tells it for a model with a price for cache reads."""
         prefix = json.dumps({"digest": digest, "size": size, "lifetimeSeconds": 300})
-        await self.opens_dialog("input", title=PREFIX_TITLE, placeholder=prefix)
+        await self.opens_dialog("setStatus", statusKey=PREFIX_KEY, statusText=prefix)
 
     async def streams(self, text):
         """The start of a reply, which `says` ends."""
@@ -167,6 +162,10 @@ class FakeChild(ImitatedPi):
         if command["type"] == "extension_ui_response":
             self.answers.append(command.get("value", command.get("confirmed")))
         super()._read(command)
+
+    def _control(self, control):
+        self.has_sent |= control["maySend"]
+        super()._control(control)
 
     def _prompted(self, command, text):
         if self.reads_prompts:

@@ -37,8 +37,9 @@ ASK_TITLE = "pi-subagents-tui:ask"
 CHECK_TITLE = "pi-subagents-tui:check"
 REVIEW_TITLE = "pi-subagents-tui:review"
 CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
-PREFIX_TITLE = "pi-subagents-tui:prefix"
+# And through statuses with these keys.
 SESSIONS_KEY = "pi-subagents-tui:sessions"
+PREFIX_KEY = "pi-subagents-tui:prefix"
 
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 _DELTAS: dict[str, Literal["text", "thinking"]] = {
@@ -117,6 +118,9 @@ class PiSession:
         elif request_id in self._confirm_dialogs:
             fields = {"confirmed": text == "Yes"}
         self._write({"type": "extension_ui_response", "id": request_id, **fields})
+
+    def let_send(self) -> None:
+        self._control(Control(may_send=True))
 
     def cancel(self) -> None:
         self._command("clear_queue")
@@ -265,6 +269,8 @@ class PiSession:
         elif request.status_key == SESSIONS_KEY:
             news = loads(request.status_text or "[]", list[ProcessSession])
             self.process.note_sessions(self.note_sessions(news))
+        elif request.status_key == PREFIX_KEY:
+            yield events.AboutToSend(loads(request.status_text or "", Prefix))
         elif request.method == "setStatus":
             yield events.StatusSet(request.status_key, request.status_text or "")
         elif request.title == CHECK_TITLE:
@@ -273,8 +279,6 @@ class PiSession:
             yield events.CheckEdge(request.id, has_ended=given == "ended")
         elif request.title == REVIEW_TITLE:
             yield events.ReviewWanted(request.id, may_retry=given != "last")
-        elif request.title == PREFIX_TITLE:
-            yield events.AboutToSend(request.id, loads(given, Prefix))
         elif request.title == ASK_TITLE:
             try:
                 ask = child_tools.question(request.id, json.loads(given))

@@ -180,20 +180,20 @@ class Child:
         if not self.concluded.is_set():
             self._replies.start(reply())
 
-    def hold_request(self, request_id: str, until: asyncio.Event | None) -> None:
-        if until is None:
-            self.session.answer(request_id, "")
-            return
-
-        async def wait() -> str:
+    def hold_request(self, until: asyncio.Event | None) -> None:
+        async def wait(until: asyncio.Event) -> None:
             await until.wait()
             self._has_a_held_request = False
+            if self.lifecycle.phase in WORKING:
+                self.session.let_send()
             self.apply([])
-            return ""
 
-        self._has_a_held_request = True
-        self.reply_with(request_id, wait)
-        self.apply([])
+        if until is None:
+            self.session.let_send()
+        else:
+            self._has_a_held_request = True
+            self._replies.start(wait(until))
+            self.apply([])
 
     def count_subagents(self, count: int) -> None:
         """Its own children that run, or whose results it has not yet read."""
