@@ -255,7 +255,8 @@ async def test_an_isolated_child_has_the_instructions_and_skills_of_a_plain_one(
     plain, isolated = [await parent.delegate("Done.", isolation=e) for e in (None, "worktree")]
     expected, seen = (each["requests"][0].messages[0][1] for each in (plain, isolated))
     assert all(e in expected for e in ("Ignored rule.", "Rule above.", "An ignored skill."))
-    assert seen.replace(isolated["worktree"]["path"], str(world.project)) == expected
+    shared = expected.partition("<cwd>")[0].replace(f"{world.project}/", "./")
+    assert seen.partition("<cwd>")[0] == shared
 
 
 async def test_a_child_cannot_push_the_users_edits_and_a_command_in_the_checkout_is_named(
