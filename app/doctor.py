@@ -10,9 +10,9 @@ import psutil
 from pi_subagents.app import installing, sandbox_trial
 from pi_subagents.app.folders import offer
 from pi_subagents.supervisor import settings
-from pi_subagents.supervisor.agents import models
+from pi_subagents.supervisor.agents import catalog, models
 from pi_subagents.supervisor.client import Client
-from pi_subagents.supervisor.data import Data
+from pi_subagents.supervisor.data import Data, Roster
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.locations import NAME, VERSION
 from pi_subagents.supervisor.pi import program
@@ -74,6 +74,7 @@ async def examine(client: Client) -> list[Diagnosis]:
     ] or [
         _passed("settings", str(home.settings(env)) if home.settings(env).exists() else "defaults")
     ]
+    checks += _projects_settings(client)
     has_pi = all(check.ok for check in checks if check.name in ("Pi", "models"))
     checks += [
         _sandbox(client),
@@ -100,6 +101,21 @@ def _in_pi(profile: Profile, chosen: Settings) -> Iterator[Diagnosis]:
         yield _passed("models", f"{len(profile.models)} usable; children get {default.reference}")
     except Refusal as refusal:
         yield _failed("models", str(refusal), "Use /login in Pi, or correct the settings.")
+    for pattern, most in chosen.model_slots.items():
+        if found := [each.reference for each in profile.models if models.matches(pattern, each)]:
+            yield _passed("slots", f"{pattern}: {most} at once, on {listing(found, 3)}")
+        else:
+            fix = 'Write a pattern for provider/id, such as "ollama/*".'
+            yield _failed("slots", f'"{pattern}" in modelSlots matches no model that Pi has.', fix)
+
+
+def _projects_settings(client: Client) -> list[Diagnosis]:
+    """A cloned repository must not loosen a limit, so such a file is never read."""
+    own = client.home.settings(client.env)
+    unread = Path(client.cwd, ".pi", f"{NAME}.json")
+    if not unread.exists() or unread.resolve() == own.resolve():
+        return []
+    return [_passed("project", f"{unread} is not read; only {own} holds settings")]
 
 
 def _spares(profile: Profile) -> Diagnosis:
@@ -173,6 +189,7 @@ async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -
         return []  # The supervisor's own check says why.
     faults = [each for each in roster.problems if not each.startswith(tuple(said))]
     faults = [each for each in faults if ".toml is not loaded" not in each]
+    faults = [each for each in faults if not each.startswith(catalog.STRAY_PIN)]
     for agent in (each for each in roster.agents if not each.usable and not each.disabled):
         faults += [p if agent.path in p else f"{agent.path}: {p}" for p in agent.problems]
     checks = [
@@ -182,7 +199,15 @@ async def _definitions(client: Client, said: Collection[str], *, has_pi: bool) -
     checks = checks or [_passed("definitions", listing((each.name for each in roster.agents), 10))]
     if roster.offered_folders:
         checks.append(_passed("folders", offer(roster.offered_folders)))
-    return checks
+    return [*checks, *_pins(roster)]
+
+
+def _pins(roster: Roster) -> Iterator[Diagnosis]:
+    if pinned := [f"{each.name}: {each.what_is_pinned}" for each in roster.agents if each.pinned]:
+        yield _passed("agents", "; ".join(pinned))
+    for stray in (each for each in roster.problems if each.startswith(catalog.STRAY_PIN)):
+        is_a_slip = catalog.is_a_slip(stray)
+        yield _failed("agents", stray, "Correct it.") if is_a_slip else _passed("agents", stray)
 
 
 async def _supervisor(client: Client, chosen: Settings) -> list[Diagnosis]:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from pi_subagents.supervisor import amounts
 from pi_subagents.supervisor.data import Data, Json, Sandbox
 from pi_subagents.supervisor.errors import Refusal, nearest
 from pi_subagents.supervisor.locations import Home, write_atomically
@@ -26,6 +27,8 @@ _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 TURN_KEYS = ("maxturns", "defaultmaxturns", "maxsteps", "maxiterations", "maxiter", "turnlimit")
 """`maxTurns` as other products spell it, without capitals and separators."""
+COST_KEYS = ("maxcostusd", "maxcost", "maxbudgetusd", "budgetusd", "costlimit", "maxusd")
+THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 SHARED_DAEMONS = (
     *("tmux", "screen", "SCREEN", "zellij"),
@@ -33,6 +36,16 @@ SHARED_DAEMONS = (
     *("sccache", "watchman", "adb", "bazel(*)*", "java * *.GradleDaemon*"),
     *("java * *.KotlinCompileDaemon*", "git*fsmonitor--daemon*", "git*credential-cache--daemon*"),
 )
+
+
+class Pin(Data, frozen=True):
+    """What the user has fixed for one agent, in place of what its definition says."""
+
+    model: str = ""
+    thinking: str = ""
+    max_turns: Annotated[int, Meta(ge=0)] | None = None
+    max_cost_usd: _Amount | None = None
+    enabled: bool | None = None
 
 
 class Settings(Data, frozen=True):
@@ -51,6 +64,9 @@ class Settings(Data, frozen=True):
     notify: str = ""
     model_classes: dict[str, Annotated[tuple[str, ...], Meta(min_length=1)]] = {}
     model_pool: tuple[str, ...] = ()
+    model_slots: dict[str, _Concurrency] = {}
+    agents: dict[str, Pin] = {}
+    """By name in lower case."""
     keep_processes: tuple[str, ...] = SHARED_DAEMONS
     sandbox: Sandbox = "none"
     child_tools: tuple[str, ...] = ()
@@ -61,13 +77,19 @@ class Settings(Data, frozen=True):
 
 
 _FIELDS = {each.encode_name: each for each in msgspec.structs.fields(Settings)}
-_BY_LOWER_CASE = {key.lower(): key for key in _FIELDS} | dict.fromkeys(TURN_KEYS, "maxTurns")
+_PIN_FIELDS = {each.encode_name: each for each in msgspec.structs.fields(Pin)}
+_SPELLINGS = dict.fromkeys(TURN_KEYS, "maxTurns") | dict.fromkeys(COST_KEYS, "maxCostUsd")
+_BY_LOWER_CASE = {key.lower(): key for key in _FIELDS} | _SPELLINGS
+_PIN_KEYS = {key.lower(): key for key in _PIN_FIELDS} | _SPELLINGS | {"thinkinglevel": "thinking"}
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LIMITS = (
     "maxConcurrent",
     "idleMinutes",
     "maxMinutes",
     "maxTurns",
     "maxCostUsd",
+    "modelSlots",
+    "agents",
     "sandbox",
     "confirmProjectAgents",
 )
@@ -181,12 +203,26 @@ def _plain_json(text: str) -> str:
 
 def _decode(path: Path, text: str) -> Json:
     try:
-        values = json.loads(_plain_json(text))
+        values = json.loads(_plain_json(text), object_pairs_hook=_joined)
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(values, dict):
         raise Refusal(f"{path} must hold one JSON object.")
     return values
+
+
+def _joined(pairs: list[tuple[str, object]]) -> Json:
+    """An object that is written twice, as when a second `agents` is pasted in, has both parts."""
+    values: Json = {}
+    for key, value in pairs:
+        if isinstance(before := values.get(key), dict) and isinstance(value, dict):
+            value = _joined([*before.items(), *value.items()])
+        values[key] = value
+    return values
+
+
+def _lower_case(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name[:200]).lower()
 
 
 @lru_cache(maxsize=16)
@@ -196,11 +232,12 @@ def _parse(path: Path, text: str) -> _Reading:
     try:
         written = _decode(path, text)
     except Refusal as error:
-        return _Reading(None, {key for key in _LIMITS if key.lower() in plain}, [str(error)])
+        named = {key for key in _LIMITS if re.search(rf"(?<![\w/]){key.lower()}", plain)}
+        return _Reading(None, named, [str(error)])
     values: Json = {}
     reading = _Reading(values)
     for name, value in written.items():
-        lower_case = re.sub(r"[-_\s]", "", name[:200]).lower()
+        lower_case = _lower_case(name)
         if key := _BY_LOWER_CASE.get(lower_case):
             try:
                 checked = _checked(key, value, f"{path}: {key}")
@@ -220,13 +257,56 @@ def _parse(path: Path, text: str) -> _Reading:
 
 
 def _checked(key: str, value: object, where: str) -> object:
-    kind = _FIELDS[key].type
+    if key == "agents" and isinstance(value, dict):
+        return _pins(value, where)
+    if key == "modelSlots" and isinstance(value, dict):
+        return {
+            e: _checked("maxConcurrent", n, f'{where}: "{one_line(e)}"') for e, n in value.items()
+        }
+    if key in ("agents", "modelSlots") and value in (None, []):
+        return {}
+    kind = (_FIELDS | _PIN_FIELDS)[key].type
+    if isinstance(value, str) and key == "maxCostUsd":
+        value = amounts.dollars_in(value) or value
     if isinstance(value, str):
         value = next((c for c in get_args(kind) if str(c).lower() == value.strip().lower()), value)
     try:
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Refusal(f"{where} cannot be {one_line(json.dumps(value), 60)} ({error}).") from error
+
+
+def _pins(written: Json, where: str) -> Json:
+    """A bare model stands for `model`, and a bare true or false for `enabled`."""
+    pins: Json = {}
+    for name, given in written.items():
+        place, pin = f'{where}: "{one_line(name, 80)}"', pins.setdefault(name.strip().lower(), {})
+        if isinstance(given, str | bool):
+            given = {"enabled" if str(given).lower() in _TRUTHS else "model": given}
+        if not isinstance(given, dict | None):
+            raise Refusal(f'{place} must be an object, such as {{"model": "haiku"}}.')
+        for spelled, value in (given or {}).items():
+            key, checked = _pinned(spelled, value, place)
+            if checked is not None and pin.setdefault(key, checked) != checked:
+                raise Refusal(f"{place} has {key} twice, with different values.")
+    return pins
+
+
+def _pinned(spelled: str, value: object, place: str) -> tuple[str, object]:
+    word = str(value).strip().lower()
+    if _lower_case(spelled) in ("disabled", "disable") and word in _TRUTHS:
+        return "enabled", not _TRUTHS[word]
+    if (key := _PIN_KEYS.get(_lower_case(spelled))) is None:
+        keys = ", ".join(_PIN_FIELDS)
+        raise Refusal(f'{place} cannot have "{one_line(spelled, 80)}", only {keys}.')
+    if value is None or not word:
+        return key, None
+    if key == "thinking":
+        if (level := {"false": "off", "none": "off"}.get(word, word)) not in THINKING_LEVELS:
+            raise Refusal(f"{place}: thinking must be one of {', '.join(THINKING_LEVELS)}.")
+        return key, level
+    value = _TRUTHS.get(word, value) if key == "enabled" else value
+    return key, _checked(key, value.strip() if isinstance(value, str) else value, f"{place}: {key}")
 
 
 def _with_overrides(values: Json, source: SettingsSource, problems: list[str]) -> Settings:

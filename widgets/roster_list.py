@@ -64,9 +64,11 @@ class RosterList(Choices):
             "tools": agent.tools,
             "model": agent.model or "the pool's, or the parent's",
             "thinking": agent.thinking,
+            "limits": agent.limits,
             "isolation": agent.isolation,
             "sandbox": agent.sandbox,
             "disabled": "yes" if agent.disabled else "",
+            "pinned in your settings": ", ".join(agent.pinned),
             "ignored keys": ", ".join(agent.ignored),
         }
         lines = "\n".join(f"{name}: {value}" for name, value in facts.items() if value)

@@ -21,7 +21,7 @@ async def agents(client: Client, /, *, folders: Sequence[str], as_json: bool) ->
     if folders:
         add_agent_folders(client.home, client.env, folders)
     roster = await client.agents(check=True)
-    headings = ("NAME", "SCOPE", "STARTS", "MODEL", "TOOLS", "DESCRIPTION")
+    headings = ("NAME", "SCOPE", "STARTS", "MODEL", "LIMITS", "TOOLS", "DESCRIPTION")
     report(roster, table(headings, list(map(_cells, roster.agents))), as_json=as_json)
     for problem in roster.problems:
         warn(problem)
@@ -36,4 +36,5 @@ async def agents(client: Client, /, *, folders: Sequence[str], as_json: bool) ->
 def _cells(agent: Agent) -> tuple[str, ...]:
     starts = "disabled" if agent.disabled else "yes" if agent.usable else "no"
     tools = f"{agent.tools} [{agent.sandbox}]" if agent.sandbox else agent.tools
-    return agent.name, agent.scope, starts, agent.model or "-", tools, agent.description
+    model = f"{agent.model} (pinned)" if "model" in agent.pinned else agent.model or "-"
+    return agent.name, agent.scope, starts, model, agent.limits or "-", tools, agent.description

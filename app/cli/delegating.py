@@ -40,7 +40,7 @@ Examples:
 @click.argument("task", required=False)
 @click.option("--name", help="Two to four words, such as auth-reviewer.")
 @click.option("--title", help="What its row says.")
-@click.option("--model", help="A model, a family such as sonnet, or a class.")
+@click.option("--model", help="A model, a family such as sonnet, or a class. It outranks a pin.")
 @click.option("--thinking", help="A thinking level.")
 @click.option("--tools", help="Narrow its tools, as in read,grep.")
 @click.option("--worktree", is_flag=True, help="Give it a git worktree of its own.")

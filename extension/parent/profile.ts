@@ -95,6 +95,7 @@ export function profileOf(pi: ExtensionAPI, ctx: ExtensionContext): Profile {
 			id: model.id,
 			levels: getSupportedThinkingLevels(model),
 			priced: model.cost?.input > 0 || model.cost?.output > 0,
+			price: (3 * (model.cost?.input || 0) + (model.cost?.output || 0)) / 4,
 			contextWindow: model.contextWindow,
 		})),
 		scopedModels: ctx.scopedModels.map((scoped) => reference(scoped.model)),

@@ -12,6 +12,7 @@ To start one, give agent and task, and leave out every other field.
 It returns at once, and the report later wakes you. Do not poll, redo the work or state a result before it arrives.`;
 
 const text = (description?: string) => ({ type: "string", ...(description && { description }) });
+const number = (description: string) => ({ type: "number", description });
 const names = { type: "array", items: text() };
 
 const parameters = {
@@ -49,8 +50,10 @@ const parameters = {
 		review: text("Leave out unless an agent must approve its work: that agent. Findings go back to the child."),
 		context: text('Leave out unless it needs this conversation: "fork".'),
 		cwd: text("Leave out unless it works in a subfolder."),
-		model: text("Leave out unless the user asked for a model."),
+		model: text("Leave out unless the user asked for a model, or a cheaper or better one."),
 		thinking: text("Leave out unless the user asked for a thinking level."),
+		maxCostUsd: number("Leave out unless the user limited the cost: dollars for this whole call."),
+		timeoutMs: number("Leave out unless the user limited the time: milliseconds for each child."),
 	},
 };
 

@@ -65,6 +65,7 @@ export interface Model {
 	levels?: Array<string>;
 	priced?: boolean;
 	contextWindow?: number | null;
+	price?: number;
 }
 
 export interface PromptFlags {

@@ -1,10 +1,12 @@
 """All the definitions that one folder can use. Files are looked at anew on each call."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+
+import msgspec
 
 from pi_subagents.supervisor.agents import definition as definitions
 from pi_subagents.supervisor.agents.definition import Definition, Scope
@@ -14,11 +16,13 @@ from pi_subagents.supervisor.data import Agent
 from pi_subagents.supervisor.errors import Refusal, listing, suggestion
 from pi_subagents.supervisor.locations import repository_root
 from pi_subagents.supervisor.pi.profile import Trust
+from pi_subagents.supervisor.settings import Pin
 from pi_subagents.supervisor.text import one_line
 
 MAX_ENTRIES = 10_000
 MAX_FOLDER_DEPTH = 8
 ROSTER_CHARACTERS = 4_000
+STRAY_PIN = "The agents setting names"
 _GENERAL = ("", "general", "generalpurpose", "generalist", *NO_WISH)
 """What other products call the agent that does anything."""
 _OTHER_FOLDERS = (
@@ -36,7 +40,20 @@ class Catalog:
     problems: tuple[str, ...]
     folders: tuple[Path, ...]
 
-    def find(self, name: str) -> Definition:
+    def pinned(self, pins: Mapping[str, Pin]) -> "Catalog":
+        """With the `agents` setting, which holds for whichever definition has the name."""
+        known = self.definitions
+        found = {name: known[name].pinned(pin) for name, pin in pins.items() if name in known}
+        strays = (
+            f'{STRAY_PIN} "{one_line(name, 80)}", which is no definition here.'
+            + suggestion(name, known.keys() - pins.keys())
+            for name in pins
+            if name not in known
+        )
+        return Catalog(known | found, (*self.problems, *strays), self.folders)
+
+    def find(self, name: str, *, by_human: bool = False) -> Definition:
+        """A person may start one that only their `agents` setting has disabled."""
         found = self.definitions.get(name.lower())
         if found is None and normal(name) in _GENERAL:
             found = self.definitions.get("worker")
@@ -48,21 +65,24 @@ class Catalog:
                 f'No agent "{one_line(name, 80)}".{"".join(causes) or suggestion(name, names)}'
                 f" Agents: {listing(names)}."
             )
-        if found.disabled:
+        if found.pin.enabled is False and not by_human:
+            raise Refusal(f'The user has disabled the agent "{found.name}" in their settings.')
+        if found.disabled and found.pin.enabled is None:
             raise Refusal(f'The agent "{found.name}" is disabled in {found.path}.')
         if found.faults:
             raise Refusal(f'The agent "{found.name}" cannot start. {" ".join(found.faults)}')
         return found
 
-    def roster_message(self) -> str:
+    def roster_message(self, models: str = "") -> str:
         """What the parent's model reads. Descriptions shrink as the roster grows."""
         usable = [each for each in self.definitions.values() if each.is_usable]
-        room = ROSTER_CHARACTERS - sum(len(each.name) + 4 for each in usable)
+        room = ROSTER_CHARACTERS - sum(len(_label(each)) + 3 for each in usable)
         share = min(200, room // max(1, len(usable)))
         if share >= 30:
-            lines = "\n".join(f"{e.name}: {one_line(e.description, share)}" for e in usable)
+            lines = "\n".join(f"{_label(e)} {one_line(e.description, share)}" for e in usable)
         else:
             lines = listing((each.name for each in usable), most=200)
+        lines += f"\n{models}" if models else ""
         return f"<subagent-roster>\nValues for subagent's agent:\n{lines}\n</subagent-roster>"
 
     def agents(self, known_tools: Collection[str]) -> tuple[Agent, ...]:
@@ -91,6 +111,11 @@ def load(
     folders = dict.fromkeys((user_folder, _located(".pi/agents", cwd, home), *scopes))
     del folders[_BUILT_IN]
     return Catalog(dict(sorted(found.items())), tuple(problems), tuple(folders))
+
+
+def is_a_slip(problem: str) -> bool:
+    """A pinned name that is near none here may be that of another project's definition."""
+    return problem.startswith(STRAY_PIN) and problem.endswith("?")
 
 
 def other_products_folders(cwd: str, added: Sequence[str], home: str) -> tuple[str, ...]:
@@ -172,6 +197,10 @@ def _markdown_files(top: Path, problems: list[str]) -> Iterator[Path]:
                 yield path
 
 
+def _label(each: Definition) -> str:
+    return f"{each.name}: (fixed model)" if each.pin.model else f"{each.name}:"
+
+
 def _shown(each: Definition, known_tools: Collection[str]) -> Agent:
     tools, unknown = each.tools_among(known_tools)
     return Agent(
@@ -190,4 +219,7 @@ def _shown(each: Definition, known_tools: Collection[str]) -> Agent:
         usable=each.is_usable,
         disabled=each.disabled,
         sandbox="" if each.sandbox == "none" else each.sandbox,
+        max_turns=each.max_turns or None,
+        max_cost_usd=each.pin.max_cost_usd,
+        pinned=tuple(k for k, v in msgspec.to_builtins(each.pin).items() if v not in (None, "")),
     )

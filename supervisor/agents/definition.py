@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from msgspec import structs
+
 from pi_subagents.supervisor.agents import frontmatter, limiting_keys, tools
 from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
 from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
 from pi_subagents.supervisor.agents.restrictions import stricter
 from pi_subagents.supervisor.agents.tools import READING, Tools
 from pi_subagents.supervisor.data import Json, Sandbox
-from pi_subagents.supervisor.settings import TURN_KEYS
+from pi_subagents.supervisor.settings import TURN_KEYS, Pin
 from pi_subagents.supervisor.text import one_line
 
 MAX_BYTES = 1 << 20
@@ -66,10 +68,26 @@ class Definition:
     faults: tuple[str, ...] = ()
     """Each of these refuses a launch."""
     shadows: "Definition | None" = None
+    pin: Pin = Pin()  # noqa: RUF009 (it is frozen)
+    """What the `agents` setting has put in place of its own values."""
 
     @property
     def is_usable(self) -> bool:
         return not self.faults and not self.disabled
+
+    def pinned(self, pin: Pin) -> "Definition":
+        """A level after the pinned model's name is pinned too."""
+        name, _, suffix = pin.model.lower().rpartition(":")
+        if name and suffix in THINKING_LEVELS and not pin.thinking:
+            pin = structs.replace(pin, thinking=suffix)
+        return replace(
+            self,
+            pin=pin,
+            model=pin.model or self.model,
+            thinking=pin.thinking or self.thinking,
+            max_turns=self.max_turns if pin.max_turns is None else pin.max_turns,
+            disabled=self.disabled if pin.enabled is None else not pin.enabled,
+        )
 
     def tools_among(self, known: Collection[str]) -> tuple[Tools, list[str]]:
         """Its own limits in Pi's spelling, and the names that match no tool."""

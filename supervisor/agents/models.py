@@ -6,13 +6,14 @@ given an exact `provider/id`.
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.pi.profile import Model, Profile
+from pi_subagents.supervisor.settings import THINKING_LEVELS as THINKING_LEVELS
 from pi_subagents.supervisor.settings import Settings
 from pi_subagents.supervisor.text import one_line
 
-THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 NO_WISH = ("default", "auto", "any")
 """What models put in a field that they should have left out."""
 
@@ -34,6 +35,19 @@ def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> 
             " If it is free, add it to freeModels."
         )
     return model, thinking or suffix or profile.thinking
+
+
+def is_at_hand(wanted: str, profile: Profile, settings: Settings) -> bool:
+    classes = {name.lower(): models for name, models in settings.model_classes.items()}
+    return any(_find(each, profile)[0] for each in classes.get(wanted.lower(), [wanted]))
+
+
+def matches(pattern: str, model: Model) -> bool:
+    """A glob for `provider/id` or the id, or else a provider's name."""
+    pattern = pattern.strip().lower()
+    names = (model.reference.lower(), model.id.lower())
+    is_exact = pattern in (*names, model.provider.lower())
+    return is_exact or any(fnmatchcase(name, pattern) for name in names)
 
 
 def is_no_wish(wanted: str, profile: Profile, settings: Settings) -> bool:
@@ -97,12 +111,12 @@ def _find(wanted: str, profile: Profile) -> tuple[Model | None, str]:
         name = (profile.model or "").lower()
     provider, _, family = name.rpartition("/")
     of_provider = (model for model in profile.models if provider in ("", model.provider.lower()))
-    matches = (
+    found = (
         [model for model in profile.models if model.reference.lower() == name]
         or [model for model in profile.models if model.id.lower() == name]
         or [model for model in of_provider if _in_family(model, family)]
     )
-    best = max(matches, key=lambda m: (_preference(m, profile), _plainest_newest(m)), default=None)
+    best = max(found, key=lambda m: (_preference(m, profile), _plainest_newest(m)), default=None)
     return best, suffix
 
 
@@ -123,5 +137,9 @@ def _preference(model: Model, profile: Profile) -> tuple[bool, bool]:
 
 def _plainest_newest(model: Model) -> tuple[int, list[int], int]:
     words = _words(model.id)
-    version = [int(word) for word in words if word.isdigit() and len(word) < 3]  # Not its date.
-    return -sum(word.isalpha() for word in words), version, -len(words)
+    return -sum(word.isalpha() for word in words), version_of(model), -len(words)
+
+
+def version_of(model: Model) -> list[int]:
+    """Without its date."""
+    return [int(word) for word in _words(model.id) if word.isdigit() and len(word) < 3]

@@ -12,7 +12,8 @@ from pi_subagents.supervisor.text import one_line
 
 _PROSE = ("task", "message")
 """Either may hold the words of the other, and the fault says if they are missing."""
-_OF_THE_CALL: tuple[str, ...] = ("name", "wait", "waitMs")
+_OF_THE_CALL: tuple[str, ...] = ("name", "wait", "waitMs", "maxCostUsd")
+_LIMITS = {"maxCostUsd": values.dollars, "timeoutMs": values.milliseconds}
 _NAMED_FIELDS = 20
 
 
@@ -48,15 +49,28 @@ def _values(call: Json) -> defaultdict[str, Counter[str]]:
     merged = [shared | each for each in entries if each] or [shared]
     for entry in (of_the_call, *merged):
         for field, given in entry.items():
-            found[field].update(dumps(v) for v in given if not _goes_without_saying(field, v))
+            meant = (_meant(field, value) for value in given)
+            found[field].update(dumps(v) for v in meant if not _goes_without_saying(field, v))
     return found
+
+
+def _meant(field: str, value: object) -> object:
+    """A limit counts by its size, and None is no limit."""
+    if field not in _LIMITS:
+        return value
+    try:
+        size = _LIMITS[field](value)
+    except ValueError:
+        return value
+    return int(size) if size and size.is_integer() else size
 
 
 def _goes_without_saying(field: str, value: object) -> bool:
     """Any `context` but a fork's has become part of the task."""
     if field == "context":
         return not values.is_fork(value)
-    return field in _PROSE or (field, value) in (("action", "start"), ("wait", False))
+    is_usual = (field, value) in (("action", "start"), ("wait", False))
+    return field in _PROSE or is_usual or value is None
 
 
 def _some(given: Counter[str]) -> str:

@@ -64,6 +64,7 @@ def _as_a_call(call: ToolCall, as_written: ToolCall) -> Json:
     whole = {"name": call.id, "children": entries} if call.batch else entries[0]
     if as_written.action == "send" and whole.pop("sessionFile", ""):
         whole = {"action": "send", "id": as_written.id, "message": whole.pop("task"), **whole}
+    whole |= {"maxCostUsd": min(each.total_cost for each in call.entries)}
     whole |= {"wait": call.wait, "waitMs": int(call.wait_ms or 0) if call.wait else 0}
     return {field: value for field, value in whole.items() if value}
 
@@ -108,6 +109,7 @@ def _fields(entry: CallEntry) -> Json:
         "disallowedTools": tools.deny,
         "timeoutMs": int(entry.timeout_ms),
         "maxTurns": entry.max_turns,
+        "maxCostUsd": entry.max_cost,
         "context": "fork" if entry.fork else "",
         "fork": False,
     }

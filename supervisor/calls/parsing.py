@@ -49,6 +49,10 @@ class CallEntry:
     isolation: str = ""
     timeout_ms: float = 0
     max_turns: int = 0
+    max_cost: float = 0
+    """For the launches of this entry of `children`."""
+    total_cost: float = 0
+    """For those of the whole call, whose entries all have the same."""
     check: str = ""
     review: str = ""
     """The agent that must approve its work."""
@@ -121,6 +125,8 @@ def _unknown(field: str) -> str:
         advice = " To limit a child, use tools or isolation."
     elif field.lower() == "timeout":
         advice = " Use timeoutMs."
+    elif field.lower() in ("budget", "cost"):
+        advice = " Use maxCostUsd."
     return f'There is no field "{one_line(field, 40)}".{advice}'
 
 
@@ -132,7 +138,7 @@ def parse(arguments: Json) -> ToolCall:
     children = _children(reader)
     waits = _waits(reader, wait_ms) or any(_waits(each, None) for each in children)
     call = ToolCall(action, wait=waits, wait_ms=wait_ms)
-    own = _entry(reader, stands_alone=not children)
+    own = _for_the_call(_entry(reader, stands_alone=not children))
     entries = [entry for entry in map(_entry, children) if entry != CallEntry(task="")]
     if not entries:
         return replace(call, entries=(_complete(own),))
@@ -164,6 +170,20 @@ def parse_start(fields: Json) -> ToolCall:
     if isinstance(children := fields.get("children"), list):
         fields = fields | {"children": list(map(meant, children))}
     return parse(cast(Json, meant(fields)) | {"action": "start"})
+
+
+def with_likely_times(call: ToolCall) -> ToolCall:
+    """No child gets anything done within a second, so a model that allows less means seconds."""
+    entries = (
+        replace(each, timeout_ms=each.timeout_ms * 1000) if each.timeout_ms < 1000 else each
+        for each in call.entries
+    )
+    return replace(call, entries=tuple(entries))
+
+
+def with_total_cost(call: ToolCall, dollars: float) -> ToolCall:
+    entries = (replace(e, total_cost=min(e.total_cost or dollars, dollars)) for e in call.entries)
+    return replace(call, entries=tuple(entries))
 
 
 def streamed_count(call: ToolCall) -> int:
@@ -218,7 +238,7 @@ def _about_a_child(
     action = "status" if action == "wait" else action
     named = (reader.one(field, values.reference) for field in ("id", "name", "sessionFile"))
     child = next(filter(None, named), "")
-    entries = (_complete(_entry(reader)),) if action == "send" else ()
+    entries = (_complete(_for_the_call(_entry(reader))),) if action == "send" else ()
     example: Json = {"action": action}
     if action == "status":
         child = "" if child.lower() in ("all", "*") else child
@@ -286,7 +306,7 @@ def _entry(reader: _FieldReader, *, stands_alone: bool = True) -> CallEntry:
         thinking=reader.one("thinking", values.thinking) or "",
         tools=_tools(reader),
         isolation=reader.one("isolation", values.isolation, if_bad="worktree") or "",
-        timeout_ms=reader.one("timeoutMs", values.amount) or seconds * 1000,
+        timeout_ms=reader.one("timeoutMs", values.milliseconds) or seconds * 1000,
         check=reader.one("check", values.command) or "",
         review=reader.one("review", values.reviewer) or "",
         each=reader.one("each", values.items) or (),
@@ -295,12 +315,17 @@ def _entry(reader: _FieldReader, *, stands_alone: bool = True) -> CallEntry:
         fork=bool(reader.one("context", values.is_fork) or reader.one("fork", values.truth)),
         schema=reader.one("schema", values.schema),
         max_turns=int(reader.one("maxTurns", values.amount) or 0),
+        max_cost=reader.one("maxCostUsd", values.dollars) or 0,
     )
     if any(str(each).lower() in ("resume", "continue") for each in reader.fields.get("action", ())):
         entry = replace(entry, session_file=entry.session_file or entry.id or entry.name)
         if not entry.session_file and stands_alone:
             reader.faults.append("A resume needs id. For a new child, leave out action.")
     return replace(entry, faults=tuple(reader.faults))
+
+
+def _for_the_call(entry: CallEntry) -> CallEntry:
+    return replace(entry, max_cost=0, total_cost=entry.max_cost)
 
 
 def _tools(reader: _FieldReader) -> tuple[Tools, ...]:
@@ -316,7 +341,7 @@ def _tools(reader: _FieldReader) -> tuple[Tools, ...]:
 def _with_defaults(entry: CallEntry, defaults: CallEntry) -> CallEntry:
     """A resume has an agent, a name and a title of its own."""
     fields = ["task", "model", "thinking", "isolation", "timeout_ms", "max_turns", "check"]
-    fields += ["review", "each", "after", "cwd", "fork", "schema"]
+    fields += ["review", "each", "after", "cwd", "fork", "schema", "total_cost"]
     if not entry.id and not entry.session_file:
         fields += ["agent", "name", "title", "id", "session_file"]
     taken = {field: getattr(entry, field) or getattr(defaults, field) for field in fields}

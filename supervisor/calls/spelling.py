@@ -11,7 +11,7 @@ from contextlib import suppress
 from pi_subagents.supervisor.agents.definition import DENY_KEYS
 from pi_subagents.supervisor.agents.frontmatter import normal
 from pi_subagents.supervisor.data import Json
-from pi_subagents.supervisor.settings import TURN_KEYS
+from pi_subagents.supervisor.settings import COST_KEYS, TURN_KEYS
 
 Fields = dict[str, list[object]]
 """Each field's values. There are several if it was given in several spellings."""
@@ -44,6 +44,7 @@ _OTHER_SPELLINGS = {
     "timeoutMs": "",
     "timeoutSeconds": "timeoutsec timeouts",
     "maxTurns": " ".join(TURN_KEYS),
+    "maxCostUsd": " ".join(COST_KEYS),
     "wait": "block blocking",
     "waitMs": "",
     "background": "runinbackground async",

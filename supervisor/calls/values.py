@@ -4,6 +4,7 @@ import json
 import math
 import re
 
+from pi_subagents.supervisor import amounts
 from pi_subagents.supervisor.agents import tools
 from pi_subagents.supervisor.agents.definition import reviewer_named
 from pi_subagents.supervisor.agents.frontmatter import normal
@@ -92,6 +93,22 @@ def amount(value: object) -> float | None:
     except ValueError:
         raise ValueError("a number") from None
     return min(number, _LARGEST) if number > 0 and math.isfinite(number) else None
+
+
+def dollars(value: object) -> float | None:
+    written = amounts.dollars_in(str(value))
+    try:
+        return amount(value if written is None else written)
+    except ValueError:
+        raise ValueError("a number of US dollars") from None
+
+
+def milliseconds(value: object) -> float | None:
+    written = amounts.milliseconds_in(str(value))
+    try:
+        return amount(value if written is None else written)
+    except ValueError:
+        raise ValueError("a number of milliseconds") from None
 
 
 def thinking(value: object) -> str | None:

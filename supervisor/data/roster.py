@@ -1,6 +1,7 @@
 """The definitions as clients see them."""
 
 from pi_subagents.supervisor.data.base import Data
+from pi_subagents.supervisor.text import counted, dollars
 
 
 class Agent(Data, frozen=True):
@@ -21,6 +22,23 @@ class Agent(Data, frozen=True):
     usable: bool = True
     disabled: bool = False
     sandbox: str = ""
+    max_turns: int | None = None
+    max_cost_usd: float | None = None
+    pinned: tuple[str, ...] = ()
+    """The keys that the `agents` setting gives it."""
+
+    @property
+    def what_is_pinned(self) -> str:
+        values = {"model": self.model, "thinking": f"thinking {self.thinking}"}
+        parts = [words for key, words in values.items() if key in self.pinned]
+        state = ("disabled" if self.disabled else "enabled") if "enabled" in self.pinned else ""
+        return ", ".join(filter(None, (*parts, self.limits, state))) or "no limits"
+
+    @property
+    def limits(self) -> str:
+        turns = counted(self.max_turns, "turn") if self.max_turns else ""
+        cost = dollars(self.max_cost_usd) if self.max_cost_usd else ""
+        return ", ".join(filter(None, (cost, turns)))
 
 
 class Roster(Data, frozen=True):

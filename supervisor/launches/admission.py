@@ -4,6 +4,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.queue import slots
+from pi_subagents.supervisor.queue.budgets import Budgets
 from pi_subagents.supervisor.store.records import Launch, Stage
 
 _OWN_DESCRIPTORS = 96
@@ -28,7 +30,8 @@ def _most_processes() -> int:
 
 
 class Admission:
-    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch]) -> None:
+    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch], budgets: Budgets) -> None:
+        self._budgets = budgets
         self._parts, self._settings, self._live = parts, parts.settings, live
         self._records, self._providers = parts.records, parts.providers
         self._room = 0
@@ -55,13 +58,19 @@ class Admission:
             self._parts.driver.expect(launch.spec.process, count, isolated=isolated)
 
     def enforce_budgets(self) -> None:
-        ledger = self._records.ledger
+        ledger, live = self._records.ledger, self._records.live()
+        for launch in live:
+            if launch.admitted_at and launch.spec.limits.budget:
+                self._budgets.note_in_use(launch.spec.limits.budget)
+        left = cache(self._budgets.left)
         with self._parts.store.database.one_commit():
-            for launch, limits in self._settings.with_limits(self._records.live()):
-                most, budget = limits.max_cost_usd, limits.budget
+            for launch, limits in self._settings.with_limits(live):
+                most = limits.max_cost_usd
+                # An agent's budget is untouched until its launch has run, and a queue may be long.
+                used = (e for e in limits.budgets if launch.admitted_at or e.key != launch.id)
                 if most is not None and ledger.spent(launch.spec.account) >= most:
                     self._live[launch.id].stop(Cause.COST)
-                elif budget and ledger.spent_of(budget.id) >= budget.dollars:
+                elif any(left(each) <= 0 for each in used):
                     self._live[launch.id].stop(Cause.BUDGET)
 
     def retry(self, launches: Iterable[Launch], model: Model | None, *, priced: bool) -> list[str]:

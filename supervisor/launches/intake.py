@@ -11,6 +11,7 @@ from pi_subagents.supervisor.data import Checkout, Worktree
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.leases import session_to_open
+from pi_subagents.supervisor.queue import budgets
 from pi_subagents.supervisor.runner import jobs
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage, Workplace
 from pi_subagents.supervisor.worktrees.worktree import folder_of, planned
@@ -65,6 +66,7 @@ class Intake:
             for spec, (launch_id, (place, new)) in zip(specs, placed.items(), strict=True):
                 file = opened.get(launch_id) or self._leases[launch_id].file
                 stage = Stage.WAITING if spec.step.awaited else Stage.QUEUED
+                spec = budgets.rekeyed(spec, "", launch_id)
                 launch = Launch(launch_id, spec, file, time.time(), stage, workplace=place)
                 taken.append(NewLaunch(launch, new, is_early=launch_id not in opened))
             self._require_recordable(taken)

@@ -31,6 +31,7 @@ from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol.requests import Delivery
 from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.queue import budgets
 from pi_subagents.supervisor.queue.limits import CurrentSettings
 from pi_subagents.supervisor.queue.providers import Providers
 from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
@@ -39,6 +40,7 @@ from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import (
     Attachment,
+    Budget,
     Ending,
     Launch,
     LaunchSpec,
@@ -69,6 +71,7 @@ class Launches:
         self._records = records = Records(store)
         self.events, self.row_changes = records.events, records.row_changes
         self.forgotten, self.ledger = records.forgotten, records.ledger
+        self.budgets = budgets.Budgets(records.ledger, store.database)
         self.settings, self.worktrees = settings, Worktrees(store, records)
         self._parts = parts = Parts(
             store,
@@ -89,7 +92,7 @@ class Launches:
         self._intake = Intake(agent_dir, parts)
         self._waiting = Waiting(parts, self._live, self._fan_out)
         self._rounds = Rounds(parts, self._add_reviewer, self.stop)
-        self._admission = Admission(parts, self._live)
+        self._admission = Admission(parts, self._live, self.budgets)
         self._overlaps: dict[str, str] = {}
         self._is_review_due = self._is_handing_over = False
         self._tasks = Tasks()
@@ -374,6 +377,10 @@ class Launches:
         """None if its child has ended or been parked meanwhile."""
         child = spec.parent_launch or ""
         spared = self._leases[child].spared
+        if (planned := self[child].spec.reviewer) and planned.max_cost_usd:
+            above = (replace(each, scope="above") for each in spec.limits.budgets)
+            budget = budgets.nested([*above, Budget("", planned.max_cost_usd, scope="agent")])
+            spec = replace(spec, limits=replace(spec.limits, budget=budget))
         (taken,) = await self._intake.take_in(spec.process.client, [spec], spared)
         if not self.is_live(child) or self[child].stage is not Stage.RUNNING:
             await self._intake.undo([taken.launch.id])

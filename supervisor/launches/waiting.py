@@ -14,6 +14,7 @@ from pi_subagents.supervisor.launches.events import LaunchEvent
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.publisher import Tasks
+from pi_subagents.supervisor.queue import budgets
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Stage
 from pi_subagents.supervisor.worktrees.worktree import source_of
 
@@ -75,6 +76,8 @@ class Waiting:
                 )
             first, *others = groups.members(fresh, items, taken)
             process = replace(first.process, resume=spec.process.resume)
+            for own in (each for each in spec.limits.budgets if each.scope == "agent"):
+                others = [budgets.rekeyed(each, own.key, "") for each in others]
             await self._fan_out(launch, [replace(first, process=process), *others])
         except Exception as error:  # Whatever it is, the launch must not wait for ever.
             if live := self._live.get(launch.id):

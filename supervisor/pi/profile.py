@@ -19,6 +19,8 @@ class Model(Data, frozen=True):
     levels: tuple[str, ...] = ("off",)
     priced: bool = True
     context_window: int | None = None
+    price: float = 0
+    """Dollars for a million tokens, of which three in four are input."""
 
     @property
     def reference(self) -> str:

@@ -18,11 +18,12 @@ from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import dumps
 from pi_subagents.supervisor.errors import Refusal, listing, nearest
 from pi_subagents.supervisor.launches.lookup import Lookup
-from pi_subagents.supervisor.planning import resuming
+from pi_subagents.supervisor.planning import limit_words, resuming
 from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin, Plan
 from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
+from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, filled
 from pi_subagents.supervisor.text import one_line
@@ -74,7 +75,10 @@ class CallPlanner:
         name = naming.numbered(wanted, taken) if resumed else self._free_name(wanted, taken)
         name = wanted if entry.step and entry.step.group else name
         task = filled(entry.task, resumed.item if resumed else None, entry.placeholders)
-        plan = await self.planner.plan(replace(entry, task=task), name, resumed, self.origin)
+        plan = await self.planner.plan(
+            replace(entry, task=task), name, resumed, self._origin(resumed)
+        )
+        limit_words.require_money(plan.spec, self.core.launches)
         if entry.placeholders:  # It keeps the text that it shares with the rest of its group.
             spec = structs.replace(plan.spec, template=entry.task, placeholders=entry.placeholders)
             plan = replace(plan, spec=spec)
@@ -93,8 +97,26 @@ class CallPlanner:
         self.core.runners.keep_originals(client, plan.originals)
         plan.spec.process.restrictions.unmasked(self.core.runners.secrets(client).originals)
         self._names.update((name, *(spec.process.name for spec in specs)))
-        self.plans.append(replace(plan, notes=notes + plan.notes, members=tuple(specs)))
+        notes += plan.notes + self._limits_of(plan.spec, entry)
+        self.plans.append(replace(plan, notes=notes, members=tuple(specs)))
         return self.plans[-1]
+
+    def _origin(self, resumed: ResumedSession | None) -> LaunchOrigin:
+        """With the launches whose limits bind this one. A Pi may be a child's command too."""
+        caller, origin = self.planner.caller, self.origin
+        run_by = caller.profile.env.get(MARKER, "") if origin.by_tool else origin.run_by
+        above = caller.parent_launch or (self.core.launches.find(run_by) if run_by else None)
+        earlier = next(iter(self.core.store.members(resumed.path)), None) if resumed else None
+        return replace(origin, enclosing=above, earlier=earlier)
+
+    def _limits_of(self, spec: LaunchSpec, entry: CallEntry) -> tuple[str, ...]:
+        words = limit_words.echo(
+            spec,
+            self.core.launches,
+            asked_seconds=entry.timeout_ms / 1000,
+            asked_turns=entry.max_turns,
+        )
+        return (words,) if words and not spec.private else ()
 
     async def _plan_mending(self, entry: CallEntry) -> CallEntry:
         """Mends one field at a time until the entry can be planned. Returns it with its faults."""

@@ -24,12 +24,14 @@ from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.pi import program, secrets
 from pi_subagents.supervisor.pi.forking import Conversation
 from pi_subagents.supervisor.pi.profile import Model, Trust
-from pi_subagents.supervisor.planning import folders, step_fields
+from pi_subagents.supervisor.planning import folders, limiting, step_fields
 from pi_subagents.supervisor.planning.granting import Granter
+from pi_subagents.supervisor.planning.limiting import Limiter
+from pi_subagents.supervisor.planning.model_choice import ModelChooser
 from pi_subagents.supervisor.planning.probes import Probes
 from pi_subagents.supervisor.planning.resuming import ResumedSession, real_path
 from pi_subagents.supervisor.protocol.child import LaunchEntry
-from pi_subagents.supervisor.settings import Settings, SettingsSource
+from pi_subagents.supervisor.settings import Pin, Settings, SettingsSource
 from pi_subagents.supervisor.store import records
 from pi_subagents.supervisor.store.records import Attachment, LaunchSpec, Limits, ProcessSpec
 from pi_subagents.supervisor.text import one_line, printable
@@ -52,7 +54,14 @@ class LaunchOrigin:
     """What a fork starts from."""
     key: str = ""
     unattended: Unattended = Unattended()  # noqa: RUF009 (it is frozen)
-    budget: records.Budget | None = None
+    call_key: str = field(default_factory=limiting.new_key)
+    """That of the budget which the call's launches share."""
+    run_by: str = ""
+    """The id of the launch whose command this is."""
+    enclosing: records.Launch | None = None
+    """The child that asks for it, in any way."""
+    earlier: records.Launch | None = None
+    """The one that it resumes."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +92,12 @@ class EntryPlanner:
     ) -> Plan:
         caller, profile, settings = self.caller, self.caller.profile, self.settings
         earlier = resumed.entry if resumed else LaunchEntry()
-        definition = self._definition(entry, resumed)
+        definition = self._definition(entry, resumed, origin)
+        limiter = self._limiter(entry, definition, origin)
         step, notes = step_fields.step(entry, name, resumed), list[str]()
         entry = replace(entry, fork=entry.fork and not resumed)
+        if definition.disabled:
+            notes.append("Your settings disable this agent, so no model can start it.")
         if entry.fork:
             entry = step_fields.like_its_parent(entry, definition, origin.conversation)
         entry, cwd, check_in = self._placed(entry, resumed, notes)
@@ -100,17 +112,16 @@ class EntryPlanner:
         granter = Granter(_without_extensions(caller, excluded), settings, self.probes)
         bound_before = resumed.restrictions if resumed else Restrictions()
         restrictions, originals = await granter.grant(entry, definition, bound_before, notes)
-        process = self._process(entry, name, definition, resumed, restrictions, cwd, notes)
+        choice = self._chooser(definition, limiter.overrides, notes).choose(entry, earlier)
+        process = self._process(choice, name, definition, resumed, restrictions, cwd, notes)
         isolated = isolated or bool(resumed and resumed.worktree)
         source = resumed.source if resumed else cwd
         process = await self._with_extensions(process, excluded, source, isolated=isolated)
-        time_limits = filter(None, (entry.timeout_ms / 1000, (settings.max_minutes or 0) * 60))
-        turn_limits = filter(None, (entry.max_turns, definition.max_turns, settings.max_turns))
         parent_launch = caller.parent_launch.spec if caller.parent_launch else None
         skills = profile.skills.values() if isolated else ()
         unseen_tasks = resumed.unseen_tasks if resumed else ()
-        if origin.budget:
-            models.require_price(process.model, settings)
+        if budget := limiter.budget:
+            self._require_price(process.model, entry, limiter)
         spec = LaunchSpec(
             process=process,
             title=one_line(entry.title or earlier.title or entry.task, TITLE_CHARACTERS),
@@ -119,10 +130,13 @@ class EntryPlanner:
                 max_concurrent=settings.max_concurrent,
                 max_cost_usd=settings.max_cost_usd,
                 idle_seconds=settings.idle_minutes * 60,
-                time_seconds=min(time_limits, default=None),
-                max_turns=min(turn_limits, default=None),
+                time_seconds=limiter.time_seconds,
+                max_turns=limiter.max_turns,
                 park_seconds=self._park_seconds(origin),
-                budget=origin.budget or (parent_launch.limits.budget if parent_launch else None),
+                budget=budget,
+                model_slots=settings.model_slots,
+                overrides=limiter.overrides,
+                users_seconds=limiter.users_seconds,
             ),
             parent=caller.parent,
             project=caller.project,
@@ -135,7 +149,7 @@ class EntryPlanner:
             step=step,
             key=origin.key,
             parent_title=one_line(profile.session_name or "", 60),
-            fallback=self._fallback(notes, is_capped=origin.budget is not None),
+            fallback=self._fallback(notes, is_capped=budget is not None),
             no_ask=origin.unattended.no_ask or bool(parent_launch and parent_launch.no_ask),
             parents_tools=granter.parents_tools(restrictions),
             servers=granter.servers_for(restrictions),
@@ -144,6 +158,7 @@ class EntryPlanner:
             project_skills=tuple(each for each in skills if is_inside(each, caller.project)),
             attachment=origin.attachment,
             parent_launch=caller.parent_launch.id if caller.parent_launch else None,
+            run_by=origin.enclosing.id if origin.enclosing and not parent_launch else "",
             depth=caller.depth + 1,
             by_human=origin.by_human and not entry.is_rerun,
             silence=resumed.silence if resumed else (),
@@ -154,7 +169,7 @@ class EntryPlanner:
         )
         questions = []
         if not origin.private:
-            if judge := self._reviewers_definition(entry, definition, resumed):
+            if judge := self._reviewers_definition(entry, definition, resumed, origin):
                 spec, own = await self._with_reviewer(spec, judge, resumed, source, notes)
                 questions.append(self._confirmation(judge, spec))
                 originals |= own
@@ -167,15 +182,40 @@ class EntryPlanner:
         question = " ".join(filter(None, (self._confirmation(definition, spec), *questions)))
         return Plan(spec, tuple(notes), question or None, originals)
 
+    def _limiter(self, entry: CallEntry, definition: Definition, origin: LaunchOrigin) -> Limiter:
+        if models.is_no_wish(entry.model, self.caller.profile, self.settings):
+            entry = replace(entry, model="")
+        earlier, enclosing = (e.spec if e else None for e in (origin.earlier, origin.enclosing))
+        return Limiter(
+            entry, definition, self.settings, origin.by_human, origin.call_key, earlier, enclosing
+        )
+
+    def _chooser(self, definition: Definition, overrides: Pin, notes: list[str]) -> ModelChooser:
+        profile, path = self.caller.profile, self.source.path
+        return ModelChooser(definition, overrides, profile, self.settings, path, notes)
+
+    def _require_price(self, model: Model, entry: CallEntry, limiter: Limiter) -> None:
+        """A call can be mended only if the limit is its own."""
+        try:
+            models.require_price(model, self.settings)
+        except Refusal as error:
+            if limiter.without_its_own_cost().budget:
+                raise
+            raise BadField(str(error), replace(entry, max_cost=0, total_cost=0)) from error
+
     def _reviewers_definition(
-        self, entry: CallEntry, definition: Definition, resumed: ResumedSession | None
+        self,
+        entry: CallEntry,
+        definition: Definition,
+        resumed: ResumedSession | None,
+        origin: LaunchOrigin,
     ) -> Definition | None:
         """Whatever its file says, it only reads, and its own check and review do not apply."""
         agent = entry.review or (resumed and resumed.review) or definition.review
         if not agent or (resumed and resumed.is_reviewer):
             return None
         try:
-            found = self.catalog.find(agent)
+            found = self.catalog.find(agent, by_human=origin.by_human)
         except Refusal as error:
             meant = nearest(agent, self._usable_agents) or "reviewer"
             raise BadField(f"review: {error}", replace(entry, review=meant)) from error
@@ -196,9 +236,10 @@ class EntryPlanner:
         granter = Granter(_without_extensions(self.caller, excluded), settings, self.probes)
         try:
             granted, originals = await granter.grant(entry, judge, Restrictions(), own_notes)
-            process = self._process(entry, "", judge, None, granted, folder, own_notes)
+            choice = self._chooser(judge, Pin(), own_notes).choose(entry, LaunchEntry())
+            process = self._process(choice, "", judge, None, granted, folder, own_notes)
             process = await self._with_extensions(process, excluded, folder, isolated=spec.isolated)
-            if spec.limits.budget:
+            if spec.limits.budget or judge.pin.max_cost_usd:
                 models.require_price(process.model, settings)
         except Refusal as error:
             raise Refusal(f"Its reviewer, {judge.name}, cannot start. {error}") from error
@@ -212,6 +253,7 @@ class EntryPlanner:
             parents_tools=granter.parents_tools(granted),
             servers=granter.servers_for(granted),
             began_in=resumed.review_began_in if resumed and resumed.review == judge.name else "",
+            max_cost_usd=judge.pin.max_cost_usd,
         )
         role = _role(judge, process.skills)
         return structs.replace(spec, reviewer=reviewer, reviewers_role=role), originals
@@ -243,7 +285,7 @@ class EntryPlanner:
         """Whether it asks for a worktree of its own."""
         with suppress(Refusal):
             named = entry.name if entry.name in self.catalog.definitions else ""
-            if self.catalog.find(entry.agent or named).isolated:
+            if self.catalog.find(entry.agent or named, by_human=True).isolated:
                 return True
         return entry.isolation == "worktree"
 
@@ -266,20 +308,22 @@ class EntryPlanner:
         )
         return replace(entry, task=f"{entry.task}\n\nWork in the folder {there}."), own, there
 
-    def _definition(self, entry: CallEntry, resumed: ResumedSession | None) -> Definition:
+    def _definition(
+        self, entry: CallEntry, resumed: ResumedSession | None, origin: LaunchOrigin
+    ) -> Definition:
         agent = entry.agent or (resumed.entry.agent if resumed else "")
         if resumed and not agent:
             fault = f"{entry.session_file} records no agent, so the resume needs agent."
             raise BadField(fault, replace(entry, agent="worker"))
         try:
-            return self.catalog.find(agent)
+            return self.catalog.find(agent, by_human=origin.by_human)
         except Refusal as error:
             meant = nearest(agent, self._usable_agents) or "explore"  # When in doubt, less.
             raise BadField(str(error), replace(entry, agent=meant)) from error
 
     def _process(
         self,
-        entry: CallEntry,
+        choice: tuple[Model, str],
         name: str,
         definition: Definition,
         resumed: ResumedSession | None,
@@ -287,24 +331,7 @@ class EntryPlanner:
         cwd: str,
         notes: list[str],
     ) -> ProcessSpec:
-        profile = self.caller.profile
-        earlier = resumed.entry if resumed else LaunchEntry()
-        asked_thinking = entry.thinking or earlier.thinking or definition.thinking
-        asked_model = "" if models.is_no_wish(entry.model, profile, self.settings) else entry.model
-        wanted = asked_model or earlier.model or definition.model
-        is_pinned = not asked_model and not earlier.model
-        if is_pinned and models.is_absent_family(wanted, profile, self.settings):
-            notes.append(
-                f'There is no "{wanted}" here, so it has its parent\'s model.'
-                " The user can give that name a meaning in modelClasses."
-            )
-            wanted = "inherit"
-        with mended_as(replace(entry, model="" if entry.model else "inherit")):
-            model, thinking = models.choose(wanted, asked_thinking, profile, self.settings)
-        if asked_thinking and asked_thinking not in model.levels:
-            notes.append(
-                f"{model.reference} has no thinking level {thinking}; the nearest is used."
-            )
+        profile, (model, thinking) = self.caller.profile, choice
         skills = {skill: profile.skills.get(skill) for skill in definition.skills}
         notes += [f'There is no skill "{skill}".' for skill, path in skills.items() if not path]
         ask_timeout = profile.env.get("PI_SUBAGENT_ASK_TIMEOUT_MS", "")[:12]

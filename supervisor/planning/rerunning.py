@@ -55,5 +55,6 @@ def _entry(launch: Launch, asked: CallEntry, with_message: Callable[[str], str])
         session_file=launch.session.path,
         timeout_ms=asked.timeout_ms or (spec.limits.time_seconds or 0) * 1000,
         max_turns=asked.max_turns or spec.limits.max_turns or 0,
+        total_cost=asked.total_cost,
         step=replace(spec.step, resumed_singly=False, has_begun=has_begun or spec.step.has_begun),
     )

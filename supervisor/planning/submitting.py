@@ -39,7 +39,8 @@ async def catalog_for(
     home: Home, cwd: str, trust: Trust, env: Mapping[str, str], chosen: Settings
 ) -> Catalog:
     added, user_home = chosen.agent_folders, env.get("HOME", "~")
-    return await asyncio.to_thread(catalog.load, home.definitions, cwd, trust, added, user_home)
+    found = await asyncio.to_thread(catalog.load, home.definitions, cwd, trust, added, user_home)
+    return found.pinned(chosen.agents)
 
 
 class Submitter:

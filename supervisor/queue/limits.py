@@ -35,7 +35,10 @@ class CurrentSettings:
             if loaded.values is not None and not loaded.refusal:
                 now = loaded.settings
                 limits = replace(
-                    limits, max_concurrent=now.max_concurrent, max_cost_usd=now.max_cost_usd
+                    limits,
+                    max_concurrent=now.max_concurrent,
+                    max_cost_usd=now.max_cost_usd,
+                    model_slots=now.model_slots,
                 )
             yield launch, limits
 

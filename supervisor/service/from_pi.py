@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pi_subagents.supervisor.agents import catalog, model_roster
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.errors import Refusal
@@ -135,8 +136,9 @@ class FromPi:
             self.core.runners.want(caller.client)
         usable = (each for each in found.definitions.values() if each.is_usable)
         agents = {each.name: one_line(each.description, 100) for each in usable}
-        problems = self._problems(loaded)
-        return Briefing(found.roster_message(), agents, on_demand=on_demand, problems=problems)
+        problems = (*self._problems(loaded), *filter(catalog.is_a_slip, found.problems))
+        roster = found.roster_message(model_roster.line(profile, loaded.settings))
+        return Briefing(roster, agents, on_demand=on_demand, problems=problems)
 
     def _menu(self, pi: ConnectedPi) -> list[MenuItem]:
         shown = [self.core.launches.row(each.id) for each in self.core.children_of(pi)]

@@ -26,6 +26,7 @@ from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.protocol import requests
 from pi_subagents.supervisor.protocol.replies import Started
 from pi_subagents.supervisor.protocol.requests import ClientInfo
+from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.service.dormant import Dormant
 from pi_subagents.supervisor.store import labels, records
 from pi_subagents.supervisor.store.records import PROJECT_PARENT, Attachment, Launch
@@ -97,6 +98,7 @@ class HumanStarts:
         first, conversation, dollars = call.entries[0], None, request.unattended.max_cost
         if dollars is not None and not dollars > 0:
             raise Refusal("The most that it may cost must be above zero.")
+        call = parsing.with_total_cost(call, dollars) if dollars else call
         if request.fork:
             path = resuming.real_path(request.fork, client.cwd, client.env)
             conversation = await asyncio.to_thread(forking.read, path)
@@ -116,7 +118,7 @@ class HumanStarts:
             conversation=conversation,
             key=key,
             unattended=request.unattended,
-            budget=None if dollars is None else records.Budget(secrets.token_hex(6), dollars),
+            run_by=client.env.get(MARKER, "") if client.is_model else "",
         )
         confirmed = () if client.is_model else request.confirmed
         try:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import field
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from pi_subagents.supervisor.pi.profile import DEFAULT_TOOLS, Model, Trust
 from pi_subagents.supervisor.protocol.child import Check
 from pi_subagents.supervisor.protocol.events import Mail
 from pi_subagents.supervisor.runner.jobs import LastingProcess, ProcessTree, SessionFile
-from pi_subagents.supervisor.settings import SettingsSource
+from pi_subagents.supervisor.settings import Pin, SettingsSource
 
 DEFAULT_ASK_TIMEOUT_MS = 600_000
 MEMBER_TASK_CHARACTERS = 16_000
@@ -68,10 +68,23 @@ class ProcessSpec(Data, frozen=True):
 
 
 class Budget(Data, frozen=True):
-    """What the launches of one call, and their own children, may cost together."""
+    """What some launches, with their own children and reviewers, may cost together."""
 
     id: str
+    """The keys of those that it is within, and its own, with slashes between them."""
     dollars: float
+    within: "Budget | None" = None
+    scope: Literal["call", "entry", "agent", "above"] = "call"
+    """It is for a whole call, for one entry, for one child, or that of a launch above this one."""
+    by_model: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    @property
+    def outermost_first(self) -> tuple["Budget", ...]:
+        return (*self.within.outermost_first, self) if self.within else (self,)
 
 
 class Limits(Data, frozen=True):
@@ -85,6 +98,15 @@ class Limits(Data, frozen=True):
     max_turns: int | None = None
     park_seconds: float = 0
     budget: Budget | None = None
+    model_slots: dict[str, int] = {}
+    overrides: Pin = Pin()
+    """What a person chose for this child. It outranks `agents`, and binds a model's resume."""
+    users_seconds: float | None = None
+    """The time limit that a person gave it, which binds a model's resume too."""
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        return self.budget.outermost_first if self.budget else ()
 
 
 class Nobody(Data, frozen=True, tag="nobody"):
@@ -170,6 +192,8 @@ class Reviewer(Data, frozen=True):
     servers: tuple[str, ...] = ()
     began_in: str = ""
     """An earlier launch of the child, whose rounds this one goes on with."""
+    max_cost_usd: float | None = None
+    """For each round, within the child's budgets."""
 
 
 class Round(Data, frozen=True):
@@ -237,6 +261,8 @@ class LaunchSpec(Data, frozen=True):
     attachment: Attachment = Attachment.NONE
     parent_launch: str | None = field(default=None, name="above")
     """The launch that is its parent, if that is itself a child."""
+    run_by: str = ""
+    """The launch that asked for it, if that was with a command, and so is not its parent."""
     depth: int = 1
     by_human: bool = False
     """A person typed its task."""

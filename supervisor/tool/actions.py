@@ -39,8 +39,8 @@ class Tool:
         self.status = StatusAction(core, outbox, self._shown)
 
     async def call(self, pi: ConnectedPi, request: requests.Call) -> ToolReply:
-        asked, parent = authors.models_call(parsing.parse(request.arguments)), pi.caller.parent
-        reference = _reference(asked)
+        asked = authors.models_call(parsing.with_likely_times(parsing.parse(request.arguments)))
+        reference, parent = _reference(asked), pi.caller.parent
         if asked.action == "start" and not reference:
             return await self._start(pi, asked, request)
         async with self._submitter.turn(parent):
@@ -188,7 +188,7 @@ class Tool:
 
 def _only_words(send: ToolCall) -> str:
     (sent,) = send.entries
-    limits = sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns
+    limits = sent.tools or sent.isolation or sent.timeout_ms or sent.max_turns or sent.total_cost
     if limits or sent.check or sent.after or sent.schema:
         raise Refusal("Not sent: a running child's limits cannot change. Give only id and message.")
     return sent.task

@@ -60,7 +60,8 @@ async def test_with_no_pi_the_cost_limit_counts_a_day(rig):
 
 
 @pytest.mark.parametrize(
-    "broken", ['{"maxCostUsd": 1', '{"maxCostUsd": "$5"}', '{"maxCost": 5}', '{"maxCostUsd": -1}']
+    "broken",
+    ['{"maxCostUsd": 1', '{"maxCostUsd": "5 €"}', '{"maxCostUS": 5}', '{"maxCostUsd": -1}'],
 )
 async def test_a_broken_file_or_value_keeps_the_last_good_limit_across_supervisors(rig, broken):
     rig.settings(maxCostUsd=1)
@@ -74,7 +75,9 @@ async def test_a_broken_file_or_value_keeps_the_last_good_limit_across_superviso
 
 
 @pytest.mark.parametrize("before", [None, {"deliver": "steer"}])
-@pytest.mark.parametrize("broken", ['{"maxCostUsd": 1', '{"maxCostUsd": "$5"}', '{"maxCost": 5}'])
+@pytest.mark.parametrize(
+    "broken", ['{"maxCostUsd": 1', '{"maxCostUsd": "5 €"}', '{"maxCostUS": 5}']
+)
 async def test_with_no_last_good_limit_launches_are_refused(rig, before, broken):
     if before:
         rig.settings(**before)
