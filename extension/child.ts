@@ -4,6 +4,7 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import { Checking } from "./child/check.ts";
 import { reportSessions } from "./child/commands.ts";
 import { keepPrefix } from "./child/fork.ts";
+import { letSend } from "./child/hold.ts";
 import { isolate } from "./child/isolation.ts";
 import { limitTurns, skipLastCompaction } from "./child/last-turn.ts";
 import { keepOrders } from "./child/orders.ts";
@@ -14,6 +15,7 @@ import { requireReport } from "./child/report.ts";
 import { confine } from "./child/sandbox.ts";
 import { noteMissingServers } from "./child/servers.ts";
 import { Settling } from "./child/settling.ts";
+import { askForSlots } from "./child/slot.ts";
 import { asGiven, pastValidation } from "./shared/arguments.ts";
 import { exitBeforeOtherHooks, modelRuntime, startAnew } from "./shared/exiting.ts";
 import { guarded } from "./shared/guard.ts";
@@ -51,7 +53,6 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	for (const name of [...bootOnly.split(" "), "PI_SUBAGENT_BOOT_ONLY"]) delete process.env[name];
 	const delegate = python ? (await import("./parent.ts")).default(pi, python, { nested: true }) : undefined;
 	let expectsInput = false;
-	let letSend = () => {};
 	let assignment: Assignment | undefined;
 	const hasTurnsLeft = limitTurns(pi, () => assignment?.maxTurns ?? null, () => settling.finished);
 	const checking = new Checking(pi, () => assignment, (ctx) => settling.wouldFinish(ctx));
@@ -73,7 +74,7 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 	pi.registerCommand("subagent-control", {
 		description: "Used by the subagent supervisor",
 		async handler(text, ctx) {
-			const { launch, reportsSessions, pending, maySend, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
+			const { launch, reportsSessions, asksForSlots, pending, maySend, closing, restart, restartIfOutdated }: Control = JSON.parse(text);
 			if (restart || (restartIfOutdated && (reads?.haveChanged() ?? true))) await startAnew(ctx, firstEnvironment);
 			if (restartIfOutdated) return;
 			expectsInput = !closing;
@@ -85,11 +86,12 @@ export default async function child(pi: ExtensionAPI): Promise<void> {
 				if (launch.schema) registerDone({ data: declarable(launch.schema) });
 				if (launch.fork?.keepsCache) keepPrefix(pi, ctx);
 				keepOrders(pi, launch.orders);
-				letSend = shareCache(pi, ctx, launch.fork?.keepsCache ? launch.fork : null);
+				shareCache(pi, ctx, launch.fork?.keepsCache ? launch.fork : null);
 				assignment = launch;
 				pi.appendEntry("subagent_launch", launch.entry);
 				delegate?.();
 			}
+			if (asksForSlots) askForSlots(pi);
 			if (maySend) letSend();
 			if (pending) settling.expect(pending, ctx);
 		},

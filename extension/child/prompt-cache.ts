@@ -5,6 +5,7 @@ import { getCurrentSystemMessage } from "@earendil-works/pi-ai";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "../shared/json.ts";
 import type { Fork, Prefix } from "../shared/protocol.ts";
+import { hold } from "./hold.ts";
 
 const PREFIX_KEY = "pi-subagents-tui:prefix";
 const KEY_ENTRY = "subagent_cache_key";
@@ -13,23 +14,15 @@ const USUAL_LIFETIME_SECONDS = 300;
 /** A provider caches in steps of this many tokens, so the last few are never served. */
 const STEP_TOKENS = 128;
 
-/** `fork` is given if it keeps its parent's cache, which is warm. The result lets the first request go. */
-export function shareCache(pi: ExtensionAPI, ctx: ExtensionContext, fork: Fork | null): () => void {
+/** `fork` is given if it keeps its parent's cache, which is warm. */
+export function shareCache(pi: ExtensionAPI, ctx: ExtensionContext, fork: Fork | null): void {
 	let prefix: Prefix | undefined;
-	let letSend: (() => void) | undefined;
 	pi.on("context_with_system", async ({ messages }, ctx) => {
 		if (prefix || fork) return;
 		prefix = prefixOf(messages, ctx);
-		if (!ctx.model?.cost?.cacheRead || ctx.signal?.aborted) return;
-		await new Promise<void>((resolve) => {
-			letSend = resolve;
-			ctx.signal?.addEventListener("abort", () => resolve(), { once: true });
-			// Not a dialog, which other extensions would announce as a wait for the user.
-			ctx.ui.setStatus(PREFIX_KEY, JSON.stringify(prefix));
-		});
+		if (ctx.model?.cost?.cacheRead) await hold(ctx, PREFIX_KEY, JSON.stringify(prefix), ctx.signal);
 	});
 	shareKey(pi, ctx, () => fork?.sessionId ?? prefix?.digest);
-	return () => letSend?.();
 }
 
 /** The tools and the system prompt, after every extension has had its say. */

@@ -602,6 +602,7 @@ export interface PendingWork {
 export interface Control {
 	launch: Assignment | null;
 	reportsSessions: boolean;
+	asksForSlots: boolean;
 	pending: PendingWork | null;
 	maySend: boolean;
 	closing: boolean;

@@ -183,9 +183,10 @@ class ReviewWanted(Data, frozen=True):
 
 
 class AboutToSend(Data, frozen=True):
-    """Its first request, of which a cache could serve this prefix. It waits for `let_send`."""
+    """A request, which waits for `let_send`."""
 
-    prefix: Prefix
+    prefix: Prefix | None = None
+    """What a cache could serve of its first one. With none, it asks for its model's slot."""
 
 
 class StatusSet(Data, frozen=True):

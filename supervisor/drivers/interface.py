@@ -54,6 +54,9 @@ class Session(Protocol):
     def note_pending(self, work: PendingWork) -> None:
         """The work that we know will wake it, so that it is not `Settled` as done."""
 
+    def ask_for_slots(self) -> None:
+        """From now on it is `AboutToSend` before each request. This may be repeated."""
+
     def close(self) -> None: ...
 
     def signal(self, number: signal.Signals) -> None: ...

@@ -229,6 +229,10 @@ class LiveLaunch:
         elif self.open_asks:
             self._wake(Closed(self.open_asks[0], None), asks.NO_CONSENT)
 
+    def ask_for_slots(self) -> None:
+        if self._child and self._child.lifecycle.phase in WORKING:
+            self._child.session.ask_for_slots()
+
     def count_subagents(self, count: int) -> None:
         if self._child:
             self._child.count_subagents(count)
@@ -413,6 +417,8 @@ class LiveLaunch:
                     self._ending = ending
             case heard.Replied(end=end) if end not in (ReplyEnd.ERROR, ReplyEnd.ABORTED):
                 self._parts.providers.answered(launch)
+            case heard.AboutToSend(None) if child.lifecycle.phase in WORKING:
+                child.hold_request(self._parts.model_slots.before_request(launch))
             case heard.CallBegan(_, tool, arguments):
                 self._parts.worktree_steps.note_call(launch, tool, arguments)
             case heard.CheckWanted(request, arguments) if launch.spec.round:
@@ -447,7 +453,7 @@ class LiveLaunch:
         match news:
             case _ if child.lifecycle.phase not in WORKING:
                 caches.leave(self.id)
-            case heard.AboutToSend(prefix):
+            case heard.AboutToSend(prefix) if prefix:
                 child.hold_request(caches.join(self._launch, prefix, self._parts.timings.ahead))
             case heard.Replied(end=ReplyEnd.ERROR | ReplyEnd.ABORTED):
                 caches.note_failure(self.id)

@@ -13,6 +13,7 @@ from pi_subagents.supervisor.launches.records import Records
 from pi_subagents.supervisor.launches.worktrees import Worktrees
 from pi_subagents.supervisor.leases import Leases
 from pi_subagents.supervisor.queue.limits import CurrentSettings
+from pi_subagents.supervisor.queue.model_slots import ModelSlots
 from pi_subagents.supervisor.queue.providers import Providers
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import Launch
@@ -59,6 +60,7 @@ class Parts:
     worktree_steps: WorktreeSteps
     timings: Timings
     prompt_caches: PromptCaches = field(default_factory=PromptCaches)
+    model_slots: ModelSlots = field(default_factory=ModelSlots)
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def take_turn(self) -> None:

@@ -136,9 +136,11 @@ class Control(Data, frozen=True):
     launch: Assignment | None = None
     reports_sessions: bool = False
     """With `launch`: it is to tell each `ProcessSession`, as a status."""
+    asks_for_slots: bool = False
+    """From now on, before each request. It is told this once."""
     pending: PendingWork | None = None
     may_send: bool = False
-    """The answer to the `Prefix` that it has told, as a status."""
+    """The answer to the status with which it has held a request."""
     closing: bool = False
     restart: bool = False
     """Start anew in the same process. Just before that it writes `RESTARTING` to stderr."""

@@ -40,6 +40,7 @@ CHECK_EDGE_TITLE = "pi-subagents-tui:check-edge"
 # And through statuses with these keys.
 SESSIONS_KEY = "pi-subagents-tui:sessions"
 PREFIX_KEY = "pi-subagents-tui:prefix"
+SLOT_KEY = "pi-subagents-tui:slot"
 
 _DIALOGS: dict[str, AskKind] = {kind: kind for kind in get_args(AskKind) if kind != "question"}
 _DELTAS: dict[str, Literal["text", "thinking"]] = {
@@ -76,7 +77,7 @@ class PiSession:
         self._confirm_dialogs: set[str] = set()
         self._stderr = b""
         self._early_dialog = self._unread_settings = ""
-        self._is_ready = self._was_corrected = self._may_be_outdated = False
+        self._is_ready = self._was_corrected = self._may_be_outdated = self._asks_for_slots = False
         self._starts = 1
 
     def require(self, model: Model, thinking: str, *, is_early: bool) -> None:
@@ -128,6 +129,11 @@ class PiSession:
 
     def note_pending(self, work: PendingWork) -> None:
         self._control(Control(pending=work))
+
+    def ask_for_slots(self) -> None:
+        if self._is_ready and not self._asks_for_slots:
+            self._control(Control(asks_for_slots=True))
+        self._asks_for_slots = True
 
     def close(self) -> None:
         """Pi's orderly shutdown. Without the word first, the child takes itself for an orphan."""
@@ -199,7 +205,8 @@ class PiSession:
             self._control(Control(restart_if_outdated=True), "up_to_date")
         else:
             self._is_ready = True
-            self._control(Control(self._assignment, reports_sessions=not system.HAS_SUBREAPERS))
+            control = Control(self._assignment, not system.HAS_SUBREAPERS, self._asks_for_slots)
+            self._control(control)
             self._listener(self._confirmed)
 
     def _fail(self, message: str) -> None:
@@ -271,6 +278,8 @@ class PiSession:
             self.process.note_sessions(self.note_sessions(news))
         elif request.status_key == PREFIX_KEY:
             yield events.AboutToSend(loads(request.status_text or "", Prefix))
+        elif request.status_key == SLOT_KEY:
+            yield events.AboutToSend()
         elif request.method == "setStatus":
             yield events.StatusSet(request.status_key, request.status_text or "")
         elif request.title == CHECK_TITLE:
