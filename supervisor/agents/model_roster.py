@@ -21,7 +21,7 @@ def line(profile: Profile, settings: Settings) -> str:
     default = next(_usable([""], profile, settings), None)
     named = (*settings.model_classes, *settings.model_pool, *profile.scoped_models)
     wanted = named or [each.reference for each in _relatives(profile)]
-    choices = dict(_usable(("", "inherit", *wanted), profile, settings))
+    choices = dict(_usable(("", *wanted), profile, settings))
     shown: list[_Choice] = []
     for choice in _by_use(list(choices.items()), settings):
         if len(shown) < MOST and len(_worded([*shown, choice], default, settings)) <= CHARACTERS:
@@ -60,10 +60,17 @@ def _relatives(profile: Profile) -> list[Model]:
     own = next((each for each in profile.models if each.reference == profile.model), None)
     if own is None:
         return []
-    provided = [each for each in profile.models if each.provider == own.provider]
-    series = [each for each in provided if _series(each) == _series(own)]
+    maker = own.reference.rpartition("/")[0]
+    made = {e.id: e for e in profile.models if e.reference.rpartition("/")[0] == maker}
+    # A router lists variants such as `:free` and `:batch`, which have terms of their own.
+    plain = [each for name, each in made.items() if name.rpartition(":")[0] not in made]
+    series = _newest_of_each_family(e for e in plain if _series(e) == _series(own))
+    return series if series[1:] else _newest_of_each_family(plain)
+
+
+def _newest_of_each_family(among: Iterable[Model]) -> list[Model]:
     newest: dict[frozenset[str], Model] = {}
-    for model in sorted(series if series[1:] else provided, key=_newest_plainest):
+    for model in sorted(among, key=_newest_plainest):
         newest.setdefault(frozenset(re.findall("[a-z]+", model.id.lower())) - {"latest"}, model)
     return list(newest.values())
 

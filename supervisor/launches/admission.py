@@ -8,10 +8,11 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.data import Row
+from pi_subagents.supervisor.data import Row, State
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.live_launch import LiveLaunch
 from pi_subagents.supervisor.launches.parts import Parts
+from pi_subagents.supervisor.launches.slot_sharing import SlotSharing
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.queue import slots
 from pi_subagents.supervisor.queue.budgets import Budgets
@@ -31,7 +32,7 @@ def _most_processes() -> int:
 
 class Admission:
     def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch], budgets: Budgets) -> None:
-        self._budgets = budgets
+        self._budgets, self.sharing = budgets, SlotSharing(parts, live)
         self._parts, self._settings, self._live = parts, parts.settings, live
         self._records, self._providers = parts.records, parts.providers
         self._room = 0
@@ -45,7 +46,8 @@ class Admission:
                 self._move(launch, fallback, priced=fallback.priced)
             elif providers.is_hopeless(launch):
                 self._live[launch.id].stop(Cause.OUTAGE)
-        limited = self._settings.with_limits(live())
+        limited = list(self._settings.with_limits(live()))
+        self.sharing.review(limited)
         self._room = _most_processes() - sum(each.has_processes for each in self._live.values())
 
         def lets_in(launch: Launch) -> bool:
@@ -53,6 +55,10 @@ class Admission:
 
         for launch in slots.admissible(limited, self._parts.worktrees.held(), lets_in):
             self._live[launch.id].admit()
+        if self.sharing.free_for_those_held_up():
+            self.review(only_nested=only_nested)
+            return
+        self.sharing.publish_rows()
         for launch, count in slots.next_to_start(live(), self._is_held_back):
             isolated = launch.workplace is not None
             self._parts.driver.expect(launch.spec.process, count, isolated=isolated)
@@ -87,6 +93,8 @@ class Admission:
     def explained(self, launch: Launch, row: Row) -> Row:
         """With what keeps a launch from starting."""
         if launch.stage is Stage.RUNNING:
+            if row.state is not State.STOPPING and (cause := self.sharing.cause(launch)):
+                return replace(row, state=State.WAITING, waiting_on=(cause,), latest="")
             return row
         if launch.checkpoint.is_dormant:
             waits_on = self._parts.gate.why_wait(launch)
@@ -101,9 +109,12 @@ class Admission:
             due = self._providers.next_try(launch)
             return replace(row, retry_at=due if due > time.time() else 0, waiting_on=waiting_on)
         cause = self._parts.worktrees.holder_of(launch) or self._parts.gate.why_wait(launch)
+        cause = cause or self.sharing.cause(launch)
         return replace(row, waiting_on=(cause,)) if cause else row
 
     def _lets_in(self, launch: Launch) -> bool:
+        if self._parts.model_slots.full_pattern(launch):
+            return False
         if not self._live[launch.id].is_listening or self._parts.gate.why_wait(launch):
             return False
         if not self._parts.runners.can_serve(launch.client):
@@ -113,7 +124,9 @@ class Admission:
         if self._room <= 0 and not self._is_awaited_by_its_parent(launch):
             return False
         is_let_in = self._providers.lets_in(launch)
-        self._room -= is_let_in
+        if is_let_in:
+            self._room -= 1
+            self._parts.model_slots.take(launch)
         return is_let_in
 
     def _can_use_its_childs_slot(self, reviewer: Launch) -> bool:

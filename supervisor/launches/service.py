@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import dropwhile
 from pathlib import Path
 
@@ -299,6 +299,10 @@ class Launches:
                 if (lost := self._parts.gate.lost_tools(launch)) != launch.checkpoint.lost_tools:
                     self._records.checkpoint(launch.id, lost_tools=lost)
 
+    def waiting_for_children(self, launch_id: str) -> AbstractContextManager[None]:
+        self._review_soon()
+        return self._admission.sharing.waiting(launch_id)
+
     def count_subagents(self, launch_id: str, count: int) -> None:
         if self.is_live(launch_id):
             self._live[launch_id].count_subagents(count)
@@ -428,6 +432,8 @@ class Launches:
                 self.events.publish(events.BatchEnded(launch))
         if isinstance(event, events.Ended | events.Requeued | events.Parked | events.AskOpened):
             self._review_soon()
+        elif isinstance(event, events.ProcessStarted) and self._parts.model_slots.counts(launch):
+            self._review_soon()  # It must know to ask before it can come to wait.
 
     def _on_runner_lost(self, client: str) -> None:
         with self._store.database.one_commit():

@@ -46,6 +46,9 @@ class ModelSlots:
                 return pattern
         return ""
 
+    def is_held_by(self, launch: Launch) -> bool:
+        return any(launch.id in holders for holders in self._holders.values())
+
     def is_wanted_by(self, launch: Launch) -> bool:
         return launch.id in self._wanting
 
@@ -62,7 +65,7 @@ class ModelSlots:
             holders.discard(launch.id)
 
     def before_request(self, launch: Launch) -> asyncio.Event | None:
-        """What it must wait for, if anything. One that holds a slot may find the setting lowered."""
+        """What it must wait for, if anything. Even a holder may find the setting lowered."""
         if not self.full_pattern(launch):
             self.take(launch)
             return None

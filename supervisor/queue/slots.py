@@ -14,9 +14,10 @@ def admissible(
     """In order. A parent's children share its slots, and each is held to its own caller's limit.
 
     A reviewer works in the slot of its child, which only waits meanwhile.
+    One that a child waits for goes before those that would only add to the waiting.
     `held` are the worktrees that something else holds than a launch of their own.
     """
-    live = sorted(live, key=lambda pair: _failed_probes(pair[0]))
+    live = sorted(live, key=lambda pair: (_failed_probes(pair[0]), -pair[0].spec.depth))
     running = Counter(each.spec.parent for each, _ in live if each.has_slot)
     # A parked launch's worktree holds half-made edits.
     users = {path: e.id for e, _ in live if e.has_slot or e.parking for path in worktrees_of(e)}

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.calls import parsing
 from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.core import Core
@@ -13,7 +14,7 @@ from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.launches import events
 from pi_subagents.supervisor.parents.pis import Caller
 from pi_subagents.supervisor.planning.call_plan import CallPlanner
-from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin
+from pi_subagents.supervisor.planning.entry_plan import LaunchOrigin, Plan
 from pi_subagents.supervisor.planning.submitting import Submitter
 from pi_subagents.supervisor.store.records import Attachment, Nobody, ParentSession
 
@@ -84,6 +85,9 @@ class CallPreviews:
             with suppress(Refusal):
                 for entry in entries[:room]:
                     plan = await checker.plan(entry)
+                    if _must_queue(plan, len(checker.plans)):
+                        room = len(checker.plans) - 1
+                        break
                     if not plan.spec.isolated and not plan.confirmation:
                         spared = planner.settings.keep_processes
                         await self._core.pool.open_early(plan.spec.process, spared)
@@ -107,3 +111,9 @@ class CallPreviews:
                 self._unforeseen[spec.project] = 0
             if event.launch.client not in self._streaming and not spec.step.awaited:
                 self._unforeseen[spec.project] += 1
+
+
+def _must_queue(plan: Plan, place: int) -> bool:
+    """Behind the entries before it, for its model's slot. Its Pi would sit idle all that time."""
+    slots, model = plan.spec.limits.model_slots, plan.spec.process.model
+    return any(place > most for pattern, most in slots.items() if models.matches(pattern, model))

@@ -125,8 +125,9 @@ def started_lines(rows: Sequence[Row]) -> list[str]:
     """A group takes one line, and so do all that simply started, or were queued."""
     sizes, lines = Counter(row.group for row in rows), {}
     plain = defaultdict[str, list[str]](list)
+    begun = {row.group for row in rows if row.group and row.state is not State.QUEUED}
     for row in rows:
-        if row.waiting_on and row.state is State.QUEUED:
+        if row.waiting_on and row.state is State.QUEUED and row.group not in begun:
             waits = f"{row.group or row.name} waits for {', '.join(row.waiting_on)}."
             lines[row.group or row.id] = waits
         elif row.group:

@@ -4,6 +4,7 @@ Reports themselves are placed as messages at the end of the turn, so that each i
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 import msgspec
 
@@ -39,7 +40,9 @@ class StatusAction:
             return bool(unended) and self._are_held_back(pi, reversed(unended))
 
         ids, unended = dict.fromkeys(wait.ids), list(wait.ids)
-        await self._news.until(is_over, wait.ms and wait.ms / 1000)
+        own = pi.caller.parent_launch
+        with self._core.launches.waiting_for_children(own.id) if own else nullcontext():
+            await self._news.until(is_over, wait.ms and wait.ms / 1000)
         added = (each for label in wait.labels for each in self._core.store.members(label))
         ids |= dict.fromkeys(each.id for each in added)
         children = self._core.children_of(pi)
