@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import State
-from tests.support.folders import entry
+from tests.support.folders import entries, entry
 from tests.support.world import COMMAND, bash, until
 
 REJECTION = call("subagent_done", data={"approved": False, "findings": [{"text": "No."}]})
@@ -101,3 +101,37 @@ async def test_a_setting_that_is_saved_meanwhile_holds_a_running_child(world):
     assert len(world.model.requests) == 2
     last.set()
     assert (await world.api.wait(first.id)).status is State.COMPLETED
+
+
+async def test_a_compaction_waits_for_the_slot_too(world):
+    world.pi_settings(compaction={"keepRecentTokens": 1})
+    gate, last = world.gate(), world.gate()
+    full = replace(bash("true"), tokens=10_000_000, gate=gate.wait)
+    first = await world.launch(bash("true"), full, "Done.", model="small")
+    await world.launch(Reply("Done.", gate=last.wait), model="small")
+    await until(lambda: len(world.model.requests) == 3)
+    world.settings(modelSlots={"small": 1})
+    await world.row(await world.launch("Done.", model="small"), lambda row: row.waiting_on)
+    gate.set()
+    row = await world.row(first, lambda row: row.waiting_on == ("a slot on small",))
+    assert len(world.model.requests) == 3
+    last.set()
+    await world.api.wait(first.id)
+    assert "compaction" in [each["type"] for each in entries(row.session_file)]
+
+
+async def test_agents_and_doctor_show_what_holds(world):
+    pins = {"explore": {"model": "small", "maxCostUsd": 0.5}, "reviwer": "small", "worker": False}
+    world.settings(agents=pins, modelSlots={"small": 1, "olama/*": 1})
+    world.write("project/.pi/pi-subagents-tui.json", {})
+    listed, doctor = await world.cli("agents"), (await world.cli("doctor")).stdout
+    assert re.search(r"explore .* small \(pinned\) +\$0.50", listed.stdout)
+    assert 'Did you mean "reviewer"?' in listed.stderr
+    for words in (
+        "explore: small, $0.50; worker: disabled",
+        'names "reviwer"',
+        "small: 1 at once, on scripted/small",
+        '"olama/*" in modelSlots matches no model',
+        "pi-subagents-tui.json is not read",
+    ):
+        assert words in " ".join(doctor.split())

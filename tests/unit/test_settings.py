@@ -82,3 +82,36 @@ def test_a_file_that_a_failed_save_cut_off_keeps_the_last_good_limits(path, left
     assert loaded.settings.max_cost_usd == 1
     assert "is empty" in loaded.problems[0]
     assert load(path).problems == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"agents": {"a": {"model": "m", "maxCostUsd": 0.5}, "b": {"enabled": false}}}',
+        '{"Agents": {" A": {"Model": " m", "max_cost": "$0.50", "thinking": ""}, "b": "off"}}',
+        '{"agents": {"a": "m", "b": {"disabled": true}}, "agents": {"A": {"maxCostUsd": "50c"}}}',
+    ],
+)
+def test_pins_are_read_as_people_write_them(path, text):
+    path.write_text(text)
+    pins = {"a": settings.Pin("m", max_cost_usd=0.5), "b": settings.Pin(enabled=False)}
+    assert (load(path).settings.agents, load(path).problems) == (pins, ())
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"agents": {"a": {"modle": "m"}}}, 'agents: "a" cannot have "modle", only model,'),
+        ({"agents": {"a": {"thinking": "lots"}}}, "thinking must be one of off,"),
+        ({"agents": {"a": {"maxCostUsd": 0}}}, '"a": maxCostUsd cannot be 0'),
+        ({"agents": {"a": ["m"]}}, '"a" must be an object'),
+        ({"agents": {"a": "m", "A": "n"}}, "has model twice"),
+        ({"agents": [{"name": "a"}]}, "agents cannot be"),
+        ({"modelSlots": {"ollama/*": 0}}, 'modelSlots: "ollama/*" cannot be 0'),
+        ({"modelSlots": 1}, "modelSlots cannot be 1"),
+        ({"modelSlot": {"ollama/*": 1}}, 'Did you mean "modelSlots"?'),
+    ],
+)
+def test_a_mistake_in_a_pin_or_a_slot_lifts_nothing(path, values, cause):
+    path.write_text(json.dumps(values))
+    assert cause in load(path).refusal
