@@ -40,7 +40,6 @@ from pi_subagents.supervisor.runner.interface import RunnerLost
 from pi_subagents.supervisor.runner.registry import Runners
 from pi_subagents.supervisor.store.records import (
     Attachment,
-    Budget,
     Ending,
     Launch,
     LaunchSpec,
@@ -382,9 +381,7 @@ class Launches:
         child = spec.parent_launch or ""
         spared = self._leases[child].spared
         if (planned := self[child].spec.reviewer) and planned.max_cost_usd:
-            above = (replace(each, scope="above") for each in spec.limits.budgets)
-            budget = budgets.nested([*above, Budget("", planned.max_cost_usd, scope="agent")])
-            spec = replace(spec, limits=replace(spec.limits, budget=budget))
+            spec = budgets.capped(spec, planned.max_cost_usd)
         (taken,) = await self._intake.take_in(spec.process.client, [spec], spared)
         if not self.is_live(child) or self[child].stage is not Stage.RUNNING:
             await self._intake.undo([taken.launch.id])

@@ -58,6 +58,8 @@ class LaunchOrigin:
     """That of the budget which the call's launches share."""
     run_by: str = ""
     """The id of the launch whose command this is."""
+    account: str = ""
+    """The parent whose total it counts against, if that is not its own."""
     enclosing: records.Launch | None = None
     """The child that asks for it, in any way."""
     earlier: records.Launch | None = None
@@ -140,7 +142,7 @@ class EntryPlanner:
             ),
             parent=caller.parent,
             project=caller.project,
-            account=caller.account,
+            account=origin.account or caller.account,
             report_to=origin.report_to,
             template=entry.task,
             unseen_tasks=tuple(task for task in unseen_tasks if task not in entry.task),

@@ -62,14 +62,15 @@ class Submitter:
             with core.runners.claim(caller.client):
                 with _refusing_with(prefix):
                     planner = await self.planner(caller)
-                    self.require_room(planner, sum(len(e.each) or 1 for e in call.entries))
+                    count = sum(len(e.each) or 1 for e in call.entries)
+                    self.require_room(planner, count, origin.account)
                 plans = await CallPlanner(core, planner, origin).check(call)
                 for plan in plans:
                     if plan.confirmation and plan.confirmation not in confirmed:
                         raise NeedsConfirmation(plan.confirmation)
                 with _refusing_with(prefix):
                     specs = [spec for plan in plans for spec in plan.members]
-                    self.require_room(planner, len(specs))
+                    self.require_room(planner, len(specs), origin.account)
                     launches = await core.launches.submit(specs, planner.settings.keep_processes)
         await self._until_under_way({each.id for each in launches})
         notes = {plan.members[0].process.name: plan.notes for plan in plans}
@@ -89,13 +90,11 @@ class Submitter:
         found = await catalog_for(home, profile.cwd, profile.trust, profile.env, loaded.settings)
         return EntryPlanner(home, caller, source, loaded.settings, found, self._probes)
 
-    def require_room(self, planner: EntryPlanner, count: int) -> None:
+    def require_room(self, planner: EntryPlanner, count: int, account: str = "") -> None:
         caller, limit = planner.caller, planner.settings.max_cost_usd
-        if (
-            limit is not None
-            and (spent := self._core.launches.ledger.spent(caller.account)) >= limit
-        ):
-            when = " today" if caller.account.startswith(PROJECT_PARENT) else ""
+        account = account or caller.account
+        if limit is not None and (spent := self._core.launches.ledger.spent(account)) >= limit:
+            when = " today" if account.startswith(PROJECT_PARENT) else ""
             raise Refusal(
                 f"The children have cost {dollars(spent)}{when}, which reaches maxCostUsd."
                 " Ask the user."

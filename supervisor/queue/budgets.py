@@ -17,6 +17,14 @@ def nested(budgets: Iterable[Budget]) -> Budget | None:
     return inner
 
 
+def capped(reviewer: LaunchSpec, dollars: float) -> LaunchSpec:
+    """With a budget of its own within its child's, and no fallback that would escape it."""
+    above = (replace(each, scope="above") for each in reviewer.limits.budgets)
+    limits = replace(reviewer.limits, budget=nested([*above, Budget("", dollars, scope="agent")]))
+    fallback = reviewer.fallback if reviewer.fallback and reviewer.fallback.priced else None
+    return replace(reviewer, limits=limits, fallback=fallback)
+
+
 def rekeyed(spec: LaunchSpec, old: str, new: str) -> LaunchSpec:
     """An agent's budget is planned with no key, since each of its launches has one of its own."""
     if all(each.key != old for each in spec.limits.budgets):

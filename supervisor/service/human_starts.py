@@ -119,6 +119,9 @@ class HumanStarts:
             key=key,
             unattended=request.unattended,
             run_by=client.env.get(MARKER, "") if client.is_model else "",
+            account=self._models_account(client)
+            if caller.parent.startswith(PROJECT_PARENT)
+            else "",
         )
         confirmed = () if client.is_model else request.confirmed
         try:
@@ -134,6 +137,15 @@ class HumanStarts:
             self.reporting.tell_parent(launch, f"{client.actor} {verb} your {what}: {first.task}")
         notes = dict.fromkeys(note for own in accepted.values() for note in own)
         return self._started(ids, tuple(notes))
+
+    def _models_account(self, client: ClientInfo) -> str:
+        """A model that has used up its children's total gets no other by running a command."""
+        if not client.is_model:
+            return ""
+        if run_by := self.core.launches.find(client.env.get(MARKER, "")):
+            return run_by.spec.account
+        session = client.env.get("PI_SESSION_FILE")
+        return os.path.realpath(os.path.join(client.cwd, session)) if session else ""
 
     def _started(self, ids: Sequence[str], notes: tuple[str, ...]) -> Started:
         rows = tuple(map(self.core.launches.row, ids))

@@ -159,6 +159,22 @@ async def test_what_a_childs_command_starts_is_within_that_childs_cap(rig, max_c
         await command.request(start)
 
 
+@pytest.mark.parametrize("run_by", ["the parent", "a child"])
+async def test_a_models_command_counts_against_its_parents_total(rig, shell, run_by):
+    rig.settings(maxCostUsd=1)
+    parent = await rig.pi()
+    started = await parent.start("top")
+    own = {"PI_SUBAGENT_LAUNCH": started["id"]} if run_by == "a child" else {}
+    command = await rig.shell(PI_SESSION_ID="s", PI_SESSION_FILE=parent.session, **own)
+    await command.launch("below")
+    await spends(rig, "top", 0.5)
+    await spends(rig, "below", 0.5)
+    assert rig.running() == []
+    with pytest.raises(Refusal, match="reaches maxCostUsd"):
+        await command.launch("more")
+    assert (await shell.launch("the-users")).live
+
+
 async def test_what_is_within_a_cap_cannot_use_a_model_with_no_price(rig):
     rig.settings(maxDepth=2)
     await (await rig.pi()).start("top", maxCostUsd=1)
