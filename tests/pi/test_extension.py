@@ -109,7 +109,7 @@ async def test_the_first_request_grows_little_and_on_demand_hardly_at_all(world)
     parent, (hidden, shown) = await first_request(call("subagent_enable"), "Hello.")
     installing.uninstall(world.home)
     _, (bare,) = await first_request("Hello.")
-    assert always.size - bare.size <= 2_900 + 500  # The tool, and the roster.
+    assert always.size - bare.size <= 2_900 + 500 + 300  # The tool, the roster and its models.
     assert hidden.size - bare.size <= 400
     assert set(hidden.tools) - set(bare.tools) == {"subagent_enable"}
     assert set(shown.tools) - set(bare.tools) == set(always.tools) - set(bare.tools) == {"subagent"}
