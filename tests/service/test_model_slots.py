@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from pi_subagents.supervisor.data import State
-from pi_subagents.supervisor.drivers.pi.session import SLOT_TITLE
+from pi_subagents.supervisor.drivers.pi.session import SLOT_KEY
 from pi_subagents.supervisor.protocol import requests
 from tests.service.test_budgets import as_a_parent
 from tests.support.folders import entry
@@ -17,10 +17,10 @@ WAITS = ("a slot on scripted/*",)
 async def asks_to_send(rig, name):
     """Returns a function that tells whether it has been let go."""
     child = rig.child(name)
-    before = len(child.answers)
-    await child.opens_dialog("input", title=SLOT_TITLE)
+    child.has_sent = False
+    await child.opens_dialog("setStatus", statusKey=SLOT_KEY, statusText="wanted")
     await asyncio.sleep(1)
-    return lambda: len(child.answers) > before
+    return lambda: child.has_sent
 
 
 async def ends(rig, name):
