@@ -120,6 +120,7 @@ class Client:
         check: str | None = None,
         review: str | None = None,
         timeout: float | None = None,
+        max_turns: int | None = None,
         each: Sequence[str] | None = None,
         after: Sequence[str] = (),
         cwd: _Path | None = None,
@@ -145,7 +146,6 @@ class Client:
             "sessionFile": resume and os.fspath(resume),
             "thinking": thinking,
             "check": check,
-            "review": review,
             "tools": [tools] if isinstance(tools, str) else tools,
             "isolation": "worktree" if worktree else None,
             "timeoutMs": timeout and timeout * 1000,
@@ -155,6 +155,8 @@ class Client:
             "schema": schema,
             "context": "fork" if fork else None,
         }
+        # A key is a digest of the request, so a field that a stored one lacks is not sent empty.
+        more |= {field: e for field, e in (("review", review), ("maxTurns", max_turns)) if e}
         request = requests.Start(
             entry | more,
             parent,

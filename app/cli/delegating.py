@@ -53,6 +53,7 @@ Examples:
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), help="Stop it after this many seconds."
 )
+@click.option("--max-turns", type=click.IntRange(1), help="Have it report after this many turns.")
 @click.option(
     "--each",
     multiple=True,

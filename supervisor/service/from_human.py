@@ -167,8 +167,12 @@ class FromHuman:
             caller = pi.caller if pi else await self.starts.like_client(client, client.cwd)
             own = self.core.settings_of(first)
             model, _ = models.choose(wanted, "", caller.profile, own)
-            if first.spec.limits.budget:
+            if any(each.spec.limits.budget for each in chosen):
                 models.require_price(model, own)
+            for spec in (each.spec for each in chosen if client.is_model):
+                pin, agent = own.agents.get(spec.process.agent.lower()), spec.process.agent
+                if pin and pin.model and model.reference != spec.process.model.reference:
+                    raise Refusal(f"The user has fixed the model of {agent}. Leave out --model.")
             priced = models.is_priced(model, own)
         going_on = [each.id for each in self.dormant.go_on(chosen, client)]
         held = self.core.launches.retry((each.id for each in chosen), model, priced=priced)

@@ -180,3 +180,14 @@ async def test_the_roster_shows_what_holds_and_names_a_pin_with_no_definition(ri
     )
     assert briefing.problems == roster.problems[:1]
     assert "\nexplore: (fixed model) " in briefing.roster
+
+
+async def test_only_a_person_moves_a_parked_child_off_its_pinned_model(rig, shell):
+    rig.settings(agents={"worker": "small"})
+    await shell.launch()
+    await rig.child().finishes("", stop="error", error="429 Too many requests")
+    await asyncio.sleep(1)
+    retry = requests.Retry("test-worker", "large")
+    with pytest.raises(Refusal, match="has fixed the model of worker"):
+        await (await rig.shell(PI_SESSION_ID="s")).request(retry)
+    assert (await shell.request(retry))[0].model == "scripted/large"
