@@ -7,7 +7,7 @@ import { callCard, resultCard } from "./cards.ts";
 import { type Fields, type Link, Lost, NeedsConfirmation, type Reply } from "./link.ts";
 import type { Mailbox } from "./mailbox.ts";
 
-export const DESCRIPTION = `Delegates work to helper agents, each of which sees only its task.
+export const DESCRIPTION = `Delegates work to helper agents, each of which sees only its task, and no images.
 To start one, give agent and task, and leave out every other field.
 It returns at once, and the report later wakes you. Do not poll, redo the work or state a result before it arrives.`;
 
@@ -47,7 +47,7 @@ const parameters = {
 		tools: { ...names, description: "Leave out unless it must have fewer tools." },
 		isolation: text('Leave out unless it must edit on a git branch of its own: "worktree".'),
 		check: text("Leave out unless a shell command must pass before it is done."),
-		review: text("Leave out unless an agent must approve its work: that agent. Findings go back to the child."),
+		review: text("Leave out unless an agent must approve its work, in up to 3 rounds of fixes: that agent."),
 		context: text('Leave out unless it needs this conversation: "fork".'),
 		cwd: text("Leave out unless it works in a subfolder."),
 		model: text("Leave out unless the user asked for a model, or a cheaper or better one."),

@@ -72,7 +72,7 @@ class CallPlanner:
         resumed = await self._recall(entry) if entry.session_file else None
         wanted = entry.name or (resumed.name if resumed else naming.from_task(entry.task))
         taken = self._names | {child.name for child in self._lookup.live()}
-        name = naming.numbered(wanted, taken) if resumed else self._free_name(wanted, taken)
+        name = self._free_name(wanted, taken, entry.session_file if resumed else "")
         name = wanted if entry.step and entry.step.group else name
         task = filled(entry.task, resumed.item if resumed else None, entry.placeholders)
         plan = await self.planner.plan(
@@ -133,19 +133,21 @@ class CallPlanner:
                     continue
             return replace(entry, faults=tuple(dict.fromkeys(found)))
 
-    def _free_name(self, wanted: str, taken: set[str]) -> str:
+    def _free_name(self, wanted: str, taken: set[str], own_session: str = "") -> str:
         """A model was told commands that name unmerged work, and they must go on meaning that."""
         name = naming.numbered(wanted, taken)
-        while self.origin.by_tool and self._names_unmerged_work(name):
+        while self.origin.by_tool and self._names_unmerged_work(name, own_session):
             taken = taken | {name}
             name = naming.numbered(wanted, taken)
         return name
 
-    def _names_unmerged_work(self, name: str) -> bool:
+    def _names_unmerged_work(self, name: str, own_session: str) -> bool:
         store, worktrees = self.core.store, self.core.launches.worktrees
         if not worktrees.existing():
             return False
         named = (*store.named(name), *store.members(labels.of_set(name)))
+        if any(each.session.path == own_session and each.workplace for each in named):
+            return False  # It goes on with that work.
         trees = (worktrees.of(e) for e in named if e.spec.project == self.planner.caller.project)
         return any(each and not each.pruned and not each.merged for each in trees)
 

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from pi_subagents.supervisor.data import Finding, ReviewResult, State
+from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.mail import messages
 from pi_subagents.supervisor.pi.profile import UsersImages
 from pi_subagents.supervisor.protocol import requests
@@ -230,3 +231,28 @@ async def test_a_group_is_named_once_for_the_images_that_it_lacks(rig):
     parent = await rig.pi(images=UsersImages(1, "entry"))
     reply = await parent.start("fix", "Do {item}", each=["a", "b"])
     assert "No image was given to fix. " in reply["text"]
+
+
+async def test_a_resume_does_not_take_the_name_that_unmerged_work_goes_by(rig, shell, repo):
+    old, new = await rig.pi(), await rig.pi()
+    await old.start("fix")
+    await rig.child("fix").finishes()
+    await asyncio.sleep(1)
+    await new.start("fix", isolation="worktree")
+    await rig.child("fix").runs("touch a")
+    await asyncio.sleep(1)
+    await old.tool("send", id="fix", message="More")
+    await asyncio.sleep(1)
+    await rig.children[-1].finishes()
+    await asyncio.sleep(1)
+    assert "discard fix --yes" in new.mail()[-1].content
+    assert "Merged 1 file" in await merge(shell, "fix")
+
+
+async def test_a_send_without_a_message_drops_no_model_in_silence(rig):
+    parent = await rig.pi()
+    await parent.start("fix")
+    await rig.child("fix").finishes()
+    await asyncio.sleep(1)
+    with pytest.raises(Refusal, match="scripted/large"):
+        await parent.tool("send", id="fix", model="scripted/large")
