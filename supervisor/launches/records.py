@@ -271,7 +271,10 @@ class Records:
         return None
 
     def _move(self, launch: Launch) -> None:
-        event = _TRANSITIONS[self._live[launch.id].stage, launch.stage]
+        before = self._live[launch.id]
+        event = _TRANSITIONS[before.stage, launch.stage]
+        stages = before.stages or ((before.stage, before.started_at, False),)
+        launch = replace(launch, stages=(*stages, (launch.stage, time.time(), bool(launch.outage))))
         with self._store.database.one_commit():
             self._save(launch)
             self.events.publish(event(launch))

@@ -421,6 +421,8 @@ class Launch(Data, frozen=True):
     review_cost: float = 0
     """The part of that which its reviewers cost."""
     ending: Ending | None = None
+    stages: tuple[tuple[Stage, float, bool], ...] = ()
+    """Once it has moved: each that it entered, when, and whether for its provider's outage."""
 
     @property
     def name(self) -> str:
