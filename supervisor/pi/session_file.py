@@ -15,6 +15,7 @@ from pi_subagents.supervisor.pi.messages import Entry
 
 SESSION_VERSION = 3
 _CHUNK_BYTES = 1 << 18
+_DECODER = msgspec.json.Decoder(Entry)
 
 
 def create(path: Path, cwd: str, parent_session: str | None) -> None:
@@ -59,6 +60,10 @@ def _now() -> str:
 
 def parse(line: bytes) -> Entry | None:
     """None for a torn line. An entry of a shape that we do not know keeps its place in the tree."""
+    try:
+        return _DECODER.decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass  # The slower way takes lone surrogates and bytes that are no UTF-8.
     try:
         record = json.loads(line.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError):
