@@ -20,6 +20,14 @@ class Spending(Data, frozen=True):
     launches: int
     output_tokens: int
     cost: float
+    input_tokens: int | None = None
+    """Those that were neither read from the cache nor written to it. None if none is known."""
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    without_input: int = 0
+    """How many of the launches have input that is not known, and so is in none of those."""
+    without_price: int = 0
+    """How many ran on a model with no price, and so are not in `cost`."""
 
 
 class Pruning(Data, frozen=True):

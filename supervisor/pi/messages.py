@@ -24,6 +24,10 @@ class Usage(Data, frozen=True):
     total_tokens: float = 0
     cost: Cost = Cost()
 
+    @property
+    def all_input(self) -> float:
+        return self.input + self.cache_read + self.cache_write
+
     def __add__(self, other: "Usage") -> "Usage":
         cost = (getattr(self.cost, f) + getattr(other.cost, f) for f in Cost.__struct_fields__)
         return Usage(
@@ -68,6 +72,12 @@ class Message(Data, frozen=True):
     command: str = ""
     output: str = ""
     exit_code: int | None = None
+    provider: Any = None
+    model: Any = None
+    sections: Any = None
+    """A system message's parts of the prompt by name, of which None removes one."""
+    tools_added: Any = None
+    tools_removed: Any = None
 
     @property
     def calls(self) -> list[Part]:
@@ -93,10 +103,13 @@ class Entry(Data, frozen=True):
     summary: str = ""
     provider: str = ""
     model_id: str = ""
+    model: Any = None
     thinking_level: str = ""
     cwd: str = ""
     kind: str = ""
     usage: Usage | None = None
+    system_message: Message | None = None
+    """A compaction's copy of the whole system prompt and all tools."""
 
 
 def parts_of(content: Content) -> tuple[Part, ...]:

@@ -39,6 +39,8 @@ def to_present(db: sqlite3.Connection, found: int, agent_dir: Path) -> None:
     if found == 1:
         _from_format_1(db)
     _from_format_2(db, agent_dir)
+    _add_inputs(db)
+    db.execute(f"CREATE INDEX IF NOT EXISTS {schema.BY_PARENT}")
     db.execute(f"PRAGMA user_version = {schema.FORMAT}")
 
 
@@ -67,6 +69,21 @@ def _from_format_2(db: sqlite3.Connection, agent_dir: Path) -> None:
         for launch, _ in found:
             db.execute(*schema.update_launch(launch, worktree))
             db.execute(*schema.insert_label(labels.of_worktree(worktree.path), launch))
+
+
+def _add_inputs(db: sqlite3.Connection) -> None:
+    """A launch's record has its input, though not by day. One from format 1 has none."""
+    db.execute(f"CREATE TABLE IF NOT EXISTS inputs ({schema.TABLES['inputs']})")
+    query = (
+        "SELECT record, day FROM launches JOIN ledger ON launch = id"
+        " GROUP BY id HAVING count(*) = 1"
+    )
+    for text, day in db.execute(query):
+        with _skipping_damage():
+            launch = loads(text, records.Launch)
+            usage = (launch.ending.stats if launch.ending else launch.stats_so_far).usage
+            if usage.all_input:
+                db.execute(*schema.add_input(launch, day, usage))
 
 
 def _with_workplace(old: Json) -> tuple[records.Launch, Worktree]:

@@ -5,6 +5,7 @@ import sqlite3
 import time
 
 from pi_subagents.supervisor.data import Worktree, dumps
+from pi_subagents.supervisor.pi.messages import Usage
 from pi_subagents.supervisor.store.records import Envelope, Launch, SessionLease
 
 FORMAT = 3
@@ -17,11 +18,17 @@ TABLES = {
     "leases": "id TEXT PRIMARY KEY, record TEXT",
     "ledger": """launch TEXT, day TEXT, account BLOB, project BLOB, agent BLOB, model BLOB,
         output_tokens INTEGER, cost REAL, budget TEXT, PRIMARY KEY (launch, day)""",
+    "inputs": """launch TEXT, day TEXT, new INTEGER, cache_read INTEGER, cache_write INTEGER,
+        priced INTEGER, PRIMARY KEY (launch, day)""",
     "settings": "path BLOB PRIMARY KEY, record TEXT",
     "worktrees": "name BLOB PRIMARY KEY, kept INTEGER, store BLOB, record TEXT",
     "texts": "digest TEXT PRIMARY KEY, record TEXT",
 }
+"""A row of `inputs` goes with one of `ledger`. Where there is none, the input is not known."""
+PARENT = "CAST(CASE WHEN json_valid(record) THEN json_extract(record, '$.spec.parent') END AS BLOB)"
+BY_PARENT = f"by_parent ON launches ({PARENT})"
 _INDEXES = (
+    BY_PARENT,
     "by_file ON launches (session_file)",
     "by_name ON launches (name)",
     "by_age ON launches (kept, ended)",
@@ -113,3 +120,13 @@ def add_spending(launch: Launch, day: str, output_tokens: float, cost: float) ->
         " output_tokens = output_tokens + excluded.output_tokens, cost = cost + excluded.cost"
     )
     return statement, (launch.id, day, *map(key, about), int(output_tokens), cost, budget)
+
+
+def add_input(launch: Launch, day: str, usage: Usage) -> Statement:
+    statement = (
+        "INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (launch, day) DO UPDATE SET"
+        " new = new + excluded.new, cache_read = cache_read + excluded.cache_read,"
+        " cache_write = cache_write + excluded.cache_write, priced = priced AND excluded.priced"
+    )
+    tokens = map(int, (usage.input, usage.cache_read, usage.cache_write))
+    return statement, (launch.id, day, *tokens, launch.spec.priced)

@@ -8,12 +8,15 @@ from pi_subagents.supervisor.data import Overview, Spending, dumps
 from pi_subagents.supervisor.protocol.requests import Prune
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.database import Database
-from pi_subagents.supervisor.store.schema import day_of, key
+from pi_subagents.supervisor.store.schema import PARENT, day_of, key
 
 REVIEW_FILES = ("began.json", "changes.json", "diff")
 """What a review keeps beside the child's session file."""
 _PAGE = 500
 _GROUPS = {"day": "day DESC", "agent": "total(cost) DESC", "model": "total(cost) DESC"}
+_LACKS_INPUT = "output_tokens AND NOT coalesce(new + cache_read + cache_write, 0)"
+_LACKS_PRICE = "output_tokens AND NOT coalesce(priced, cost > 0)"
+"""Where an earlier release did not record whether it had a price, a cost of zero is not trusted."""
 _BATCH = "json_extract(record, '$.spec.step.batch')"
 _NO_PERSON_HAD = (
     "CASE WHEN json_valid(own.record) THEN json_extract(own.record, '$.ending.unseen')"
@@ -63,11 +66,23 @@ def overview(database: Database, project: str | None) -> Overview:
 def spending(database: Database, project: str | None, by: str, days: int) -> list[Spending]:
     where, values = _of(project)
     query = (
-        f"SELECT {by}, count(DISTINCT launch), total(output_tokens), total(cost) FROM ledger"
+        f"SELECT {by}, count(DISTINCT launch), total(output_tokens), total(cost),"
+        " sum(new), sum(cache_read), sum(cache_write),"
+        f" count(DISTINCT CASE WHEN {_LACKS_INPUT} THEN launch END),"
+        f" count(DISTINCT CASE WHEN {_LACKS_PRICE} THEN launch END)"
+        " FROM ledger LEFT JOIN inputs USING (launch, day)"
         f" WHERE day >= ? AND {where} GROUP BY {by} ORDER BY {_GROUPS[by]}"
     )
     found = database.read(query, day_of(max(0, time.time() - (days - 1) * 86_400)), *values)
-    return [Spending(_text(name), count, int(tokens), cost) for name, count, tokens, cost in found]
+    return [
+        Spending(_text(name), count, int(tokens), *rest) for name, count, tokens, *rest in found
+    ]
+
+
+def under(database: Database, session_file: str) -> list[str]:
+    """The launches of a child's reviewers and own children, the oldest first."""
+    query = f"SELECT id FROM launches WHERE {PARENT} = ? ORDER BY rowid"
+    return [each for (each,) in database.read(query, key(session_file))]
 
 
 def older_than(
