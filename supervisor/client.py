@@ -21,6 +21,7 @@ from pi_subagents.supervisor import choosing
 from pi_subagents.supervisor.data import (
     Diff,
     FileChange,
+    Inspection,
     Json,
     MergeOptions,
     MergeProgress,
@@ -264,6 +265,10 @@ class Client:
         self, by: requests.Grouping = "day", days: int = 30, *, everywhere: bool = False
     ) -> list[Spending]:
         return await self.link.request(requests.SumSpending(self._scope(everywhere), by, days))
+
+    async def inspect(self, name: str) -> Inspection:
+        """Where the time and the money of a child, a group or a batch went. It may be live."""
+        return await self.link.request(requests.Inspect(name, self.project))
 
     async def prune(self, before: float, *, deletes: bool, everywhere: bool = False) -> Pruning:
         """The children that ended before this Unix time, and are no longer needed."""

@@ -1,15 +1,52 @@
-"""`usage` and `prune`."""
+"""`inspect`, `usage` and `prune`."""
 
+import shutil
+import sys
+import textwrap
 import time
 
 import click
 
-from pi_subagents.app.cli.output import all_option, json_option, report, table, warn, with_client
+from pi_subagents.app.cli.output import (
+    all_option,
+    json_option,
+    report,
+    show,
+    table,
+    warn,
+    with_client,
+)
 from pi_subagents.supervisor import text
 from pi_subagents.supervisor.client import Client
+from pi_subagents.supervisor.data import Spending, dumps
 from pi_subagents.supervisor.protocol.requests import Grouping
+from pi_subagents.widgets.figures import cost_of, partly, percent
 
 _GROUPINGS: tuple[Grouping, ...] = ("day", "agent", "model")
+_COLUMNS = ("LAUNCHES", "NEW INPUT", "CACHED", "WRITTEN", "CACHE", "OUTPUT", "COST")
+_PIPED_WIDTH = 100
+
+
+@click.command(epilog="Example: pi-subagents-tui inspect api-scout --full")
+@click.argument("child")
+@click.option("--full", is_flag=True, help="With all that it was told, and each call.")
+@json_option
+@with_client
+async def inspect(client: Client, /, *, child: str, full: bool, as_json: bool) -> None:
+    """Show where the time and the money of a child, a group or a batch went."""
+    found = await client.inspect(child)
+    if as_json:
+        show(dumps(found))
+        return
+    from pi_subagents.widgets.inspection_page import Page  # Other commands start without Rich.
+
+    page = Page(found, shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH)
+    lines = [page.title, ""]
+    for line in map(page.__getitem__, range(len(page))):
+        lines.append(line.text.rstrip())
+        if full and line.detail:
+            lines.append(textwrap.indent(text.printable(line.detail), "  │ ", lambda _: True))
+    show("\n".join(lines))
 
 
 @click.command(epilog="Example: pi-subagents-tui usage --by model --days 7")
@@ -27,17 +64,24 @@ async def usage(
         for each in ([by] if by else _GROUPINGS)
     }
     tables = (
-        table(
-            (name.upper(), "LAUNCHES", "OUTPUT", "COST"),
-            [
-                (e.name, f"{e.launches:,}", text.tokens(e.output_tokens), text.dollars(e.cost))
-                for e in rows
-            ],
-        )
+        table((name.upper(), *_COLUMNS), list(map(_cells, rows)))
         for name, rows in found.items()
         if rows
     )
     report(found, "\n\n".join(tables) or "Nothing was spent.", as_json=as_json)
+
+
+def _cells(spent: Spending) -> tuple[str, ...]:
+    inputs = (spent.input_tokens, spent.cache_read_tokens, spent.cache_write_tokens)
+    whole = sum(each or 0 for each in inputs)
+    return (
+        spent.name,
+        f"{spent.launches:,}",
+        *(partly(text.tokens(each), spent.without_input) for each in inputs),
+        percent((spent.cache_read_tokens or 0) / whole if whole else None),
+        text.tokens(spent.output_tokens),
+        cost_of(spent.cost, spent.without_price),
+    )
 
 
 @click.command(epilog="Example: pi-subagents-tui prune --older-than 30d")

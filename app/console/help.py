@@ -16,6 +16,7 @@ _SECTIONS = {
     "ChildList": "In the list",
     "BlockView": "In a transcript",
     "DiffView": "In the diff",
+    "InspectionView": "In an inspection",
     "Reader": "Searching",
     "FileList": "In the list of files",
     "RosterPane": "In the roster",

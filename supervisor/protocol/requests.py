@@ -230,6 +230,13 @@ class SumSpending(HumanRequest[list[data.Spending]], frozen=True):
     days: int
 
 
+class Inspect(HumanRequest[data.Inspection], frozen=True):
+    """A child, a group or a batch."""
+
+    name: str
+    project: str | None = None
+
+
 class Prune(HumanRequest[data.Pruning], frozen=True):
     project: str | None
     before: float

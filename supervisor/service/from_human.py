@@ -12,6 +12,7 @@ from pi_subagents.supervisor.calls import authors
 from pi_subagents.supervisor.core import Core
 from pi_subagents.supervisor.data import Result, Roster, Row, Worktree
 from pi_subagents.supervisor.errors import Refusal
+from pi_subagents.supervisor.inspection.gathering import inspect
 from pi_subagents.supervisor.launches.causes import Cause
 from pi_subagents.supervisor.launches.lookup import Lookup
 from pi_subagents.supervisor.locations import project_of
@@ -66,6 +67,8 @@ class FromHuman:
                 return request.reply(totals.overview(self.core.store.database, project))
             case requests.SumSpending(project, by, days):
                 return request.reply(totals.spending(self.core.store.database, project, by, days))
+            case requests.Inspect(name, project):
+                return request.reply(await inspect(self.core, name, project, client))
             case requests.Prune():
                 freed = await self.review.prune(request, client)
                 pruning = await prune(request, freed, self.core, client.id)

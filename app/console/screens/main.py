@@ -18,6 +18,7 @@ from pi_subagents.app.console.input_queue import ACT
 from pi_subagents.app.console.screens import batch_actions
 from pi_subagents.app.console.screens.child_pane import ChildPane
 from pi_subagents.app.console.screens.dialogs import Confirm, app_of, showing_refusal
+from pi_subagents.app.console.screens.inspection import InspectionScreen
 from pi_subagents.app.console.screens.pool import PoolDialog
 from pi_subagents.app.console.screens.questions import Questions
 from pi_subagents.app.console.screens.review.screen import ReviewScreen
@@ -46,6 +47,7 @@ class MainScreen(Screen[None]):
         Binding("s", "child('message')", "Say", tooltip="Steer or chat with this child"),
         Binding("ctrl+x", "child('stop')", "Stop", tooltip="Stop this child (press twice)"),
         Binding("c", "changes", "Changes", tooltip="Review this child's or batch's changes"),
+        Binding("i", "inspect", "Inspect", tooltip="Show where its time and money went"),
         Binding("r", "roster", "Roster", tooltip="Launch or edit an agent"),
         Binding("slash", "filter", "Filter", tooltip="Filter the children"),
         Binding(
@@ -62,7 +64,7 @@ class MainScreen(Screen[None]):
         Binding("ctrl+f,F", "search", "Find", tooltip="Search all children", show=False),
         Binding("p", "projects", "Projects", tooltip="Show every project, or this one", show=False),
         Binding("m", "pool", "Pool", tooltip="Edit the model pool", show=False),
-        Binding("i", "install", "Install", tooltip="Install the Pi extension"),
+        Binding("i,I", "install", "Install", tooltip="Install the Pi extension"),
         Binding("escape", "back", "Back", tooltip="Go back to the list"),
     ]
 
@@ -109,6 +111,10 @@ class MainScreen(Screen[None]):
         if batch := self.list.selected_heading:
             return self.board.lead_of(batch)
         return self.board.rows.get(self.list.selected or "")
+
+    @property
+    def _is_on_a_session(self) -> bool:
+        return bool((heading := self.list.selected_heading) and heading.title)
 
     def _take(self, update: Update) -> None:
         if not self.app.is_running:
@@ -166,6 +172,7 @@ class MainScreen(Screen[None]):
         offered = (
             bool(asks),
             row and (row.live, row.retry_at is None, row.processes, row.state),
+            self._is_on_a_session,
             bool(found),
             bool(self.board.live),
             self._welcome.installed,
@@ -189,6 +196,7 @@ class MainScreen(Screen[None]):
         return {
             "child": about_child,
             "changes": about_child,
+            "inspect": about_child and not self._is_on_a_session,
             "retry": about_child
             and bool(row and (row.retry_at is not None or row.state in tally.BAD)),
             "next": bool(self.board.needs()),
@@ -341,6 +349,11 @@ class MainScreen(Screen[None]):
         if row := self.selected:
             subject = Subject(self.board, row, self.list.selected_heading)
             self.app.push_screen(ReviewScreen(self._client, subject))
+
+    def action_inspect(self) -> None:
+        if row := self.selected:
+            name = row.batch if self.list.selected_heading else row.id
+            self.app.push_screen(InspectionScreen(self._client, name))
 
     def action_install(self) -> None:
         with showing_refusal(self):
