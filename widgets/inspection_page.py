@@ -18,7 +18,7 @@ _PHASES: dict[Phase, str] = {
     "steps": "waiting for steps",
     "queue": "in the queue",
     "preparing": "preparing",
-    "starting": "starting Pi",
+    "starting": "starting",
     "model": "in the model",
     "tools": "in tools",
     "compaction": "compacting",

@@ -47,6 +47,8 @@ class Turns:
         self._open: dict[str, Request] = {}
         """The calls that have no result yet."""
         self._last_at: float | None = None
+        self._marks_at_start: int | None = None
+        """How many there were when its process began, until that makes its first request."""
 
     @property
     def has_begun(self) -> bool:
@@ -76,7 +78,7 @@ class Turns:
 
     def lose_track(self) -> None:
         """A line is torn, and may have been anything."""
-        self._open.clear()
+        self._open, self._marks_at_start = {}, None
         self._mark(self._last_at, "unexplained")
 
     def _reply(self, message: Message, at: float | None) -> None:
@@ -84,6 +86,12 @@ class Turns:
         model = f"{message.provider}/{message.model}" if message.model else ""
         request = Request("reply", message.usage or Usage(), model, began, at)
         self.requests.append(request)
+        if (first := self._marks_at_start) is not None:
+            self.marks[first:] = [
+                Mark(e.at, "starting") if e.phase == "unexplained" else e
+                for e in self.marks[first:]
+            ]
+            self._marks_at_start = None
         has_failed = message.stop_reason == "error"
         request.error = _failure(message) if has_failed else ""
         request.error = _CUT_SHORT.get(message.stop_reason or "", request.error)
@@ -140,6 +148,8 @@ class Turns:
     def _own_entry(self, entry: Entry, at: float | None) -> None:
         data = entry.data if isinstance(entry.data, dict) else {}
         match entry.custom_type, data.get("state"):
+            case "subagent_launch", _:
+                self._marks_at_start = len(self.marks)
             case "subagent_check", "running":
                 self._mark(at, "check")
             case "subagent_check", "passed" if self.launch.spec.reviewer:

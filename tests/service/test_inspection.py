@@ -347,3 +347,12 @@ async def test_parking_under_an_earlier_release_is_never_taken_for_work(rig, she
     await rig.restart()
     found = seconds(await inspect(shell))
     assert found.keys() == ({"provider", "unexplained"} if goes_on else {"provider"})
+
+
+async def test_a_wait_before_its_first_request_is_part_of_its_start(rig, shell):
+    await shell.launch()
+    await sleep(7)
+    rig.child().asked_at = time.time()
+    await sleep(2)
+    await rig.child().finishes()
+    assert seconds(await inspect(shell)) == {"starting": 7, "model": 2}
