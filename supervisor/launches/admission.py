@@ -4,7 +4,6 @@ import resource
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from functools import cache
 
 from msgspec.structs import replace
 
@@ -15,7 +14,6 @@ from pi_subagents.supervisor.launches.parts import Parts
 from pi_subagents.supervisor.launches.slot_sharing import SlotSharing
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.queue import slots
-from pi_subagents.supervisor.queue.budgets import Budgets
 from pi_subagents.supervisor.store.records import Launch, Stage
 
 _OWN_DESCRIPTORS = 96
@@ -31,8 +29,8 @@ def _most_processes() -> int:
 
 
 class Admission:
-    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch], budgets: Budgets) -> None:
-        self._budgets, self.sharing = budgets, SlotSharing(parts, live)
+    def __init__(self, parts: Parts, live: Mapping[str, LiveLaunch]) -> None:
+        self.sharing = SlotSharing(parts, live)
         self._parts, self._settings, self._live = parts, parts.settings, live
         self._records, self._providers = parts.records, parts.providers
         self._room = 0
@@ -64,19 +62,13 @@ class Admission:
             self._parts.driver.expect(launch.spec.process, count, isolated=isolated)
 
     def enforce_budgets(self) -> None:
-        ledger, live = self._records.ledger, self._records.live()
-        for launch in live:
-            if launch.admitted_at and launch.spec.limits.budget:
-                self._budgets.note_in_use(launch.spec.limits.budget)
-        left = cache(self._budgets.left)
+        ledger = self._records.ledger
         with self._parts.store.database.one_commit():
-            for launch, limits in self._settings.with_limits(live):
+            for launch, limits in self._settings.with_limits(self._records.live()):
                 most = limits.max_cost_usd
-                # An agent's budget is untouched until its launch has run, and a queue may be long.
-                used = (e for e in limits.budgets if launch.admitted_at or e.key != launch.id)
                 if most is not None and ledger.spent(launch.spec.account) >= most:
                     self._live[launch.id].stop(Cause.COST)
-                elif any(left(each) <= 0 for each in used):
+                elif any(ledger.left_of(each) <= 0 for each in limits.budgets):
                     self._live[launch.id].stop(Cause.BUDGET)
 
     def retry(self, launches: Iterable[Launch], model: Model | None, *, priced: bool) -> list[str]:

@@ -70,7 +70,6 @@ class Launches:
         self._records = records = Records(store)
         self.events, self.row_changes = records.events, records.row_changes
         self.forgotten, self.ledger = records.forgotten, records.ledger
-        self.budgets = budgets.Budgets(records.ledger, store.database)
         self.settings, self.worktrees = settings, Worktrees(store, records)
         self._parts = parts = Parts(
             store,
@@ -91,7 +90,7 @@ class Launches:
         self._intake = Intake(agent_dir, parts)
         self._waiting = Waiting(parts, self._live, self._fan_out)
         self._rounds = Rounds(parts, self._add_reviewer, self.stop)
-        self._admission = Admission(parts, self._live, self.budgets)
+        self._admission = Admission(parts, self._live)
         self._overlaps: dict[str, str] = {}
         self._is_review_due = self._is_handing_over = False
         self._tasks = Tasks()

@@ -20,7 +20,7 @@ def echo(spec: LaunchSpec, launches: Launches, *, asked_seconds: float, asked_tu
 
 
 def require_money(spec: LaunchSpec, launches: Launches) -> None:
-    used_up = [each for each in spec.limits.budgets if launches.budgets.left(each) <= 0]
+    used_up = [each for each in spec.limits.budgets if launches.ledger.left_of(each) <= 0]
     if not (budget := min(used_up, key=lambda each: each.by_model, default=None)):
         return
     amount, name = _sum(budget.dollars), spec.process.name
@@ -41,7 +41,7 @@ def _costs(spec: LaunchSpec, launches: Launches) -> list[str]:
         left = total - launches.ledger.spent(spec.account)
         found.append((left, f"{_rest(left, total)} for all children together (the user's limit)"))
     for budget in spec.limits.budgets:
-        left = launches.budgets.left(budget)
+        left = launches.ledger.left_of(budget)
         found.append((left, _rest(left, budget.dollars) + _covered(budget, spec)))
     if not spec.step.batch or spec.step.resumed_singly:
         return [words for _, words in sorted(found)[:1]]

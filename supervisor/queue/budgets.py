@@ -1,11 +1,9 @@
-"""Budgets within budgets, and what has been spent of each."""
+"""Budgets within budgets. The ledger knows what is left of each."""
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pi_subagents.supervisor.store.database import Database
-from pi_subagents.supervisor.store.ledger import Ledger
 from pi_subagents.supervisor.store.records import Budget, LaunchSpec
 
 
@@ -31,26 +29,3 @@ def rekeyed(spec: LaunchSpec, old: str, new: str) -> LaunchSpec:
         return spec
     budget = nested(replace(e, id=new) if e.key == old else e for e in spec.limits.budgets)
     return replace(spec, limits=replace(spec.limits, budget=budget))
-
-
-class Budgets:
-    """The ledger charges a launch's cost to one id, which holds the keys of all its budgets."""
-
-    def __init__(self, ledger: Ledger, database: Database) -> None:
-        self._ledger, self._database = ledger, database
-        self._charged: dict[str, set[str]] = {}
-        """For each key, the ids that hold it."""
-
-    def note_in_use(self, budget: Budget) -> None:
-        for each in budget.outermost_first:
-            self._ids(each.key).add(budget.id)
-
-    def left(self, budget: Budget) -> float:
-        spent = sum(map(self._ledger.spent_of, self._ids(budget.key))) if budget.key else 0
-        return round(budget.dollars - spent, 9)  # Ten times 0.1 is a little under 1.
-
-    def _ids(self, key: str) -> set[str]:
-        if key not in self._charged:
-            query = "SELECT DISTINCT budget FROM ledger WHERE instr('/' || budget || '/', ?)"
-            self._charged[key] = {each for (each,) in self._database.read(query, f"/{key}/")}
-        return self._charged[key]

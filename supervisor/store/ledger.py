@@ -1,25 +1,26 @@
 """What each launch has spent on each day. It is apart from the history, which may be pruned."""
 
 import time
+from collections import defaultdict
+from functools import cached_property
 
 from pi_subagents.supervisor.pi.messages import Cost, Usage
 from pi_subagents.supervisor.store import schema
 from pi_subagents.supervisor.store.database import Database
-from pi_subagents.supervisor.store.records import PROJECT_PARENT, Launch
+from pi_subagents.supervisor.store.records import PROJECT_PARENT, Budget, Launch
 
 
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._budgets: dict[str, float] = {}
         self._totals: dict[tuple[str, str], float] = {}
         """By account and day. They stay right while the database cannot be written."""
 
     def add(self, launch: Launch, usage: Usage) -> None:
         account, cost, day = launch.spec.account, usage.cost.total, _today()
         self._totals[self._counted(account)] = self.spent(account) + cost
-        if budget := launch.spec.limits.budget:
-            self._budgets[budget.id] = self.spent_of(budget.id) + cost
+        for budget in launch.spec.limits.budgets:
+            self._spent_by_key[budget.key] += cost
         spending = schema.add_spending(launch, day, usage.output, cost)
         with self._database.one_commit():
             for statement, values in (spending, schema.add_input(launch, day, usage)):
@@ -51,11 +52,19 @@ class Ledger:
             self._totals[counted] = total
         return self._totals[counted]
 
-    def spent_of(self, budget_id: str) -> float:
-        if budget_id not in self._budgets:
-            query = "SELECT total(cost) FROM ledger WHERE budget = ?"
-            ((self._budgets[budget_id],),) = self._database.read(query, budget_id)
-        return self._budgets[budget_id]
+    def left_of(self, budget: Budget) -> float:
+        spent = self._spent_by_key.get(budget.key, 0)
+        return round(budget.dollars - spent, 9)  # Ten times 0.1 is a little under 1.
+
+    @cached_property
+    def _spent_by_key(self) -> defaultdict[str, float]:
+        """A row's budget has the keys of all that it is within, so no index could find one."""
+        spent = defaultdict[str, float](float)
+        query = "SELECT budget, cost FROM ledger WHERE budget IS NOT NULL"
+        for keys, cost in self._database.read(query):
+            for key in keys.split("/"):
+                spent[key] += cost
+        return spent
 
     def _counted(self, account: str) -> tuple[str, str]:
         """The account, and the first day that counts for it."""
