@@ -23,7 +23,6 @@ from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrig
 from pi_subagents.supervisor.planning.resuming import ResumedSession
 from pi_subagents.supervisor.planning.wiring import Wiring
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, filled
 from pi_subagents.supervisor.text import one_line
@@ -102,9 +101,8 @@ class CallPlanner:
         return self.plans[-1]
 
     def _origin(self, resumed: ResumedSession | None) -> LaunchOrigin:
-        """With the launches whose limits bind this one. A Pi may be a child's command too."""
-        caller, origin = self.planner.caller, self.origin
-        run_by = caller.profile.env.get(MARKER, "") if origin.by_tool else origin.run_by
+        """With the launches whose limits bind this one."""
+        caller, origin, run_by = self.planner.caller, self.origin, self.origin.run_by
         above = caller.parent_launch or (self.core.launches.find(run_by) if run_by else None)
         earlier = next(iter(self.core.store.members(resumed.path)), None) if resumed else None
         return replace(origin, enclosing=above, earlier=earlier)

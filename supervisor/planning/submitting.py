@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from pi_subagents.supervisor import settings
@@ -19,6 +20,7 @@ from pi_subagents.supervisor.planning.call_plan import CallPlanner
 from pi_subagents.supervisor.planning.entry_plan import EntryPlanner, LaunchOrigin
 from pi_subagents.supervisor.planning.probes import Probes
 from pi_subagents.supervisor.queue.slots import MAX_LIVE_CHILDREN
+from pi_subagents.supervisor.runner.sweep import MARKER
 from pi_subagents.supervisor.settings import Settings, SettingsSource
 from pi_subagents.supervisor.store.records import PROJECT_PARENT, Launch, Stage
 from pi_subagents.supervisor.text import dollars
@@ -56,7 +58,7 @@ class Submitter:
         self, caller: Caller, call: ToolCall, origin: LaunchOrigin, confirmed: Collection[str]
     ) -> dict[str, tuple[str, ...]]:
         """Gives each launch's id and notes once it runs, is queued, is slow or has failed."""
-        core = self._core
+        core, origin = self._core, self._charged_above(caller, origin)
         prefix = "subagent start: " if origin.by_tool else ""
         async with self.turn(caller.parent):
             with core.runners.claim(caller.client):
@@ -103,6 +105,12 @@ class Submitter:
             raise Refusal(f"A parent can have {MAX_LIVE_CHILDREN:,} children running or queued.")
         if caller.parent_launch and not self._core.launches.is_listening(caller.parent_launch.id):
             raise Refusal("You are ending, so you cannot start children.")
+
+    def _charged_above(self, caller: Caller, origin: LaunchOrigin) -> LaunchOrigin:
+        """What a child's command starts counts as the child does. That command may be a Pi."""
+        run_by = caller.profile.env.get(MARKER, "") if origin.by_tool else origin.run_by
+        above = self._core.launches.find(run_by) if run_by else None
+        return replace(origin, run_by=run_by, account=above.spec.account) if above else origin
 
     async def _until_under_way(self, ids: Collection[str]) -> None:
         """A quick failure to start then belongs to the caller's own reply."""

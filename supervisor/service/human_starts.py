@@ -140,11 +140,7 @@ class HumanStarts:
 
     def _models_account(self, client: ClientInfo) -> str:
         """A model that has used up its children's total gets no other by running a command."""
-        if not client.is_model:
-            return ""
-        if run_by := self.core.launches.find(client.env.get(MARKER, "")):
-            return run_by.spec.account
-        session = client.env.get("PI_SESSION_FILE")
+        session = client.is_model and client.env.get("PI_SESSION_FILE")
         return os.path.realpath(os.path.join(client.cwd, session)) if session else ""
 
     def _started(self, ids: Sequence[str], notes: tuple[str, ...]) -> Started:

@@ -8,6 +8,7 @@ import pytest
 from pi_subagents.supervisor.data import Unattended
 from pi_subagents.supervisor.errors import Refusal
 from pi_subagents.supervisor.protocol import requests
+from pi_subagents.supervisor.store.database import Database
 from tests.support.folders import entry
 
 
@@ -243,3 +244,29 @@ async def test_a_persons_rerun_has_its_cap_anew(rig, shell, max_cost, echo):
     await spends(rig, "many-a", 0.5)
     await spends(rig, "many-b", (max_cost or 1) - 0.5)
     assert rig.running() == []
+
+
+async def test_a_pi_that_a_child_runs_counts_against_its_parents_total(rig):
+    rig.settings(maxCostUsd=1)
+    top = await (await rig.pi()).start("top")
+    command = await rig.pi(env={"PI_SUBAGENT_LAUNCH": top["id"]})
+    await command.start("below")
+    await spends(rig, "top", 0.5)
+    await spends(rig, "below", 0.5)
+    assert rig.running() == []
+    assert "reaches maxCostUsd" in await command.refusal(task="More")
+
+
+async def test_the_ledger_is_not_read_anew_for_each_childs_cap(rig, shell, monkeypatch):
+    rig.settings(agents={"worker": {"maxCostUsd": 1}})
+    queries, read = [], Database.read
+
+    def noting(self, query, *values):
+        queries.append(query)
+        return read(self, query, *values)
+
+    monkeypatch.setattr(Database, "read", noting)
+    await shell.request(requests.Start(entry("many", each=list("abcd"), maxCostUsd=9)))
+    for item in "abcd":
+        await spends(rig, f"many-{item}", 0.5)
+    assert sum("FROM ledger" in each and "budget" in each for each in queries) <= 1
