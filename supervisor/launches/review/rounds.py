@@ -28,6 +28,7 @@ from pi_subagents.supervisor.launches.review.wording import ROUNDS
 from pi_subagents.supervisor.launches.review.work import Work
 from pi_subagents.supervisor.pi.session_file import last_custom
 from pi_subagents.supervisor.protocol.child import ReviewEntry
+from pi_subagents.supervisor.settings import Pin
 from pi_subagents.supervisor.store import labels
 from pi_subagents.supervisor.store.records import Launch, LaunchSpec, Nobody, Reviewer, Round
 
@@ -192,7 +193,13 @@ def _spec(
     return LaunchSpec(
         process=process,
         title=f"Review of {child.name}, round {own.number} of {ROUNDS}",
-        limits=replace(spec.limits, max_turns=planned.max_turns, time_seconds=planned.time_seconds),
+        limits=replace(
+            spec.limits,
+            max_turns=planned.max_turns,
+            time_seconds=planned.time_seconds,
+            overrides=Pin(),
+            users_seconds=None,
+        ),
         parent=child.session.path,
         parent_launch=child.id,
         project=spec.project,
