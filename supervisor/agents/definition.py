@@ -12,7 +12,7 @@ from msgspec import structs
 
 from pi_subagents.supervisor.agents import frontmatter, limiting_keys, tools
 from pi_subagents.supervisor.agents.frontmatter import Field, Unreadable
-from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS
+from pi_subagents.supervisor.agents.models import NO_WISH, THINKING_LEVELS, level_after
 from pi_subagents.supervisor.agents.restrictions import stricter
 from pi_subagents.supervisor.agents.tools import READING, Tools
 from pi_subagents.supervisor.data import Json, Sandbox
@@ -77,9 +77,7 @@ class Definition:
 
     def pinned(self, pin: Pin) -> "Definition":
         """A level after the pinned model's name is pinned too."""
-        name, _, suffix = pin.model.lower().rpartition(":")
-        if name and suffix in THINKING_LEVELS and not pin.thinking:
-            pin = structs.replace(pin, thinking=suffix)
+        pin = structs.replace(pin, thinking=pin.thinking or level_after(pin.model))
         return replace(
             self,
             pin=pin,

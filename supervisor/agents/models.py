@@ -37,6 +37,12 @@ def choose(wanted: str, thinking: str, profile: Profile, settings: Settings) -> 
     return model, thinking or suffix or profile.thinking
 
 
+def level_after(wanted: str) -> str:
+    """The thinking level of `opus:high`. An id such as `qwen3:8b` has none."""
+    name, _, suffix = wanted.lower().rpartition(":")
+    return suffix if name and suffix in THINKING_LEVELS else ""
+
+
 def is_at_hand(wanted: str, profile: Profile, settings: Settings) -> bool:
     classes = {name.lower(): models for name, models in settings.model_classes.items()}
     return any(_find(each, profile)[0] for each in classes.get(wanted.lower(), [wanted]))
@@ -104,9 +110,8 @@ def _choices(profile: Profile, settings: Settings) -> str:
 
 def _find(wanted: str, profile: Profile) -> tuple[Model | None, str]:
     """The best match, and the thinking level of a `:high` suffix."""
-    name, _, suffix = wanted.lower().rpartition(":")
-    if not name or suffix not in THINKING_LEVELS:
-        name, suffix = wanted.lower(), ""
+    suffix = level_after(wanted)
+    name = wanted.lower().rpartition(":")[0] if suffix else wanted.lower()
     if name in ("inherit", "same", "current", "parent"):
         name = (profile.model or "").lower()
     provider, _, family = name.rpartition("/")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from pi_subagents.supervisor.agents import models
 from pi_subagents.supervisor.agents.definition import Definition
 from pi_subagents.supervisor.calls.parsing import CallEntry
 from pi_subagents.supervisor.queue import budgets
@@ -31,15 +32,16 @@ class Limiter:
     def overrides(self) -> Pin:
         """What a person has chosen for this child, now or when they last launched it."""
         entry, before = self.entry, self.earlier.limits.overrides if self.earlier else Pin()
-        if self.earlier and self.earlier.process.agent.lower() != self.definition.name.lower():
-            before = Pin()
+        if self._changes_agent:  # Its turns still bind, and nothing lifts the new agent's pins.
+            turns = before.max_turns
+            before = Pin(max_turns=turns and min(turns, self.definition.max_turns or turns))
         if not self._is_a_persons_new_word:
             return before
         is_alone = not entry.step or not entry.step.batch
         own_cost = entry.max_cost or (entry.total_cost if is_alone else 0)
         return Pin(
             model=entry.model or before.model,
-            thinking=entry.thinking or before.thinking,
+            thinking=entry.thinking or models.level_after(entry.model) or before.thinking,
             max_turns=entry.max_turns or None,
             max_cost_usd=(not entry.each and own_cost) or None,
         )
@@ -57,12 +59,10 @@ class Limiter:
 
     @property
     def max_turns(self) -> int | None:
-        is_lifted = self.overrides.max_turns and self.definition.pin.max_turns is not None
+        users = self.overrides.max_turns
+        is_lifted = users and self.definition.pin.max_turns is not None
         own = 0 if is_lifted else self.definition.max_turns
-        before = None
-        if self.earlier and not self._is_a_persons_new_word:
-            before = self.earlier.limits.overrides.max_turns
-        return int(_least(self.entry.max_turns, before, own, self.settings.max_turns) or 0) or None
+        return int(_least(self.entry.max_turns, users, own, self.settings.max_turns) or 0) or None
 
     @property
     def budget(self) -> Budget | None:
@@ -74,9 +74,8 @@ class Limiter:
         if entry.max_cost:
             found.append(Budget(new_key(), entry.max_cost, scope="entry", by_model=by_model))
         if (pinned := self.definition.pin.max_cost_usd) and not self.overrides.max_cost_usd:
-            before = self.earlier.limits.budgets if self.earlier and by_model else ()
-            key = next((each.key for each in before if each.scope == "agent"), "")
-            found.append(Budget(key, pinned, scope="agent"))
+            goes_on = by_model and not self._changes_agent and self._earlier_agents_budget
+            found.append(Budget(goes_on.key if goes_on else "", pinned, scope="agent"))
         inherited = {each.key: structs.replace(each, scope="above") for each in above}
         return budgets.nested([*inherited.values(), *(e for e in found if e.key not in inherited)])
 
@@ -87,11 +86,23 @@ class Limiter:
     def _is_a_persons_new_word(self) -> bool:
         return self.by_human and not self.entry.is_rerun
 
+    @property
+    def _changes_agent(self) -> bool:
+        name = self.definition.name.lower()
+        return self.earlier is not None and self.earlier.process.agent.lower() != name
+
+    @property
+    def _earlier_agents_budget(self) -> Budget | None:
+        before = self.earlier.limits.budgets if self.earlier else ()
+        return next((each for each in before if each.scope == "agent"), None)
+
     def _from_earlier(self) -> list[Budget]:
         """A model goes on with what is left. A person's rerun gets the same sums anew."""
         entry, before = self.entry, self.earlier.limits.budgets if self.earlier else ()
         given = [each for each in before if each.scope in ("call", "entry")]
         if not self.by_human:
+            if self._changes_agent and (agents := self._earlier_agents_budget):
+                given.append(structs.replace(agents, scope="entry"))
             has_new = entry.max_cost or entry.total_cost
             return [each for each in given if not (each.by_model and has_new)]
         kept = (e for e in given if entry.is_rerun and not (e.scope == "call" and entry.total_cost))

@@ -37,8 +37,9 @@ class ModelChooser:
             model, thinking = self._free(entry, asked or earlier.model, level)
         if pin.model and asked and not self._leads_to(asked, model):
             self._tell_of_the_pin(f"the model {model.reference}", asked)
-        if pin.thinking and entry.thinking not in ("", thinking):
-            self._tell_of_the_pin(f"thinking {thinking}", entry.thinking)
+        asked_level = entry.thinking or models.level_after(asked)
+        if pin.thinking and asked_level not in ("", thinking):
+            self._tell_of_the_pin(f"thinking {thinking}", asked_level)
         if level and level not in model.levels:
             self.notes.append(
                 f"{model.reference} has no thinking level {thinking}; the nearest is used."

@@ -191,3 +191,57 @@ async def test_only_a_person_moves_a_parked_child_off_its_pinned_model(rig, shel
     with pytest.raises(Refusal, match="has fixed the model of worker"):
         await (await rig.shell(PI_SESSION_ID="s")).request(retry)
     assert (await shell.request(retry))[0].model == "scripted/large"
+
+
+async def test_a_persons_level_after_a_model_outranks_a_pinned_one(rig, shell):
+    rig.settings(agents={"worker": "small:off"})
+    assert (await shell.launch(model="large:high")).thinking == "high"
+
+
+async def test_a_model_is_told_that_its_level_after_a_model_does_not_hold(rig):
+    rig.settings(agents={"worker": {"thinking": "low"}})
+    started = await (await rig.pi()).start(model="large:high")
+    assert 'It has thinking low, not "high"' in started["text"]
+
+
+async def test_what_a_person_chose_for_a_child_lifts_no_pin_of_its_reviewer(rig, shell):
+    rig.settings(agents={"reviewer": {"model": "small", "maxTurns": 3, "maxCostUsd": 0.5}})
+    parent = await rig.pi()
+    await by_the_user(shell, parent, entry(model="large", maxTurns=9, review="reviewer"), 5)
+    await rig.child().finishes()
+    await asyncio.sleep(1)
+    reviewer = rig.child("test-worker-review")
+    await reviewer.gives({"approved": True, "findings": []})
+    await asyncio.sleep(1)
+    resumed = await parent.tool("start", sessionFile=reviewer.job.session_file, task="More")
+    assert (resumed["model"], resumed["notes"]) == (
+        "scripted/small",
+        ["Limits: $0.50 (the user's limit for reviewer); 3 turns."],
+    )
+
+
+async def test_a_model_cannot_shed_an_agents_cap_by_resuming_as_another_agent(rig):
+    rig.settings(agents={"worker": {"maxCostUsd": 1}})
+    parent = await rig.pi()
+    again = {"sessionFile": (await parent.start())["sessionFile"], "task": "Go on"}
+    await rig.child().finishes(cost=0.75)
+    await asyncio.sleep(1)
+    assert (await parent.tool("start", agent="explore", **again))["notes"] == [
+        "Limits: $0.25 left of $1.00."
+    ]
+    await spends(rig, "test-worker", 0.25)
+    assert "Only they can resume it" in await parent.refusal(agent="worker", **again)
+
+
+@pytest.mark.parametrize(("pinned", "holds"), [(99, 5), (3, 3)])
+async def test_a_persons_turns_only_narrow_a_models_resume_as_another_agent(
+    rig, shell, pinned, holds
+):
+    rig.settings(agents={"explore": {"maxTurns": pinned}})
+    parent = await rig.pi()
+    session = (await by_the_user(shell, parent, entry(maxTurns=5))).row.session_file
+    for _ in range(2):
+        await rig.child().finishes()
+        await asyncio.sleep(1)
+        await parent.tool("start", sessionFile=session, agent="explore", task="Go on")
+        assert rig.child().max_turns == holds
