@@ -56,7 +56,7 @@ class Admission:
         if self.sharing.free_for_those_held_up():
             self.review(only_nested=only_nested)
             return
-        self.sharing.publish_rows()
+        self.sharing.publish()
         for launch, count in slots.next_to_start(live(), self._is_held_back):
             isolated = launch.workplace is not None
             self._parts.driver.expect(launch.spec.process, count, isolated=isolated)

@@ -65,6 +65,7 @@ class LiveLaunch:
         self._put_to_parent = 0
         self._has_a_question_below = False
         """One of its descendants asks the user."""
+        self._waits_for_slots_below = False
         self._claim: Claim | None = None
         """On its client's runner, unless it is dormant."""
         self._claim_runner(None if launch.checkpoint.is_dormant else launch.client)
@@ -240,8 +241,17 @@ class LiveLaunch:
     def note_question_below(self, *, is_open: bool) -> None:
         if is_open != self._has_a_question_below:
             self._has_a_question_below = is_open
-            if self._child:
-                self._child.note_question_below(is_open=is_open)
+            self._tell_of_hold_ups()
+
+    def note_slots_wanted_below(self, *, is_all_it_waits_for: bool) -> None:
+        if is_all_it_waits_for != self._waits_for_slots_below:
+            self._waits_for_slots_below = is_all_it_waits_for
+            self._tell_of_hold_ups()
+
+    def _tell_of_hold_ups(self) -> None:
+        if self._child:
+            is_held_up = self._has_a_question_below or self._waits_for_slots_below
+            self._child.note_held_up_below(is_held_up=is_held_up)
 
     # From the queue to the sweep.
 
@@ -335,7 +345,7 @@ class LiveLaunch:
             child = Child(launch, session, facts, task, parts.timings, self._on_news)
             self._child = self._unswept = child
             child.begin(prompts.assignment(launch, standing, steps.rules_for(launch)))
-            child.note_question_below(is_open=self._has_a_question_below)
+            self._tell_of_hold_ups()
         except RunnerLost:
             self.lose_runner()
         except Exception as error:

@@ -1,7 +1,7 @@
 """Decides when a running child gives up its model's slot: while it waits for another."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pi_subagents.supervisor.data import Row, State
@@ -33,7 +33,7 @@ class SlotSharing:
         for launch, row in self._running_holders():
             self._live[launch.id].ask_for_slots()
             is_asking = row.question and row.state is State.ASKING  # Its parent may need the slot.
-            if row.state is State.WAITING or is_asking or (row.tool and self._in_a_wait[launch.id]):
+            if is_asking or self._waits_for_others(row):
                 self._slots.give_up(launch)
         self._slots.serve_the_wanting()
 
@@ -53,25 +53,39 @@ class SlotSharing:
         pattern = is_due and self._slots.full_pattern(launch)
         return f"a slot on {pattern}" if pattern else ""
 
-    def publish_rows(self) -> None:
-        """What a row waits for changes with no event of its own launch."""
+    def publish(self) -> None:
+        """What a launch waits for changes with no event of its own."""
         before, self._shown = self._shown, {}
         for launch in self._records.live():
             if cause := self.cause(launch):
                 self._shown[launch.id] = cause
             if cause != before.get(launch.id, ""):
                 self._records.row_changes.publish(RowChanged(launch, urgent=False))
+        stalled = self._only_waiting_for(self._shown.keys()) if self._shown else set()
+        for launch in self._records.live():
+            self._live[launch.id].note_slots_wanted_below(is_all_it_waits_for=launch.id in stalled)
 
     def _running_holders(self) -> list[tuple[Launch, Row]]:
         running = (each for each in self._records.live() if each.stage is Stage.RUNNING)
         return [(e, self._live[e.id].row()) for e in running if self._slots.is_held_by(e)]
 
+    def _waits_for_others(self, row: Row) -> bool:
+        return row.state is State.WAITING or bool(row.tool and self._in_a_wait[row.id])
+
+    def _only_waiting_for(self, wanting: Collection[str]) -> set[str]:
+        """Those above these that do no work, and have none done under them."""
+        begun = (e.id for e in self._records.live() if e.has_slot and e.id not in wanting)
+        at_work = {each for each in begun if not self._waits_for_others(self._live[each].row())}
+        return self._above(wanting) - at_work - self._above(at_work)
+
     def _above_those_held_up(self) -> set[str]:
-        """The launches that started one which cannot go on, and those above them."""
+        live = self._records.live()
+        return self._above(e.id for e in live if not e.has_slot or self._slots.is_wanted_by(e))
+
+    def _above(self, ids: Iterable[str]) -> set[str]:
+        """The live launches that started these, with the tool or a command, and those above."""
         live, found = {each.id: each for each in self._records.live()}, set()
-        for launch in live.values():
-            if not launch.has_slot or self._slots.is_wanted_by(launch):
-                below = launch
-                while above := live.get(below.spec.parent_launch or below.spec.run_by):
-                    found.add((below := above).id)
+        for below in (live[each] for each in ids):
+            while above := live.get(below.spec.parent_launch or below.spec.run_by):
+                found.add((below := above).id)
         return found

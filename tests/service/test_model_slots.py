@@ -179,3 +179,50 @@ async def test_a_console_hears_when_a_row_comes_to_wait_for_a_slot(rig, shell):
     rig.settings(maxConcurrent=1, modelSlots=ONE)
     await asyncio.sleep(2)
     assert [row.waiting_on for row in shell.updates[-1].rows] == [WAITS]
+
+
+@pytest.mark.parametrize("waits_for", ["its reviewer", "its child"])
+async def test_a_childs_clock_stands_while_all_that_it_waits_for_waits_for_a_slot(
+    rig, shell, waits_for
+):
+    rig.settings(modelSlots={"small": 1}, maxDepth=2, agents={"reviewer": "small"})
+    await shell.launch("other", model="small")
+    review = "reviewer" if waits_for == "its reviewer" else ""
+    await shell.launch("top", timeoutMs=60_000, review=review)
+    if not review:
+        await (await as_a_parent(rig, "top")).start("below", model="small")
+    await ends(rig, "top")
+    await asyncio.sleep(600)
+    assert rig.running() == ["other", "top"]
+    await ends(rig, "other")
+    assert rig.running() == ["top", "top-review" if review else "below"]
+    await asyncio.sleep(90)
+    assert rig.running() == []
+
+
+@pytest.mark.parametrize("at_work", ["itself", "another child"])
+async def test_a_queue_below_a_child_gives_it_no_more_time_for_work(rig, shell, at_work):
+    rig.settings(modelSlots={"small": 1}, maxDepth=2)
+    await shell.launch("other", model="small")
+    await shell.launch("top", timeoutMs=60_000)
+    own = await as_a_parent(rig, "top")
+    await own.start("queued", model="small")
+    if at_work == "another child":
+        await own.start("working")
+        await ends(rig, "top")
+    await asyncio.sleep(90)
+    assert rig.running() == ["other"]
+
+
+async def test_an_interrupted_child_still_waits_for_its_slot(rig, shell):
+    await shell.launch("a", timeoutMs=60_000)
+    await shell.launch("b")
+    rig.settings(modelSlots=ONE)
+    await asyncio.sleep(1)
+    await asks_to_send(rig, "a")
+    await rig.child("a").says("", stop="aborted")
+    may_send = await asks_to_send(rig, "a")
+    await asyncio.sleep(600)
+    assert not may_send()
+    await ends(rig, "b")
+    assert may_send()

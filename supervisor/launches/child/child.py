@@ -56,7 +56,7 @@ class Child:
         self._replies = Tasks()
         self._paused_at: float | None = None
         """Since when its budgets have stood still."""
-        self._has_a_question_below = self._has_a_held_request = False
+        self._is_held_up_below = self._has_a_held_request = False
         self._subagents, self._pending = 0, PendingWork()
 
     @property
@@ -200,8 +200,9 @@ class Child:
         self._subagents = count
         self.apply([])
 
-    def note_question_below(self, *, is_open: bool) -> None:
-        self._has_a_question_below = is_open
+    def note_held_up_below(self, *, is_held_up: bool) -> None:
+        """By a descendant's question for the user, or its wait for a model's slot."""
+        self._is_held_up_below = is_held_up
         self._arm()
 
     def apply(self, effects: Iterable[_Effect]) -> None:
@@ -260,8 +261,8 @@ class Child:
         question, now = self.asks.question, self._loop.time()
         if self._paused_at is not None:
             self.lifecycle.postpone(now - self._paused_at)
-        is_asking = self._has_a_question_below or (question and question.for_user)
-        self._paused_at = now if is_asking or self._is_held else None
+        is_asking = question and question.for_user
+        self._paused_at = now if is_asking or self._is_held or self._is_held_up_below else None
         own = self.lifecycle.deadline if self._paused_at is None else None
         deadlines = [at for at in (own, self.asks.deadline) if at is not None]
         deadline = min(deadlines, default=None)
