@@ -31,7 +31,9 @@ def require_money(spec: LaunchSpec, launches: Launches) -> None:
             f"The {amount} that you allowed {name} is used up."
             " Give a new maxCostUsd only if the user allows more."
         )
-    raise Refusal(f"The {amount} that the user allowed {name} is used up. Only they can resume it.")
+    words = f"The {amount} that the user allowed {name} is used up. Only they can resume it."
+    is_one_of_many = budget.scope != "call" and spec.step.batch and not spec.step.resumed_singly
+    raise Refusal(f"{words} You can resume the others one by one." if is_one_of_many else words)
 
 
 def _costs(spec: LaunchSpec, launches: Launches) -> list[str]:

@@ -245,3 +245,15 @@ async def test_a_persons_turns_only_narrow_a_models_resume_as_another_agent(
         await asyncio.sleep(1)
         await parent.tool("start", sessionFile=session, agent="explore", task="Go on")
         assert rig.child().max_turns == holds
+
+
+async def test_a_rerun_that_one_childs_cap_refuses_says_how_the_others_go_on(rig):
+    rig.settings(agents={"worker": {"maxCostUsd": 1}})
+    parent = await rig.pi()
+    await parent.start("many", each=["a", "b"])
+    await spends(rig, "many-a", 1)
+    await parent.tool("stop", id="many")
+    await asyncio.sleep(1)
+    refusal = await parent.refusal("send", id="many", message="Go on")
+    assert refusal.endswith("Only they can resume it. You can resume the others one by one.")
+    assert (await parent.tool("send", id="many-b", message="Go on"))["status"] == "started"
