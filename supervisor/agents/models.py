@@ -7,6 +7,7 @@ given an exact `provider/id`.
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.pi.profile import Model, Profile
@@ -50,9 +51,14 @@ def is_at_hand(wanted: str, profile: Profile, settings: Settings) -> bool:
 
 def matches(pattern: str, model: Model) -> bool:
     """A glob for `provider/id` or the id, or else a provider's name."""
+    return _matches(pattern, model.provider, model.id)
+
+
+@lru_cache(maxsize=1_024)  # It is asked for each queued launch at each review.
+def _matches(pattern: str, provider: str, model_id: str) -> bool:
     pattern = pattern.strip().lower()
-    names = (model.reference.lower(), model.id.lower())
-    is_exact = pattern in (*names, model.provider.lower())
+    names = (f"{provider}/{model_id}".lower(), model_id.lower())
+    is_exact = pattern in (*names, provider.lower())
     return is_exact or any(fnmatchcase(name, pattern) for name in names)
 
 
