@@ -107,7 +107,7 @@ async def test_a_ping_comes_before_the_one_result_and_says_how_to_reply(world):
     assert last["customType"] == "subagent_result"
     assert ping["details"]["message"] == "Need a key."
     assert "expectsReply" not in ping["details"]
-    assert result["sessionFile"] in ping["content"]
+    assert f'use send, id "{result["name"]}"' in ping["content"]
 
 
 async def test_pending_work_holds_a_child_until_it_wakes_it(world):
