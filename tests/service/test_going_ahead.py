@@ -8,6 +8,7 @@ import pytest
 from pi_subagents.supervisor.data import State
 from pi_subagents.supervisor.pi.profile import Model
 from pi_subagents.supervisor.protocol import requests
+from tests.service.test_model_slots import asks_to_send
 from tests.support.clock import rest
 from tests.support.rig import MODELS
 
@@ -139,3 +140,14 @@ async def test_an_interruption_ends_the_wait(sending, parent):
     await parent.request(requests.Send("two", "Do this instead.", interrupt=True))
     assert second.prompts[-1].endswith("Do this instead.")
     assert (await parent.row("two")).latest == ""
+
+
+async def test_a_wait_that_was_interrupted_does_not_end_a_later_wait_for_a_slot(sending, parent):
+    first, _ = await sending("one"), await sending("two")
+    await parent.request(requests.Send("two", "Do this instead.", interrupt=True))
+    parent.rig.settings(modelSlots={"scripted/*": 1})
+    await parent.start("three")
+    may_send = await asks_to_send(parent.rig, "two")
+    assert not may_send()
+    await first.streams("I")
+    assert not may_send()

@@ -56,7 +56,9 @@ class Child:
         self._replies = Tasks()
         self._paused_at: float | None = None
         """Since when its budgets have stood still."""
-        self._is_held_up_below = self._has_a_held_request = False
+        self._is_held_up_below = False
+        self._held_until: asyncio.Event | None = None
+        """What its next request waits for."""
         self._subagents, self._pending = 0, PendingWork()
 
     @property
@@ -105,7 +107,7 @@ class Child:
 
     @property
     def _is_held(self) -> bool:
-        return self._has_a_held_request and self.lifecycle.phase in WORKING
+        return self._held_until is not None and self.lifecycle.phase in WORKING
 
     @property
     def _state(self) -> State:
@@ -144,7 +146,7 @@ class Child:
             case events.Ready():
                 self._ready = event
             case events.Replied():  # An interruption ends the wait too.
-                self._has_a_held_request = False
+                self._held_until = None
             case events.Exited() if not self.concluded.is_set():
                 self.facts.findings.add(self.progress.unfinished_text)
                 if (question := self.asks.question) and question.for_user:
@@ -183,15 +185,17 @@ class Child:
     def hold_request(self, until: asyncio.Event | None) -> None:
         async def wait(until: asyncio.Event) -> None:
             await until.wait()
-            self._has_a_held_request = False
+            if self._held_until is not until:  # That request was interrupted.
+                return
+            self._held_until = None
             if self.lifecycle.phase in WORKING:
                 self.session.let_send()
             self.apply([])
 
+        self._held_until = until
         if until is None:
             self.session.let_send()
         else:
-            self._has_a_held_request = True
             self._replies.start(wait(until))
             self.apply([])
 
