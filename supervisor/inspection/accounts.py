@@ -1,6 +1,7 @@
 """Adds up records and session files. A row's cost is the truth, and what it lacks is named."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -222,7 +223,7 @@ def _turn(request: Request, own: Turns, child: Subject, mask: Mask) -> Turn:
     if is_open and request is own.requests[-1] and own.launch.ending is None:
         calls_ended = child.at
     is_counted = request.kind == "reply" and usage.total_tokens and not request.error
-    inside = f"{own.launch.cwd}/"
+    inside = re.compile(rf"(?<![^\s\"'=(]){re.escape(own.launch.cwd)}/(?=[^\s\"'])")
     return Turn(
         kind=request.kind,
         launch=own.launch.id,
@@ -237,7 +238,7 @@ def _turn(request: Request, own: Turns, child: Subject, mask: Mask) -> Turn:
         cost=usage.cost.total if usage.cost.total or own.launch.spec.priced else None,
         context_tokens=int(usage.total_tokens) if is_counted else None,
         calls=tuple(
-            replace(each, argument=one_line(mask(each.argument).replace(inside, "")))
+            replace(each, argument=one_line(inside.sub("", mask(each.argument))))
             for each in request.calls.values()
         ),
         error=request.error,

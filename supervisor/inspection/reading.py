@@ -77,11 +77,20 @@ def _take(reading: Reading, entry: Entry, turns: Turns | None, *, in_full: bool)
         return
     else:
         reading.inherited += filter(None, [usage_in(entry)])
-    if in_full and entry.system_message:
+    if not in_full:
+        return
+    is_withheld = turns is reading.launches[-1] and _withholds_changes(turns)
+    if entry.system_message:
         reading.system_prompt, reading.tools = {}, {}
         reading.instruct(entry.system_message)
-    elif in_full and entry.message and entry.message.role == "system":
+    elif entry.message and entry.message.role == "system" and not is_withheld:
         reading.instruct(entry.message)
+
+
+def _withholds_changes(turns: Turns) -> bool:
+    """A fork that keeps its parent's cache does not send how its own prompt and tools differ."""
+    fork = turns.launch.spec.process.fork
+    return fork is not None and fork.keeps_cache and not turns.requests
 
 
 def _was_live(turns: Turns, at: float) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 from pi_subagents.app.demo.model import Reply, call
 from pi_subagents.supervisor.data import dumps
+from tests.support.caches import AnthropicCache, OpenAiCache
 from tests.support.folders import entry
 from tests.support.world import bash
 
@@ -67,3 +68,27 @@ async def test_a_retry_is_the_providers_time_and_its_words_are_left_out(world):
     assert [each.error for each in found.turns] == ["failed with status 503", "", ""]
     assert found.seconds["provider"] > 0
     assert "hunter2" not in dumps(found)
+
+
+async def test_a_fork_that_keeps_its_parents_cache_was_told_what_its_parent_was(world):
+    result = await (await world.pi()).delegate("Done.", context="fork")
+    told, (request,) = (await world.api.inspect("test-worker")).told, result["requests"]
+    assert set(told.tools) == set(request.tools)
+    assert all(each in request.text for each in told.system_prompt.values())
+
+
+@pytest.mark.parametrize("cache", [AnthropicCache, OpenAiCache])
+async def test_the_caches_share_is_what_the_provider_served(world, cache):
+    cache().join(world)
+    started = await world.launch(bash("true"), bash("true"), "Done.")
+    result = await world.api.wait(started.id)
+    found, charges = await world.api.inspect(started.id), [e.charge for e in world.model.requests]
+    assert [each.cache_read_tokens for each in found.turns] == [each.read for each in charges]
+    served = sum(e.read for e in charges) / sum(e.new + e.read + e.written for e in charges)
+    assert found.used.cached == pytest.approx(served)
+    assert served > 0.5
+    assert sum(found.costs.values()) == pytest.approx(result.cost)
+    assert found.costs["cacheRead"] > 0
+    assert "unexplained" not in found.costs
+    (spent,) = await world.api.usage("day", 1)
+    assert spent.cache_read_tokens == found.used.cache_read_tokens

@@ -356,3 +356,28 @@ async def test_a_wait_before_its_first_request_is_part_of_its_start(rig, shell):
     await sleep(2)
     await rig.child().finishes()
     assert seconds(await inspect(shell)) == {"starting": 7, "model": 2}
+
+
+async def test_only_a_path_that_begins_with_the_childs_folder_is_shortened(rig, shell):
+    await shell.launch()
+    child = rig.child()
+    await child.uses("bash", command=f"diff {child.cwd}/a '{child.cwd}/b' /backup{child.cwd}/a")
+    (call,) = (await inspect(shell)).turns[0].calls
+    assert call.argument == f"diff a 'b' /backup{child.cwd}/a"
+
+
+async def test_a_side_chat_and_a_resume_of_a_reviewed_child_add_up_to_its_result(rig, shell, repo):
+    row = await shell.launch(review="reviewer")
+    for private in (True, False, None):
+        await rig.child().finishes()
+        await sleep(1)
+        for name in rig.running()[1:]:
+            await rig.child(name).gives(APPROVAL)
+        await sleep(1)
+        if private is not None:
+            await shell.launch(sessionFile=row.session_file, private=private)
+    found, result = await inspect(shell), await shell.result("test-worker")
+    (spent,) = await shell.request(requests.SumSpending(None, "day", 1))
+    assert found.total.cost == approx(result.total_cost) == approx(spent.cost)
+    assert found.total.input_tokens == spent.input_tokens
+    assert (found.cost_in_no_turn, found.notes) == (0, ())
