@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pi_subagents.supervisor import daemon
 from pi_subagents.supervisor.batches import handover
-from pi_subagents.supervisor.calls.authors import from_user
+from pi_subagents.supervisor.calls.authors import from_model, from_user
 from pi_subagents.supervisor.context_budget import size_of
 from pi_subagents.supervisor.launches.child.asks import SILENCE
 from pi_subagents.supervisor.launches.parts import Parts
@@ -18,7 +18,7 @@ from pi_subagents.supervisor.protocol.child import (
     Orders,
 )
 from pi_subagents.supervisor.runner import jobs
-from pi_subagents.supervisor.store.records import Launch, Parking
+from pi_subagents.supervisor.store.records import Launch, Parking, filled
 from pi_subagents.supervisor.text import duration, one_line
 
 _FORK = (
@@ -82,8 +82,9 @@ async def _earlier_reports(parts: Parts, launch: Launch) -> str:
 
 def _task(launch: Launch) -> list[str]:
     spec = launch.spec
-    task = from_user(spec.task) if spec.by_human and spec.process.resume else spec.task
-    paragraphs = [task]
+    # An item may come from a model's call, or from an earlier step's list.
+    task = filled(spec.template, from_model(spec.process.item or ""), spec.placeholders)
+    paragraphs = [from_user(task) if spec.by_human and spec.process.resume else task]
     if spec.process.fork:
         paragraphs.append(_FORK)
     for unseen in spec.unseen_tasks:
