@@ -40,6 +40,7 @@ def to_present(db: sqlite3.Connection, found: int, agent_dir: Path) -> None:
         _from_format_1(db)
     _from_format_2(db, agent_dir)
     _add_inputs(db)
+    _add_roles(db)
     db.execute(f"CREATE INDEX IF NOT EXISTS {schema.BY_PARENT}")
     db.execute(f"PRAGMA user_version = {schema.FORMAT}")
 
@@ -84,6 +85,24 @@ def _add_inputs(db: sqlite3.Connection) -> None:
             usage = (launch.ending.stats if launch.ending else launch.stats_so_far).usage
             if usage.all_input:
                 db.execute(*schema.add_input(launch, day, usage))
+
+
+def _add_roles(db: sqlite3.Connection) -> None:
+    """A resume had none, since the first task held it. One that is still to run needs it."""
+    query = (
+        "SELECT own.id, earlier.record FROM launches AS own JOIN launches AS earlier"
+        " USING (session_file) WHERE own.ended IS NULL AND json_valid(own.record)"
+        " AND earlier.rowid < own.rowid ORDER BY earlier.rowid DESC"
+    )
+    change = (
+        "UPDATE launches SET record = json_set(record, '$.spec.role', ?) WHERE id = ?"
+        " AND json_extract(record, '$.spec.process.agent') = ?"
+        " AND coalesce(json_extract(record, '$.spec.role'), '') = ''"
+    )
+    for launch_id, text in db.execute(query).fetchall():
+        with _skipping_damage():
+            earlier = loads(text, records.Launch).spec
+            db.execute(change, (earlier.role, launch_id, earlier.process.agent))
 
 
 def _with_workplace(old: Json) -> tuple[records.Launch, Worktree]:
