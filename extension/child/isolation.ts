@@ -20,7 +20,7 @@ const PUSH = gitCommand(String.raw`push\b`);
 const WHERE = "A git worktree, whose path is in the conversation below. Commands start in your working directory, and relative paths are taken from there.";
 const NO_STASH = "The stash is shared with the user, and your pop could take theirs. Copy the files aside instead.";
 const NO_PUSH =
-	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. You may commit, but do not push. Say so in your report, and the user will merge your work.";
+	"Nothing in this command was run. This worktree began with the user's uncommitted edits, which a push could publish. Do not push. Say so in your report, and the user will merge your work.";
 
 /** The file, or its folders, may not exist yet. */
 function real(path: string): string {

@@ -46,9 +46,13 @@ class WorktreeSteps:
         self._worktrees.note_made(made)
         return advice
 
+    def binding(self, launch: Launch) -> Worktree | None:
+        """Its own, or that of a child above it, whose rules bind it too."""
+        may_have_one = launch.workplace or launch.spec.parent_launch
+        return self._worktrees.around(launch) if may_have_one else None
+
     def rules_for(self, launch: Launch) -> Isolation | None:
-        """They also bind the children of a child in a worktree."""
-        if (worktree := self._binding(launch)) is None:
+        if (worktree := self.binding(launch)) is None:
             return None
         has_instructions = not launch.spec.process.restrictions.prompt.no_context_files
         return Isolation(
@@ -59,7 +63,7 @@ class WorktreeSteps:
         )
 
     def note_call(self, launch: Launch, tool: str, arguments: object) -> None:
-        if not isinstance(arguments, dict) or (worktree := self._binding(launch)) is None:
+        if not isinstance(arguments, dict) or (worktree := self.binding(launch)) is None:
             return
         command, path = arguments.get("command"), arguments.get("path")
         if isinstance(command, str) and not worktree.named_checkout:
@@ -133,10 +137,6 @@ class WorktreeSteps:
         seen = await self._runners.run(launch.client, job)
         owner.note_ending(launch, status)
         owner.note_contents(seen)
-
-    def _binding(self, launch: Launch) -> Worktree | None:
-        may_have_one = launch.workplace or launch.spec.parent_launch
-        return self._worktrees.around(launch) if may_have_one else None
 
     async def _env(self, launch: Launch) -> dict[str, str]:
         await self._runners.ready(launch.client)

@@ -70,7 +70,7 @@ async def test_the_reviewers_of_two_worktrees_share_a_prefix_and_know_their_own(
         folders.append(entries(result.session_file)[0]["cwd"])
     one, other = world.model.asked("Review another")
     assert (one.messages[0], one.body["tools"]) == (other.messages[0], other.body["tools"])
-    assert other.last.endswith(f"Your working directory is {folders[1]}.")
+    assert f"You work in a git worktree, {folders[1]}," in other.last
 
 
 async def test_a_held_child_that_is_stopped_sends_nothing(world):

@@ -111,3 +111,14 @@ async def test_a_child_that_is_opened_in_pi_keeps_them(world):
     await pi.shows("Still careful.")
     orders = f"\n\n<standing_orders>\n{BODY}\n</standing_orders>"
     assert system_prompt(world.model.asked("By hand")[0]).endswith(orders)
+
+
+async def test_a_fork_of_a_child_has_its_own_body_in_place_of_that_childs(world):
+    world.settings(maxDepth=2)
+    world.define("reader", "tools: read", "Only look.")
+    world.model.on("Look alone.", "Seen.")
+    fork = call("subagent", agent="reader", task="Look alone.", context="fork", wait=True)
+    await world.api.wait((await world.launch(fork, "Done.", agent="careful")).id)
+    (request,) = world.model.asked("Look alone.")
+    assert request.text.count("Only look.") == 1
+    assert BODY not in request.text

@@ -190,14 +190,14 @@ async def test_a_child_that_waited_for_plan_mode_is_told_what_its_set_up_said(ri
     for name in ("first", "queued"):
         await parent.start(name, isolation="worktree")
     await asyncio.sleep(1)
-    advice = rig.child("first").prompts[0].partition("the same path here.")[2]
+    advice = rig.child("first").prompts[0].partition("/x.")[2]
     assert advice.strip()
     parent.profile["active_tools"] = PLANNING
     await rig.child("first").finishes()
     await asyncio.sleep(5)
     parent.profile["active_tools"] = USUAL
     await asyncio.sleep(5)
-    assert rig.child("queued").prompts[0].partition("the same path here.")[2] == advice
+    assert rig.child("queued").prompts[0].partition("/x.")[2] == advice
 
 
 async def test_a_child_that_waited_for_plan_mode_copies_the_checkout_as_it_starts(rig, repo):
