@@ -338,6 +338,7 @@ class LiveLaunch:
                 return
             if permit.note:
                 self._records.narrow(self.id, permit.restrictions, permit.note)
+                standing = orders.standing(parts, self._launch)  # It may now only read.
             worktree = parts.worktrees.of(self._launch)
             session = await parts.driver.open(self._launch, permit.added, worktree)
             self._records.start(self.id)  # First, so that no stored queue holds a prompted child.

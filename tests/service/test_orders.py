@@ -132,3 +132,15 @@ async def test_a_body_that_was_emptied_does_not_come_back_in_a_resume(rig, shell
     await asyncio.sleep(1)
     assert rig.child("old").is_at_work
     assert rig.child("old").orders == ""
+
+
+async def test_a_child_that_became_read_only_in_the_queue_is_not_told_to_commit(rig, repo):
+    rig.settings(maxConcurrent=1)
+    parent = await rig.pi()
+    await parent.start("first")
+    await parent.start("queued", isolation="worktree")
+    rig.settings(maxConcurrent=1, sandbox="read-only")
+    await rig.child("first").finishes()
+    await asyncio.sleep(5)
+    assert rig.child("queued").assignment["readOnly"]
+    assert "commit" not in rig.child("queued").orders
