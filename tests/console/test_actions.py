@@ -261,7 +261,7 @@ async def test_a_parked_child_is_kept_and_moved_to_another_model(rig):
 
 
 async def test_help_the_palette_and_a_remembered_theme(rig):
-    async with console(rig, (100, 45)) as ui:
+    async with console(rig, (100, 60)) as ui:
         await ui.press("question_mark")
         await ui.shows("Stop all children", "In the roster")
         await ui.press("escape", "ctrl+p", *"theme")

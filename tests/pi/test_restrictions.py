@@ -171,7 +171,7 @@ async def test_a_definition_brings_its_own_extensions_and_skills(world):
     await parent.result(started)
     (request,) = world.model.asked(started["cue"])
     assert set(request.tools) == {"read", "lint"} | OWN
-    assert str(skill) in request.last
+    assert f"before you start: {skill}" in request.body["messages"][0]["content"]
     assert 'There is no skill "absent"' in started["text"]
 
 
