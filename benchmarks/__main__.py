@@ -16,6 +16,7 @@ from benchmarks import (
     job,
     parking,
     review,
+    shipping,
     stalls,
     viewer,
     worktrees,
@@ -32,6 +33,7 @@ PARTS = {
     "review": review,
     "inspection": inspection,
     "worktrees": worktrees,
+    "shipping": shipping,
     "stalls": stalls,
     "chaos": chaos,
 }

@@ -1,4 +1,4 @@
-"""From a call to a worktree child's first request, and on to a branch, in two repositories."""
+"""From a call to a worktree child's first request, and a merge, in small and large repositories."""
 
 import asyncio
 import os
@@ -47,13 +47,6 @@ async def plain_copies(world, count):
         return await seconds(asyncio.gather(*(world.run("cp", "-a", *names, e) for e in targets)))
 
 
-async def to_a_branch(world, names):
-    """With a commit for each."""
-    taken = await seconds(world.api.merge(*names, branch="shipped"))
-    world.git("branch", "--delete", "--force", "shipped")
-    return taken
-
-
 async def trial(world, parent):
     figures = {}
     for count in (1, 8):
@@ -68,11 +61,6 @@ async def trial(world, parent):
             figures["… the last child's"] = last
         figures[f"Merging {count}"] = await seconds(world.api.merge(*names))
         await world.api.undo_merge()
-        figures[f"The patch of {count}"] = await seconds(world.api.patch(*names))
-        figures[f"A branch of {count}"] = await to_a_branch(world, names)
-        hook = world.script("project/.git/hooks/pre-commit", "true")
-        figures[f"A branch of {count}, with a hook"] = await to_a_branch(world, names)
-        hook.unlink()
         for name in names:
             await world.api.discard(name)
     _, figures["8 with no worktree: the last child's"], names = await first_requests(
