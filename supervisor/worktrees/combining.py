@@ -12,6 +12,7 @@ from pi_subagents.supervisor.errors import NotMerged, Refusal, listing
 from pi_subagents.supervisor.locations import is_inside
 from pi_subagents.supervisor.worktrees.baseline import Merged
 from pi_subagents.supervisor.worktrees.files import snapshots
+from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.listing import Modes, folders_of, read
 from pi_subagents.supervisor.worktrees.files.places import Places
 from pi_subagents.supervisor.worktrees.files.snapshots import Snapshot
@@ -81,8 +82,7 @@ class Combined:
     def _put_back(self, trees: Trees, work: Work, files: Collection[str]) -> None:
         """The user may have dropped an earlier merge, to have it fixed first."""
         restored, reworked = trees.merge(work.base, self.tree, work.began.merged.tree)
-        since = ("--format=", "--name-only", "--no-renames", "HEAD", f"^{work.began.head}", "--")
-        settled = {*reworked, *trees.checkout.fields("log", "--ignore-missing", *since)}
+        settled = {*reworked, *committed_since(trees.checkout, work, "HEAD")}
         wanted = {path for path in trees.changed(self.tree, restored) if path not in settled}
         self.tree = trees.taking(self.tree, restored, wanted & chosen(trees, work, files or ["."]))
         self.merged_modes -= wanted
@@ -134,6 +134,12 @@ def is_still_kept(trees: Trees, work: Work) -> bool:
     combined = Combined(users := users_files(trees, [work]).tree)
     combined.add(trees, "earlier", work)
     return combined.tree == users
+
+
+def committed_since(checkout: Git, work: Work, commit: str) -> set[str]:
+    """The files that commits have changed between its beginning and this one."""
+    since = ("--format=", "--name-only", "--no-renames", commit, f"^{work.began.head}", "--")
+    return set(checkout.fields("log", "--ignore-missing", *since))
 
 
 def chosen(trees: Trees, work: Work, files: Collection[str]) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pi_subagents.supervisor.data import Patch, Worktree
 from pi_subagents.supervisor.errors import Refusal, listing
 from pi_subagents.supervisor.worktrees import baseline, combining, committable, work
+from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import SUBMODULE
 from pi_subagents.supervisor.worktrees.files.trees import Change, Trees
 
@@ -20,7 +21,7 @@ def patch(children: Mapping[str, Worktree], env: Mapping[str, str], *, binary: b
     made = {n: each for n, each in children.items() if not each.in_use or baseline.read(each.path)}
     works = combining.in_order(trees, work.of_all(made, trees))
     if any(each.base != each.committed for each in works.values()):
-        combining.users_files(trees, ())  # Only the checkout has the bytes of the user's binaries.
+        snapshots.of_checkout(trees)  # Only the checkout has the bytes of the user's binaries.
     with trees.with_history() as history:
         sides = {name: _sides(history, each) for name, each in works.items()}
         first = {path: each for old, _ in reversed(sides.values()) for path, each in old.items()}

@@ -95,7 +95,7 @@ class Git:
         return self("branch", "--show-current")
 
     def setting(self, name: str) -> str:
-        """One that is a path. Empty if it is not set."""
+        """With a leading `~` expanded. Empty if it is not set."""
         return os.fsdecode(self.attempt("config", "--path", name).stdout).removesuffix("\n")
 
     def submodules(self) -> list[str]:

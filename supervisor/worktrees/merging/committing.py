@@ -5,7 +5,6 @@ from functools import partial
 
 from pi_subagents.supervisor.data import MergeOptions, MergeReport
 from pi_subagents.supervisor.errors import NotMerged
-from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.merging import branches
 from pi_subagents.supervisor.worktrees.merging.scratch import Place, Scratch
@@ -32,8 +31,7 @@ def make(
         place.enter(options.branch, series.start)
         head = previous = series.start
         for number, commit in enumerate(commits, 1):
-            subject = one_line(commit.message.partition("\n")[0], 80)
-            scratch.watcher.begin(f"Committing {number} of {len(commits)}: {subject}")
+            scratch.watcher.begin(f"Committing {number} of {len(commits)}: {commit.subject}")
             tree = commit.tree
             if history.changed(previous, head):  # What a hook has put right stays so.
                 tree = history.with_files(head, history.changed(previous, tree))
@@ -58,8 +56,7 @@ def _commit(place: Place, files: str, commit: Commit, options: MergeOptions) -> 
     if ran.exit_code != 0 and place.has_files and _stage_the_hooks_edits(place.git):
         ran = run()
     if ran.exit_code != 0:
-        subject = one_line(commit.message.partition("\n")[0], 80)
-        message = f'git commit failed for "{subject}".'
+        message = f'git commit failed for "{commit.subject}".'
         raise NotMerged(MergeReport(message, landed=False, details=ran.output, by_git=True))
     return place.git("rev-parse", "HEAD")
 

@@ -55,7 +55,7 @@ def open_one(scratch: Scratch, options: MergeOptions, title: str) -> str:
 def _push(place: Place, remote: str, options: MergeOptions) -> None:
     place.watcher.begin(f"Pushing {options.branch} to {remote}.")
     ref, flags = branches.ref(options.branch), ["--set-upstream"]
-    if not _setting(place.git, f"branch.{options.branch}.remote"):
+    if not place.git.setting(f"branch.{options.branch}.remote"):
         # Only if the remote has none of that name: it may be one that we have never fetched.
         flags.append(f"--force-with-lease={ref}:")
     if options.no_verify:
@@ -82,14 +82,14 @@ def _base(git: Git, parent: str) -> str:
     """The user's branch if a remote has it, so that the request holds only the new commits."""
     if parent and git("for-each-ref", f"refs/remotes/*/{parent}"):
         return parent
-    return _setting(git, f"branch.{parent}.merge").removeprefix("refs/heads/")
+    return git.setting(f"branch.{parent}.merge").removeprefix("refs/heads/")
 
 
 def _remote(git: Git, branch: str) -> str:
     """Not that of the user's own branch, which in a fork often tracks the original."""
     remotes = git("remote").split()
     settings = (f"branch.{branch}.pushRemote", f"branch.{branch}.remote", "remote.pushDefault")
-    for name in (*(_setting(git, each) for each in settings), "origin"):
+    for name in (*(git.setting(each) for each in settings), "origin"):
         if name in remotes:
             return name
     if len(remotes) == 1:
@@ -98,7 +98,3 @@ def _remote(git: Git, branch: str) -> str:
         f"A pull request needs a remote to push to. This repository has {listing(remotes)}, so"
         " add one named origin, or set remote.pushDefault."
     )
-
-
-def _setting(git: Git, name: str) -> str:
-    return git.attempt("config", name).stdout.decode(errors="replace").strip()

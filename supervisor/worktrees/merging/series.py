@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from pi_subagents.supervisor.data import MergeOptions
 from pi_subagents.supervisor.errors import Refusal, listing
+from pi_subagents.supervisor.text import one_line
 from pi_subagents.supervisor.worktrees import combining, committable
 from pi_subagents.supervisor.worktrees.earlier_merges import Earlier
 from pi_subagents.supervisor.worktrees.files.git import SUBMODULE
@@ -19,6 +20,10 @@ class Commit:
     message: str
     author: dict[str, str] = field(default_factory=dict)
     """git's variables, if that is not the user."""
+
+    @property
+    def subject(self) -> str:
+        return one_line(self.message.partition("\n")[0], 80)
 
 
 class Series:
@@ -75,8 +80,7 @@ class Series:
     def _committed_since(self, work: Work) -> set[str]:
         """In these files, the user has committed all that they wanted of an earlier merge."""
         checkout = self.history.checkout
-        since = ("--format=", "--name-only", "--no-renames", self.start, f"^{work.began.head}")
-        paths = set(checkout.fields("log", "--ignore-missing", *since, "--"))
+        paths = combining.committed_since(checkout, work, self.start)
         return paths - self._uncommitted if self.start == checkout.commit_of("HEAD") else paths
 
     def _put_back(self, base: str, taken: str, settled: set[str]) -> tuple[str, str, list[str]]:

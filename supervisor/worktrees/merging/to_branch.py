@@ -17,6 +17,7 @@ from pi_subagents.supervisor.worktrees import (
 )
 from pi_subagents.supervisor.worktrees.baseline import Branched, Merged
 from pi_subagents.supervisor.worktrees.earlier_merges import Earlier
+from pi_subagents.supervisor.worktrees.files import snapshots
 from pi_subagents.supervisor.worktrees.files.git import Git
 from pi_subagents.supervisor.worktrees.files.trees import Trees
 from pi_subagents.supervisor.worktrees.making.copy import Copy
@@ -33,7 +34,7 @@ class ToBranch:
         checkout = trees.checkout
         branches.require_usable(checkout, options.branch)
         branches.require_not_checked_out(checkout, options.branch)
-        combining.users_files(trees, ())  # Only the checkout has the bytes of the user's binaries.
+        snapshots.of_checkout(trees)  # Only the checkout has the bytes of the user's binaries.
         self._tip = checkout.commit_of(branches.ref(options.branch))
         self._series = Series(history, self._tip or repository.head_of(checkout), options)
 
